@@ -1,0 +1,83 @@
+"""Constraints on a Keras model's embeddings, from relations between its inputs."""
+
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import wrapt
+
+from keras_constraints.core.projection import project
+from keras_constraints.core.relations import Relations
+
+if TYPE_CHECKING:
+    from keras_constraints.auditing import audit
+    from keras_constraints.layers.constraint import Constraint
+    from keras_constraints.layers.entailment import Entailment
+    from keras_constraints.layers.equivalence import Equivalence
+    from keras_constraints.layers.operations import Operations
+    from keras_constraints.projector import EmbeddingProjector
+    from keras_constraints.training.model import ConstrainedModel
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConstrainedModel",
+    "Constraint",
+    "EmbeddingProjector",
+    "Entailment",
+    "Equivalence",
+    "Operations",
+    "Relations",
+    "audit",
+    "project",
+]
+
+# Imported on first use, so that relations and commands start without TensorFlow.
+_LAZY_NAMES = {
+    "ConstrainedModel": "training.model",
+    "Constraint": "layers.constraint",
+    "EmbeddingProjector": "projector",
+    "Entailment": "layers.entailment",
+    "Equivalence": "layers.equivalence",
+    "Operations": "layers.operations",
+    "audit": "auditing",
+}
+# The keys are written into users' `.keras` files and must never change.
+_SAVED_CLASSES = {
+    "ConstrainedModel": "training.model",
+    "Entailment": "layers.entailment",
+    "Equivalence": "layers.equivalence",
+    "Operations": "layers.operations",
+    "PinnedEncoder": "training.pinning",
+}
+
+
+def _load(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY_NAMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _load(_LAZY_NAMES[name], name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+class _DeferredClass:
+    """Holds a class's place in Keras's registry until its module is imported."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self.module, self.name = module, name
+
+    def from_config(self, config: dict[str, Any]) -> Any:
+        return _load(self.module, self.name).from_config(config)
+
+
+@wrapt.when_imported("keras")
+def _register_saved_classes(keras: ModuleType) -> None:
+    """Makes `import keras_constraints` enough for `keras.saving.load_model`."""
+    registry = keras.saving.get_custom_objects()
+    for name, module in _SAVED_CLASSES.items():
+        registry.setdefault(f"keras_constraints>{name}", _DeferredClass(module, name))

@@ -1,0 +1,1 @@
+"""Relation data and exact projections, in NumPy and SciPy only."""

@@ -1,0 +1,118 @@
+"""Coverage and signs of trouble in a set of relations."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from keras_constraints.core import graphs, validation
+
+if TYPE_CHECKING:
+    from keras_constraints.core.relations import Relations
+
+NUM_EXAMPLES = 5
+GIANT_SHARE, GIANT_MIN_ROWS = 0.5, 50
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `Relations.summary` found. `print` it, or read its fields.
+
+    Attributes:
+        num_rows: All rows.
+        coverage: For each relation, the share of rows that take part in it.
+        num_groups: Equivalence classes of two or more rows.
+        largest_groups: The sizes of the largest of them.
+        num_entailments: Distinct entailed pairs.
+        num_cycles: Sets of classes that entail each other, and so share a norm.
+        num_operations: Distinct operation names.
+        num_label_conflicts: Groups with more than one label; None without labels.
+        label_conflicts: For the first few of them, two rows that disagree.
+        warnings: What deserves a look before training.
+    """
+
+    num_rows: int
+    coverage: dict[str, float]
+    num_groups: int
+    largest_groups: list[int]
+    num_entailments: int
+    num_cycles: int
+    num_operations: int
+    num_label_conflicts: int | None
+    label_conflicts: list[tuple[int, int]]
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        coverage = [f"{name} {share:.1%}" for name, share in self.coverage.items()]
+        lines = [
+            f"rows: {self.num_rows}",
+            f"coverage: {', '.join(coverage)}",
+            f"groups: {self.num_groups}, the largest of {self.largest_groups} rows",
+            f"entailments: {self.num_entailments}, cycles: {self.num_cycles}",
+            f"operations: {self.num_operations}",
+        ]
+        if self.num_label_conflicts is not None:
+            lines.append(f"groups with conflicting labels: {self.num_label_conflicts}")
+        return "\n".join(lines + [f"warning: {text}" for text in self.warnings])
+
+
+def summarize(relations: "Relations", labels: Any) -> Summary:
+    sizes = np.bincount(relations.classes)
+    group_sizes = np.sort(sizes[sizes > 1])[::-1]
+    entails = relations.pairs["entails"]
+    cycles = graphs.components(len(sizes), relations.classes[entails], "strong")
+    warnings = giant_class_warnings(relations.classes)
+    conflicts = np.empty((0, 2), int)
+    if labels is not None:
+        conflicts = _conflicts(
+            relations.classes, _label_codes(labels, relations.num_rows)
+        )
+    if len(conflicts):
+        warnings.append(
+            f"Equivalent rows have different labels in {len(conflicts)} group(s), such "
+            f"as rows {conflicts[0, 0]} and {conflicts[0, 1]}. Correct the label or the "
+            "link, unless side inputs explain the difference."
+        )
+    return Summary(
+        num_rows=relations.num_rows,
+        coverage={
+            name: float(relations._covered(name).sum() / max(relations.num_rows, 1))
+            for name in ["equivalent", *relations.pairs, "operations"]
+        },
+        num_groups=len(group_sizes),
+        largest_groups=group_sizes[:NUM_EXAMPLES].tolist(),
+        num_entailments=len(entails),
+        num_cycles=int((np.bincount(cycles) > 1).sum()),
+        num_operations=len(relations.operation_names),
+        num_label_conflicts=None if labels is None else len(conflicts),
+        label_conflicts=[(int(a), int(b)) for a, b in conflicts[:NUM_EXAMPLES]],
+        warnings=warnings,
+    )
+
+
+def giant_class_warnings(classes: np.ndarray) -> list[str]:
+    sizes = np.bincount(classes, minlength=1)
+    if sizes.max() < GIANT_MIN_ROWS or sizes.max() <= GIANT_SHARE * len(classes):
+        return []
+    return [
+        f"One equivalence class holds {sizes.max()} of the {len(classes)} rows, from "
+        f"row {np.argmax(classes == sizes.argmax())} on. A single false pair merges two "
+        "classes, and so does a placeholder id such as -1; use None for no group."
+    ]
+
+
+def _label_codes(labels: Any, num_rows: int) -> np.ndarray:
+    if getattr(labels, "ndim", 1) == 1:
+        return validation.as_codes("labels", labels, num_rows)
+    validation.check_length("labels", labels, num_rows)
+    matrix = np.asarray(labels, float).reshape(num_rows, -1)
+    codes = np.unique(np.nan_to_num(matrix), axis=0, return_inverse=True)[1].ravel()
+    return np.where(np.isnan(matrix).any(axis=1), -1, codes)
+
+
+def _conflicts(classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """One pair of rows with different labels from each class that has any."""
+    labelled = np.flatnonzero(codes >= 0)
+    pairs = labelled[graphs.star_pairs(classes[labelled])]
+    pairs = pairs[codes[pairs[:, 0]] != codes[pairs[:, 1]]]
+    return pairs[np.unique(pairs[:, 0], return_index=True)[1]]

@@ -1,0 +1,124 @@
+"""Turns what users pass as rows, pairs, groups and masks into checked arrays."""
+
+from collections.abc import Iterable, Sized
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+
+def is_missing(value: Any) -> bool:
+    """True for None, NaN, pandas' NA and the empty string: all mean an empty cell."""
+    if isinstance(value, str):
+        return not value
+    if isinstance(value, float | np.floating):
+        return bool(np.isnan(value))
+    return value is None or type(value).__name__ == "NAType"
+
+
+def check_length(name: str, values: Any, num_rows: int) -> None:
+    if isinstance(values, str | bytes | dict | set) or not isinstance(values, Sized):
+        raise TypeError(
+            f"`{name}` must be a list or array with one entry per row. "
+            f"Received a {type(values).__name__}."
+        )
+    if len(values) != num_rows:
+        raise ValueError(
+            f"`{name}` has {len(values)} entries, but there are {num_rows} rows. "
+            "Give one entry per row."
+        )
+
+
+def as_mask(name: str, values: Any, num_rows: int) -> np.ndarray:
+    check_length(name, values, num_rows)
+    mask = np.asarray(values)
+    if mask.ndim != 1 or not np.isin(mask, (0, 1)).all():
+        raise ValueError(
+            f"`{name}` must hold one True or False per row, not row numbers. "
+            f"Received shape {mask.shape}, starting with {mask.ravel()[:5].tolist()}."
+        )
+    return mask.astype(bool)
+
+
+def as_rows(name: str, values: Any, num_rows: int) -> np.ndarray:
+    rows = np.asarray(values)
+    if rows.size and rows.dtype.kind not in "iu":
+        raise TypeError(
+            f"`{name}` must hold integer row positions. Received {rows.dtype} values "
+            f"such as {rows.ravel()[:1].tolist()[0]!r}; map ids to positions first."
+        )
+    outside = np.argwhere((rows < 0) | (rows >= num_rows))
+    if len(outside):
+        raise ValueError(
+            f"`{name}[{outside[0][0]}]` names row {rows[tuple(outside[0])]}, but rows "
+            f"run from 0 to {num_rows - 1}. Use positions in the data, counted from 0."
+        )
+    return rows.astype("int64")
+
+
+def as_pairs(name: str, values: Any, num_rows: int) -> np.ndarray:
+    if values is None:
+        values = []
+    elif isinstance(values, Iterable) and not hasattr(values, "shape"):
+        values = list(values)
+        for index, pair in enumerate(values):
+            if not isinstance(pair, Sized) or len(pair) != 2:
+                raise ValueError(
+                    f"`{name}[{index}]` is {pair!r}. Give a list of pairs of rows, "
+                    "such as [(3, 7), (3, 9)]."
+                )
+    pairs = np.asarray(values)
+    if pairs.size and (pairs.ndim != 2 or pairs.shape[1] != 2):
+        raise ValueError(
+            f"`{name}` must have the shape (pairs, 2). Received shape {pairs.shape}."
+        )
+    return as_rows(name, pairs.reshape(-1, 2), num_rows)
+
+
+def as_codes(name: str, values: Any, num_rows: int) -> np.ndarray:
+    """Numbers the distinct values from 0, with -1 where a value is missing."""
+    check_length(name, values, num_rows)
+    if (
+        isinstance(values, np.ndarray)
+        and values.ndim == 1
+        and values.dtype.kind in "iu"
+    ):
+        return np.unique(values, return_inverse=True)[1]
+    known: dict[Any, int] = {}
+    codes = np.full(num_rows, -1)
+    for row, value in enumerate(values.numpy() if hasattr(values, "numpy") else values):
+        try:
+            if not is_missing(value):
+                codes[row] = known.setdefault(value, len(known))
+        except TypeError:
+            raise TypeError(
+                f"`{name}[{row}]` is {value!r}. Give one id or None per row."
+            ) from None
+    return codes
+
+
+def as_operations(
+    values: Any, num_rows: int
+) -> tuple[tuple[str, ...], sparse.csr_array, np.ndarray]:
+    """Returns the sorted names, a (rows, names) matrix and the annotated rows."""
+    if values is not None:
+        check_length("operations", values, num_rows)
+    annotated = np.zeros(num_rows, bool)
+    rows: list[int] = []
+    used: list[str] = []
+    for row, names in enumerate(() if values is None else values):
+        if is_missing(names):
+            continue
+        if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+            raise TypeError(
+                f"`operations[{row}]` is {names!r}. Give a list of names such as "
+                f"[{names!r}], or None for a row that is not annotated."
+            )
+        annotated[row] = True
+        distinct = set(map(str, names))
+        rows += [row] * len(distinct)
+        used += distinct
+    columns = {name: column for column, name in enumerate(sorted(set(used)))}
+    entries = np.ones(len(rows), bool), (rows, [columns[name] for name in used])
+    matrix = sparse.csr_array(entries, shape=(num_rows, len(columns)))
+    return tuple(columns), matrix, annotated

@@ -1,0 +1,1 @@
+"""The constraint layers, in `keras.ops` only."""

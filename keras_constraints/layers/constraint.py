@@ -1,0 +1,175 @@
+"""The base class of all constraint layers."""
+
+import re
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_constraints.core.relations import Relations
+
+Tensor = Any
+
+
+class Constraint(keras.layers.Layer):
+    """A relation between embeddings: a regularizer and a projection in one layer.
+
+    In training, the layer adds `weight * mean(penalty)` through `add_loss` and
+    returns the projected embeddings. Otherwise it is the identity. It tracks the
+    metrics `<name>_loss` and `<name>_violation`, the share of violated pairs.
+
+    To add a relation, subclass this, name its data in `relation`, and write
+    `penalty`, and if they apply, `projection` and `violation`. All three take
+    float32 tensors of shape (pairs, width).
+
+    Args:
+        weight: The regularizer's weight.
+        project: Whether training passes on the projected embeddings. If False,
+            the constraint is a soft regularizer only.
+        tolerance: The largest `violation` that counts as satisfied.
+        relation: Where `ConstrainedModel` finds partners: "equivalent",
+            "entails" or a key of `Relations(pairs=...)`. Defaults to the class's.
+
+    Call arguments:
+        embeddings: Shape (batch, width).
+        partners: Each row's partner, of the same shape. None means that no row
+            has one.
+        present: Shape (batch,); False where a row has no partner.
+        reverse: Shape (batch,); True where the partner is the first of the pair.
+        projected: An earlier constraint's output, to be projected further. The
+            penalty is still measured on `embeddings`.
+        training: The layer acts only if this is True.
+    """
+
+    relation: str = ""
+
+    def __init__(
+        self,
+        weight: float = 1.0,
+        *,
+        project: bool = True,
+        tolerance: float = 0.0,
+        relation: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.weight = non_negative("weight", weight)
+        self.tolerance = non_negative("tolerance", tolerance)
+        self.project = project
+        self.relation = relation or self.relation
+        # Squares and sums overflow in float16, so the layer casts for itself.
+        self.autocast = False
+        self.supports_masking = True
+        # Keras numbers repeated layers; metric names must not depend on that.
+        self.metric_prefix = re.sub(r"_\d+$", "", self.name)
+        self._loss_metric = keras.metrics.Mean(f"{self.metric_prefix}_loss", "float32")
+        self._violation_metric = keras.metrics.Mean(
+            f"{self.metric_prefix}_violation", "float32"
+        )
+
+    def penalty(self, first: Tensor, second: Tensor) -> Tensor:
+        """The differentiable cost of each pair, of shape (pairs,)."""
+        raise NotImplementedError(f"{type(self).__name__} must define `penalty`.")
+
+    def projection(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+        """Both ends, moved so that the relation holds. By default they stay."""
+        return first, second
+
+    def violation(self, first: Tensor, second: Tensor) -> Tensor:
+        """How far each pair is from holding. By default, its penalty."""
+        return self.penalty(first, second)
+
+    def call(
+        self,
+        embeddings: Tensor,
+        partners: Tensor = None,
+        present: Tensor = None,
+        reverse: Tensor = None,
+        projected: Tensor = None,
+        training: bool | None = None,
+    ) -> Tensor:
+        projected = embeddings if projected is None else projected
+        if not training or partners is None:
+            return projected
+        self._check_shapes(embeddings, partners)
+        own = ops.cast(embeddings, "float32")
+        everywhere = ops.ones_like(own[:, 0], dtype="bool")
+        present = everywhere if present is None else _as_flags(present)
+        # What stands in for a missing partner must not reach the gradients.
+        partners = ops.where(present[:, None], ops.cast(partners, "float32"), 0.0)
+
+        pair = _swap(own, partners, reverse)
+        loss = self.weight * ops.mean(ops.where(present, self.penalty(*pair), 0.0))
+        self.add_loss(loss)
+        self._loss_metric.update_state(loss, sample_weight=ops.shape(own)[0])
+        self._violation_metric.update_state(
+            ops.cast(self.violation(*pair) > self.tolerance, "float32"),
+            sample_weight=ops.cast(present, "float32"),
+        )
+        if not self.project:
+            return projected
+        first, second = self.projection(
+            *_swap(ops.cast(projected, "float32"), partners, reverse)
+        )
+        moved = ops.cast(_swap(first, second, reverse)[0], projected.dtype)
+        return ops.where(present[:, None], moved, projected)
+
+    def build(self, embeddings_shape: tuple[int | None, ...]) -> None:
+        if len(embeddings_shape) != 2:
+            raise ValueError(
+                f"{type(self).__name__} needs embeddings of shape (batch, width). "
+                f"Received shape {embeddings_shape}; pool or flatten them first."
+            )
+
+    def compute_output_spec(
+        self, embeddings: Tensor, *args: Any, **kwargs: Any
+    ) -> Tensor:
+        return keras.KerasTensor(embeddings.shape, embeddings.dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "weight": self.weight,
+            "project": self.project,
+            "tolerance": self.tolerance,
+            "relation": self.relation,
+        }
+
+    def _check_shapes(self, embeddings: Tensor, partners: Tensor) -> None:
+        if len(partners.shape) != 2 or partners.shape[-1] != embeddings.shape[-1]:
+            raise ValueError(
+                f"`partners` must have the shape of `embeddings`, {embeddings.shape}. "
+                f"Received shape {partners.shape}; encode the partners first."
+            )
+
+    def _project_classes(
+        self, points: np.ndarray, classes: np.ndarray, relations: Relations
+    ) -> np.ndarray:
+        """Projects one point per class for phase 2: the mean of its pairs' verdicts."""
+        pairs = classes[relations.pairs.get(self.relation, np.empty((0, 2), int))]
+        if not len(pairs):
+            return points
+        ends = [ops.convert_to_tensor(points[end], "float32") for end in pairs.T]
+        totals = np.zeros_like(points)
+        for end, moved in zip(pairs.T, self.projection(*ends), strict=True):
+            np.add.at(totals, end, ops.convert_to_numpy(moved))
+        counts = np.bincount(pairs.ravel(), minlength=len(points))[:, None]
+        return np.where(counts > 0, totals / np.maximum(counts, 1), points)
+
+
+def non_negative(name: str, value: float) -> float:
+    if not isinstance(value, int | float | np.number) or not 0 <= value < np.inf:
+        raise ValueError(f"`{name}` must be a number, 0 or more. Received: {value!r}")
+    return float(value)
+
+
+def _as_flags(values: Tensor) -> Tensor:
+    return ops.reshape(ops.cast(values, "bool"), [-1])
+
+
+def _swap(first: Tensor, second: Tensor, where: Tensor) -> tuple[Tensor, Tensor]:
+    if where is None:
+        return first, second
+    where = _as_flags(where)[:, None]
+    return ops.where(where, second, first), ops.where(where, first, second)

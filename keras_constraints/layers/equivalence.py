@@ -1,0 +1,49 @@
+"""Equivalent inputs share one embedding."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_constraints.core.relations import EQUIVALENT
+from keras_constraints.layers.constraint import Constraint, Tensor
+
+
+@keras.saving.register_keras_serializable("keras_constraints")
+class Equivalence(Constraint):
+    """Asks that equivalent inputs have the same embedding.
+
+    The penalty is `|a - b|^2`, and the projection moves both to `(a + b) / 2`.
+    The violation is the distance as a share of the pair's mean length.
+
+    Args:
+        weight: The regularizer's weight.
+        tolerance: The relative distance up to which a pair counts as equal.
+        **kwargs: `project`, `relation` and `name`, as for `Constraint`.
+
+    Example:
+        >>> a, b = keras.ops.array([[0.0, 2.0]]), keras.ops.array([[2.0, 2.0]])
+        >>> Equivalence()(a, b, training=True).numpy().tolist()
+        [[1.0, 2.0]]
+    """
+
+    relation = EQUIVALENT
+
+    def __init__(
+        self, weight: float = 1.0, *, tolerance: float = 0.1, **kwargs: Any
+    ) -> None:
+        super().__init__(weight, tolerance=tolerance, **kwargs)
+
+    def penalty(self, first: Tensor, second: Tensor) -> Tensor:
+        return ops.sum(ops.square(first - second), axis=-1)
+
+    def projection(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+        mean = (first + second) / 2
+        return mean, mean
+
+    def violation(self, first: Tensor, second: Tensor) -> Tensor:
+        distance, *lengths = (
+            ops.sqrt(ops.sum(ops.square(vectors), axis=-1))
+            for vectors in (first - second, first, second)
+        )
+        return ops.divide_no_nan(2 * distance, sum(lengths))

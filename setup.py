@@ -1,0 +1,27 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="keras-constraints",
+    version="0.1.0",
+    description="Turn relations between inputs into constraints on Keras embeddings.",
+    long_description=Path(__file__).with_name("README.md").read_text("utf-8"),
+    long_description_content_type="text/markdown",
+    python_requires=">=3.11",
+    packages=find_packages(include=["keras_constraints*", "arith*"]),
+    package_data={"keras_constraints": ["py.typed", "experiments/templates/*"]},
+    install_requires=[
+        "h5py>=3.11",
+        "jinja2>=3.1",
+        "keras>=3.15",
+        "matplotlib>=3.8",
+        "numpy>=1.26",
+        "scikit-learn>=1.5",
+        "scipy>=1.13",
+        "tensorboard>=2.20",
+        "tensorflow>=2.20",
+        "wrapt>=1.14",
+    ],
+    extras_require={"dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff"]},
+)
