@@ -12,16 +12,21 @@ setup(
     packages=find_packages(include=["keras_constraints*", "arith*"]),
     package_data={"keras_constraints": ["py.typed", "experiments/templates/*"]},
     install_requires=[
+        "chardet>=7.7",
         "h5py>=3.11",
         "jinja2>=3.1",
         "keras>=3.15",
         "matplotlib>=3.8",
         "numpy>=1.26",
+        "openpyxl>=3.1",
         "scikit-learn>=1.5",
         "scipy>=1.13",
         "tensorboard>=2.20",
         "tensorflow>=2.20",
         "wrapt>=1.14",
     ],
+    entry_points={
+        "console_scripts": ["keras-constraints = keras_constraints.command.main:main"]
+    },
     extras_require={"dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff"]},
 )

@@ -1,0 +1,23 @@
+"""The error for a table that cannot be used."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+
+class TableError(ValueError):
+    """One line that names the file, the row where there is one, and the remedy."""
+
+    @classmethod
+    def at(cls, path: Path, row: int | None, problem: str) -> "TableError":
+        place = f"{path}" if row is None else f"{path}, row {row}"
+        return cls(f"{place}: {problem}")
+
+
+def quote(value: str, longest: int = 40) -> str:
+    """A user's value, made short and safe for one line of a terminal."""
+    return repr(value if len(value) <= longest else value[:longest] + "...")
+
+
+def quote_some(values: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(values) - most:,} more" if len(values) > most else ""
+    return ", ".join(map(quote, values[:most])) + rest

@@ -1,0 +1,175 @@
+"""What `check` finds in a table, with rows named by their ids."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.core import graphs, summary, validation
+from keras_constraints.tables.columns import header_key
+from keras_constraints.tables.errors import TableError, quote, quote_some
+from keras_constraints.tables.splitting import split_rows
+from keras_constraints.tables.table import TEST, TRAIN, Table
+
+NUM_EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class Cases:
+    """How often something occurs, and the first few sets of rows where it does."""
+
+    count: int
+    examples: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The fields of `check --json`, which docs/table-format.md describes."""
+
+    rows: int
+    labelled: int
+    classes: int
+    multi_label: bool
+    labels: dict[str, int]
+    groups: int
+    entailments: int
+    operations: int
+    coverage: dict[str, float]
+    largest_groups: list[dict[str, Any]]
+    cycles: Cases
+    label_conflicts: Cases
+    groups_spanning_splits: Cases
+    splits: dict[str, dict[str, int]] | None
+    warnings: list[str]
+
+
+def check_table(table: Table) -> Findings:
+    classes = table.relations.classes
+    overview = table.relations.summary()
+    counts = Counter(name for names in table.labels for name in names)
+    labels = dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+    sizes = np.bincount(classes)
+    largest = np.argsort(-sizes, kind="stable")[
+        : min(NUM_EXAMPLES, overview.num_groups)
+    ]
+    largest_groups = [_describe(table, classes == number) for number in largest]
+    conflicts = _disagreements(
+        table, "labels", [names or None for names in table.labels]
+    )
+    spanning = Cases(0, [])
+    if table.split is not None:
+        spanning = _disagreements(table, "splits", table.split.tolist())
+
+    warnings = list(_label_warnings(labels))
+    if summary.giant_class_warnings(classes):
+        warnings.append(
+            f"One group holds {sizes.max():,} of the {len(table):,} rows, from the id "
+            f"{quote(largest_groups[0]['ids'][0])} on. Look for a false pair, or a "
+            "placeholder such as -1 or NA; leave the cell empty for no group."
+        )
+    if conflicts.count:
+        warnings.append(
+            f"Equivalent rows have different labels in {conflicts.count:,} group(s). "
+            "Correct the label or the link."
+        )
+    if spanning.count:
+        warnings.append(
+            f"{spanning.count:,} group(s) span splits. Training ignores the relations "
+            "of held-out rows, but scores on paraphrases of training rows will be "
+            "higher than on new groups."
+        )
+    try:
+        rows = split_rows(table)
+    except TableError as error:
+        splits = None
+        reason = str(error).removeprefix(f"{table.path}: ")
+        warnings.append(f"The table cannot be split for training: {reason}")
+    else:
+        splits = {
+            name: {"rows": len(part), "labelled": int(table.labelled[part].sum())}
+            for name, part in rows.items()
+        }
+        warnings += _split_warnings(table, rows, labels)
+    return Findings(
+        rows=len(table),
+        labelled=int(table.labelled.sum()),
+        classes=len(labels),
+        multi_label=table.multi_label,
+        labels=labels,
+        groups=overview.num_groups,
+        entailments=overview.num_entailments,
+        operations=overview.num_operations,
+        coverage=overview.coverage,
+        largest_groups=largest_groups,
+        cycles=_cycles(table),
+        label_conflicts=conflicts,
+        groups_spanning_splits=spanning,
+        splits=splits,
+        warnings=warnings,
+    )
+
+
+def _describe(table: Table, members: np.ndarray) -> dict[str, Any]:
+    rows = np.flatnonzero(members)
+    return {"rows": len(rows), "ids": [table.ids[row] for row in rows[:NUM_EXAMPLES]]}
+
+
+def _disagreements(table: Table, field: str, values: list[Any]) -> Cases:
+    """The groups whose rows differ in a value, shown by one row for each value."""
+    classes = table.relations.classes
+    codes = validation.as_codes(field, values, len(table))
+    known = np.flatnonzero(codes >= 0)
+    combinations = classes[known] * len(table) + codes[known]
+    witnesses = np.sort(known[np.unique(combinations, return_index=True)[1]])
+    mixed = np.flatnonzero(np.bincount(classes[witnesses]) > 1)
+    examples = []
+    for number in mixed[:NUM_EXAMPLES]:
+        rows = witnesses[classes[witnesses] == number][:NUM_EXAMPLES]
+        ids = [table.ids[row] for row in rows]
+        examples.append({"ids": ids, field: [values[row] for row in rows]})
+    return Cases(len(mixed), examples)
+
+
+def _cycles(table: Table) -> Cases:
+    """Sets of groups that entail each other, shown by the rows of those pairs."""
+    classes, entails = table.relations.classes, table.relations.pairs["entails"]
+    cycle_of_class = graphs.components(classes.max() + 1, classes[entails], "strong")
+    cycles = np.flatnonzero(np.bincount(cycle_of_class) > 1)
+    ends = cycle_of_class[classes[entails]]
+    examples = []
+    for number in cycles[:NUM_EXAMPLES]:
+        members = np.zeros(len(table), bool)
+        members[entails[(ends == number).all(axis=1)]] = True
+        examples.append(_describe(table, members))
+    return Cases(len(cycles), examples)
+
+
+def _label_warnings(labels: dict[str, int]) -> Iterator[str]:
+    if len(labels) == 1:
+        yield "There is only one label. A classifier needs two or more."
+    spellings = defaultdict(list)
+    for name in labels:
+        spellings[header_key(name).removesuffix(".0").rstrip(".")].append(name)
+    alike = [names for names in spellings.values() if len(names) > 1]
+    for names in alike[:NUM_EXAMPLES]:
+        yield (
+            f"The labels {quote_some(names)} count as different classes. If they are "
+            "one, spell them alike."
+        )
+    if lists := [name for name in labels if name.startswith(("['", '["'))]:
+        yield (
+            f"The label {quote(lists[0])} looks like a list, but counts as one name. "
+            "Join several labels with |."
+        )
+
+
+def _split_warnings(
+    table: Table, rows: dict[str, np.ndarray], labels: dict[str, int]
+) -> Iterator[str]:
+    trained = {name for row in rows[TRAIN].tolist() for name in table.labels[row]}
+    if unseen := [name for name in labels if name not in trained]:
+        yield f"No training row has the label(s) {quote_some(unseen)}."
+    if not table.labelled[rows[TEST]].any():
+        yield "No labelled row has the split 'test', so there will be no test score."

@@ -1,0 +1,81 @@
+"""JSON Lines: one object for each row."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from keras_constraints.tables.columns import Wanted, header_key
+from keras_constraints.tables.errors import TableError, quote
+from keras_constraints.tables.formats.decoding import open_text
+from keras_constraints.tables.formats.rows import Rows, Unreadable
+
+# Numbers stay as written. NaN is how Python writes an empty cell of pandas.
+DECODER = json.JSONDecoder(
+    parse_int=str,
+    parse_float=str,
+    parse_constant=lambda name: None if name == "NaN" else name,
+)
+
+
+def read_json_lines(path: Path, wanted: Wanted, encoding: str | None) -> Rows:
+    """Any line may bring a new key, so the header has every wanted name."""
+    headers = list(wanted.headers.values())
+    positions = {header_key(name): index for index, name in enumerate(headers)}
+    seen: dict[str, int | None] = {}
+    first_number = None
+    yield 0, headers
+    with open_text(path, encoding) as stream:
+        for number, record in _objects(path, stream):
+            first_number = first_number or number
+            cells: list[Any] = [""] * len(headers)
+            for key, value in record.items():
+                if key not in seen:
+                    seen[key] = positions.get(header_key(key))
+                if (position := seen[key]) is None:
+                    continue
+                if cells[position] != "":
+                    problem = f"two keys are named {quote(key)}. Rename one."
+                    raise TableError.at(path, number, problem)
+                cells[position] = _cell(value)
+            if record:
+                yield number, cells
+    if first_number:
+        wanted.locate(
+            path, first_number, list({header_key(k): k for k in seen}.values())
+        )
+
+
+def _objects(path: Path, stream: TextIO) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(stream, 1):
+        if not (line := line.lstrip("\ufeff").strip()):
+            continue
+        try:
+            record = DECODER.decode(line)
+        except (json.JSONDecodeError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise TableError.at(
+                path,
+                number,
+                f"{quote(line)} is not a whole JSON object. Write one on each line, "
+                'such as {"text": "hello", "label": "greeting"}, with no list around.',
+            )
+        yield number, record
+
+
+def _cell(value: Any, in_list: bool = False) -> Any:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, list) and not in_list:
+        items = tuple(_cell(item, in_list=True) for item in value)
+        return next((item for item in items if isinstance(item, Unreadable)), items)
+    if not isinstance(value, str):
+        return Unreadable("is a nested JSON value. Replace it with a string.")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        return Unreadable("has half of a \\u surrogate pair. Complete or delete it.")
+    return value

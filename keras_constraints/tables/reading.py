@@ -1,0 +1,160 @@
+"""Turns a file's columns into a validated table."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.tables.columns import Columns, Wanted, header_key
+from keras_constraints.tables.errors import TableError, quote
+from keras_constraints.tables.pairs import read_pairs
+from keras_constraints.tables.records import Records, read_records
+from keras_constraints.tables.table import TEST, TRAIN, VALIDATION, Table
+
+SEPARATOR = "|"
+USUAL_COLUMNS = Columns()
+SPLIT_SPELLINGS = {
+    **dict.fromkeys(["train", "training", "trn"], TRAIN),
+    **dict.fromkeys(["validation", "val", "valid", "validate"], VALIDATION),
+    **dict.fromkeys(["dev", "development"], VALIDATION),
+    **dict.fromkeys(["test", "testing", "tst"], TEST),
+}
+
+
+def read_table(
+    path: str | Path,
+    columns: Columns = USUAL_COLUMNS,
+    *,
+    pairs: str | Path | None = None,
+    need_labels: bool = True,
+    label_separator: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Table:
+    """Reads CSV, TSV, JSON Lines or xlsx, or raises `TableError`.
+
+    Args:
+        pairs: A file with the columns first, second and relation.
+        need_labels: If false, only ids and texts are read, and no pairs.
+        label_separator: What joins a cell's labels: "|" if None, nothing if "".
+        encoding: That of the table and the pairs, unless it is one of Excel's.
+        sheet: The table's sheet, if a workbook has several that could be it.
+    """
+    path = Path(path)
+    records = read_records(path, _wanted(path, columns, need_labels), encoding, sheet)
+    texts = records.columns["text"]
+    if not texts:
+        raise TableError.at(path, None, "there are no data rows. Add some.")
+    if "" in texts:
+        raise records.error(
+            texts.index(""),
+            f"the text is empty{_more(texts.count('') - 1)}. Add it or delete the row.",
+        )
+    row_of_id = _index_ids(records)
+    blank = [""] * len(texts)
+    labels = _split_cells(
+        records.columns.get("label", blank),
+        SEPARATOR if label_separator is None else label_separator,
+    )
+    operations = _split_cells(records.columns.get("operations", blank), SEPARATOR)
+    equivalent = entails = np.empty((0, 2), "int64")
+    if pairs is not None and need_labels:
+        id_source = f"the ids of {path}"
+        if not records.filled("id"):
+            id_source += f", which has no id column, and so the ids 1 to {len(texts)}"
+        equivalent, entails = read_pairs(Path(pairs), row_of_id, id_source, encoding)
+    return Table(
+        path=path,
+        ids=list(row_of_id),
+        texts=texts,
+        labels=labels,
+        groups=[name or None for name in records.columns.get("group", blank)],
+        operations=[names or None for names in operations],
+        equivalent=equivalent,
+        entails=entails,
+        split=_read_split(records, labels),
+    )
+
+
+def _wanted(path: Path, columns: Columns, need_labels: bool) -> Wanted:
+    overrides = {
+        role: name
+        for role, name in asdict(columns).items()
+        if need_labels or role in ("id", "text")
+    }
+    named = {role: name for role, name in overrides.items() if name is not None}
+    essential = ["text", "label"] if need_labels else ["text"]
+    # After `--label-column group`, that column no longer gives groups unasked.
+    taken = set(map(header_key, named.values()))
+    headers = {
+        role: named.get(role, role)
+        for role in overrides
+        if role in named or role in essential or role not in taken
+    }
+    roles: dict[str, str] = {}
+    for role, name in headers.items():
+        other = roles.setdefault(header_key(name), role)
+        if other != role:
+            raise TableError.at(
+                path,
+                None,
+                f"the column {quote(name)} cannot be both the {other} and the {role}. "
+                f"Change --{other}-column or --{role}-column, or copy the column.",
+            )
+    return Wanted(headers, [*essential, *named])
+
+
+def _more(count: int) -> str:
+    return f", as in {count:,} more row(s)" if count else ""
+
+
+def _index_ids(records: Records) -> dict[str, int]:
+    ids = records.filled("id")
+    if ids is None:
+        return {str(row + 1): row for row in range(len(records.numbers))}
+    if "" in ids:
+        raise records.error(
+            ids.index(""),
+            f"the id is empty{_more(ids.count('') - 1)}. Give each row its own id.",
+        )
+    row_of_id: dict[str, int] = {}
+    for row, name in enumerate(ids):
+        earlier = row_of_id.setdefault(name, row)
+        if earlier != row:
+            raise records.error(
+                row,
+                f"the id {quote(name)} is a duplicate of that in row "
+                f"{records.numbers[earlier]}. Give each row its own id.",
+            )
+    return row_of_id
+
+
+def _split_cells(cells: list[Any], separator: str) -> list[tuple[str, ...]]:
+    """The sorted, distinct names in each cell; equal cells share one tuple."""
+    names: dict[str, str] = {}
+
+    def split(cell: Any) -> tuple[str, ...]:
+        if isinstance(cell, str):
+            cell = cell.split(separator) if separator else [cell]
+        distinct = {part.strip() for part in cell} - {""}
+        return tuple(sorted(names.setdefault(name, name) for name in distinct))
+
+    parsed = {cell: split(cell) for cell in dict.fromkeys(cells)}
+    return [parsed[cell] for cell in cells]
+
+
+def _read_split(records: Records, labels: list[tuple[str, ...]]) -> np.ndarray | None:
+    cells = records.filled("split")
+    if cells is None:
+        return None
+    meanings = {cell: SPLIT_SPELLINGS.get(header_key(cell)) for cell in set(cells)}
+    for row, cell in enumerate(cells):
+        # An unlabelled partner needs no split: it is of use in training only.
+        if meanings[cell] is None and (cell or labels[row]):
+            raise records.error(
+                row,
+                f"the split is {quote(cell) if cell else 'empty'}. Use train, "
+                "validation or test, or remove the column for an automatic split.",
+            )
+    return np.array([meanings[cell] or TRAIN for cell in cells])
