@@ -114,7 +114,7 @@ def _empty_file(path: Path) -> TableError:
 def _tidy(path: Path, number: int, role: str, cell: Any) -> str | tuple[Any, ...]:
     if isinstance(cell, str) and len(cell) <= limits.MAX_CELL_CHARACTERS:
         text = cell.strip().replace("\r\n", "\n").replace("\r", "\n")
-        return unicodedata.normalize("NFC", text)
+        return unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " "))
     if isinstance(cell, tuple) and role in LIST_ROLES:
         return tuple(_tidy(path, number, role, item) for item in cell)
     if isinstance(cell, Unreadable):
