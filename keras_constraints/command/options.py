@@ -1,0 +1,57 @@
+"""The options of every subcommand that reads a table."""
+
+import argparse
+from dataclasses import fields
+from pathlib import Path
+
+from keras_constraints.tables import Columns, Table, read_table
+
+ROLES = tuple(field.name for field in fields(Columns))
+
+
+def add_table_options(
+    parser: argparse.ArgumentParser, need_labels: bool = True
+) -> None:
+    """Without `need_labels`, adds only the options that concern ids and texts."""
+    parser.add_argument(
+        "table", type=Path, metavar="TABLE", help="a CSV, TSV, JSON Lines or xlsx file"
+    )
+    group = parser.add_argument_group("reading the table")
+    for role in ROLES if need_labels else ("id", "text"):
+        group.add_argument(
+            f"--{role}-column",
+            metavar="NAME",
+            help=f"the header of the {role} column (default: {role})",
+        )
+    if need_labels:
+        group.add_argument(
+            "--pairs",
+            type=Path,
+            metavar="FILE",
+            help="pairs of ids, in the columns first, second and relation "
+            "(equivalent or entails)",
+        )
+        group.add_argument(
+            "--label-separator",
+            metavar="TEXT",
+            help="what joins several labels in a cell (default: |); '' never splits",
+        )
+    group.add_argument(
+        "--encoding",
+        metavar="NAME",
+        help="such as cp1251; not needed for UTF-8, UTF-16 and Windows-1252",
+    )
+    group.add_argument("--sheet", metavar="NAME", help="the sheet of an xlsx file")
+
+
+def table_from_options(args: argparse.Namespace, need_labels: bool = True) -> Table:
+    options = vars(args)
+    return read_table(
+        args.table,
+        Columns(**{role: options.get(f"{role}_column") for role in ROLES}),
+        pairs=options.get("pairs"),
+        need_labels=need_labels,
+        label_separator=options.get("label_separator"),
+        encoding=args.encoding,
+        sheet=args.sheet,
+    )
