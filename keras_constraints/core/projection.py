@@ -61,7 +61,7 @@ def check_norm_order(p: float) -> None:
         raise ValueError(f"`p` must be positive, such as 1, 2 or inf. Received: p={p}")
 
 
-def check_embeddings(embeddings: np.ndarray) -> None:
+def check_embeddings(embeddings: np.ndarray, first_row: int = 0) -> None:
     if embeddings.ndim != 2:
         raise ValueError(
             "Embeddings must have the shape (rows, width). Received shape "
@@ -70,6 +70,6 @@ def check_embeddings(embeddings: np.ndarray) -> None:
     broken = np.flatnonzero(~np.isfinite(embeddings).all(axis=1))
     if len(broken):
         raise ValueError(
-            f"The embedding of row {broken[0]} holds NaN or infinity. Check that "
-            "row's input, and whether training diverged."
+            f"The embedding of row {first_row + broken[0]} holds NaN or infinity. "
+            "Check that row's input, and whether training diverged."
         )

@@ -138,13 +138,15 @@ class Relations:
         return tags
 
 
-def check_relations(relations: Any, num_rows: int, data_name: str = "x") -> None:
+def check_relations(
+    relations: Any, num_rows: int | None = None, data_name: str = "x"
+) -> None:
     if not isinstance(relations, Relations):
         raise TypeError(
             f"`relations` must be a `Relations`. Received a {type(relations).__name__}; "
             "wrap it, as in Relations(len(x), groups=...)."
         )
-    if relations.num_rows != num_rows:
+    if num_rows not in (None, relations.num_rows):
         raise ValueError(
             f"`relations` describes {relations.num_rows} rows, but `{data_name}` has "
             f"{num_rows}. Build it for these rows, or cut it with `relations.subset`."

@@ -1,0 +1,52 @@
+"""Draws one partner per row and relation."""
+
+import numpy as np
+
+from keras_constraints.core import graphs
+from keras_constraints.core.relations import EQUIVALENT, Relations
+
+
+class PartnerSampler:
+    """Draws partners for the rows that training visits.
+
+    A directed pair is drawn from its first row. If training never visits that
+    row, because it has no label, the pair is drawn from its second, in reverse.
+    """
+
+    def __init__(self, relations: Relations, visited: np.ndarray) -> None:
+        self._rings = graphs.ClassRings(relations.classes)
+        self._links = {}
+        for name, pairs in relations.pairs.items():
+            reverse = ~visited[pairs[:, 0]]
+            links = np.where(reverse[:, None], pairs[:, ::-1], pairs)
+            order = np.argsort(links[:, 0], kind="stable")
+            starts = np.searchsorted(links[order, 0], np.arange(relations.num_rows + 1))
+            self._links[name] = starts, links[order, 1], reverse[order]
+
+    def draw(
+        self, relation: str, rows: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns partners, present and reverse. A row without one gets itself."""
+        if relation == EQUIVALENT:
+            others = self._rings.sizes[rows] - 1
+            distances = 1 + random.integers(np.maximum(others, 1))
+            return (
+                self._rings.step(rows, distances),
+                others > 0,
+                np.zeros(len(rows), bool),
+            )
+        starts, partners, reverse = self._links[relation]
+        counts = starts[rows + 1] - starts[rows]
+        present = counts > 0
+        picks = np.where(
+            present, starts[rows] + random.integers(np.maximum(counts, 1)), 0
+        )
+        return (
+            np.where(present, partners[picks], rows),
+            present,
+            present & reverse[picks],
+        )
+
+    def substitute(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Any row of each row's class, itself included."""
+        return self._rings.step(rows, random.integers(self._rings.sizes[rows]))

@@ -1,0 +1,1 @@
+"""The two training phases, their input pipelines and the export."""

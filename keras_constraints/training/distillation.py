@@ -1,0 +1,261 @@
+"""Phase 2: computes the targets, fits the encoder to them, and keeps what is better."""
+
+import os
+import tempfile
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import tree
+
+from keras_constraints.core.relations import Relations, check_relations
+from keras_constraints.layers.constraint import non_negative
+from keras_constraints.training import arrays, fitting, selection, targets
+from keras_constraints.training.distiller import Distiller
+from keras_constraints.training.feed import PairedFeed
+from keras_constraints.training.sources import Plan, open_source
+
+if TYPE_CHECKING:
+    from keras_constraints.training.model import ConstrainedModel
+
+FINE_TUNING_RATE_SHARE = 0.1
+_ENCODING_BATCH_SIZE = 512
+
+
+def distill(
+    self: "ConstrainedModel",
+    x: Any,
+    y: Any = None,
+    *,
+    relations: Relations,
+    labelled: Any = None,
+    validation_data: Any = None,
+    epochs: int = 10,
+    batch_size: int | None = None,
+    steps_per_epoch: int | None = None,
+    optimizer: Any = None,
+    embedding_weight: float = 1.0,
+    output_weight: float = 1.0,
+    from_scratch: bool = False,
+    keep_best: bool = True,
+    monitor: str | None = None,
+    mode: str = "auto",
+    targets_path: str | os.PathLike[str] | None = None,
+    callbacks: Any = None,
+    verbose: int | str = "auto",
+    validation_batch_size: int | None = None,
+    validation_steps: int | None = None,
+    seed: int | None = None,
+) -> keras.callbacks.History:
+    """Phase 2: fits the encoder to the projected embeddings, under a frozen head.
+
+    Arguments that `fit` also has mean the same here.
+
+    Args:
+        x: All rows, labelled or not.
+        y: If given, or if a dataset yields it, the task loss stays in the objective.
+        epochs: The number of epochs, which are numbered on from phase 1's.
+        optimizer: By default a fresh one like phase 1's, whose rate decays from a
+            tenth of that one's peak, or from all of it with `from_scratch`.
+        embedding_weight: The weight of the squared distance to the target.
+        output_weight: The weight of the gap between the head's outputs on embedding
+            and target. With 0 and no `y`, this is the paper's phase 2.
+        from_scratch: Whether to draw the encoder's weights afresh first.
+        keep_best: Given `validation_data`, whether to end with the weights that
+            validate best, even if those are phase 1's.
+        monitor: The metric that decides. By default the first compiled metric
+            whose direction is known, or else the loss.
+        mode: "min" or "max", where "auto" cannot tell.
+        targets_path: Where to keep the targets as HDF5. By default they go to a
+            temporary file.
+
+    Returns:
+        Phase 2's `History`. Its `kept` attribute is "phase 1" or "phase 2".
+    """
+    self._assert_compile_called("distill")
+    fitting.check_not_pinned(self, "distill")
+    check_relations(relations)
+    if targets_path is not None:
+        targets.check_replaceable(targets_path)
+    has_label = fitting.labelled_mask(labelled, relations.num_rows)
+    if y is not None and not isinstance(x, tf.data.Dataset):
+        x, y, _ = fitting.labelled_arrays((x, y, None), relations, has_label)
+    source = open_source(x, y, None, relations, self._encoder_input)
+    active = fitting.require_active(self, source, relations)
+    with self.distribute_strategy.scope():
+        distiller = Distiller(
+            self,
+            non_negative("embedding_weight", embedding_weight),
+            non_negative("output_weight", output_weight),
+        )
+
+    callbacks = tree.flatten(callbacks or [])
+    validation = {
+        "validation_data": fitting.validation_arrays(validation_data),
+        "validation_batch_size": validation_batch_size,
+        "validation_steps": validation_steps,
+    }
+    keeper = None
+    if validation_data is not None:
+        logs = _validate(self, validation, validation_batch_size or batch_size)
+        monitor, mode = selection.resolve_monitor(self, logs, monitor, mode)
+        before = float(np.mean(logs[monitor.removeprefix("val_")]))
+        keeper = selection.KeepBest(self.encoder.weights, monitor, mode, before)
+
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        path = Path(targets_path or Path(scratch, "targets.h5"))
+        inputs = source.encoder_inputs
+        size = batch_size or _ENCODING_BATCH_SIZE
+        identical = arrays.identical_rows(inputs)
+        targets.write_targets(
+            path,
+            targets.compute_targets(self, inputs, relations, active, identical, size),
+        )
+        saved = targets.map_targets(path)
+        plan = Plan(
+            np.ones(relations.num_rows, bool),
+            batch_size,
+            steps_per_epoch,
+            self.steps_per_execution,
+            shuffle=True,
+            seed=fitting.resolve_seed(seed),
+        )
+        feed = PairedFeed(
+            source,
+            relations,
+            active,
+            plan,
+            extras=lambda rows: {"targets": saved[rows], "labelled": has_label[rows]},
+        )
+        with self.distribute_strategy.scope():
+            share = 1.0 if from_scratch else FINE_TUNING_RATE_SHARE
+            distiller.compile(
+                optimizer or _optimizer_like(self, share, epochs * feed.epochs.steps),
+                run_eagerly=self.run_eagerly,
+                steps_per_execution=self.steps_per_execution,
+                jit_compile=self.jit_compile,
+            )
+        if from_scratch:
+            _reinitialize(self.encoder, distiller.trainable_weights)
+        history = distiller._fit_feed(
+            feed,
+            initial_epoch=self._epochs_trained,
+            epochs=self._epochs_trained + epochs,
+            callbacks=[
+                fitting.count_progress(self, distiller, distiller.earlier_steps),
+                *([keeper] if keeper else []),
+                *callbacks,
+                _continue_batch_axis(callbacks, distiller.earlier_steps),
+            ],
+            verbose=verbose,
+            **validation,
+        )
+    history.kept = keeper.conclude(keep_best, verbose != 0) if keeper else "phase 2"
+    return history
+
+
+def fit_and_distill(
+    self: "ConstrainedModel",
+    x: Any,
+    y: Any = None,
+    *,
+    relations: Relations,
+    validation_data: Any,
+    epochs: int = 100,
+    patience: int = 3,
+    monitor: str | None = None,
+    mode: str = "auto",
+    distill_arguments: dict[str, Any] | None = None,
+    **fit_arguments: Any,
+) -> tuple[keras.callbacks.History, keras.callbacks.History]:
+    """Both phases on the paper's schedule, which returns both histories.
+
+    Phase 1 ends after `patience` epochs without a gain in `monitor`, or after
+    `epochs`. Phase 2 starts from its best weights.
+
+    Args:
+        distill_arguments: Arguments for `distill` alone.
+        **fit_arguments: Arguments for `fit`. Callbacks, `labelled`, `verbose` and
+            the batch sizes also apply to phase 2.
+    """
+    if validation_data is None:
+        raise ValueError("The schedule needs `validation_data` to tell when to switch.")
+    common = {"relations": relations, "validation_data": validation_data}
+    callbacks = tree.flatten(fit_arguments.pop("callbacks", None) or [])
+    stop = selection.Patience(patience, monitor, mode)
+    first = self.fit(
+        x, y, epochs=epochs, callbacks=[stop, *callbacks], **common, **fit_arguments
+    )
+    shared = ("labelled", "verbose", "seed", "batch_size", "steps_per_epoch")
+    for name, value in fit_arguments.items():
+        if name in (*shared, "validation_batch_size", "validation_steps"):
+            common[name] = value
+    common.update(monitor=monitor, mode=mode, callbacks=callbacks)
+    if (
+        fit_arguments.get("class_weight")
+        or fit_arguments.get("sample_weight") is not None
+    ):
+        # An unweighted task loss would undo the weighting.
+        y = None
+    return first, self.distill(x, y, **{**common, **(distill_arguments or {})})
+
+
+def _validate(
+    model: "ConstrainedModel", validation: dict[str, Any], batch_size: int | None
+) -> dict[str, float]:
+    x, y, weights = keras.utils.unpack_x_y_sample_weight(validation["validation_data"])
+    return model.evaluate(
+        x,
+        y,
+        sample_weight=weights,
+        batch_size=batch_size if y is not None else None,
+        steps=validation["validation_steps"],
+        return_dict=True,
+        verbose=0,
+    )
+
+
+def _optimizer_like(model: keras.Model, share: float, steps: int) -> keras.Optimizer:
+    original = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    config = original.get_config()
+    peak = config["learning_rate"]
+    if isinstance(peak, dict):
+        schedule = keras.optimizers.schedules.deserialize(peak)
+        seen = np.geomspace(1, int(original.iterations) + 1, 50) - 1
+        peak = max(float(schedule(int(step))) for step in seen)
+    # A fresh optimizer's first steps are large, and would undo phase 1's fine work.
+    warmup = max(steps // 20, 1)
+    config["learning_rate"] = keras.optimizers.schedules.CosineDecay(
+        share * peak / warmup,
+        max(steps - warmup, 1),
+        warmup_target=share * peak,
+        warmup_steps=warmup,
+    )
+    return type(original).from_config(config)
+
+
+def _reinitialize(encoder: keras.Layer, weights: list[keras.Variable]) -> None:
+    """Copies these weights from a new encoder made from the same config."""
+    classes = {type(layer).__name__: type(layer) for layer in encoder._flatten_layers()}
+    with warnings.catch_warnings(action="ignore"):
+        config = keras.saving.serialize_keras_object(encoder)
+    # The config was made a line above, so any lambda in it is the user's own.
+    fresh = keras.saving.deserialize_keras_object(config, classes, safe_mode=False)
+    wanted = {id(weight) for weight in weights}
+    for old, new in zip(encoder.weights, fresh.weights, strict=True):
+        if id(old) in wanted:
+            old.assign(new)
+
+
+def _continue_batch_axis(callbacks: list[Any], steps: int) -> keras.callbacks.Callback:
+    """TensorBoard counts batches from 0 in each `fit`."""
+
+    def advance(logs: Any) -> None:
+        for callback in callbacks:
+            if isinstance(callback, keras.callbacks.TensorBoard):
+                callback._global_train_batch = steps
+
+    return keras.callbacks.LambdaCallback(on_train_begin=advance)

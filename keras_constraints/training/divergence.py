@@ -1,0 +1,73 @@
+"""How far apart two outputs of the head are, in terms that suit its loss."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import keras
+from keras import ops, tree
+
+Divergence = Callable[[Any, Any], Any]
+
+_REGRESSION = ("meansquarederror", "meanabsoluteerror", "huber", "logcosh")
+
+
+def output_divergence(model: Any, first: Any, second: Any) -> Any:
+    """One number per row, summed over the head's outputs."""
+    total = 0.0
+    outputs = zip(tree.flatten(first), tree.flatten(second), strict=True)
+    for (a, b), loss in zip(outputs, _loss_per_output(model, first), strict=True):
+        if loss is None:
+            continue
+        measure = _per_row(model.output_loss) if model.output_loss else _suited_to(loss)
+        a, b = (
+            ops.cast(t if len(t.shape) > 1 else t[:, None], "float32") for t in (a, b)
+        )
+        values = measure(a, b)
+        total += ops.mean(values, axis=tuple(range(1, len(values.shape))))
+    return total
+
+
+def other_rows(side_inputs: list[Any]) -> list[Any]:
+    """Gives each row its neighbour's side inputs: equivalence holds for any of them."""
+    return [ops.concatenate([tensor[1:], tensor[:1]]) for tensor in side_inputs]
+
+
+def _loss_per_output(model: Any, outputs: Any) -> list[Any]:
+    count = len(tree.flatten(outputs))
+    loss = getattr(model, "loss", None) or "mean_squared_error"
+    if isinstance(loss, dict):
+        names = sorted(outputs) if isinstance(outputs, dict) else model.output_names
+        return [loss.get(name) for name in names]
+    return list(loss) if isinstance(loss, list | tuple) else [loss] * count
+
+
+def _suited_to(loss: Any) -> Divergence:
+    loss = keras.losses.get(loss)
+    name = getattr(loss, "__name__", type(loss).__name__).replace("_", "").lower()
+    logits = getattr(loss, "from_logits", False)
+    if "binary" in name:
+        return partial(_binary_divergence, logits=logits)
+    if "crossentropy" in name or name == "kldivergence":
+        return partial(_categorical_divergence, logits=logits)
+    return _per_row(loss if name in _REGRESSION else "mean_squared_error")
+
+
+def _per_row(loss: Any) -> Divergence:
+    loss = keras.losses.get(loss)
+    return loss.call if isinstance(loss, keras.losses.Loss) else loss
+
+
+def _categorical_divergence(a: Any, b: Any, logits: bool) -> Any:
+    """The mean of the Kullback-Leibler divergences in both directions."""
+    a, b = (ops.log_softmax(t) if logits else _log(t) for t in (a, b))
+    return ops.sum((ops.exp(a) - ops.exp(b)) * (a - b), axis=-1) / 2
+
+
+def _binary_divergence(a: Any, b: Any, logits: bool) -> Any:
+    a, b = (t if logits else _log(t) - _log(1 - t) for t in (a, b))
+    return ops.mean((ops.sigmoid(a) - ops.sigmoid(b)) * (a - b), axis=-1) / 2
+
+
+def _log(probabilities: Any) -> Any:
+    return ops.log(probabilities + keras.config.epsilon())

@@ -1,0 +1,118 @@
+"""Keeps the weights that validate best, whichever phase they come from."""
+
+import warnings
+from typing import Any
+
+import keras
+import numpy as np
+
+MODES = {"max": 1.0, "min": -1.0}
+
+
+def resolve_monitor(
+    model: keras.Model, logs: dict[str, float], monitor: str | None, mode: str
+) -> tuple[str, str]:
+    """The validation metric to judge by, and "max" or "min".
+
+    By default that is the first compiled metric whose direction is known, or else
+    the loss. `logs` is the result of `model.evaluate`.
+    """
+    if mode not in ("auto", *MODES):
+        raise ValueError(f'`mode` must be "auto", "min" or "max". Received: {mode!r}')
+    compiled = getattr(model._compile_metrics, "metrics", [])
+    modes = {metric.name: _mode_of(metric) for metric in compiled}
+    known = [name for name, found in modes.items() if found and name in logs]
+    name = (monitor or [*known, "loss"][0]).removeprefix("val_")
+    if name not in logs:
+        raise ValueError(
+            f"`monitor={monitor!r}` is not a validation metric. Choose one of "
+            f"{[f'val_{key}' for key in logs]}."
+        )
+    found = modes.get(name, "min" if name.endswith("loss") else None)
+    if mode == "auto" and found is None:
+        raise ValueError(f'Is a higher {name} better? Pass mode="max" or mode="min".')
+    return f"val_{name}", found if found and mode == "auto" else mode
+
+
+class KeepBest(keras.callbacks.Callback):
+    """Remembers the best weights of phase 2, or those that it started from.
+
+    Of equal scores the later wins: it fits the constraints better.
+    """
+
+    def __init__(
+        self, weights: list[keras.Variable], monitor: str, mode: str, before: float
+    ) -> None:
+        super().__init__()
+        self._weights, self._sign = weights, MODES[mode]
+        self.monitor, self.before = monitor, before
+        self.best, self.last = before, before
+        self.epoch: int | None = None
+        self._values = [weight.numpy() for weight in weights]
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.last = float(np.mean(logs[self.monitor]))
+        if self._no_worse(self.last, self.best):
+            self.best, self.epoch = self.last, epoch
+            self._values = [weight.numpy() for weight in self._weights]
+
+    def conclude(self, restore: bool, verbose: bool) -> str:
+        """Returns "phase 1" or "phase 2", and says so unless all went well in quiet."""
+        if restore:
+            for weight, value in zip(self._weights, self._values, strict=True):
+                weight.assign(value)
+        change = f"{self.monitor} from {self.before:.4g} to"
+        if restore and self.epoch is None:
+            warnings.warn(
+                f"Phase 2 took {change} {self.last:.4g}, so the phase 1 weights are kept.",
+                stacklevel=3,
+            )
+            return "phase 1"
+        if not restore and not self._no_worse(self.last, self.before):
+            warnings.warn(
+                f"Phase 2 took {change} {self.last:.4g}. Its weights are kept only "
+                "because `keep_best=False`.",
+                stacklevel=3,
+            )
+        elif verbose:
+            score = self.best if restore else self.last
+            print(f"Phase 2 took {change} {score:.4g}; its weights are kept.")
+        return "phase 2"
+
+    def _no_worse(self, score: float, other: float) -> bool:
+        return self._sign * score >= self._sign * other
+
+
+class Patience(keras.callbacks.Callback):
+    """Early stopping on the default monitor, which is known only after an epoch."""
+
+    def __init__(self, patience: int, monitor: str | None, mode: str) -> None:
+        super().__init__()
+        self._patience, self._monitor, self._mode = patience, monitor, mode
+        self._stopping: keras.callbacks.EarlyStopping | None = None
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        scores = {k[4:]: v for k, v in logs.items() if k.startswith("val_")}
+        if not scores:
+            return
+        if self._stopping is None:
+            monitor, mode = resolve_monitor(
+                self.model, scores, self._monitor, self._mode
+            )
+            self._stopping = keras.callbacks.EarlyStopping(
+                monitor, patience=self._patience, mode=mode, restore_best_weights=True
+            )
+            self._stopping.set_model(self.model)
+            self._stopping.on_train_begin()
+        self._stopping.on_epoch_end(epoch, logs)
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self._stopping:
+            self._stopping.on_train_end(logs)
+
+
+def _mode_of(metric: keras.Metric) -> str | None:
+    direction = getattr(metric, "_direction", None)
+    if direction is None and "accuracy" in metric.name:
+        return "max"
+    return {"up": "max", "down": "min"}.get(direction or "")

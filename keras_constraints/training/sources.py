@@ -1,0 +1,233 @@
+"""Training data as numbered rows, from arrays or from a `tf.data` pipeline."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+from keras import tree
+
+from keras_constraints.core.relations import Relations, check_relations
+from keras_constraints.training import arrays
+
+DEFAULT_BATCH_SIZE = 32
+
+# The rows' numbers, and their `(x,)`, `(x, y)` or `(x, y, sample_weight)`.
+Block = tuple[np.ndarray, tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Which rows an epoch visits, and how. A block is `steps_per_block` batches."""
+
+    visited: np.ndarray
+    batch_size: int | None
+    steps_per_epoch: int | None
+    steps_per_block: int
+    shuffle: bool
+    seed: int
+
+
+@dataclass(frozen=True)
+class Epochs:
+    batch_size: int
+    steps: int
+    blocks: Callable[[int], Iterator[Block]]
+
+
+class Source(Protocol):
+    num_rows: int
+    encoder_inputs: Any
+    sample: Block
+
+    def epochs(self, plan: Plan) -> Epochs: ...
+
+
+def open_source(
+    x: Any,
+    y: Any,
+    sample_weight: Any,
+    relations: Relations,
+    encoder_input: Callable[[Any], Any],
+) -> Source:
+    check_relations(relations)
+    if isinstance(x, tf.data.Dataset):
+        if y is not None or sample_weight is not None:
+            raise ValueError(
+                "When `x` is a dataset, it must yield `y` and `sample_weight` itself."
+            )
+        return DatasetSource(x, relations.num_rows, encoder_input)
+    source = ArraySource(x, y, sample_weight, encoder_input)
+    check_relations(relations, source.num_rows)
+    return source
+
+
+def all_inputs(x: Any, relations: Relations) -> Any:
+    """Every row's whole input, side inputs included, as arrays."""
+    return open_source(x, None, None, relations, lambda inputs: inputs).encoder_inputs
+
+
+class ArraySource:
+    def __init__(
+        self, x: Any, y: Any, sample_weight: Any, encoder_input: Callable[[Any], Any]
+    ) -> None:
+        x, y, sample_weight = map(arrays.as_arrays, (x, y, sample_weight))
+        self.num_rows = arrays.count_rows(x=x, y=y, sample_weight=sample_weight)
+        arrays.check_text("x", x)
+        self.encoder_inputs = encoder_input(x)
+        self._data = (x,) if y is None else (x, y)
+        if sample_weight is not None:
+            self._data += (sample_weight,)
+        self.sample = self._block(np.arange(1))
+
+    def epochs(self, plan: Plan) -> Epochs:
+        rows = np.flatnonzero(plan.visited)
+        batch_size = plan.batch_size or (
+            math.ceil(len(rows) / plan.steps_per_epoch)
+            if plan.steps_per_epoch
+            else DEFAULT_BATCH_SIZE
+        )
+        length = (
+            batch_size * plan.steps_per_epoch if plan.steps_per_epoch else len(rows)
+        )
+
+        def one_pass(number: int) -> np.ndarray:
+            random = np.random.default_rng([plan.seed, 0, number])
+            return random.permutation(rows) if plan.shuffle else rows
+
+        def blocks(epoch: int) -> Iterator[Block]:
+            # An epoch is a window on an endless series of passes over the rows.
+            first, skip = divmod(epoch * length, len(rows))
+            numbers = range(first, first + math.ceil((skip + length) / len(rows)))
+            order = np.concatenate([one_pass(number) for number in numbers])
+            size = batch_size * plan.steps_per_block
+            return map(
+                self._block, arrays.in_batches(order[skip : skip + length], size)
+            )
+
+        return Epochs(batch_size, math.ceil(length / batch_size), blocks)
+
+    def _block(self, rows: np.ndarray) -> Block:
+        return rows, arrays.take(self._data, rows)
+
+
+class DatasetSource:
+    """A batched dataset, whose rows are numbered by `enumerate()` or by their order.
+
+    One pass keeps the encoder's inputs in memory, to serve as partners.
+    """
+
+    def __init__(
+        self,
+        dataset: tf.data.Dataset,
+        num_rows: int,
+        encoder_input: Callable[[Any], Any],
+    ) -> None:
+        self.num_rows = num_rows
+        self._encoder_input = encoder_input
+        self._endless = dataset.cardinality() == tf.data.INFINITE_CARDINALITY
+        numbered = _is_numbered(dataset.element_spec)
+        if any(s.shape.rank == 0 for s in tree.flatten(dataset.element_spec)):
+            raise ValueError(
+                "The dataset must yield batches. End it with `.batch(32)`."
+            )
+        if self._endless and not numbered:
+            raise ValueError(f"An endless dataset has no row order. {_NUMBER_THE_ROWS}")
+        self._dataset = (dataset if numbered else _number_in_order(dataset)).map(
+            lambda rows, data: (rows, data if isinstance(data, tuple) else (data,))
+        )
+        self.sample = next(self._dataset.as_numpy_iterator())
+        self.encoder_inputs, self._steps = self._collect()
+        if not numbered:
+            self._check_order_is_stable()
+
+    def epochs(self, plan: Plan) -> Epochs:
+        if self._endless and not plan.steps_per_epoch:
+            raise ValueError("An endless dataset needs `steps_per_epoch`.")
+        dataset, steps, batch_size = self._dataset, self._steps, len(self.sample[0])
+        if not plan.visited.all():
+            visited = tf.constant(plan.visited)
+            dataset = dataset.unbatch().filter(lambda row, _: visited[row])
+            dataset = dataset.batch(batch_size)
+            steps = math.ceil(plan.visited.sum() / batch_size)
+        steps = plan.steps_per_epoch or steps
+        passes = (dataset.as_numpy_iterator() for _ in itertools.count())
+        batches = itertools.chain.from_iterable(passes)
+
+        def blocks(epoch: int) -> Iterator[Block]:
+            for start in range(0, steps, plan.steps_per_block):
+                count = min(plan.steps_per_block, steps - start)
+                yield arrays.concatenate(list(itertools.islice(batches, count)))
+
+        return Epochs(batch_size, steps, blocks)
+
+    def _collect(self) -> tuple[Any, int]:
+        """The encoder's input for every row, and the number of batches in a pass."""
+        stored = tree.map_structure(
+            lambda leaf: np.empty((self.num_rows, *leaf.shape[1:]), leaf.dtype),
+            self._encoder_input(self.sample[1][0]),
+        )
+        seen, steps, count = np.zeros(self.num_rows, bool), 0, 0
+        for rows, data in self._dataset.as_numpy_iterator():
+            for row in rows[(rows < 0) | (rows >= self.num_rows)][:1]:
+                raise ValueError(
+                    f"The dataset yields row {row}, but `relations` describes "
+                    f"{self.num_rows} rows. Build both from the same data."
+                )
+            parts = tree.flatten(self._encoder_input(data[0]))
+            for whole, part in zip(tree.flatten(stored), parts, strict=True):
+                if part.shape[1:] != whole.shape[1:]:
+                    raise ValueError(
+                        f"The encoder's input has shape {whole.shape[1:]} in one batch "
+                        f"and {part.shape[1:]} in another. Pad all to one length."
+                    )
+                whole[rows] = part
+            seen[rows], steps, count = True, steps + 1, count + len(rows)
+            if self._endless and (seen.all() or count > _MAX_PASSES * self.num_rows):
+                break
+        if not seen.all():
+            raise ValueError(
+                f"The dataset never yields row {seen.argmin()} of the {self.num_rows} "
+                "that `relations` describes. Remove any filter or `drop_remainder`, "
+                "and leave rows out with `labelled=` instead."
+            )
+        return stored, steps
+
+    def _check_order_is_stable(self) -> None:
+        for rows, data in self._dataset.as_numpy_iterator():
+            now = tree.flatten(self._encoder_input(data[0]))
+            before = tree.flatten(arrays.take(self.encoder_inputs, rows))
+            for a, b in zip(now, before, strict=True):
+                if not np.array_equal(a, b, equal_nan=a.dtype.kind == "f"):
+                    raise ValueError(
+                        "The dataset yields other inputs on each pass, so positions "
+                        f"do not identify its rows. {_NUMBER_THE_ROWS}"
+                    )
+
+
+_MAX_PASSES = 20
+_NUMBER_THE_ROWS = (
+    "Number them before shuffling: `dataset.enumerate().shuffle(...).batch(...)`."
+)
+
+
+def _is_numbered(spec: Any) -> bool:
+    """Whether the elements are `(row, (x, y))`, as `Dataset.enumerate` makes them."""
+    return (
+        isinstance(spec, tuple)
+        and len(spec) == 2
+        and isinstance(spec[0], tf.TensorSpec)
+        and (spec[0].dtype, spec[0].shape.rank) == (tf.int64, 1)
+        and isinstance(spec[1], tuple)
+    )
+
+
+def _number_in_order(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    def number(start: tf.Tensor, data: Any) -> tuple[tf.Tensor, tuple[tf.Tensor, Any]]:
+        end = start + tf.shape(tree.flatten(data)[0], tf.int64)[0]
+        return end, (tf.range(start, end), data)
+
+    return dataset.scan(tf.constant(0, tf.int64), number)
