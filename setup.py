@@ -9,7 +9,7 @@ setup(
     long_description=Path(__file__).with_name("README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
-    packages=find_packages(include=["keras_constraints*", "arith*"]),
+    packages=find_packages(include=["keras_constraints*", "arith*", "gqa*"]),
     package_data={"keras_constraints": ["py.typed", "experiments/templates/*"]},
     install_requires=[
         "chardet>=7.7",
@@ -17,6 +17,7 @@ setup(
         "jinja2>=3.1",
         "keras>=3.15",
         "matplotlib>=3.8",
+        "msgspec>=0.19",
         "numpy>=1.26",
         "openpyxl>=3.1",
         "scikit-learn>=1.5",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
+from keras_constraints.core.lazy import LazyArray
 from keras_constraints.core.projection import project
 from keras_constraints.core.relations import Relations
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from keras_constraints.layers.entailment import Entailment
     from keras_constraints.layers.equivalence import Equivalence
     from keras_constraints.layers.operations import Operations
+    from keras_constraints.metrics import RoundedAccuracy
     from keras_constraints.projector import EmbeddingProjector
     from keras_constraints.training.model import ConstrainedModel
 
@@ -25,8 +27,10 @@ __all__ = [
     "EmbeddingProjector",
     "Entailment",
     "Equivalence",
+    "LazyArray",
     "Operations",
     "Relations",
+    "RoundedAccuracy",
     "audit",
     "project",
 ]
@@ -39,6 +43,7 @@ _LAZY_NAMES = {
     "Entailment": "layers.entailment",
     "Equivalence": "layers.equivalence",
     "Operations": "layers.operations",
+    "RoundedAccuracy": "metrics",
     "audit": "auditing",
 }
 # The keys are written into users' `.keras` files and must never change.
@@ -48,6 +53,7 @@ _SAVED_CLASSES = {
     "Equivalence": "layers.equivalence",
     "Operations": "layers.operations",
     "PinnedEncoder": "training.pinning",
+    "RoundedAccuracy": "metrics",
 }
 
 

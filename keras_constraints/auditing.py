@@ -6,8 +6,7 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
-from keras import ops, tree
+from keras import tree
 
 from keras_constraints.core import graphs
 from keras_constraints.core.projection import check_embeddings
@@ -18,7 +17,6 @@ from keras_constraints.layers.equivalence import Equivalence
 from keras_constraints.training import arrays, measures
 from keras_constraints.training.model import ConstrainedModel
 from keras_constraints.training.sources import all_inputs
-from keras_constraints.training.targets import compiled
 
 NUM_WORST = 10
 COLLAPSED_BELOW = 1e-3
@@ -104,21 +102,18 @@ def audit(
     model = as_constrained(model, layer)
     own, side = model._layout.split(all_inputs(x, relations), model.encoder)
     embeddings = embed(model, own, batch_size)
-    head = compiled(lambda vectors, side: model._apply_head(vectors, list(side)))
 
     def predictions(rows: np.ndarray, side_rows: np.ndarray) -> list[np.ndarray]:
-        outputs = head(embeddings[rows], arrays.take(side, side_rows))
-        decided = (decide or _decide)(tree.map_structure(tf.Tensor.numpy, outputs))
-        return [np.reshape(part, (len(rows), -1)) for part in tree.flatten(decided)]
+        outputs = model._outputs(embeddings[rows], arrays.take(side, side_rows))
+        decided = tree.flatten((decide or _decide)(outputs))
+        return [np.reshape(part, (len(rows), -1)) for part in decided]
 
     def agreement(pairs: np.ndarray) -> float:
         same = []
-        for first, second in (
-            chunk.T for chunk in arrays.in_batches(pairs, batch_size)
-        ):
-            both = zip(
-                predictions(first, first), predictions(second, first), strict=True
-            )
+        for chunk in arrays.in_batches(pairs, batch_size):
+            firsts, places = np.unique(chunk[:, 0], return_inverse=True)
+            own = arrays.take(predictions(firsts, firsts), places)
+            both = zip(own, predictions(chunk[:, 1], chunk[:, 0]), strict=True)
             same.append(np.all([(a == b).all(axis=1) for a, b in both], axis=0))
         return float(np.concatenate(same).mean())
 
@@ -163,9 +158,8 @@ def as_constrained(model: keras.Model, layer: str | None) -> ConstrainedModel:
 
 
 def embed(model: ConstrainedModel, encoder_inputs: Any, batch_size: int) -> np.ndarray:
-    encode = compiled(lambda batch: ops.cast(model._encode(batch), "float32"))
     batches = arrays.in_batches(encoder_inputs, batch_size)
-    embeddings = np.concatenate([encode(batch).numpy() for batch in batches])
+    embeddings = np.concatenate([model._embed(batch) for batch in batches])
     check_embeddings(embeddings)
     return embeddings
 

@@ -43,9 +43,9 @@ class EmbeddingProjector(keras.callbacks.Callback):
     ) -> None:
         super().__init__()
         relations = relations or Relations(arrays.count_rows(x=arrays.as_arrays(x)))
-        rows = whole_groups(relations, max_rows)
+        rows = whole_groups(relations.classes, max_rows)
         self._folder, self._layer = Path(log_dir), layer
-        self._inputs = arrays.take(all_inputs(x, relations), rows)
+        self._inputs = arrays.select(all_inputs(x, relations), rows)
         groups = np.where(relations._covered(EQUIVALENT), relations.classes, -1)[rows]
         self._columns = {
             "row": rows,
@@ -56,7 +56,7 @@ class EmbeddingProjector(keras.callbacks.Callback):
             self._columns["label"] = np.asarray(labels, object)[rows]
         texts = [leaf for leaf in tree.flatten(self._inputs) if leaf.dtype == object]
         if texts:
-            self._columns["text"] = texts[0].reshape(len(rows), -1)[:, 0]
+            self._columns["text"] = texts[0][:].reshape(len(rows), -1)[:, 0]
         self._written: list[str] = []
 
     def on_train_end(self, logs: Any = None) -> None:
@@ -82,9 +82,9 @@ class EmbeddingProjector(keras.callbacks.Callback):
         projector.visualize_embeddings(os.fspath(self._folder), config)
 
 
-def whole_groups(relations: Relations, max_rows: int) -> np.ndarray:
+def whole_groups(classes: np.ndarray, max_rows: int) -> np.ndarray:
     """Up to `max_rows` rows, drawn class by class so that partners stay together."""
-    ranks = np.random.default_rng(0).permutation(relations.num_rows)[relations.classes]
+    ranks = np.random.default_rng(0).permutation(classes.max() + 1)[classes]
     return np.sort(np.argsort(ranks, kind="stable")[:max_rows])
 
 

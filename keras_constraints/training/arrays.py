@@ -1,6 +1,7 @@
 """Nested structures of NumPy arrays that share their first axis."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -9,12 +10,15 @@ import tensorflow as tf
 from keras import tree
 
 from keras_constraints.core import validation
+from keras_constraints.core.lazy import LazyArray
+
+DEFAULT_BATCH_SIZE = 32
 
 
 def as_arrays(data: Any) -> Any:
     """Converts arrays, tensors, Series and lists of values, in any nesting."""
-    if data is None:
-        return None
+    if data is None or isinstance(data, LazyArray):
+        return data
     if isinstance(data, Iterator | keras.utils.PyDataset):
         raise TypeError(
             "Partners are fetched by row, so the data must be arrays or a dataset. "
@@ -39,6 +43,33 @@ def text_as_tensors(data: Any) -> Any:
     return data
 
 
+def is_lazy(x: Any) -> bool:
+    if isinstance(x, dict):
+        return any(map(is_lazy, x.values()))
+    if isinstance(x, list | tuple) and _is_structure(x):
+        return any(map(is_lazy, x))
+    return isinstance(x, LazyArray)
+
+
+def streamed(data: tuple[Any, ...], batch_size: int | None) -> tf.data.Dataset:
+    """`(x, y, sample_weight)`, or as many as there are, in batches and in order."""
+    data = tuple(as_arrays(part) for part in data if part is not None)
+    size = batch_size or DEFAULT_BATCH_SIZE
+    dataset = generated(lambda: in_batches(data, size), data)
+    steps = math.ceil(count_rows(data=data) / size)
+    return dataset.apply(tf.data.experimental.assert_cardinality(steps))
+
+
+def generated(generate: Callable[[], Iterator[Any]], sample: Any) -> tf.data.Dataset:
+    """A dataset of batches like `sample`, made ahead of the steps that use them."""
+    signature = tree.map_structure(spec_of, sample)
+    dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
+    # The autotuner has nothing to tune here, and takes seconds to shut down.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.prefetch(2).with_options(options)
+
+
 def count_rows(**structures: Any) -> int:
     """The number of rows, which every array of every argument must share."""
     sizes = {
@@ -57,10 +88,10 @@ def count_rows(**structures: Any) -> int:
 
 def check_text(name: str, structure: Any) -> None:
     for leaf in tree.flatten(structure):
-        for index, value in enumerate(leaf.flat if leaf.dtype == object else ()):
+        for index, value in enumerate(leaf[:].flat if leaf.dtype == object else ()):
             if not isinstance(value, str | bytes):
                 raise TypeError(
-                    f"Row {index * len(leaf) // leaf.size} of `{name}` holds {value!r}. "
+                    f"Row {index * len(leaf) // math.prod(leaf.shape)} of `{name}` holds {value!r}. "
                     'Give arrays of numbers or of strings, with "" for a missing text.'
                 )
 
@@ -69,6 +100,15 @@ def take(structure: Any, rows: Any) -> Any:
     return (
         None if structure is None else tree.map_structure(lambda a: a[rows], structure)
     )
+
+
+def select(structure: Any, rows: np.ndarray) -> Any:
+    """As `take`, but a lazy array stays unread."""
+
+    def of(leaf: Any) -> Any:
+        return leaf._select(rows) if isinstance(leaf, LazyArray) else leaf[rows]
+
+    return None if structure is None else tree.map_structure(of, structure)
 
 
 def in_batches(structure: Any, batch_size: int) -> Iterator[Any]:
@@ -92,10 +132,24 @@ def as_tensors(structure: Any) -> Any:
     return tree.map_structure(lambda a: tf.constant(a, spec_of(a).dtype), structure)
 
 
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Traces a function of tensors for any batch size, with NumPy in and out."""
+    traces: dict[str, Any] = {}
+
+    def call(*arguments: Any) -> Any:
+        specs = tree.map_structure(spec_of, arguments)
+        if repr(specs) not in traces:
+            traces[repr(specs)] = tf.function(function, specs, autograph=False)
+        results = traces[repr(specs)](*as_tensors(arguments))
+        return tree.map_structure(lambda tensor: tensor.numpy(), results)
+
+    return call
+
+
 def identical_rows(structure: Any) -> np.ndarray:
     """An id per row, shared by the rows whose every value is the same."""
     columns = []
-    for leaf in tree.flatten(structure):
+    for leaf in tree.flatten(take(structure, slice(None))):
         if leaf.dtype == object:
             codes = validation.as_codes("x", leaf.ravel(), leaf.size)
             columns.append(codes.reshape(len(leaf), -1))

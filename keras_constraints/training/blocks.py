@@ -50,6 +50,10 @@ class BlockTrainer(keras.Model):
                     "Compile with `steps_per_execution=1`."
                 )
             self._block_batch_size = feed.epochs.batch_size
+        # Variables made during the first step would have it traced twice.
+        if not self.optimizer.built:
+            with self.distribute_strategy.scope():
+                self.optimizer.build(self.trainable_weights)
         if not isinstance(fit_arguments.get("validation_data"), _BATCHED):
             size = fit_arguments.get("validation_batch_size") or feed.epochs.batch_size
             fit_arguments["validation_batch_size"] = size
@@ -67,7 +71,7 @@ class BlockTrainer(keras.Model):
             self._block_batch_size = None
 
     def _train_on_block(self, block: Any, batch_size: int) -> Logs:
-        steps, rest = divmod(len(tree.flatten(block)[0]), batch_size)
+        steps, rest = divmod(tree.flatten(block)[0].shape[0], batch_size)
         whole = steps * batch_size
         reported: set[str] = set()
 

@@ -94,7 +94,9 @@ def distill(
 
     callbacks = tree.flatten(callbacks or [])
     validation = {
-        "validation_data": fitting.validation_arrays(validation_data),
+        "validation_data": fitting.validation_arrays(
+            validation_data, validation_batch_size or batch_size
+        ),
         "validation_batch_size": validation_batch_size,
         "validation_steps": validation_steps,
     }

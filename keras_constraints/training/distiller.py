@@ -72,7 +72,7 @@ class Distiller(BlockTrainer):
                 terms["task_loss"] = steps.task_loss(student, y, outputs, weights)
             loss = steps.per_replica(steps.total(terms.values()))
             scaled_loss = self.optimizer.scale_loss(loss)
-        measured = self._measure_violations(batch, own)
+        measured = self._measure_violations(batch, own, embeddings)
         self._descend(tape, scaled_loss, self.trainable_weights)
         student._terms.record(self.metrics[0], loss, terms, embeddings)
         wanted = {"loss", steps.SPREAD, *terms, *measured}
@@ -89,8 +89,9 @@ class Distiller(BlockTrainer):
                 )
         return results
 
-    def test_step(self, data: Any) -> dict[str, Any]:
-        return self.student.test_step(data)
+    def make_test_function(self, force: bool = False) -> None:
+        self.student.make_test_function(force)
+        self.test_function = self.student.test_function
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         # TensorBoard plots validation against the optimizer's count, which must
@@ -111,14 +112,16 @@ class Distiller(BlockTrainer):
     def to_json(self, **kwargs: Any) -> str:
         return self.student.to_json(**kwargs)
 
-    def _measure_violations(self, batch: dict[str, Any], own: Any) -> list[str]:
-        student = self.student
-        embeddings, encoded = steps.encode_with_partners(
-            student, batch, own, training=False
-        )
-        measured = steps.constrain(student, batch, embeddings, encoded, training=True)[
-            1
-        ]
+    def _measure_violations(
+        self, batch: dict[str, Any], own: Any, embeddings: Any
+    ) -> list[str]:
+        encoded = {
+            name: self.student._encode(
+                keras.tree.pack_sequence_as(own, drawn["inputs"])
+            )
+            for name, drawn in batch.get("partners", {}).items()
+        }
+        _, measured = steps.constrain(self.student, batch, embeddings, encoded, True)
         return [name for name in measured if name.endswith("_violation")]
 
 

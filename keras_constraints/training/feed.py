@@ -64,12 +64,7 @@ class PairedFeed(keras.callbacks.Callback):
                     yield self._pair(block, random)
 
         sample = self._pair(self._source.sample, np.random.default_rng(0))
-        signature = tree.map_structure(arrays.spec_of, sample)
-        dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
-        # The autotuner has nothing to tune here, and takes seconds to shut down.
-        options = tf.data.Options()
-        options.autotune.enabled = False
-        return dataset.prefetch(2).with_options(options)
+        return arrays.generated(generate, sample)
 
     def _pair(self, block: Block, random: np.random.Generator) -> tuple[Any, ...]:
         rows, (x, *labels) = block

@@ -36,10 +36,14 @@ def fit(
     model._assert_compile_called("fit")
     check_not_pinned(model, "fit")
     callbacks = [count_progress(model, model), *tree.flatten(callbacks or [])]
-    stock["validation_data"] = validation_arrays(stock["validation_data"])
+    validation_size = stock["validation_batch_size"] or stock["batch_size"]
+    stock["validation_data"] = validation_arrays(
+        stock["validation_data"], validation_size
+    )
     if relations is not None:
         check_relations(relations)
-    if labelled is None and seed is None and not (relations and relations._kinds()):
+    plain = labelled is None and seed is None and not (relations and relations._kinds())
+    if plain and not arrays.is_lazy(x):
         x = arrays.text_as_tensors(x)
         return keras.Model.fit(model, x, y, callbacks=callbacks, **stock)
 
@@ -59,10 +63,12 @@ def fit(
             kept, held_out = _split_rows(visited, split)
             weights = None if class_weight else data[2]
             held_out_data = (
-                arrays.take(part, held_out) for part in (*data[:2], weights)
+                arrays.select(part, held_out) for part in (*data[:2], weights)
             )
-            stock["validation_data"] = validation_arrays(tuple(held_out_data))
-            data = tuple(arrays.take(part, kept) for part in data)
+            stock["validation_data"] = validation_arrays(
+                tuple(held_out_data), validation_size
+            )
+            data = tuple(arrays.select(part, kept) for part in data)
             relations, visited = relations.subset(kept), visited[kept]
 
     source = open_source(*data, relations, model._encoder_input)
@@ -97,8 +103,13 @@ def prepare(
     kinds = relations._kinds()
     active = [layer for layer in model.constraints if layer.relation in kinds]
     with model.distribute_strategy.scope():
-        sample = arrays.as_tensors(source.sample[1][0])
-        width = model(sample, detailed=True).embeddings.shape[-1]
+        x, *labels = arrays.as_tensors(source.sample[1])
+        forward = model(x, detailed=True)
+        width = forward.embeddings.shape[-1]
+        if labels and model.compiled:
+            for part in (model._compile_loss, model._compile_metrics):
+                if part is not None and not part.built:
+                    part.build(labels[0], forward.outputs)
         for layer in active:
             if isinstance(layer, Operations):
                 _build_half_spaces(model, layer, width, relations)
@@ -152,9 +163,11 @@ def resolve_seed(seed: int | None) -> int:
     return random.getrandbits(32) if seed is None else seed
 
 
-def validation_arrays(data: Any) -> Any:
+def validation_arrays(data: Any, batch_size: int | None) -> Any:
     if not isinstance(data, list | tuple):
         return data
+    if arrays.is_lazy(data[0]):
+        return arrays.streamed(tuple(data), batch_size)
     return (arrays.text_as_tensors(data[0]), *data[1:])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from keras import tree
+from keras import ops, tree
 
 from keras_constraints.core.relations import Relations
 from keras_constraints.layers.constraint import Constraint, non_negative
@@ -18,6 +18,7 @@ from keras_constraints.training import (
     fitting,
     pinning,
     steps,
+    tying,
 )
 from keras_constraints.training.blocks import BlockTrainer
 from keras_constraints.training.feed import INPUTS, is_paired
@@ -80,6 +81,9 @@ class ConstrainedModel(BlockTrainer):
         # Where TensorBoard's step axes stand, for phase 2 to go on from.
         self._epochs_trained = self._steps_trained = 0
         self._terms = steps.LossTerms()
+        # For NumPy batches outside training. Kept, because tracing takes a while.
+        self._embed = arrays.compiled(lambda x: ops.cast(self._encode(x), "float32"))
+        self._outputs = arrays.compiled(lambda e, side: self._apply_head(e, [*side]))
 
     @classmethod
     def from_model(
@@ -101,6 +105,9 @@ class ConstrainedModel(BlockTrainer):
         wrapper = cls(encoder, head, constraints, **kwargs)
         wrapper._layout = layout
         return wrapper
+
+    def build(self, input_shape: Any = None) -> None:
+        """The parts build themselves when they are first called."""
 
     def call(
         self, inputs: Any, training: bool | None = None, detailed: bool = False
@@ -178,11 +185,30 @@ class ConstrainedModel(BlockTrainer):
     fit_and_distill = distillation.fit_and_distill
     pin = pinning.pin
 
-    def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return super().evaluate(arrays.text_as_tensors(x), *args, **kwargs)
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        if arrays.is_lazy(x):
+            x = arrays.streamed((x, y, sample_weight), batch_size)
+            y = batch_size = sample_weight = None
+        x = arrays.text_as_tensors(x)
+        return super().evaluate(
+            x, y, batch_size, verbose, sample_weight, *args, **kwargs
+        )
 
-    def predict(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().predict(arrays.text_as_tensors(x), *args, **kwargs)
+    def predict(
+        self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        if arrays.is_lazy(x):
+            x, batch_size = arrays.streamed((x,), batch_size), None
+        return super().predict(arrays.text_as_tensors(x), batch_size, *args, **kwargs)
 
     def export(
         self,
@@ -214,6 +240,7 @@ class ConstrainedModel(BlockTrainer):
             "constraints": [serialize(constraint) for constraint in self.constraints],
             "agreement_weight": self.agreement_weight,
             "output_loss": serialize(self.output_loss),
+            "shared_layers": tying.shared_layer_names(self.encoder, self.head),
             "layout": dataclasses.asdict(self._layout),
             "trained": [self._epochs_trained, self._steps_trained],
         }
@@ -234,6 +261,8 @@ class ConstrainedModel(BlockTrainer):
             config[key] = keras.saving.deserialize_keras_object(
                 config[key], custom_objects
             )
+        shared = config.pop("shared_layers")
+        config["head"] = tying.tied_head(config["encoder"], config["head"], shared)
         model = cls(**config)
         model._layout = InputLayout(**layout)
         model._epochs_trained, model._steps_trained = trained

@@ -36,9 +36,9 @@ def pin(
     source = open_source(x, None, None, relations, self._encoder_input)
     active = fitting.require_active(self, source, relations)
     specs = _input_specs(self.encoder, source.encoder_inputs)
-    key_of = targets.compiled(lambda inputs: _keys(_standardized(inputs, specs)))
+    key_of = arrays.compiled(lambda inputs: _keys(_standardized(inputs, specs)))
     batches = arrays.in_batches(source.encoder_inputs, batch_size)
-    keys = np.concatenate([key_of(batch).numpy() for batch in batches])
+    keys = np.concatenate([key_of(batch) for batch in batches])
     identical = arrays.identical_rows(keys)
     projected = targets.compute_targets(
         self, source.encoder_inputs, relations, active, identical, batch_size
@@ -79,7 +79,7 @@ class PinnedEncoder(keras.Layer):
         self.encoder = encoder
         self.lookup = keras.layers.StringLookup(oov_token="?", name="known_inputs")
         self.slots = self.add_weight(
-            (num_inputs + 1,), "zeros", "int32", False, name="slots"
+            (num_inputs + 1,), "zeros", "int32", trainable=False, name="slots"
         )
         self.points = self.add_weight(
             (num_points, width), "zeros", trainable=False, name="points"

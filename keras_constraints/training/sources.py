@@ -13,8 +13,6 @@ from keras import tree
 from keras_constraints.core.relations import Relations, check_relations
 from keras_constraints.training import arrays
 
-DEFAULT_BATCH_SIZE = 32
-
 # The rows' numbers, and their `(x,)`, `(x, y)` or `(x, y, sample_weight)`.
 Block = tuple[np.ndarray, tuple[Any, ...]]
 
@@ -88,7 +86,7 @@ class ArraySource:
         batch_size = plan.batch_size or (
             math.ceil(len(rows) / plan.steps_per_epoch)
             if plan.steps_per_epoch
-            else DEFAULT_BATCH_SIZE
+            else arrays.DEFAULT_BATCH_SIZE
         )
         length = (
             batch_size * plan.steps_per_epoch if plan.steps_per_epoch else len(rows)

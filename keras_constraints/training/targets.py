@@ -3,15 +3,13 @@
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import h5py
 import numpy as np
-import tensorflow as tf
-from keras import ops
 
 from keras_constraints.core import graphs
 from keras_constraints.core.projection import check_embeddings
@@ -80,12 +78,6 @@ def compute_targets(
     return Targets(best.astype("float32"), classes)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Traces a function of tensors once, and feeds it NumPy structures."""
-    traced = tf.function(function, reduce_retracing=True, autograph=False)
-    return lambda *arguments: traced(*arrays.as_tensors(arguments))
-
-
 def write_targets(path: Path, targets: Targets) -> None:
     """Writes one target per row, and replaces `path` only once all are on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -124,11 +116,10 @@ def check_replaceable(path: str | os.PathLike[str]) -> None:
 def _class_means(
     model: "ConstrainedModel", inputs: Any, classes: np.ndarray, batch_size: int
 ) -> np.ndarray:
-    encode = compiled(lambda x: ops.cast(model._encode(x), "float32"))
     totals = None
     for start in range(0, len(classes), batch_size):
         rows = slice(start, start + batch_size)
-        embeddings = encode(arrays.take(inputs, rows)).numpy()
+        embeddings = model._embed(arrays.take(inputs, rows))
         check_embeddings(embeddings, first_row=start)
         if totals is None:
             totals = np.zeros((classes.max() + 1, embeddings.shape[1]))

@@ -183,6 +183,28 @@ def test_from_model_shares_weights_and_routes_side_inputs():
     assert toys.same_weights(*trained)
 
 
+def test_a_lazy_side_input_is_read_by_batch_and_never_for_partners():
+    x, y, relations = toys.problem()
+    images, reads = toys.with_side_input()[1], []
+
+    def fetch(rows):
+        reads.append(len(rows))
+        return images[rows]
+
+    results = []
+    for side in (images, kc.LazyArray(images.shape, "float32", fetch)):
+        plain, inputs = toys.with_side_input()[0], (side, x)
+        model = kc.ConstrainedModel.from_model(plain, "code", [kc.Equivalence()])
+        fitted(inputs, y, relations, toys.compiled(model), validation_split=0.25)
+        held_out = {"validation_data": (inputs, y), "keep_best": False, **QUIET}
+        model.distill(inputs, relations=relations, epochs=1, seed=0, **held_out)
+        found = kc.audit(model, inputs, relations, batch_size=16)["equivalent"]
+        scores = model.predict(inputs, **QUIET).ravel()
+        results.append([*scores, *model.evaluate(inputs, y, **QUIET), found.agreement])
+    np.testing.assert_allclose(*results, atol=1e-6)
+    assert max(reads) == 16
+
+
 def test_several_inputs_and_outputs():
     x, y, relations = toys.problem()
     left, right = keras.Input((2,), name="left"), keras.Input((4,), name="right")

@@ -106,8 +106,8 @@ def test_a_subclassed_encoder_and_a_bare_layer_as_head(tmp_path):
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     loaded.export(tmp_path / "served", verbose=False)
-    served = tf.saved_model.load(tmp_path / "served").serve(tokens[:3])
-    np.testing.assert_allclose(served, model(tokens[:3]), atol=1e-6)
+    served = tf.saved_model.load(tmp_path / "served")
+    np.testing.assert_allclose(served.serve(tokens[:3]), model(tokens[:3]), atol=1e-6)
     assert (
         kc.audit(loaded.pin(tokens, relations), tokens, relations)[
             "equivalent"
@@ -119,6 +119,10 @@ def test_a_subclassed_encoder_and_a_bare_layer_as_head(tmp_path):
 def test_a_pinned_savedmodel_has_no_violations_among_known_rows(tmp_path):
     model, texts, y, relations = toys.text_problem()
     model.fit(texts, y, relations=relations, verbose=0)
+    shorter, longer = sorted(
+        [4, 2], key=lambda row: np.abs(model.encoder(tf.constant(texts))[row]).sum()
+    )
+    relations = kc.Relations(6, relations.classes, entails=[(shorter, longer)])
     before = kc.audit(model, texts, relations)
     assert before["equivalent"].violation_rate == before["entails"].violation_rate == 1
     model.pin(texts, relations).save(tmp_path / "pinned.keras")
@@ -142,7 +146,7 @@ result = {name: output.numpy().tolist() for name, output in outputs.items()}
         assert values[0] == values[1]
         assert values[2] == values[3]
     norms = np.abs(served["embedding"]).sum(axis=1)
-    assert norms[4] >= norms[2] * (1 - 1e-6)
+    assert norms[shorter] >= norms[longer] * (1 - 1e-6)
     unpinned = model.encoder(tf.constant(asked)).numpy()
     np.testing.assert_allclose(
         served["embedding"][:6], kc.project(unpinned[:6], relations), atol=1e-6

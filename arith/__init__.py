@@ -1,0 +1,1 @@
+"""Sequential arithmetic. The command `python -m arith` is its only public interface."""

@@ -1,0 +1,90 @@
+"""Generates every instance of the task, its equivalence classes and the splits."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+import keras_constraints as kc
+from keras_constraints.experiments import Split
+
+DIGITS = np.arange(-9, 10)
+MAX_LENGTH = 3
+# Token 0 pads a short sequence on the left.
+TOKENS = ["", *(f"{digit:+d}" for digit in DIGITS), *(f"*{digit}" for digit in DIGITS)]
+HELD_OUT = 20_000
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Every sequence of one to three operations. Each computes `slope * x + offset`."""
+
+    tokens: np.ndarray
+    slopes: np.ndarray
+    offsets: np.ndarray
+    classes: np.ndarray
+
+
+@cache
+def all_sequences() -> Sequences:
+    operations = range(1, len(TOKENS))
+    tokens = np.array(
+        [
+            (0,) * (MAX_LENGTH - length) + sequence
+            for length in range(1, MAX_LENGTH + 1)
+            for sequence in itertools.product(operations, repeat=length)
+        ],
+        "int32",
+    )
+    factors = np.concatenate([np.ones(1 + len(DIGITS), int), DIGITS])
+    summands = np.concatenate([[0], DIGITS, np.zeros(len(DIGITS), int)])
+    slopes, offsets = np.ones(len(tokens), int), np.zeros(len(tokens), int)
+    for column in tokens.T:
+        slopes = slopes * factors[column]
+        offsets = offsets * factors[column] + summands[column]
+    functions = np.column_stack([slopes, offsets])
+    classes = np.unique(functions, axis=0, return_inverse=True)[1].ravel()
+    return Sequences(tokens, slopes, offsets, classes)
+
+
+def make_splits(examples: int, annotated: float = 1.0) -> tuple[Split, Split, Split]:
+    """Train, validation and test. The last two are the same for every call.
+
+    Args:
+        examples: The number of training instances. A smaller set is part of a larger.
+        annotated: The share of the training sequences whose class is given.
+    """
+    count = len(all_sequences().tokens)
+    available = count * len(DIGITS) - 2 * HELD_OUT
+    if not 1 <= examples <= available:
+        raise ValueError(f"--examples must be from 1 to {available}, not {examples}.")
+    if not 0 <= annotated <= 1:
+        raise ValueError(f"--annotated must be a share from 0 to 1, not {annotated}.")
+    random = np.random.default_rng(0)
+    validation, test, rest = np.split(
+        random.permutation(count * len(DIGITS)), [HELD_OUT, 2 * HELD_OUT]
+    )
+    train, everything = rest[:examples], np.ones(count, bool)
+    seen = np.isin(np.arange(count), train // len(DIGITS))
+    return (
+        _split(train, random.random(count) < annotated, seen),
+        _split(validation, everything, seen),
+        _split(test, everything, seen),
+    )
+
+
+def _split(instances: np.ndarray, annotated: np.ndarray, seen: np.ndarray) -> Split:
+    """The masks are over all sequences. Relations stay among these instances."""
+    sequences = all_sequences()
+    numbers, positions = np.divmod(instances, len(DIGITS))
+    digits, tokens = DIGITS[positions], sequences.tokens[numbers]
+    results = sequences.slopes[numbers] * digits + sequences.offsets[numbers]
+    groups = np.where(annotated[numbers], sequences.classes[numbers], np.nan)
+    return Split(
+        x={"operations": tokens, "digit": digits.astype("int32")},
+        y=results.astype("float32")[:, None],
+        relations=kc.Relations(len(instances), groups=groups),
+        texts=[" ".join(TOKENS[t] for t in row if t) for row in tokens.tolist()],
+        subsets={"unseen": ~seen[numbers]},
+    )

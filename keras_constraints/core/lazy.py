@@ -1,0 +1,48 @@
+"""An input that is too large for memory."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+class LazyArray:
+    """Stands in for an array, and reads rows only when a batch needs them.
+
+    Use it for a large side input, such as image features on disk.
+
+    Args:
+        shape: The shape of the whole array, rows first.
+        dtype: Its NumPy type.
+        fetch: Given row positions, in any order and with repeats, returns them.
+
+    Example:
+        >>> images, image_of_row = np.eye(2), np.array([0, 1, 1])
+        >>> lazy = LazyArray((3, 2), "float32", lambda rows: images[image_of_row[rows]])
+        >>> lazy[1:].tolist()
+        [[0.0, 1.0], [0.0, 1.0]]
+    """
+
+    def __init__(
+        self, shape: Sequence[int], dtype: Any, fetch: Callable[[np.ndarray], Any]
+    ) -> None:
+        self.shape, self.dtype, self.ndim = tuple(shape), np.dtype(dtype), len(shape)
+        self._fetch = fetch
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        if isinstance(rows, slice):
+            rows = np.arange(*rows.indices(len(self)))
+        values = np.asarray(self._fetch(rows), self.dtype)
+        if values.shape != (len(rows), *self.shape[1:]):
+            raise ValueError(
+                f"`fetch` must return shape {(len(rows), *self.shape[1:])} for "
+                f"{len(rows)} rows. It returned {values.shape}."
+            )
+        return values
+
+    def _select(self, rows: np.ndarray) -> "LazyArray":
+        shape = (len(rows), *self.shape[1:])
+        return LazyArray(shape, self.dtype, lambda some: self._fetch(rows[some]))

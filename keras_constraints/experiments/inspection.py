@@ -1,0 +1,65 @@
+"""What a report shows of a model's embeddings, as JSON values."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from sklearn.manifold import TSNE
+
+from keras_constraints.auditing import audit, embed
+from keras_constraints.core import graphs
+from keras_constraints.experiments.task import Split, Task
+from keras_constraints.projector import whole_groups
+from keras_constraints.training import arrays
+from keras_constraints.training.model import ConstrainedModel
+
+AUDITED_ROWS, MAP_ROWS, MAP_ROWS_PER_GROUP = 10_000, 400, 5
+MAX_TEXT_LENGTH = 300
+
+
+def audit_split(model: ConstrainedModel, task: Task, split: Split) -> dict[str, Any]:
+    """Audits the split, or if it is large, a sample that keeps related rows together."""
+    relations = split.relations
+    links = np.concatenate(
+        [graphs.star_pairs(relations.classes), *relations.pairs.values()]
+    )
+    rows = whole_groups(graphs.components(relations.num_rows, links), AUDITED_ROWS)
+    found = audit(
+        model,
+        arrays.select(arrays.as_arrays(split.x), rows),
+        relations.subset(rows),
+        decide=task.decide,
+        batch_size=task.prediction_batch_size,
+    )
+    result = dataclasses.asdict(found)
+    for finding in result["findings"].values():
+        finding["worst"] = [
+            {"rows": [_describe(split, rows[i]) for i in case], "violation": size}
+            for case, size in finding["worst"]
+        ]
+    return result
+
+
+def embedding_map(model: ConstrainedModel, split: Split) -> dict[str, Any]:
+    """t-SNE points of a few rows from each of many classes, and the lines among them."""
+    classes = split.relations.classes
+    order = np.argsort(classes, kind="stable")
+    ranks = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])
+    few = order[ranks < MAP_ROWS_PER_GROUP]
+    grouped = few[np.bincount(classes)[classes[few]] > 1]
+    few = grouped if len(grouped) >= MAP_ROWS else few
+    rows = few[whole_groups(classes[few], MAP_ROWS)]
+    inputs = arrays.select(model._encoder_input(arrays.as_arrays(split.x)), rows)
+    embeddings = embed(model, inputs, MAP_ROWS)
+    if len(rows) < MAP_ROWS_PER_GROUP or not np.ptp(embeddings, axis=0).any():
+        return {"points": [], "lines": []}
+    start = "pca" if embeddings.shape[1] > 1 else "random"
+    perplexity = min(30, len(rows) / 4)
+    layout = TSNE(perplexity=perplexity, init=start, max_iter=400, random_state=0)
+    lines = graphs.distinct_pairs(graphs.star_pairs(classes[rows]))
+    points = layout.fit_transform(embeddings).astype(float).round(2)
+    return {"points": points.tolist(), "lines": lines.tolist()}
+
+
+def _describe(split: Split, row: int) -> str:
+    return f"row {row}" if split.texts is None else split.texts[row][:MAX_TEXT_LENGTH]

@@ -1,0 +1,67 @@
+"""What every command does first and last."""
+
+import argparse
+import io
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+# As shells report the signals: 128 plus SIGINT, and 128 plus SIGPIPE.
+INTERRUPTED, PIPE_CLOSED = 130, 141
+_STDERR = 2
+
+
+def run_command(
+    parser: argparse.ArgumentParser, argv: Sequence[str] | None = None
+) -> int:
+    """Calls the parsed arguments' `handler`, and reports bad input in one line.
+
+    Returns the exit status: the handler's, or 0 if it returns None.
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A label in another script must not stop a report on a narrow console.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        args = parser.parse_args(argv)
+        status = args.handler(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more at exit, which would fail aloud.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    except KeyboardInterrupt:
+        print(f"{parser.prog}: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except (ValueError, OSError) as error:
+        print(f"{parser.prog}: error: {_one_line(error)}", file=sys.stderr)
+        return 1
+    return status or 0
+
+
+def start_tensorflow() -> None:
+    """Imports TensorFlow without its notices, unless TF_CPP_MIN_LOG_LEVEL is 0."""
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
+        return
+    sys.stderr.flush()
+    # Some come from C++ before its logging is set up, whatever the level.
+    screen = os.dup(_STDERR)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), _STDERR)
+            import tensorflow as tf
+
+            tf.config.list_physical_devices()
+    finally:
+        os.dup2(screen, _STDERR)
+        os.close(screen)
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def _one_line(error: Exception) -> str:
+    message = str(error)
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        message = f"{error.filename}: {error.strerror}."
+    return " ".join(line.strip() for line in message.splitlines())

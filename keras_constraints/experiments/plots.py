@@ -1,0 +1,79 @@
+"""The reports' figures, as images to embed."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+Metrics = dict[str, Any]
+PANEL_WIDTH, PANEL_HEIGHT, COLUMNS = 3.6, 3.0, 4
+
+
+def run_curves(metrics: Metrics) -> str:
+    names = list(dict.fromkeys(n for p in metrics["phases"] for n in p["history"]))
+    panels = {
+        "Accuracy": [name for name in names if name.endswith("accuracy")],
+        "Loss terms": [name for name in names if name.endswith("loss")],
+        "Share violated in training": [n for n in names if n.endswith("_violation")],
+    }
+    panels = {title: shown for title, shown in panels.items() if shown}
+    figure, axes = _panels(len(panels))
+    for panel, (title, shown) in zip(axes, panels.items(), strict=True):
+        for index, name in enumerate(shown):
+            _curve(panel, metrics, name, name, f"C{index}")
+        if len(metrics["phases"]) > 1:
+            switch = metrics["phases"][1]["epochs"][0] - 0.5
+            panel.axvline(switch, color="grey", linestyle=":")
+        if title == "Loss terms":
+            panel.set_yscale("log", nonpositive="mask")
+        panel.set(title=title, xlabel="epoch")
+        panel.legend(fontsize=7)
+    return _as_address(figure)
+
+
+def validation_curves(runs: dict[str, Metrics]) -> str:
+    figure = Figure((8, 3.6), layout="constrained")
+    panel = figure.subplots()
+    for index, (method, metrics) in enumerate(runs.items()):
+        _curve(panel, metrics, "val_accuracy", method, f"C{index}")
+    panel.set(xlabel="epoch", ylabel="validation accuracy")
+    figure.legend(loc="outside right upper", fontsize=8)
+    return _as_address(figure)
+
+
+def maps(runs: dict[str, Metrics]) -> str:
+    figure, axes = _panels(len(runs))
+    for panel, (title, metrics) in zip(axes, runs.items(), strict=True):
+        points = np.reshape(metrics["map"]["points"], (-1, 2))
+        lines = [points[pair] for pair in metrics["map"]["lines"]]
+        panel.add_collection(LineCollection(lines, colors="grey", linewidths=0.6))
+        panel.scatter(*points.T, s=5, zorder=2)
+        panel.set(title=title, xticks=[], yticks=[])
+    return _as_address(figure)
+
+
+def _curve(panel: Axes, metrics: Metrics, name: str, label: str, colour: str) -> None:
+    for number, phase in enumerate(metrics["phases"]):
+        if name in phase["history"]:
+            values = np.array(phase["history"][name], float)
+            style = ".--" if number else ".-"
+            panel.plot(phase["epochs"], values, style, color=colour, label=label)
+            label = "_nolegend_"
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    columns, rows = min(count, COLUMNS), -(-count // COLUMNS)
+    figure = Figure((PANEL_WIDTH * columns, PANEL_HEIGHT * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, n + 1) for n in range(count)]
+
+
+def _as_address(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

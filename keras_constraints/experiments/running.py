@@ -1,0 +1,109 @@
+"""One method and one seed, into one run folder."""
+
+import dataclasses
+import hashlib
+import json
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_constraints import __version__
+from keras_constraints.experiments import folders
+from keras_constraints.experiments.methods import Method, as_method
+from keras_constraints.experiments.task import Task, held_out, steps_per_epoch
+
+MAX_SEED = 2**32 - 1
+
+
+def run(
+    task: Task,
+    out: str | os.PathLike[str],
+    method: str | Method = "full",
+    seed: int = 0,
+    *,
+    weight: float | None = None,
+    overwrite: bool = False,
+    verbose: bool = True,
+) -> dict[str, Any]:
+    """Trains, measures and exports a model, and returns what `metrics.json` holds.
+
+    Args:
+        out: A new or empty folder, or with `overwrite`, an earlier run's.
+        weight: The constraints' weight; by default the task's.
+        verbose: Whether to show each epoch on standard error.
+    """
+    folder, method = Path(out), as_method(method)
+    settings = run_settings(task, method, seed, weight)
+    folders.check_writable(folder, overwrite)
+
+    from keras_constraints.experiments.reports import write_run_report
+    from keras_constraints.experiments.trial import Trial
+
+    with folders.new_run(folder, {**settings, "versions": _versions()}):
+        trial = Trial(task, method, settings["weight"], seed, folder, verbose)
+        metrics = trial.train()
+        trial.save()
+        write_run_report(folder, settings, metrics)
+        # Written last: it marks the run as finished.
+        folders.write_json(folder / folders.METRICS, metrics)
+    return metrics
+
+
+def run_settings(
+    task: Task, method: Method, seed: int, weight: float | None
+) -> dict[str, Any]:
+    """All that decides a run's result, as it reads back from JSON."""
+    if not 0 <= seed <= MAX_SEED:
+        raise ValueError(f"The seed must be from 0 to {MAX_SEED}. Received: {seed}")
+    weight = float(task.weight if weight is None else weight)
+    described = dataclasses.asdict(dataclasses.replace(method, constraints=None))
+    del described["constraints"]
+    settings = {
+        **task_settings(task),
+        "method": described,
+        "seed": seed,
+        "weight": weight if method.constrain else None,
+        "agreement_weight": task.agreement_weight if method.agree else 0.0,
+    }
+    return json.loads(json.dumps(settings))
+
+
+def task_settings(task: Task) -> dict[str, Any]:
+    splits = {"train": task.train, **held_out(task)}
+    digest = hashlib.sha256()
+    for split in splits.values():
+        relations, rows = split.relations, split.scored
+        for array in (
+            split.y[rows],
+            rows,
+            relations.classes,
+            *relations.pairs.values(),
+        ):
+            digest.update(np.ascontiguousarray(array, "<f8").data)
+    settings = {
+        "task": task.name,
+        "task_settings": dict(task.settings),
+        "rows": {name: len(split.y) for name, split in splits.items()},
+        "labels_and_relations_sha256": digest.hexdigest(),
+        "epochs": task.epochs,
+        "distill_epochs": task.distill_epochs,
+        "steps_per_epoch": steps_per_epoch(task),
+        "batch_size": task.batch_size,
+    }
+    return json.loads(json.dumps(settings))
+
+
+def _versions() -> dict[str, str]:
+    import keras
+    import tensorflow as tf
+
+    return {
+        "keras-constraints": __version__,
+        "python": platform.python_version(),
+        "tensorflow": tf.__version__,
+        "keras": keras.__version__,
+        "numpy": np.__version__,
+    }

@@ -1,0 +1,121 @@
+"""What an application tells the library about its data, model and budget."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.core.relations import Relations
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """Some rows, and the relations among them.
+
+    Attributes:
+        x: Arrays, lazy or not, as `ConstrainedModel.fit` takes them.
+        y: One array of labels.
+        labelled: A mask of the rows that have a label; by default all.
+        texts: What reports call each row.
+        subsets: Masks of rows, each of which gets its own `accuracy_<name>`.
+    """
+
+    x: Any
+    y: np.ndarray
+    relations: Relations
+    labelled: np.ndarray | None = None
+    texts: Sequence[str] | None = None
+    subsets: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def scored(self) -> np.ndarray:
+        """The positions of the rows that have a label."""
+        if self.labelled is None:
+            return np.arange(len(self.y))
+        return np.flatnonzero(self.labelled)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Task:
+    """A problem on which methods can be run and compared.
+
+    Every method gets `epochs` epochs of the same number of steps. One that has a
+    phase 2 spends the last `distill_epochs` of them on it.
+
+    Attributes:
+        test: None if there are no labelled test rows.
+        build: Returns a new encoder and head. The head has one output.
+        compile: Compiles a model, given the number of steps in phase 1. Its
+            metrics include one named "accuracy", which picks the best epoch.
+        constraints: Returns new constraints, given a weight and whether to project.
+        weight: The weight that a run uses unless it is given another.
+        agreement_weight: That of `ConstrainedModel`, for methods that have the term.
+        steps_per_epoch: By default, one pass over the labelled rows.
+        distill_arguments: Further arguments of `distill`, for the "full" phase 2.
+        decide: Turns outputs into predictions. By default the largest column wins.
+        correct: Given outputs and labels, which rows are right. By default, those
+            whose prediction equals their label.
+        measure: Further figures for a split, given the outputs on all its rows.
+        export: Given the model and the run folder, writes `saved_model/` there, and
+            whatever else belongs to the model. By default, `model.export`.
+        settings: What else decides the result, as JSON values. A comparison resumes
+            only with the same settings.
+    """
+
+    name: str
+    train: Split
+    validation: Split
+    test: Split | None
+    build: Callable[[], tuple[Any, Any]]
+    compile: Callable[[Any, int], None]
+    constraints: Callable[[float, bool], list[Any]]
+    weight: float = 1.0
+    agreement_weight: float = 1.0
+    epochs: int = 10
+    distill_epochs: int = 2
+    batch_size: int = 32
+    steps_per_epoch: int | None = None
+    prediction_batch_size: int = 1024
+    distill_arguments: Mapping[str, Any] = field(default_factory=dict)
+    decide: Callable[[np.ndarray], np.ndarray] = lambda outputs: outputs.argmax(-1)
+    correct: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    measure: Callable[[np.ndarray, Split], dict[str, float | None]] | None = None
+    export: Callable[[Any, Path], None] | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not 0 < self.distill_epochs < self.epochs:
+            raise ValueError(
+                "Each phase needs an epoch, so 0 < distill_epochs < epochs. Received "
+                f"distill_epochs={self.distill_epochs} and epochs={self.epochs}."
+            )
+
+
+def held_out(task: Task) -> dict[str, Split]:
+    """The splits to score. Reports use the last."""
+    splits = {"validation": task.validation, "test": task.test}
+    return {name: split for name, split in splits.items() if split is not None}
+
+
+def steps_per_epoch(task: Task) -> int:
+    return task.steps_per_epoch or -(-len(task.train.scored) // task.batch_size)
+
+
+def right_rows(task: Task, outputs: np.ndarray, split: Split) -> np.ndarray:
+    """1 or 0 for each labelled row."""
+    outputs, y = outputs[split.scored], split.y[split.scored]
+    if task.correct:
+        return np.asarray(task.correct(outputs, y), float)
+    same = task.decide(outputs).reshape(len(y), -1) == y.reshape(len(y), -1)
+    return same.all(axis=1).astype(float)
+
+
+def score(task: Task, outputs: np.ndarray, split: Split) -> dict[str, float | None]:
+    right = right_rows(task, outputs, split)
+    figures: dict[str, float | None] = {"accuracy": float(right.mean())}
+    for name, mask in split.subsets.items():
+        part = right[mask[split.scored]]
+        figures[f"accuracy_{name}"] = float(part.mean()) if len(part) else None
+    return {**figures, **(task.measure(outputs, split) if task.measure else {})}

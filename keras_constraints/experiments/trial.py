@@ -1,0 +1,169 @@
+"""Takes a model through a method's phases, and measures it after each."""
+
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_constraints.experiments import folders, inspection
+from keras_constraints.experiments.methods import Method
+from keras_constraints.experiments.task import Task, held_out, score, steps_per_epoch
+from keras_constraints.projector import EmbeddingProjector
+from keras_constraints.training import arrays
+from keras_constraints.training.model import ConstrainedModel
+
+PROJECTOR_ROWS = 2000
+
+
+class Trial:
+    def __init__(
+        self,
+        task: Task,
+        method: Method,
+        weight: float | None,
+        seed: int,
+        folder: Path,
+        verbose: bool,
+    ) -> None:
+        keras.backend.clear_session()
+        keras.utils.set_random_seed(seed)
+        self.task, self.method, self.folder = task, method, folder
+        self.verbose, self.started = verbose, time.monotonic()
+        encoder, head = task.build()
+        make = method.constraints or task.constraints
+        self.model = ConstrainedModel(
+            encoder,
+            head,
+            [] if weight is None else make(weight, method.project),
+            agreement_weight=task.agreement_weight if method.agree else 0.0,
+        )
+        self.outputs: dict[str, np.ndarray] = {}
+        rows, logs = task.validation.scored, folder / folders.LOGS
+        validation_x = arrays.as_arrays(task.validation.x)
+        self.common = {
+            "relations": task.train.relations,
+            "validation_data": (
+                arrays.select(validation_x, rows),
+                task.validation.y[rows],
+            ),
+            "batch_size": task.batch_size,
+            "validation_batch_size": task.prediction_batch_size,
+            "steps_per_epoch": steps_per_epoch(task),
+            "seed": seed,
+            "verbose": 0,
+        }
+        self.callbacks = [
+            keras.callbacks.TensorBoard(logs, write_graph=False),
+            EmbeddingProjector(
+                logs,
+                validation_x,
+                relations=task.validation.relations,
+                labels=task.validation.y if task.validation.y.ndim == 1 else None,
+                max_rows=PROJECTOR_ROWS,
+            ),
+            keras.callbacks.LambdaCallback(on_epoch_end=self._show_epoch),
+        ]
+
+    def train(self) -> dict[str, Any]:
+        """Returns the run's metrics."""
+        task, kept = self.task, "phase 1"
+        # Without a relation to project onto, phase 1 gets the whole budget.
+        kinds = task.train.relations._kinds()
+        distills = self.method.phase_2 and any(
+            layer.relation in kinds for layer in self.model.constraints
+        )
+        epochs = task.epochs - (task.distill_epochs if distills else 0)
+        phases = [self._measure(self._fit(epochs))]
+        if distills:
+            history = self._distill()
+            kept = history.kept
+            phases.append(self._measure(history))
+        name, shown = held_out(task).popitem()
+        return {
+            **phases[-1]["scores"],
+            "kept": kept,
+            "phases": phases,
+            "map": {"split": name, **inspection.embedding_map(self.model, shown)},
+            "seconds": round(time.monotonic() - self.started, 1),
+        }
+
+    def save(self) -> None:
+        self.model.save(self.folder / folders.MODEL)
+        if self.task.export:
+            self.task.export(self.model, self.folder)
+        else:
+            self.model.export(self.folder / folders.SAVED_MODEL, verbose=False)
+        np.savez(self.folder / folders.OUTPUTS, allow_pickle=False, **self.outputs)
+
+    def _fit(self, epochs: int) -> keras.callbacks.History:
+        train = self.task.train
+        self.task.compile(self.model, epochs * steps_per_epoch(self.task))
+        best = keras.callbacks.EarlyStopping(
+            "val_accuracy", mode="max", patience=epochs, restore_best_weights=True
+        )
+        return self.model.fit(
+            train.x,
+            train.y,
+            labelled=train.labelled,
+            augment=self.method.augment,
+            epochs=epochs,
+            callbacks=[best, *self.callbacks],
+            **self.common,
+        )
+
+    def _distill(self) -> keras.callbacks.History:
+        train, kind = self.task.train, self.method.phase_2
+        if kind == "full":
+            own = {"y": train.y, "labelled": train.labelled}
+            own.update(self.task.distill_arguments)
+        else:
+            own = {
+                "embedding_weight": 1.0,
+                "output_weight": 0.0,
+                "keep_best": False,
+                "from_scratch": kind == "scratch",
+            }
+        with warnings.catch_warnings():
+            # The metrics and the report say which weights were kept.
+            warnings.filterwarnings("ignore", "Phase 2 took")
+            return self.model.distill(
+                train.x,
+                epochs=self.task.distill_epochs,
+                monitor="val_accuracy",
+                mode="max",
+                callbacks=self.callbacks,
+                **{**self.common, **own},
+            )
+
+    def _measure(self, history: keras.callbacks.History) -> dict[str, Any]:
+        task, splits = self.task, held_out(self.task)
+        for name, split in splits.items():
+            self.outputs[name] = self.model.predict(
+                split.x, task.prediction_batch_size, verbose=0
+            )
+        return {
+            "epochs": [epoch + 1 for epoch in history.epoch],
+            "history": {
+                name: [float(v) if np.isfinite(v) else None for v in values]
+                for name, values in history.history.items()
+            },
+            "scores": {n: score(task, self.outputs[n], s) for n, s in splits.items()},
+            "audit": {
+                name: inspection.audit_split(self.model, task, split)
+                for name, split in {"train": task.train, **splits}.items()
+            },
+        }
+
+    def _show_epoch(self, epoch: int, logs: dict[str, float]) -> None:
+        if self.verbose:
+            print(
+                f"epoch {epoch + 1}/{self.task.epochs}: loss {logs['loss']:.4g}, "
+                f"validation accuracy {logs['val_accuracy']:.1%} "
+                f"({time.monotonic() - self.started:.0f} s)",
+                file=sys.stderr,
+                flush=True,
+            )

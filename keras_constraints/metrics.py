@@ -1,0 +1,25 @@
+"""Accuracy for outputs that are not one choice among classes."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+
+@keras.saving.register_keras_serializable("keras_constraints")
+class RoundedAccuracy(keras.metrics.Mean):
+    """The share of rows whose every output rounds to its label.
+
+    It suits integer regression, and exact match of several sigmoid outputs.
+    """
+
+    _direction = "up"
+
+    def __init__(self, name: str = "accuracy", dtype: str | None = None) -> None:
+        super().__init__(name=name, dtype=dtype)
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        rounded = ops.round(ops.cast(y_pred, self.dtype))
+        same = rounded == ops.reshape(ops.cast(y_true, self.dtype), ops.shape(rounded))
+        right = ops.all(same, axis=tuple(range(1, len(same.shape))))
+        super().update_state(ops.cast(right, self.dtype), sample_weight)
