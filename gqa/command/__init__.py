@@ -1,0 +1,1 @@
+"""`python -m gqa`: one module per subcommand."""

@@ -1,0 +1,30 @@
+"""`convert`: TSV features to a file that can be read by image."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from gqa.command.options import add_overwrite
+from gqa.features.converted import convert
+from gqa.outputs import check_writable
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "convert",
+        help="convert TSV features, once",
+        description="Joins bottom-up-attention or LXMERT feature files into one "
+        "file for --features. The official HDF5 features need no conversion.",
+    )
+    parser.add_argument("files", type=Path, nargs="+", metavar="TSV")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE")
+    add_overwrite(parser)
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    check_writable(args.out, args.overwrite, args.files)
+    for path in args.files:
+        if not path.exists():
+            raise ValueError(f"{path} does not exist. Check the path.")
+    print(f"Wrote {convert(args.files, args.out):,} images to {args.out}")

@@ -1,0 +1,55 @@
+"""`demo`: every step, on a small generated stand-in."""
+
+import argparse
+import shlex
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from gqa.outputs import check_new_folder
+
+_STEPS = (
+    "synth --out {out}/data --images 1000",
+    "prepare {out}/data --out {out}/prepared.h5 --min-operation-count 50",
+    "train {out}/prepared.h5 --features {out}/data/objects --out {out}/run --width 64 "
+    "--word-size 32 --optimizer adam --learning-rate 0.01 --batch-size 128 --epochs 12 "
+    "--distill-epochs 1",
+    "predict {out}/run --questions {out}/data/val_all_questions.json --features "
+    "{out}/data/objects --out {out}/predictions.json "
+    "--attentions {out}/attentions.json",
+    "evaluate --questions {out}/data/val_all_questions.json --predictions "
+    "{out}/predictions.json --choices {out}/data/val_choices.json --scenes "
+    "{out}/data/val_sceneGraphs.json --attentions {out}/attentions.json "
+    "--objectFeatures",
+)
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "demo",
+        help="run every step on generated data",
+        description="Generates a small stand-in for GQA, then prepares, trains, "
+        "predicts and evaluates, and shows each command.",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="FOLDER",
+        help="a new folder to keep the files in; by default they are deleted",
+    )
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.out:
+        check_new_folder(args.out)
+    with tempfile.TemporaryDirectory(prefix="gqa-demo-") as scratch:
+        folder = args.out.absolute() if args.out else scratch
+        for step in _STEPS:
+            words = [word.format(out=folder) for word in step.split()]
+            print(f"\n$ python -m gqa {shlex.join(words)}", flush=True)
+            options = args.parse(words)
+            options.handler(options)
+    print("\nThese figures are from generated data, and say nothing about GQA itself.")
+    if not args.out:
+        print("The files were deleted; pass --out to keep them.")

@@ -1,0 +1,49 @@
+"""Parses the command line and runs a subcommand."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from gqa.command import (
+    ablate,
+    convert,
+    demo,
+    evaluate,
+    predict,
+    prepare,
+    synth,
+    train,
+)
+from keras_constraints.experiments import run_command
+
+PROGRAM = "gqa"
+# Each has `add_parser(subparsers)`, which sets `handler`. A module imports
+# TensorFlow only inside its handler, so the others start at once.
+SUBCOMMANDS = (prepare, convert, train, ablate, predict, evaluate, synth, demo)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=PROGRAM,
+        description="Visual question answering on GQA, from the official files to "
+        "a leaderboard submission. Run it as `python -m gqa`.",
+    )
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for subcommand in SUBCOMMANDS:
+        subcommand.add_parser(subparsers)
+    parser.set_defaults(parse=parser.parse_args)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        # Keras 3.16 says so of every masked GRU; its final state is right.
+        warnings.filterwarnings("ignore", "Layer 'gru' .* mask attached")
+        return run_command(build_parser(), argv)
+
+
+def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+    print(f"{PROGRAM}: warning:", *str(message).splitlines(), file=sys.stderr)

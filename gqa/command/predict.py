@@ -1,0 +1,53 @@
+"""`predict`: the official submission file, and attention maps on request."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from gqa.command.options import add_features, add_overwrite
+from gqa.command.training_options import features_from
+from gqa.outputs import check_writable
+from gqa.predicting import predict
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "predict",
+        help="answer questions, in the official submission format",
+        description="Answers every question in the files, which need no preparing.",
+    )
+    parser.add_argument(
+        "runs",
+        type=Path,
+        nargs="+",
+        metavar="RUN",
+        help="a run folder; the scores of several are averaged",
+    )
+    parser.add_argument(
+        "--questions",
+        type=Path,
+        nargs="+",
+        required=True,
+        metavar="PATH",
+        help="question files or folders of shards",
+    )
+    add_features(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE")
+    parser.add_argument(
+        "--attentions",
+        type=Path,
+        metavar="FILE",
+        help="also write the attention for each balanced question",
+    )
+    add_overwrite(parser)
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.attentions and args.attentions.resolve() == args.out.resolve():
+        raise ValueError("--attentions and --out name one file. Give each its own.")
+    for path in filter(None, (args.out, args.attentions)):
+        check_writable(path, args.overwrite, args.questions)
+    with features_from(args) as features:
+        count = predict(args.runs, args.questions, features, args.out, args.attentions)
+    print(f"Wrote {count:,} predictions to {args.out}")

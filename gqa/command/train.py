@@ -1,0 +1,83 @@
+"""`train`: one model, into one run folder."""
+
+import argparse
+import warnings
+from typing import Any
+
+from gqa.command.options import above_zero, add_overwrite, at_least
+from gqa.command.training_options import (
+    add_training_options,
+    features_from,
+    recipe_from,
+)
+from gqa.preparation.prepared import Rows, read_prepared
+from gqa.training import relations
+from gqa.training.task import make_task
+from keras_constraints import experiments
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "train",
+        help="train, measure and export a model",
+        description="Trains the bottom-up and top-down attention model, with "
+        "constraints on the question's embedding.",
+    )
+    add_training_options(parser)
+    parser.add_argument(
+        "--method", choices=experiments.METHODS, default="full", help="default: full"
+    )
+    parser.add_argument(
+        "--relations",
+        nargs="+",
+        choices=relations.WEIGHTS,
+        metavar="NAME",
+        help=f"any of {', '.join(relations.WEIGHTS)} (default: all that the data has)",
+    )
+    parser.add_argument(
+        "--weight",
+        type=above_zero(),
+        default=1.0,
+        metavar="FACTOR",
+        help="multiplies the relations' weights, which are 0.5, 0.1 and 0.1",
+    )
+    parser.add_argument("--seed", type=at_least(0), default=0, help="default: 0")
+    add_overwrite(parser)
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    recipe, data = recipe_from(args), read_prepared(args.data)
+    names = _choose_relations(args, data.splits["train"])
+    with features_from(args) as features:
+        task = make_task(data, features, recipe, names)
+        experiments.start_tensorflow()
+        metrics = experiments.run(
+            task,
+            args.out,
+            args.method,
+            args.seed,
+            weight=args.weight,
+            overwrite=args.overwrite,
+        )
+    for split in ("validation", "test"):
+        figures = {k: v for k, v in metrics[split].items() if v is not None}
+        print(f"{split}:", ", ".join(f"{k} {v:.2%}" for k, v in figures.items()))
+    print(f"Wrote {args.out}; see {args.out / 'report.html'}")
+
+
+def _choose_relations(args: argparse.Namespace, rows: Rows) -> list[str]:
+    for name in args.relations or ():
+        relations.require(rows, name, "--relations")
+    names = [n for n in relations.available(rows) if n in (args.relations or [n])]
+    if args.method == "augment":
+        relations.require(rows, relations.EQUIVALENCE, "--method augment")
+        if relations.EQUIVALENCE not in names:
+            raise ValueError("--method augment needs equivalence among --relations.")
+    if not names and args.method != "baseline":
+        warnings.warn(
+            f"{args.data} has no relations, so this trains a plain baseline. They "
+            "come from the official question files.",
+            stacklevel=1,
+        )
+    return names

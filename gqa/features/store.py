@@ -1,0 +1,65 @@
+"""What every form of image features offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+
+class FeatureStore(ABC):
+    """Region features by image id. Nothing is read until it is asked for.
+
+    Attributes:
+        path: The file that lists the images.
+        images: The ids that it lists.
+        depth: The length of a region's vector.
+        num_regions: The largest number of regions that an image has.
+        map_size: The side of the grid of spatial features, or None for objects.
+    """
+
+    path: Path
+    images: Collection[str]
+    depth: int
+    num_regions: int
+    map_size: int | None = None
+
+    @abstractmethod
+    def regions(self, image: str, limit: int) -> np.ndarray:
+        """Up to `limit` real regions, shape (regions, depth). Grids go row by row."""
+
+    @abstractmethod
+    def boxes(self, image: str) -> np.ndarray:
+        """Each real object's corners x0, y0, x1, y1, scaled to 0..1."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def check(self, images: Collection[str]) -> None:
+        """Raises unless all of these images can be read."""
+        missing = [image for image in images if image not in self.images]
+        if missing:
+            raise ValueError(
+                f"{self.path} has no features for {len(missing):,} of the "
+                f"{len(images):,} images, such as {', '.join(map(repr, missing[:3]))}. "
+                "Use features that cover every split, keyed by GQA's image ids."
+            )
+
+    def read(self, images: Sequence[str], num_regions: int) -> np.ndarray:
+        """Shape (images, num_regions, depth). All-zero rows mark the padding."""
+        batch = np.zeros((len(images), num_regions, self.depth), "float32")
+        places: dict[str, int] = {}
+        for place, image in enumerate(images):
+            if places.setdefault(image, place) < place:
+                batch[place] = batch[places[image]]
+            else:
+                regions = self.regions(image, num_regions)
+                batch[place, : len(regions)] = regions
+        return batch
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()

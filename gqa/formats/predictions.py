@@ -1,0 +1,128 @@
+"""Reads a model's answers and attention maps, and matches them to question ids."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gqa.formats import json_files
+
+_PREDICTIONS = (
+    'a JSON array of {"questionId", "prediction"}, '
+    'or JSON Lines of {"question_id", "text"}'
+)
+_ATTENTIONS = 'a JSON array of {"questionId", "attention"}'
+
+
+class _Prediction(msgspec.Struct, gc=False):
+    official_id: str | int | None = msgspec.field(name="questionId", default=None)
+    question_id: str | int | None = None
+    prediction: str | None = None
+    text: str | None = None
+
+
+class _Attention(msgspec.Struct, gc=False, rename="camel"):
+    question_id: str | int
+    attention: msgspec.Raw
+
+
+def read_predictions(path: Path, known: Collection[str]) -> dict[str, str]:
+    """The answers to the `known` questions. Other ids are ignored."""
+    pairs = (pair for shard in json_files.shards(path) for pair in _answers(shard))
+    return _match(path, pairs, known)
+
+
+def read_attentions(
+    path: Path, known: Collection[str], wanted: Collection[str]
+) -> dict[str, list[list[float]]]:
+    pairs = (
+        (item.question_id, item.attention)
+        for shard in json_files.shards(path)
+        for item in json_files.decode(
+            json_files.view(shard), list[_Attention], shard, _ATTENTIONS
+        )
+    )
+    return {
+        key: json_files.decode(
+            raw, list[list[float]], f"{path}, id {key!r}", "rows of numbers"
+        )
+        for key, raw in _match(path, pairs, known).items()
+        if key in wanted
+    }
+
+
+def _answers(path: Path) -> Iterator[tuple[str | int, str]]:
+    data = json_files.view(path)
+    if json_files.is_array(data):
+        items = json_files.decode(data, list[_Prediction], path, _PREDICTIONS)
+        unit, numbered = "entry", enumerate(items, 1)
+    else:
+        unit, numbered = "line", _lines(path, data)  # type: ignore[assignment]
+    for number, item in numbered:
+        key = item.question_id if item.official_id is None else item.official_id
+        answer = item.text if item.prediction is None else item.prediction
+        if key is None or answer is None:
+            lacking = "question id" if key is None else "answer"
+            raise ValueError(
+                f"{path}, {unit} {number} has no {lacking}. Give {_PREDICTIONS}."
+            )
+        yield key, answer
+
+
+def _lines(path: Path, data: memoryview) -> Iterator[tuple[int, _Prediction]]:
+    for number, line in enumerate(bytes(data).splitlines(), 1):
+        if line.strip():
+            where = f"{path}, line {number}"
+            yield number, json_files.decode(line, _Prediction, where, _PREDICTIONS)
+
+
+def _match(
+    path: Path, pairs: Iterator[tuple[str | int, Any]], known: Collection[str]
+) -> dict[str, Any]:
+    matched: dict[str, Any] = {}
+    spellings: dict[int, list[str]] | None = None
+    changed = []
+    for key, value in pairs:
+        if isinstance(key, int):
+            spellings = _spellings(known) if spellings is None else spellings
+            candidates = spellings.get(key, [])
+            if not candidates:
+                continue
+            # A second, different entry may belong to a twin that is not being scored.
+            if len(candidates) > 1 or matched.get(candidates[0], value) != value:
+                raise ValueError(_ambiguous(path, key, candidates))
+            key = candidates[0]
+        if key in known:
+            if matched.get(key, value) != value:
+                changed.append(key)
+            matched[key] = value
+    if changed:
+        warnings.warn(
+            f"{path} gives {len(set(changed)):,} question(s), such as {changed[0]!r}, "
+            "several different entries. The last one counts.",
+            stacklevel=2,
+        )
+    return matched
+
+
+def _spellings(known: Collection[str]) -> dict[int, list[str]]:
+    spellings = defaultdict(list)
+    for key in known:
+        if key.isdecimal():
+            spellings[int(key)].append(key)
+    return spellings
+
+
+def _ambiguous(path: Path, number: int, candidates: list[str]) -> str:
+    cause = (
+        f"could be {' or '.join(map(repr, candidates))}"
+        if len(candidates) > 1
+        else "has two different entries"
+    )
+    return (
+        f"{path}: the numeric id {number} {cause}, and leading zeros tell GQA's "
+        "questions apart. Write the ids as strings."
+    )

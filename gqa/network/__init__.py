@@ -1,0 +1,1 @@
+"""The model, its objective and its export. These modules import TensorFlow."""

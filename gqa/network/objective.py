@@ -1,0 +1,39 @@
+"""The loss, the optimizers and how a model is compiled with them."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+
+@keras.saving.register_keras_serializable("gqa")
+def summed_binary_crossentropy(answers: Any, scores: Any) -> Any:
+    """Against one-hot targets, summed over answers. A negative label matches none."""
+    labels = ops.reshape(ops.cast(answers, "int32"), (-1, 1))
+    targets = ops.cast(labels == ops.arange(scores.shape[-1]), scores.dtype)
+    return ops.sum(ops.binary_crossentropy(targets, scores), axis=-1)
+
+
+def make_optimizer(name: str, rate: float, steps: int) -> keras.Optimizer:
+    if name == "adadelta":
+        # Keras's defaults take a first step 3,000 times smaller than the original's.
+        return keras.optimizers.Adadelta(rate, rho=0.95, epsilon=1e-6)
+    return keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, steps))
+
+
+def compile_model(
+    model: keras.Model, optimizer: keras.Optimizer, steps_per_execution: int
+) -> None:
+    model.compile(
+        optimizer,
+        summed_binary_crossentropy,
+        metrics=[keras.metrics.SparseCategoricalAccuracy(name="accuracy")],
+        steps_per_execution=steps_per_execution,
+        jit_compile=False,
+    )
+    if steps_per_execution > 1:
+        # XLA is for training alone: validation and prediction take less time than
+        # compiling them would, so their functions are made first.
+        model.make_test_function()
+        model.make_predict_function()
+        model.jit_compile = True

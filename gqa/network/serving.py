@@ -1,0 +1,56 @@
+"""The SavedModel: from a raw question and region features to an answer."""
+
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from gqa.network.butd import with_attention
+from gqa.text import PADDING, RESERVED, SEPARATORS, UNKNOWN
+from gqa.vocabulary import Vocabulary
+
+_SEPARATOR_PATTERN = "[" + "".join(f"\\x{byte:02x}" for byte in SEPARATORS) + "]"
+
+
+def export(model: Any, vocabulary: Vocabulary, path: Path) -> None:
+    """Writes the endpoint `serve`, which is also the default signature."""
+    codes = tf.range(len(vocabulary.words), dtype=tf.int32) + RESERVED
+    table = tf.lookup.StaticHashTable(
+        tf.lookup.KeyValueTensorInitializer(
+            tf.constant(vocabulary.words, tf.string), codes
+        ),
+        default_value=UNKNOWN,
+    )
+
+    def encode(question: tf.Tensor) -> tf.Tensor:
+        text = tf.strings.regex_replace(question, _SEPARATOR_PATTERN, " ")
+        words = tf.strings.split(tf.strings.lower(text))
+        tokens = words.with_flat_values(table.lookup(words.flat_values))
+        return model.encoder(
+            tokens.to_tensor(PADDING, shape=(None, vocabulary.max_words))
+        )
+
+    def answer(scores: tf.Tensor) -> dict[str, tf.Tensor]:
+        best = tf.gather(vocabulary.answers, tf.argmax(scores, axis=-1))
+        return {"answer": best, "scores": scores}
+
+    def serve_blind(question: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(model.head(encode(question)))
+
+    def serve(question: tf.Tensor, regions: tf.Tensor) -> dict[str, tf.Tensor]:
+        scores, attention = head([encode(question), regions])
+        return {**answer(scores), "attention": attention}
+
+    signature = [tf.TensorSpec([None], tf.string, "question")]
+    if vocabulary.regions:
+        head = with_attention(model.head)
+        shape = [None, None, vocabulary.regions.depth]
+        signature.append(tf.TensorSpec(shape, tf.float32, "regions"))
+    archive = keras.export.ExportArchive()
+    for resource in (model.encoder, model.head, table):
+        archive.track(resource)
+    archive.add_endpoint(
+        "serve", serve if vocabulary.regions else serve_blind, signature
+    )
+    archive.write_out(str(path), verbose=False)

@@ -1,0 +1,1 @@
+"""Turns question files into the arrays that training reads."""

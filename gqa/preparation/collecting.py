@@ -1,0 +1,196 @@
+"""Reads each split's questions, and then the partners that they link to."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gqa.formats import read_questions
+from gqa.formats.json_files import locate
+from gqa.preparation.prepared import SPLITS
+from gqa.preparation.table import ABSENT, RELATIONS, IdIndex, QuestionTable
+
+PARTNER = -1
+HELD_OUT_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Collection:
+    """`splits` has a position in SPLITS per row, or PARTNER; `pairs` join rows."""
+
+    table: QuestionTable
+    splits: np.ndarray
+    pairs: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    split: str
+    end: int
+
+
+def collect(
+    sources: Mapping[str, Sequence[Path]],
+    partner_files: Sequence[Path],
+    max_words: int,
+    seed: int,
+) -> Collection:
+    """A split without files is held out from the training images."""
+    table, files = _read_splits(sources, max_words)
+    index = IdIndex(table.column("ids"))
+    _check_distinct(table, index, files)
+    counts = np.diff([0, *(file.end for file in files)])
+    splits = np.repeat([SPLITS.index(file.split) for file in files], counts)
+    absent = [name for name in SPLITS if not sources.get(name)]
+    splits = _hold_out(splits.astype("int8"), table.column("images"), absent, seed)
+    _warn_of_shared_images(splits, table.column("images"))
+
+    searched = _partner_files(partner_files, files)
+    if _read_partners(table, index, searched):
+        index = IdIndex(table.column("ids"))
+    pairs, lost = {}, {}
+    for relation in RELATIONS:
+        pairs[relation], lost[relation] = _resolve(table.links.pop(relation), index)
+    _warn_of_lost_links(files, pairs, lost, searched)
+    partners = np.full(table.num_rows - len(splits), PARTNER, "int8")
+    return Collection(table, np.concatenate([splits, partners]), pairs)
+
+
+def _read_splits(
+    sources: Mapping[str, Sequence[Path]], max_words: int
+) -> tuple[QuestionTable, list[_File]]:
+    table, files = QuestionTable(max_words), []
+    for split, paths in sources.items():
+        for path in paths:
+            start = table.num_rows
+            table.extend(read_questions(path), with_links=True)
+            if table.num_rows == start:
+                raise ValueError(f"{path} holds no questions. Name another file.")
+            for row in np.flatnonzero(table.column("answers") == 0)[:1]:
+                raise ValueError(
+                    f"{path}: question {table.column('ids')[row].decode()!r} has no "
+                    "answer. Files without answers go straight to `predict`."
+                )
+            files.append(_File(path, split, table.num_rows))
+    return table, files
+
+
+def _check_distinct(table: QuestionTable, index: IdIndex, files: list[_File]) -> None:
+    if rows := index.first_repeat():
+        first, second = (next(f.path for f in files if row < f.end) for row in rows)
+        raise ValueError(
+            f"Question {table.column('ids')[rows[0]].decode()!r} is in {first} and "
+            f"again in {second}. Give each question once; pass files that only "
+            "supply partners with --all."
+        )
+
+
+def _hold_out(
+    splits: np.ndarray, images: np.ndarray, absent: list[str], seed: int
+) -> np.ndarray:
+    pool = np.random.default_rng(seed).permutation(np.unique(images[splits == 0]))
+    count = max(round(HELD_OUT_SHARE * len(pool)), 1)
+    if len(pool) <= count * len(absent):
+        raise ValueError(
+            f"The training questions cover {len(pool)} image(s), too few to hold out "
+            f"a split. Pass {' and '.join(f'--{name}' for name in absent)}."
+        )
+    for place, name in enumerate(absent):
+        chosen = pool[place * count : (place + 1) * count]
+        splits[(splits == 0) & np.isin(images, chosen)] = SPLITS.index(name)
+    return splits
+
+
+def _warn_of_shared_images(splits: np.ndarray, images: np.ndarray) -> None:
+    trained = np.unique(images[splits == 0])
+    for code, name in list(enumerate(SPLITS))[1:]:
+        if count := len(np.intersect1d(trained, images[splits == code])):
+            warnings.warn(
+                f"{count:,} {name} image(s) also occur in training, which inflates "
+                "scores. Split the questions by image.",
+                stacklevel=2,
+            )
+
+
+def _all_file_of(path: Path) -> Path | None:
+    name = path.name.replace("balanced", "all")
+    return None if name == path.name else path.with_name(name)
+
+
+def _partner_files(given: Sequence[Path], files: list[_File]) -> list[Path]:
+    for path in given:
+        if locate(path) is None:
+            raise ValueError(f"--all: {path} does not exist. Check the path.")
+    beside = filter(None, (_all_file_of(file.path) for file in files))
+    found = filter(None, map(locate, [*given, *beside]))
+    return list({path.resolve(): path for path in found}.values())
+
+
+def _read_partners(table: QuestionTable, index: IdIndex, paths: list[Path]) -> bool:
+    """Returns whether any were found."""
+    wanted: set[str] = set()
+    for chunks in table.links.values() if paths else ():
+        for _, ids in chunks:
+            wanted.update(map(bytes.decode, ids[index.find(ids) == ABSENT].tolist()))
+    start = table.num_rows
+    for path in paths:
+        if wanted:
+            # Removing an id keeps a second file from supplying it again.
+            records = read_questions(path, wanted)
+            once = (record for record in records if not wanted.discard(record[0]))  # type: ignore[func-returns-value]
+            table.extend(once, with_links=False)
+    return table.num_rows > start
+
+
+def _resolve(
+    chunks: list[tuple[np.ndarray, np.ndarray]], index: IdIndex
+) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of rows, and the source row of each link that leads nowhere."""
+    pairs, lost = [], []
+    # Each chunk is freed as it is used: all of GQA has 70 million links.
+    chunks.reverse()
+    while chunks:
+        rows, ids = chunks.pop()
+        targets = index.find(ids)
+        pairs.append(np.column_stack([rows, targets])[targets != ABSENT])
+        lost.append(rows[targets == ABSENT])
+    return np.concatenate(pairs), np.concatenate(lost)
+
+
+def _warn_of_lost_links(
+    files: list[_File],
+    pairs: dict[str, np.ndarray],
+    lost: dict[str, np.ndarray],
+    searched: list[Path],
+) -> None:
+    def per_file(rows: np.ndarray) -> np.ndarray:
+        return np.diff([0, *(np.count_nonzero(rows < file.end) for file in files)])
+
+    gone = {relation: per_file(rows) for relation, rows in lost.items()}
+    kept = {relation: per_file(links[:, 0]) for relation, links in pairs.items()}
+    for place, file in enumerate(files):
+        if not any(counts[place] for counts in gone.values()):
+            continue
+        shares = " and ".join(
+            f"{gone[name][place]:,} of {gone[name][place] + kept[name][place]:,} {name}"
+            for name in RELATIONS
+        )
+        home = _name_of_all_file(file.path)
+        remedy = (
+            f"They are not in {', '.join(map(str, searched))}; check that {home} is "
+            "complete, and pass it with --all."
+            if searched
+            else f"Their questions are in {home}, from questions1.2.zip; pass it "
+            "with --all."
+        )
+        warnings.warn(f"{file.path}: lost {shares} links. {remedy}", stacklevel=2)
+
+
+def _name_of_all_file(path: Path) -> str:
+    for tier in ("train", "testdev", "val"):
+        if path.name.startswith(tier):
+            return f"{tier}_all_questions" + ("/" if tier == "train" else ".json")
+    return "the split's <split>_all_questions.json"

@@ -1,0 +1,90 @@
+"""Prepared data, in memory and as one HDF5 file."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from gqa.formats.stored import StoredFormat
+from gqa.outputs import staged_file
+
+FORMAT = StoredFormat("gqa prepared data", 1, "prepare")
+SPLITS = ("train", "validation", "test")
+UNSEEN = -1
+_VOCABULARIES = ("words", "answers", "operations", "images")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One split: its own questions first, then their partners.
+
+    Attributes:
+        ids: Question ids, as UTF-8 bytes.
+        images: Positions in `Prepared.images`.
+        tokens: Shape (rows, words), padded at the end.
+        answers: Positions in `Prepared.answers`, or UNSEEN. Training partners'
+            answers are withheld, and so are all UNSEEN.
+        labelled: False for partners.
+        equivalent: Pairs of rows.
+        entails: The pairs that pass the paper's filter, premise first.
+        implied: Every listed entailment, for consistency. Empty in training.
+        annotated: Whether a row has a program.
+        operations: Pairs of a row and a position in `Prepared.operations`.
+    """
+
+    ids: np.ndarray
+    images: np.ndarray
+    tokens: np.ndarray
+    answers: np.ndarray
+    labelled: np.ndarray
+    equivalent: np.ndarray
+    entails: np.ndarray
+    implied: np.ndarray
+    annotated: np.ndarray
+    operations: np.ndarray
+
+
+@dataclass(frozen=True)
+class Prepared:
+    words: list[str]
+    answers: list[str]
+    operations: list[str]
+    images: list[str]
+    splits: dict[str, Rows]
+
+
+def write_prepared(path: Path, prepared: Prepared) -> None:
+    with staged_file(path) as scratch, h5py.File(scratch, "w") as file:
+        FORMAT.stamp(file)
+        for name in _VOCABULARIES:
+            values = np.array(getattr(prepared, name), object)
+            file.create_dataset(name, data=values, dtype=h5py.string_dtype())
+        for split, rows in prepared.splits.items():
+            for name, array in vars(rows).items():
+                file.create_dataset(
+                    f"{split}/{name}",
+                    data=array,
+                    compression="gzip",
+                    compression_opts=1,
+                    shuffle=True,
+                    # The library's own guess cuts across rows, which is slow.
+                    chunks=(min(len(array), 2**15), *array.shape[1:])
+                    if array.size
+                    else True,
+                )
+
+
+def read_prepared(path: Path) -> Prepared:
+    with FORMAT.open(path) as file:
+        try:
+            splits = {
+                split: Rows(*(file[split][field.name][()] for field in fields(Rows)))
+                for split in SPLITS
+            }
+            names = {name: file[name].asstr()[()].tolist() for name in _VOCABULARIES}
+        except (KeyError, OSError) as error:
+            raise ValueError(
+                f"{path} is damaged: {error}. Run `python -m gqa prepare` again."
+            ) from None
+    return Prepared(**names, splits=splits)

@@ -1,0 +1,165 @@
+"""Reads the files of one evaluation, and computes every metric that they allow."""
+
+import warnings
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gqa.formats import Question, read_questions, read_scenes
+from gqa.formats.predictions import read_attentions, read_predictions
+from gqa.formats.scenes import read_choices
+from gqa.scoring import metrics
+from gqa.scoring.grounding import grounding
+from gqa.scoring.metrics import Unavailable
+
+
+@dataclass(frozen=True)
+class Request:
+    """The files to score. `map_size` is None for attention on objects."""
+
+    questions: Path
+    predictions: Path
+    choices: Path | None = None
+    scenes: Path | None = None
+    attentions: Path | None = None
+    map_size: int | None = 7
+    require_consistency: bool = False
+    normalize: bool = False
+
+
+def evaluate(request: Request) -> dict[str, Any]:
+    """Each metric by name, or None with a reason under "unavailable"."""
+    scored, gold = _read_gold(request.questions)
+    predicted = read_predictions(request.predictions, gold)
+    if lacking := _lacking(scored, predicted, "balanced questions"):
+        raise ValueError(
+            f"{request.predictions} has no prediction for {lacking}. Predict every "
+            f"balanced question in {request.questions}."
+        )
+    if request.normalize:
+        predicted = {key: normalize(answer) for key, answer in predicted.items()}
+    else:
+        _warn_of_near_misses(scored, predicted)
+
+    listed = metrics.entailed_links(scored)
+    links = {key: [o for o in others if o in gold] for key, others in listed.items()}
+    choices = read_choices(request.choices, scored) if request.choices else None
+
+    def within(field: str) -> float:
+        if choices is None:
+            raise Unavailable("there is no choices file; testdev has none")
+        return metrics.within_choices(scored, predicted, choices, field)
+
+    measures: dict[str, Callable[[], Any]] = {
+        "binary": partial(metrics.accuracy_by_form, scored, predicted, is_open=False),
+        "open": partial(metrics.accuracy_by_form, scored, predicted, is_open=True),
+        "accuracy": partial(metrics.accuracy, scored, predicted),
+        "consistency": partial(_consistency, request, links, gold, predicted),
+        "validity": partial(within, "valid"),
+        "plausibility": partial(within, "plausible"),
+        "grounding": partial(_grounding, request, scored, gold),
+        "distribution": partial(metrics.distribution, scored, predicted),
+        **{
+            name: partial(metrics.breakdown, scored, predicted, name)
+            for name in metrics.BREAKDOWNS
+        },
+    }
+    results: dict[str, Any] = {}
+    reasons = {}
+    for name, measure in measures.items():
+        try:
+            results[name] = measure()
+        except Unavailable as reason:
+            results[name], reasons[name] = None, str(reason)
+    present, total = (sum(map(len, found.values())) for found in (links, listed))
+    share = 100 * present / total if total else None
+    return {
+        **results,
+        "questions": len(scored),
+        "links": {"present": present, "listed": total, "share": share},
+        "unavailable": reasons,
+    }
+
+
+def normalize(answer: str) -> str:
+    return answer.strip().rstrip(".").strip().lower()
+
+
+def _read_gold(path: Path) -> tuple[dict[str, Question], dict[str, str]]:
+    """The balanced questions, which are scored, and the answers to all."""
+    scored, gold = {}, {}
+    for key, question in read_questions(path):
+        if question.answer is None:
+            raise ValueError(
+                f"{path}: question {key!r} has no answer. Only the GQA server can "
+                "score test, challenge and submission files; use val or testdev."
+            )
+        gold[key] = question.answer
+        if question.is_balanced:
+            scored[key] = question
+    if not scored:
+        raise ValueError(
+            f"{path} has no balanced questions, and only those are scored."
+        )
+    return scored, gold
+
+
+def _lacking(needed: Collection[str], given: Collection[str], noun: str) -> str:
+    missing = [key for key in needed if key not in given]
+    if not missing:
+        return ""
+    return f"{len(missing):,} of the {len(needed):,} {noun}, such as {missing[0]!r}"
+
+
+def _warn_of_near_misses(scored: metrics.Questions, predicted: metrics.Answers) -> None:
+    near = [
+        key
+        for key, question in scored.items()
+        if predicted[key] != question.answer == normalize(predicted[key])
+    ]
+    if near:
+        warnings.warn(
+            f"{len(near):,} of {len(scored):,} predictions count as wrong only for "
+            "capitals, outer spaces or a final full stop, such as "
+            f"{predicted[near[0]]!r} for {scored[near[0]].answer!r}. Matching is "
+            "exact; pass --normalize to accept them.",
+            stacklevel=2,
+        )
+
+
+def _consistency(
+    request: Request,
+    links: dict[str, list[str]],
+    gold: metrics.Answers,
+    predicted: metrics.Answers,
+) -> float:
+    entailed = dict.fromkeys(other for others in links.values() for other in others)
+    if not entailed:
+        raise Unavailable('the file holds no entailed questions; use an "all" file')
+    if lacking := _lacking(entailed, predicted, "entailed questions"):
+        if not request.require_consistency:
+            raise Unavailable(f"there is no prediction for {lacking}")
+        raise ValueError(
+            f"{request.predictions} has no prediction for {lacking}. Predict every "
+            f"question in {request.questions}, or leave out --consistency."
+        )
+    return metrics.consistency(links, gold, predicted)
+
+
+def _grounding(
+    request: Request, scored: metrics.Questions, known: Collection[str]
+) -> float:
+    if request.attentions is None:
+        raise Unavailable("there is no attentions file; pass --attentions")
+    if request.scenes is None:
+        raise Unavailable("there are no scene graphs; testdev has none")
+    attentions = read_attentions(request.attentions, known, scored)
+    if lacking := _lacking(scored, attentions, "balanced questions"):
+        raise ValueError(
+            f"{request.attentions} has no attention for {lacking}. Write one for "
+            f"every balanced question in {request.questions}."
+        )
+    scenes = read_scenes(request.scenes, {q.image for q in scored.values()})
+    return grounding(scored, scenes, attentions, request.attentions, request.map_size)

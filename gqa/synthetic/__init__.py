@@ -1,0 +1,1 @@
+"""Generates a stand-in for GQA, in the official file formats."""

@@ -1,0 +1,115 @@
+"""Noisy region features of a scene, and the HDF5 shards that hold them."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from gqa.synthetic.scenes import (
+    CATEGORY_OF,
+    KIND_OF,
+    MAX_THINGS,
+    WEATHERS,
+    ToyScene,
+)
+
+MAP_SIZE = 7
+# Every thing, and the sky.
+MIN_REGIONS = MAX_THINGS + 1
+# The noise's size along any one direction, as a share of a concept's length.
+_NOISE = 0.15
+
+
+class Detector:
+    """A region's vector is the sum of its concepts' random directions, plus noise."""
+
+    def __init__(self, depth: int, num_regions: int, seed: int) -> None:
+        self.depth, self.num_regions = depth, num_regions
+        self._random = np.random.default_rng([seed, 0])
+        self._grid_random = np.random.default_rng([seed, 1])
+        concepts = [*CATEGORY_OF, *KIND_OF, *WEATHERS, "across", "clutter"]
+        vectors = self._random.normal(size=(len(concepts), depth)) / math.sqrt(depth)
+        self._directions = dict(zip(concepts, vectors, strict=True))
+
+    def detect(self, scene: ToyScene) -> tuple[np.ndarray, np.ndarray]:
+        """The features and pixel corners of the things, the sky and some clutter."""
+        vectors, corners = self._contents(scene)
+        count = self._random.integers(self.num_regions - len(vectors) + 1)
+        starts = self._random.uniform(0, 0.8, (count, 2))
+        clutter = np.hstack([starts, starts + 0.2]) * ([scene.width, scene.height] * 2)
+        vectors = np.vstack([vectors, np.tile(self._directions["clutter"], (count, 1))])
+        order = self._random.permutation(len(vectors))
+        noise = _NOISE * self._random.standard_normal(vectors.shape, "float32")
+        return vectors[order] + noise, np.vstack([corners, clutter])[order]
+
+    def grid(self, scene: ToyScene) -> np.ndarray:
+        """Shape (depth, rows, columns). A cell shows the boxes that overlap it."""
+        vectors, corners = self._contents(scene)
+        corners = corners / ([scene.width, scene.height] * 2) * MAP_SIZE
+        cells = np.arange(MAP_SIZE)
+        across, down = (
+            np.clip(corners[:, [axis + 2]] - cells, 0, 1)
+            - np.clip(corners[:, [axis]] - cells, 0, 1)
+            for axis in (0, 1)
+        )
+        cover = down[:, :, None] * across[:, None, :]
+        cover /= cover.max(axis=(1, 2), keepdims=True)
+        grid = np.tensordot(vectors, cover, axes=(0, 0))
+        return grid + _NOISE * self._grid_random.standard_normal(grid.shape, "float32")
+
+    def _contents(self, scene: ToyScene) -> tuple[np.ndarray, np.ndarray]:
+        vectors = [self._directions[scene.weather]]
+        corners = [(0, 0, scene.width, scene.height // 4)]
+        for thing in scene.things.values():
+            place = (2 * thing.centre / scene.width - 1) * self._directions["across"]
+            concepts = (thing.name, *thing.attributes.values())
+            vectors.append(place + sum(self._directions[name] for name in concepts))
+            corners.append(thing.corners)
+        return np.array(vectors), np.array(corners, float)
+
+
+class ShardWriter:
+    """Writes `gqa_<kind>_<n>.h5` and `gqa_<kind>_info.json`, an image at a time."""
+
+    def __init__(
+        self,
+        folder: Path,
+        kind: str,
+        shapes: dict[str, tuple[int, ...]],
+        num_images: int,
+        per_shard: int,
+    ) -> None:
+        self._stem, self._shapes = folder / kind / f"gqa_{kind}", shapes
+        self._num_images, self._per_shard = num_images, per_shard
+        self._info: dict[str, Any] = {}
+        self._file: Any = None
+        self._datasets: dict[str, h5py.Dataset] = {}
+        self._stem.parent.mkdir()
+
+    def add(self, image: str, arrays: dict[str, np.ndarray], **info: int) -> None:
+        shard, row = divmod(len(self._info), self._per_shard)
+        if row == 0:
+            self._open(shard)
+        for name, array in arrays.items():
+            padded = np.zeros(self._shapes[name], "float32")
+            padded[: len(array)] = array
+            self._datasets[name][row] = padded
+        self._info[image] = {"file": shard, "idx": row, **info}
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        Path(f"{self._stem}_info.json").write_text(json.dumps(self._info), "utf-8")
+
+    def _open(self, shard: int) -> None:
+        if self._file:
+            self._file.close()
+        rows = min(self._per_shard, self._num_images - len(self._info))
+        self._file = h5py.File(f"{self._stem}_{shard}.h5", "w")
+        self._datasets = {
+            name: self._file.create_dataset(name, (rows, *shape), "float32")
+            for name, shape in self._shapes.items()
+        }

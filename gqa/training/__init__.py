@@ -1,0 +1,1 @@
+"""GQA as a task for the library's experiments."""

@@ -1,0 +1,124 @@
+"""Runs Table 2 and Figure 4 as comparisons, and sets out their results."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from gqa.formats import json_files
+from gqa.formats.stored import check_version
+from gqa.outputs import check_new_folder, staged_file
+from gqa.training.table2 import BASELINE_ROW, CURVE_ROW, ROWS, Row
+from keras_constraints.experiments import Task, compare
+
+RESULTS, TABLE, FIGURE = "ablation.json", "table2.md", "figure4.svg"
+FORMAT_VERSION = 1
+_CURVE_ROWS = (ROWS[BASELINE_ROW], ROWS[CURVE_ROW])
+
+Results = dict[str, Any]
+
+
+def check_folder(folder: Path) -> None:
+    """It must be new, empty, or an earlier ablation's."""
+    path = folder / RESULTS
+    if not path.is_file():
+        check_new_folder(folder)
+        return
+    expected = "a new folder, or one that `ablate` wrote"
+    saved = json_files.decode(json_files.view(path), dict[str, Any], path, expected)
+    if not isinstance(saved.get("format_version"), int):
+        raise ValueError(f"{path} has no format_version. Give {expected}.")
+    check_version(path, saved["format_version"], FORMAT_VERSION)
+
+
+def ablate(
+    task_for: Callable[[float], Task],
+    folder: Path,
+    rows: Sequence[Row],
+    fractions: Sequence[float],
+    seeds: int,
+    weights: Sequence[float],
+) -> str:
+    """`task_for` gives the task for a share of the questions. Returns the tables."""
+
+    def run(task: Task, name: str, chosen: Sequence[Row]) -> Results:
+        methods = [row.method for row in chosen]
+        found = compare(task, folder / name, methods, seeds, weights=weights)["methods"]
+        return {str(row.number): found[row.method.name] for row in chosen}
+
+    whole = task_for(1.0)
+    if not (folder / RESULTS).exists():
+        _write(folder / RESULTS, json.dumps({"format_version": FORMAT_VERSION}))
+    table, curve = run(whole, "table2", rows), {}
+    for fraction in fractions:
+        curve[fraction] = run(task_for(fraction), f"figure4/{fraction}", _CURVE_ROWS)
+    lines = list(_table_lines(table))
+    if curve:
+        curve[1.0] = {str(row.number): table[str(row.number)] for row in _CURVE_ROWS}
+        lines += ["", *_curve_lines(curve)]
+        _draw(folder / FIGURE, curve)
+    results = {"format_version": FORMAT_VERSION, "table2": table, "figure4": curve}
+    _write(folder / RESULTS, json.dumps(results, indent=1))
+    _write(folder / TABLE, "\n".join(lines))
+    return "\n".join(lines)
+
+
+def _write(path: Path, text: str) -> None:
+    with staged_file(path) as scratch:
+        scratch.write_text(text + "\n", "utf-8")
+
+
+def _table_lines(table: Results) -> Iterator[str]:
+    columns = ["validation", "ensemble", "test", "ensemble", "test consistency"]
+    yield from _header("row", "method", *columns)
+    for number, result in table.items():
+        cells = [number, ROWS[int(number)].title]
+        for split in ("validation", "test"):
+            ensemble = result["ensemble"][split]["accuracy"]
+            cells += [_spread(result[split]["accuracy"]), f"{100 * ensemble:.1f}"]
+        yield _line(*cells, _spread(result["test"]["consistency"]))
+
+
+def _curve_lines(curve: dict[float, Results]) -> Iterator[str]:
+    yield from _header("questions", *(f"row {row.number}, test" for row in _CURVE_ROWS))
+    for fraction, results in curve.items():
+        cells = (_spread(result["test"]["accuracy"]) for result in results.values())
+        yield _line(f"{100 * fraction:g}%", *cells)
+
+
+def _header(*names: str) -> list[str]:
+    return [_line(*names), "|---" * len(names) + "|"]
+
+
+def _line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _spread(figure: dict[str, float | None]) -> str:
+    mean, std = figure["mean"], figure["std"]
+    if mean is None:
+        return "not available"
+    return f"{100 * mean:.1f}" + ("" if std is None else f" ± {100 * std:.1f}")
+
+
+def _draw(path: Path, curve: dict[float, Results]) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((6, 4), layout="constrained")
+    panel = figure.subplots()
+    for row in _CURVE_ROWS:
+        points = [
+            found[str(row.number)]["test"]["accuracy"] for found in curve.values()
+        ]
+        panel.errorbar(
+            [100 * fraction for fraction in curve],
+            [100 * point["mean"] for point in points],
+            [100 * (point["std"] or 0) for point in points],
+            marker="o",
+            capsize=3,
+            label=f"({row.number}) {row.title}",
+        )
+    panel.set(xlabel="training questions (%)", ylabel="test accuracy (%)")
+    panel.legend()
+    with staged_file(path) as scratch:
+        figure.savefig(scratch, format="svg", metadata={"Date": None})

@@ -1,0 +1,57 @@
+"""What a run folder must hold beside its model, to answer new questions."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from gqa.formats import json_files
+from gqa.formats.stored import check_version
+from gqa.text import RESERVED, UNKNOWN, word_matrix
+
+FILE_NAME, FORMAT_VERSION = "vocabulary.json", 1
+_EXPECTED = "the folder that `python -m gqa train` wrote"
+
+
+class Regions(msgspec.Struct, frozen=True):
+    """The features that a model was trained on. `map_size` is None for objects."""
+
+    count: int
+    depth: int
+    map_size: int | None
+
+
+class _Stamp(msgspec.Struct):
+    format_version: int
+
+
+class Vocabulary(msgspec.Struct, frozen=True):
+    """`answers` names the columns of the scores. `regions` is None if blind."""
+
+    words: list[str]
+    answers: list[str]
+    max_words: int
+    regions: Regions | None
+    format_version: int = FORMAT_VERSION
+
+    def encode(self, questions: Iterable[str]) -> np.ndarray:
+        known = {word.encode(): code for code, word in enumerate(self.words, RESERVED)}
+        return word_matrix(
+            questions, self.max_words, defaultdict(lambda: UNKNOWN, known)
+        )
+
+
+def write_vocabulary(folder: Path, vocabulary: Vocabulary) -> None:
+    (folder / FILE_NAME).write_bytes(msgspec.json.encode(vocabulary))
+
+
+def read_vocabulary(folder: Path) -> Vocabulary:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        raise ValueError(f"{folder} has no {FILE_NAME}. Give {_EXPECTED}.")
+    data = json_files.view(path)
+    stamp = json_files.decode(data, _Stamp, path, _EXPECTED)
+    check_version(path, stamp.format_version, FORMAT_VERSION)
+    return json_files.decode(data, Vocabulary, path, _EXPECTED)
