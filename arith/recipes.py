@@ -1,48 +1,47 @@
-"""How the model is optimized. Every method is trained by the same recipe."""
+"""How the model is optimized. Within a recipe, every method is trained alike."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+WARMUP_STEPS = 200
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Attributes:
-    optimize: Given the number of steps, returns the optimizer and the loss.
-    weight: The equivalence weight of the method `full`.
-    output_scale: What the last layer's output is multiplied by.
+    """The settings of training.
+
+    Attributes:
+        peak_rate: Adam's, which then decays to 0. None for the paper's Adadelta
+            and squared error.
+        output_scale: What the last layer's output is multiplied by.
+        weight: Of the equivalence regularizer.
     """
 
-    optimize: Callable[[int], tuple[Any, Any]]
-    batch_size: int
-    steps: int
-    weight: float
+    peak_rate: float | None
     output_scale: float
+    weight_decay: float | None = None
+    batch_size: int = 128
+    steps: int = 60_000
+    weight: float = 3
 
+    def optimizer_and_loss(self, steps: int) -> tuple[Any, Any]:
+        import keras
 
-def _falling_rate(peak: float, steps: int) -> Any:
-    import keras
-
-    warmup = min(200, steps // 10 + 1)
-    return keras.optimizers.schedules.CosineDecay(
-        peak / warmup, max(steps - warmup, 1), warmup_target=peak, warmup_steps=warmup
-    )
-
-
-def _adam(steps: int) -> tuple[Any, Any]:
-    import keras
-
-    optimizer = keras.optimizers.AdamW(_falling_rate(0.005, steps), weight_decay=0.03)
-    return optimizer, keras.losses.Huber(0.5)
-
-
-def _paper(steps: int) -> tuple[Any, Any]:
-    import keras
-
-    return keras.optimizers.Adadelta(1.0, rho=0.95, epsilon=1e-6), "mean_squared_error"
+        if self.peak_rate is None:
+            return keras.optimizers.Adadelta(1.0, rho=0.95, epsilon=1e-6), "mse"
+        warmup = min(WARMUP_STEPS, steps // 10 + 1)
+        rate = keras.optimizers.schedules.CosineDecay(
+            self.peak_rate / warmup,
+            max(steps - warmup, 1),
+            warmup_target=self.peak_rate,
+            warmup_steps=warmup,
+        )
+        optimizer = keras.optimizers.Adam(rate, weight_decay=self.weight_decay)
+        return optimizer, keras.losses.Huber(0.5)
 
 
 RECIPES = {
-    "adam": Recipe(_adam, batch_size=128, steps=60_000, weight=3, output_scale=100),
-    "paper": Recipe(_paper, batch_size=64, steps=60_000, weight=5, output_scale=1),
+    "adam": Recipe(peak_rate=0.01, output_scale=30),
+    "adamw": Recipe(peak_rate=0.005, output_scale=100, weight_decay=0.03),
+    "paper": Recipe(peak_rate=None, output_scale=1, batch_size=64, weight=5),
 }

@@ -33,7 +33,7 @@ def make_task(
 
     def compile_model(model: Any, steps: int) -> None:
         model.compile(
-            *recipe.optimize(steps),
+            *recipe.optimizer_and_loss(steps),
             metrics=[kc.RoundedAccuracy()],
             jit_compile=True,
             steps_per_execution=_block_length(steps_per_epoch),

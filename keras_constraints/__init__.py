@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from keras_constraints.layers.operations import Operations
     from keras_constraints.metrics import RoundedAccuracy
     from keras_constraints.projector import EmbeddingProjector
+    from keras_constraints.text.encoders import text_encoder
     from keras_constraints.training.model import ConstrainedModel
 
 __version__ = "0.1.0"
@@ -33,6 +34,7 @@ __all__ = [
     "RoundedAccuracy",
     "audit",
     "project",
+    "text_encoder",
 ]
 
 # Imported on first use, so that relations and commands start without TensorFlow.
@@ -45,12 +47,14 @@ _LAZY_NAMES = {
     "Operations": "layers.operations",
     "RoundedAccuracy": "metrics",
     "audit": "auditing",
+    "text_encoder": "text.encoders",
 }
 # The keys are written into users' `.keras` files and must never change.
 _SAVED_CLASSES = {
     "ConstrainedModel": "training.model",
     "Entailment": "layers.entailment",
     "Equivalence": "layers.equivalence",
+    "NgramBag": "text.ngrams",
     "Operations": "layers.operations",
     "PinnedEncoder": "training.pinning",
     "RoundedAccuracy": "metrics",

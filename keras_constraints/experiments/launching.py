@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def run_command(
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label in another script must not stop a report on a narrow console.
         sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.formatwarning = lambda message, *_: f"{parser.prog}: warning: {message}\n"
     try:
         args = parser.parse_args(argv)
         status = args.handler(args)

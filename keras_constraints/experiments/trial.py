@@ -15,6 +15,7 @@ from keras_constraints.experiments.task import Task, held_out, score, steps_per_
 from keras_constraints.projector import EmbeddingProjector
 from keras_constraints.training import arrays
 from keras_constraints.training.model import ConstrainedModel
+from keras_constraints.training.selection import KeepBest
 
 PROJECTOR_ROWS = 2000
 
@@ -102,10 +103,8 @@ class Trial:
     def _fit(self, epochs: int) -> keras.callbacks.History:
         train = self.task.train
         self.task.compile(self.model, epochs * steps_per_epoch(self.task))
-        best = keras.callbacks.EarlyStopping(
-            "val_accuracy", mode="max", patience=epochs, restore_best_weights=True
-        )
-        return self.model.fit(
+        best = KeepBest(self.model, "val_accuracy", "max", before=-np.inf)
+        history = self.model.fit(
             train.x,
             train.y,
             labelled=train.labelled,
@@ -114,6 +113,8 @@ class Trial:
             callbacks=[best, *self.callbacks],
             **self.common,
         )
+        best.restore()
+        return history
 
     def _distill(self) -> keras.callbacks.History:
         train, kind = self.task.train, self.method.phase_2
@@ -128,8 +129,8 @@ class Trial:
                 "from_scratch": kind == "scratch",
             }
         with warnings.catch_warnings():
-            # The metrics and the report say which weights were kept.
-            warnings.filterwarnings("ignore", "Phase 2 took")
+            # The metrics and the report say what was kept, and what is violated.
+            warnings.filterwarnings("ignore", "Phase 2 took|After projection")
             return self.model.distill(
                 train.x,
                 epochs=self.task.distill_epochs,

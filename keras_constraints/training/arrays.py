@@ -51,6 +51,17 @@ def is_lazy(x: Any) -> bool:
     return isinstance(x, LazyArray)
 
 
+def emptied(x: Any, keep: Any) -> Any:
+    """`x`, with no columns in the lazy arrays that are not among those to `keep`."""
+    kept = {id(leaf) for leaf in tree.flatten(keep)}
+
+    def of(leaf: Any) -> Any:
+        idle = isinstance(leaf, LazyArray) and id(leaf) not in kept
+        return np.empty((len(leaf), 0), "float32") if idle else leaf
+
+    return tree.map_structure(of, as_arrays(x))
+
+
 def streamed(data: tuple[Any, ...], batch_size: int | None) -> tf.data.Dataset:
     """`(x, y, sample_weight)`, or as many as there are, in batches and in order."""
     data = tuple(as_arrays(part) for part in data if part is not None)

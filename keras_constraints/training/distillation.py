@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from keras import tree
 
-from keras_constraints.core.relations import Relations, check_relations
+from keras_constraints.core.relations import EQUIVALENT, Relations, check_relations
 from keras_constraints.layers.constraint import non_negative
 from keras_constraints.training import arrays, fitting, selection, targets
 from keras_constraints.training.distiller import Distiller
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from keras_constraints.training.model import ConstrainedModel
 
 FINE_TUNING_RATE_SHARE = 0.1
+# A row is half as far from its class mean, squared, as from a partner. So 2 would
+# only hold phase 1's violation where it is.
+EMBEDDING_WEIGHT_FACTOR = 4
 _ENCODING_BATCH_SIZE = 512
 
 
@@ -37,7 +40,7 @@ def distill(
     batch_size: int | None = None,
     steps_per_epoch: int | None = None,
     optimizer: Any = None,
-    embedding_weight: float = 1.0,
+    embedding_weight: float | None = None,
     output_weight: float = 1.0,
     from_scratch: bool = False,
     keep_best: bool = True,
@@ -60,7 +63,8 @@ def distill(
         epochs: The number of epochs, which are numbered on from phase 1's.
         optimizer: By default a fresh one like phase 1's, whose rate decays from a
             tenth of that one's peak, or from all of it with `from_scratch`.
-        embedding_weight: The weight of the squared distance to the target.
+        embedding_weight: The weight of the squared distance to the target. By
+            default, four times the equivalence weight, or without one, 1.
         output_weight: The weight of the gap between the head's outputs on embedding
             and target. With 0 and no `y`, this is the paper's phase 2.
         from_scratch: Whether to draw the encoder's weights afresh first.
@@ -85,6 +89,13 @@ def distill(
         x, y, _ = fitting.labelled_arrays((x, y, None), relations, has_label)
     source = open_source(x, y, None, relations, self._encoder_input)
     active = fitting.require_active(self, source, relations)
+    if y is None and not output_weight and arrays.is_lazy(x):
+        # The head is never run, so its large side inputs need not be read.
+        x = arrays.emptied(x, keep=source.encoder_inputs)
+        source = open_source(x, None, None, relations, self._encoder_input)
+    if embedding_weight is None:
+        pulls = [layer.weight for layer in active if layer.relation == EQUIVALENT]
+        embedding_weight = EMBEDDING_WEIGHT_FACTOR * sum(pulls) or 1.0
     with self.distribute_strategy.scope():
         distiller = Distiller(
             self,
@@ -105,7 +116,7 @@ def distill(
         logs = _validate(self, validation, validation_batch_size or batch_size)
         monitor, mode = selection.resolve_monitor(self, logs, monitor, mode)
         before = float(np.mean(logs[monitor.removeprefix("val_")]))
-        keeper = selection.KeepBest(self.encoder.weights, monitor, mode, before)
+        keeper = selection.KeepBest(self.encoder, monitor, mode, before)
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         path = Path(targets_path or Path(scratch, "targets.h5"))

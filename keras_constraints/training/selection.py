@@ -35,32 +35,34 @@ def resolve_monitor(
 
 
 class KeepBest(keras.callbacks.Callback):
-    """Remembers the best weights of phase 2, or those that it started from.
+    """Remembers a layer's best weights, or those that it started from.
 
     Of equal scores the later wins: it fits the constraints better.
     """
 
     def __init__(
-        self, weights: list[keras.Variable], monitor: str, mode: str, before: float
+        self, layer: keras.Layer, monitor: str, mode: str, before: float
     ) -> None:
         super().__init__()
-        self._weights, self._sign = weights, MODES[mode]
+        self._layer, self._sign = layer, MODES[mode]
         self.monitor, self.before = monitor, before
         self.best, self.last = before, before
         self.epoch: int | None = None
-        self._values = [weight.numpy() for weight in weights]
+        self._values = layer.get_weights()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.last = float(np.mean(logs[self.monitor]))
         if self._no_worse(self.last, self.best):
             self.best, self.epoch = self.last, epoch
-            self._values = [weight.numpy() for weight in self._weights]
+            self._values = self._layer.get_weights()
+
+    def restore(self) -> None:
+        self._layer.set_weights(self._values)
 
     def conclude(self, restore: bool, verbose: bool) -> str:
         """Returns "phase 1" or "phase 2", and says so unless all went well in quiet."""
         if restore:
-            for weight, value in zip(self._weights, self._values, strict=True):
-                weight.assign(value)
+            self.restore()
         change = f"{self.monitor} from {self.before:.4g} to"
         if restore and self.epoch is None:
             warnings.warn(

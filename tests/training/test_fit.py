@@ -203,6 +203,9 @@ def test_a_lazy_side_input_is_read_by_batch_and_never_for_partners():
         results.append([*scores, *model.evaluate(inputs, y, **QUIET), found.agreement])
     np.testing.assert_allclose(*results, atol=1e-6)
     assert max(reads) == 16
+    reads.clear()
+    model.distill(inputs, relations=relations, output_weight=0, epochs=1, **QUIET)
+    assert max(reads) == 1
 
 
 def test_several_inputs_and_outputs():

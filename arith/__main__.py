@@ -1,0 +1,67 @@
+"""The command `python -m arith`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from arith import study
+from arith.recipes import RECIPES
+from arith.task import make_task
+from keras_constraints import experiments
+
+
+def train(args: argparse.Namespace) -> None:
+    task = make_task(args.examples, args.annotated, args.recipe, args.steps)
+    out = args.out or Path("runs", f"arith-{args.method}-{args.examples}-{args.seed}")
+    experiments.start_tensorflow()
+    test = experiments.run(
+        task, out, args.method, args.seed, weight=args.weight, overwrite=args.overwrite
+    )["test"]
+    unseen = test["accuracy_unseen"]
+    print(
+        f"{args.method}: test accuracy {test['accuracy']:.1%}"
+        + ("" if unseen is None else f", and {unseen:.1%} on unseen sequences")
+        + f". The run is in {out}"
+    )
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m arith",
+        description="Learn to apply additions and multiplications to a digit.",
+    )
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    one = commands.add_parser("train", help="train one model into a run folder")
+    one.set_defaults(handler=train)
+    one.add_argument(
+        "--examples", type=int, default=20_000, help="to train on (default: 20000)"
+    )
+    one.add_argument(
+        "--method", choices=experiments.METHODS, default="full", help="default: full"
+    )
+    one.add_argument("--seed", type=int, default=0, help="default: 0")
+    one.add_argument(
+        "--out", type=Path, metavar="DIR", help="default: a new folder under runs/"
+    )
+    one.add_argument(
+        "--annotated",
+        type=float,
+        default=1.0,
+        metavar="SHARE",
+        help="the share of training sequences whose equivalents are known (default: 1)",
+    )
+    one.add_argument("--steps", type=int, help="in both phases (default: the recipe's)")
+    one.add_argument("--weight", type=float, help="of the equivalence regularizer")
+    one.add_argument("--overwrite", action="store_true", help="replace a run in DIR")
+
+    many = commands.add_parser("study", help="compare all methods over a grid")
+    study.add_options(many)
+    for command in (one, many):
+        command.add_argument(
+            "--recipe", choices=RECIPES, default="adam", help="default: adam"
+        )
+    return parser
+
+
+if __name__ == "__main__":
+    sys.exit(experiments.run_command(build_parser()))

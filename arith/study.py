@@ -1,0 +1,126 @@
+"""Figure 3 of the paper: every method, over the examples and the annotated share."""
+
+import argparse
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from arith.data import make_splits
+from arith.task import make_task
+from keras_constraints import experiments
+
+GRID_WEIGHTS = (1.0, 3.0, 10.0)
+# The full-length comparison spends all of its tuning on the strongest rival.
+LONG_METHODS, LONG_WEIGHTS = (
+    ("baseline", "augment", "soft", "full"),
+    {"soft": (1, 3, 10)},
+)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One comparison of the study. `steps` is None for the recipe's own number."""
+
+    examples: int
+    annotated: float
+    steps: int | None
+
+    @property
+    def name(self) -> str:
+        length = f"steps-{self.steps}" if self.steps else "full-length"
+        return f"examples-{self.examples}-annotated-{self.annotated}-{length}"
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(handler=run_study)
+    add = parser.add_argument
+    add(
+        "--out",
+        type=Path,
+        default=Path("runs/study"),
+        metavar="DIR",
+        help="resumed if it exists (default: %(default)s)",
+    )
+    add(
+        "--examples",
+        type=int,
+        nargs="+",
+        default=[20_000, 2000, 5000, 100_000],
+        metavar="N",
+        help="training set sizes; weights are tuned, and shares varied, at the first (default: %(default)s)",
+    )
+    add(
+        "--annotated",
+        type=float,
+        nargs="*",
+        default=[0.25, 0.5],
+        metavar="SHARE",
+        help="shares of annotated sequences, besides 1 (default: %(default)s)",
+    )
+    add("--seeds", type=int, default=3, help="default: %(default)s")
+    add(
+        "--steps",
+        type=int,
+        default=6000,
+        help="of each run of the grid (default: %(default)s)",
+    )
+    add(
+        "--grid-only",
+        action="store_true",
+        help="skip the comparison at the recipe's full length",
+    )
+    add(
+        "--jobs",
+        type=int,
+        default=min(os.cpu_count() or 1, 4),
+        help="comparisons run at once, on one core each (default: %(default)s)",
+    )
+
+
+def run_study(args: argparse.Namespace) -> None:
+    from arith.figure import write_summary
+
+    if args.jobs < 1:
+        raise ValueError(f"--jobs must be at least 1, not {args.jobs}.")
+    first = Cell(args.examples[0], 1.0, args.steps)
+    grid = {Cell(examples, 1.0, args.steps) for examples in args.examples}
+    grid |= {Cell(first.examples, share, args.steps) for share in args.annotated}
+    for cell in grid:
+        make_splits(cell.examples, cell.annotated)
+
+    # A model this small runs fastest as one single-threaded process for each core.
+    os.environ.update(TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1")
+    spawn = multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(args.jobs, spawn, max_tasks_per_child=1)
+
+    def start(cell: Cell, methods: Any, weights: Any) -> Any:
+        common = args.out, args.recipe, args.seeds
+        return pool.submit(_compare, cell, tuple(methods), weights, *common)
+
+    try:
+        jobs = {first: start(first, experiments.METHODS, GRID_WEIGHTS)}
+        if not args.grid_only:
+            long = Cell(first.examples, 1.0, None)
+            jobs[long] = start(long, LONG_METHODS, LONG_WEIGHTS)
+        tuned = {
+            name: [r["weight"]] for name, r in jobs[first].result()["methods"].items()
+        }
+        for cell in sorted(grid - {first}, key=lambda cell: cell.name):
+            # The baseline reads no annotations, so their share cannot change it.
+            methods = [m for m in tuned if m != "baseline" or cell.annotated == 1]
+            jobs[cell] = start(cell, methods, tuned)
+        results = {cell: job.result()["methods"] for cell, job in jobs.items()}
+    finally:
+        pool.shutdown(cancel_futures=True)
+    print(write_summary(args.out, results, first))
+
+
+def _compare(
+    cell: Cell, methods: Any, weights: Any, out: Path, recipe: str, seeds: int
+) -> dict[str, Any]:
+    task = make_task(cell.examples, cell.annotated, recipe, cell.steps)
+    experiments.start_tensorflow()
+    return experiments.compare(task, out / cell.name, methods, seeds, weights=weights)

@@ -1,0 +1,82 @@
+"""`keras-constraints predict`: a label and a score for each row of a table."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from keras_constraints.command.options import add_table_options, table_from_options
+from keras_constraints.experiments import folders, start_tensorflow
+from keras_constraints.tables import Table, write_csv
+from keras_constraints.text.task import NAME
+from keras_constraints.text.vectors import read_vectors
+
+PROGRESS_ROWS = 50_000
+
+
+def add_parser(subparsers: Any) -> None:
+    summary = "write id, prediction and score as CSV to standard output"
+    parser = subparsers.add_parser("predict", help=summary, description=summary)
+    parser.add_argument(
+        "folder",
+        type=Path,
+        metavar="DIR",
+        help="made by fit, or by compare, whose best method is used",
+    )
+    add_table_options(parser, need_labels=False)
+    parser.add_argument(
+        "--vectors",
+        type=Path,
+        metavar="FILE",
+        help="if the model was fitted on vectors",
+    )
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    folder, settings = _finished_run(args.folder)
+    table = table_from_options(args, need_labels=False)
+    inputs = _inputs(table, args.vectors, settings["task_settings"]["vector_width"])
+    start_tensorflow()
+    from keras_constraints.text.serving import classify, load_classifier
+
+    answers = classify(load_classifier(folder / folders.SAVED_MODEL), inputs)
+
+    def rows() -> Iterator[tuple[str, str, str]]:
+        for done, (label, score) in enumerate(answers):
+            if done and not done % PROGRESS_ROWS:
+                print(f"{done:,} of {len(table):,} rows", file=sys.stderr)
+            yield table.ids[done], label, f"{score:.6f}"
+
+    write_csv(sys.stdout, ["id", "prediction", "score"], rows())
+
+
+def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:
+    if compared := folders.read_json(folder / folders.METRICS, folders.COMPARISON):
+        folder /= compared["methods"][compared["best"]]["runs"][0]
+    settings = folders.read_json(folder / folders.SETTINGS)
+    if (
+        not settings
+        or settings["task"] != NAME
+        or not (folder / folders.METRICS).exists()
+    ):
+        raise ValueError(
+            f"{folder} is not a finished run on a table. Give the --out folder of "
+            "`keras-constraints fit`, then the table."
+        )
+    return folder, settings
+
+
+def _inputs(table: Table, path: Path | None, width: int | None) -> Any:
+    if width is None:
+        if path:
+            raise ValueError("This model was fitted on texts. Leave out --vectors.")
+        return table.texts
+    vectors = read_vectors(path, table) if path else None
+    if vectors is None or vectors.shape[1] != width:
+        raise ValueError(
+            f"This model was fitted on vectors of width {width}. Give --vectors a .npy "
+            "file of such vectors, one for each row."
+        )
+    return vectors

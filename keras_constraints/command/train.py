@@ -1,0 +1,146 @@
+"""`keras-constraints fit` and `compare`: train one classifier, or every method."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from keras_constraints import experiments
+from keras_constraints.command.options import add_table_options, table_from_options
+from keras_constraints.experiments import METHODS, folders
+from keras_constraints.tables import check_table
+from keras_constraints.text import task as table_tasks
+from keras_constraints.text.vectors import read_vectors
+
+COMPARED_WEIGHTS = (0.03, 0.1, 0.3)
+
+
+def add_parser(subparsers: Any) -> None:
+    one = _add_training_parser(subparsers, "fit", "train a classifier and export it")
+    one.set_defaults(handler=fit)
+    one.add_argument("--method", choices=METHODS, default="full", help="default: full")
+    one.add_argument("--seed", type=int, default=0, help="default: 0")
+    one.add_argument(
+        "--weight",
+        type=_positive,
+        help=f"of the constraints (default: {table_tasks.WEIGHT})",
+    )
+    one.add_argument("--overwrite", action="store_true", help="replace a run in DIR")
+
+    summary = "train by every method, and say whether the relations help"
+    many = _add_training_parser(subparsers, "compare", summary)
+    many.set_defaults(handler=compare)
+    many.add_argument("--seeds", type=int, default=3, metavar="N", help="default: 3")
+    many.add_argument(
+        "--methods",
+        nargs="+",
+        choices=METHODS,
+        default=[*METHODS],
+        metavar="M",
+        help="gains are against the first (default: %(default)s)",
+    )
+    many.add_argument(
+        "--weights",
+        nargs="+",
+        type=_positive,
+        default=COMPARED_WEIGHTS,
+        metavar="W",
+        help="to choose from on validation rows (default: %(default)s)",
+    )
+
+
+def fit(args: argparse.Namespace) -> None:
+    folders.check_writable(args.out, args.overwrite)
+    metrics = experiments.run(
+        _task(args),
+        args.out,
+        args.method,
+        args.seed,
+        weight=args.weight,
+        overwrite=args.overwrite,
+    )
+    for split in ("validation", "test"):
+        if split in metrics:
+            print(f"{split} accuracy: {metrics[split]['accuracy']:.1%}")
+    if len(metrics["phases"]) > 1:
+        print(f"kept: the weights of {metrics['kept']}")
+    print(
+        f"model: {args.out / folders.SAVED_MODEL}\nreport: {args.out / folders.REPORT}"
+    )
+
+
+def compare(args: argparse.Namespace) -> None:
+    folders.check_writable(args.out, True, folders.COMPARISON)
+    metrics = experiments.compare(
+        _task(args), args.out, args.methods, args.seeds, weights=args.weights
+    )
+    print(f"{'method':16}{metrics['split']} accuracy, with its standard deviation")
+    for name, result in metrics["methods"].items():
+        accuracy = result[metrics["split"]]["accuracy"]
+        spread = "" if accuracy["std"] is None else f" ± {accuracy['std']:.1%}"
+        print(f"{name:16}{accuracy['mean']:.1%}{spread}")
+    print(f"{metrics['verdict']}\nreport: {args.out / folders.REPORT}")
+
+
+def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
+    parser = subparsers.add_parser(name, help=summary, description=summary)
+    add_table_options(parser)
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
+    add("--encoder", type=Path, metavar="FILE", help="your own .keras encoder")
+    add(
+        "--vectors",
+        type=Path,
+        metavar="FILE",
+        help="a .npy file with a vector for each row, to use instead of the texts",
+    )
+    add(
+        "--epochs",
+        type=int,
+        default=table_tasks.EPOCHS,
+        help="of both phases together (default: %(default)s)",
+    )
+    add(
+        "--learning-rate",
+        type=_positive,
+        metavar="RATE",
+        help=f"default: {table_tasks.LEARNING_RATE}, or with --encoder, {table_tasks.OWN_ENCODER_LEARNING_RATE}",
+    )
+    return parser
+
+
+def _task(args: argparse.Namespace) -> experiments.Task:
+    if args.epochs < 2:
+        raise ValueError(
+            f"--epochs must be at least 2, one a phase, not {args.epochs}."
+        )
+    table = table_from_options(args)
+    task = table_tasks.table_task(
+        table,
+        args.vectors and read_vectors(args.vectors, table),
+        args.encoder,
+        epochs=args.epochs,
+        learning_rate=args.learning_rate,
+        separator=args.label_separator or "|",
+    )
+    notes = check_table(table).warnings
+    if not task.train.relations._kinds():
+        notes.append("No training rows are related, so every method is the baseline.")
+    for note in notes:
+        print(f"warning: {note}", file=sys.stderr)
+    train = task.train
+    print(
+        f"training on {len(train.y):,} rows, {len(train.scored):,} of them labelled",
+        file=sys.stderr,
+    )
+    experiments.start_tensorflow()
+    if args.encoder:
+        # A file that will not do is refused before anything is written.
+        task.build()
+    return task
+
+
+def _positive(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
+    return float(text)

@@ -1,0 +1,1 @@
+"""The text classifier behind the command: its encoder, task and export."""

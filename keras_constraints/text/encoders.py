@@ -1,0 +1,73 @@
+"""The encoders that a table can be trained with, and the head on top of them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import keras
+import numpy as np
+from keras import layers
+
+from keras_constraints.text.ngrams import NgramBag, learn_vocabulary
+
+WIDTH, MAX_NGRAMS = 128, 30_000
+DROPOUT, VECTOR_DROPOUT = 0.3, 0.1
+
+
+def text_encoder(texts: Sequence[str], width: int = WIDTH) -> keras.Model:
+    """A new encoder of raw strings in any script: character n-grams, mapped linearly.
+
+    Args:
+        texts: The training texts, which decide its vocabulary.
+        width: The size of the embedding.
+    """
+    keys, rarity = learn_vocabulary(list(texts), MAX_NGRAMS)
+    if not len(keys):
+        raise ValueError("Every one of `texts` is empty. Pass the training texts.")
+    text = keras.Input((), dtype="string", name="text")
+    bag = NgramBag(len(keys), width, DROPOUT)
+    bag.set_vocabulary(keys, rarity)
+    return keras.Model(text, bag(text), name="encoder")
+
+
+def vector_encoder(vectors: np.ndarray) -> keras.Model:
+    """A linear map, after centring the vectors and scaling them to about length 1."""
+    mean = vectors.mean(axis=0, dtype="float64")
+    length = float(np.sqrt(vectors.var(axis=0, dtype="float64").sum())) or 1.0
+    vector = keras.Input(vectors.shape[1:], name="vector")
+    scaled = layers.Rescaling(1 / length, (-mean / length).tolist())(vector)
+    embedding = layers.Dense(WIDTH)(layers.Dropout(VECTOR_DROPOUT)(scaled))
+    return keras.Model(vector, embedding, name="encoder")
+
+
+def saved_encoder(path: Path, sample: np.ndarray) -> keras.Model:
+    """The user's own model, on texts or vectors like those in `sample`."""
+    if not path.is_file():
+        raise FileNotFoundError(f"{path} is not a file. Give --encoder a .keras file.")
+    name, dtype = (
+        ("text", "string") if sample.dtype == object else ("vector", "float32")
+    )
+    inputs = keras.Input(sample.shape[1:], dtype=dtype, name=name)
+    try:
+        own = keras.saving.load_model(path, compile=False)
+        first = (getattr(own, "inputs", None) or [inputs])[0]
+        if (first.dtype == "string") != (dtype == "string"):
+            raise ValueError(f"its input has the type {first.dtype}")
+        # Text models are often declared with one column.
+        column = len(inputs.shape) == 1 and len(first.shape) == 2
+        embedding = own(keras.ops.expand_dims(inputs, 1) if column else inputs)
+        if len(getattr(embedding, "shape", ())) != 2:
+            raise ValueError("its output is not one vector for each row")
+        if not own.trainable_weights:
+            embedding = layers.Dense(WIDTH)(embedding)
+    except (ValueError, TypeError, KeyError, OSError) as error:
+        raise ValueError(
+            f"{path} cannot be the encoder: {str(error).strip():.200}. Give a .keras "
+            f"model of stock layers that maps each {name} to one vector."
+        ) from None
+    return keras.Model(inputs, embedding, name="encoder")
+
+
+def head(width: int, num_labels: int, multi_label: bool) -> keras.Model:
+    embedding = keras.Input((width,), name="embedding")
+    scores = layers.Dense(num_labels, "sigmoid" if multi_label else "softmax")
+    return keras.Model(embedding, scores(embedding), name="head")

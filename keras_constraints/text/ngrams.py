@@ -1,0 +1,104 @@
+"""The default text encoder's first layer: a weighted bag of character n-grams."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+# Saved models depend on how texts become keys. To change that, add a new layer.
+LONGEST_NGRAM, MAX_CHARACTERS, KEY_RANGE = 5, 4000, 2**62
+_BATCH_SIZE, _VOCABULARY_TEXTS = 512, 50_000
+
+
+@keras.saving.register_keras_serializable("keras_constraints")
+class NgramBag(keras.Layer):
+    """Multiplies a text's TF-IDF vector of character n-grams by a learned matrix.
+
+    Characters need no tokenizer, so any script works, with or without spaces. Only
+    stock TensorFlow operations are used, so an export needs nothing else.
+
+    Args:
+        num_ngrams: The size of the vocabulary, which `set_vocabulary` fills.
+        width: The size of the output.
+        dropout: The share of a text's n-grams that training hides.
+    """
+
+    def __init__(self, num_ngrams: int, width: int, dropout: float, **kwargs: Any):
+        super().__init__(**kwargs)
+        self.num_ngrams, self.width, self.dropout = num_ngrams, width, dropout
+        fixed = {"initializer": "zeros", "trainable": False}
+        self.keys = self.add_weight((num_ngrams,), dtype="int64", name="keys", **fixed)
+        self.rarity = self.add_weight((num_ngrams,), name="rarity", **fixed)
+        start = keras.initializers.RandomNormal(stddev=0.01)
+        self.kernel = self.add_weight((num_ngrams, width), start, name="kernel")
+        self.seeds = keras.random.SeedGenerator()
+        self.supports_jit = False
+        self.built = True
+
+    def set_vocabulary(self, keys: np.ndarray, rarity: np.ndarray) -> None:
+        self.keys.assign(keys)
+        self.rarity.assign(rarity)
+
+    def call(self, texts: Any, training: bool | None = None) -> Any:
+        rows, keys = ngram_keys(texts)
+        columns = tf.searchsorted(self.keys, keys, out_type=tf.int64)
+        columns = tf.minimum(columns, self.num_ngrams - 1)
+        known = tf.gather(self.keys, columns) == keys
+        cells, _, counts = tf.unique_with_counts(
+            (rows * self.num_ngrams + columns)[known]
+        )
+        rows, columns = cells // self.num_ngrams, cells % self.num_ngrams
+        values = (1 + tf.math.log(tf.cast(counts, tf.float32))) * tf.gather(
+            self.rarity, columns
+        )
+        size = tf.size(texts, tf.int64)
+        squares = tf.math.unsorted_segment_sum(tf.square(values), rows, size)
+        values *= tf.math.rsqrt(tf.gather(squares, rows))
+        if training:
+            values = keras.random.dropout(values, self.dropout, seed=self.seeds)
+        bags = tf.SparseTensor(
+            tf.stack([rows, columns], 1), values, [size, self.num_ngrams]
+        )
+        product = tf.sparse.sparse_dense_matmul(
+            bags, ops.convert_to_tensor(self.kernel)
+        )
+        return tf.ensure_shape(product, (None, self.width))
+
+    def compute_output_spec(self, texts: Any, training: Any = None) -> Any:
+        return keras.KerasTensor((None, self.width))
+
+    def get_config(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("num_ngrams", "width", "dropout")}
+        return {**super().get_config(), **own}
+
+
+def ngram_keys(texts: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each n-gram within a word, as its text's position and a 62-bit fingerprint."""
+    texts = tf.strings.substr(
+        tf.reshape(texts, [-1]), 0, MAX_CHARACTERS, unit="UTF8_CHAR"
+    )
+    texts = tf.strings.lower(texts, "utf-8")
+    words = tf.strings.split(
+        tf.strings.regex_replace(texts, r"[\pZ\pC]|(\pP)", r" \1 ")
+    )
+    characters = tf.strings.unicode_split(" " + words.flat_values + " ", "UTF-8")
+    ngrams = tf.strings.ngrams(characters, list(range(1, LONGEST_NGRAM + 1)), "")
+    rows = tf.gather(words.value_rowids(), ngrams.value_rowids())
+    return rows, tf.strings.to_hash_bucket_fast(ngrams.flat_values, KEY_RANGE)
+
+
+def learn_vocabulary(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted keys of the n-grams in most texts, and their inverse frequencies."""
+    texts = texts[:: len(texts) // _VOCABULARY_TEXTS + 1]
+    found = [np.zeros(0, "int64")]
+    for start in range(0, len(texts), _BATCH_SIZE):
+        rows, keys = ngram_keys(tf.constant(texts[start : start + _BATCH_SIZE]))
+        distinct, numbers = np.unique(keys, return_inverse=True)
+        cells = np.unique(numbers * _BATCH_SIZE + rows.numpy())
+        found.append(distinct[cells // _BATCH_SIZE])
+    keys, counts = np.unique(np.concatenate(found), return_counts=True)
+    kept = np.sort(np.argsort(-counts, kind="stable")[:limit])
+    return keys[kept], 1 + np.log((1 + len(texts)) / (1 + counts[kept]))

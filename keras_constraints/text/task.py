@@ -1,0 +1,156 @@
+"""A table as a `Task`: its splits, its labels, and how it is trained."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import keras_constraints as kc
+from keras_constraints.experiments import Split, Task
+from keras_constraints.tables import Table, TableError, split_rows
+from keras_constraints.tables.table import TEST, TRAIN, VALIDATION
+
+NAME = "table"
+WEIGHT, EPOCHS = 0.1, 12
+# As shares of the equivalence weight.
+ENTAILMENT_SHARE, OPERATIONS_SHARE = 0.1, 0.1
+LEARNING_RATE, OWN_ENCODER_LEARNING_RATE = 0.01, 0.002
+MIN_STEPS_PER_EPOCH, MAX_STEPS_PER_EPOCH = 20, 1000
+MAX_LABELS = 10_000
+
+
+def table_task(
+    table: Table,
+    vectors: np.ndarray | None = None,
+    encoder_path: Path | None = None,
+    *,
+    epochs: int = EPOCHS,
+    learning_rate: float | None = None,
+    separator: str = "|",
+) -> Task:
+    """`vectors` take the place of the texts, and `encoder_path` of the default encoder."""
+    rows = split_rows(table)
+    names = sorted({name for row in rows[TRAIN] for name in table.labels[row]})
+    if not 2 <= len(names) <= MAX_LABELS:
+        problem = (
+            f"the training rows have {len(names):,} distinct label(s), and a classifier "
+            f"needs from 2 to {MAX_LABELS:,}. Check --label-column."
+        )
+        raise TableError.at(table.path, None, problem)
+    x = np.array(table.texts, object) if vectors is None else vectors
+    y, multi_label = _encode_labels(table, names), table.multi_label
+    splits = {
+        name: Split(
+            x[some],
+            y[some],
+            table.relations_among(some),
+            table.labelled[some],
+            texts=[f"{table.ids[row]}: {table.texts[row]}" for row in some],
+        )
+        for name, some in rows.items()
+        if table.labelled[some].any()
+    }
+    rate = learning_rate or (
+        OWN_ENCODER_LEARNING_RATE if encoder_path else LEARNING_RATE
+    )
+    batch_size = 32 if len(rows[TRAIN]) <= 32 * MAX_STEPS_PER_EPOCH else 128
+    steps = np.clip(
+        -(-len(rows[TRAIN]) // batch_size), MIN_STEPS_PER_EPOCH, MAX_STEPS_PER_EPOCH
+    )
+
+    def build() -> tuple[Any, Any]:
+        from keras_constraints.text import encoders
+
+        if encoder_path:
+            encoder = encoders.saved_encoder(encoder_path, x)
+        else:
+            make = encoders.text_encoder if vectors is None else encoders.vector_encoder
+            encoder = make(splits[TRAIN].x)
+        return encoder, encoders.head(encoder.output.shape[1], len(names), multi_label)
+
+    def compile_model(model: Any, steps: int) -> None:
+        import keras
+
+        schedule = keras.optimizers.schedules.CosineDecay(rate, steps)
+        if multi_label:
+            loss, accuracy = "binary_crossentropy", kc.RoundedAccuracy()
+        else:
+            loss = keras.losses.SparseCategoricalCrossentropy(ignore_class=-1)
+            accuracy = keras.metrics.SparseCategoricalAccuracy("accuracy")
+        model.compile(
+            keras.optimizers.Adam(schedule), loss, metrics=[accuracy], jit_compile=False
+        )
+
+    def constraints(weight: float, project: bool) -> list[Any]:
+        # The loss of several labels is their mean, so each one pulls that much less.
+        weight /= len(names) if multi_label else 1
+        return [
+            kc.Equivalence(weight, project=project),
+            kc.Entailment(ENTAILMENT_SHARE * weight, project=project),
+            kc.Operations(OPERATIONS_SHARE * weight, project=project),
+        ]
+
+    def export(model: Any, folder: Path) -> None:
+        from keras_constraints.text.serving import export_classifier
+
+        export_classifier(
+            model, folder / "saved_model", names, separator if multi_label else None
+        )
+
+    return Task(
+        name=NAME,
+        train=splits[TRAIN],
+        validation=splits[VALIDATION],
+        test=splits.get(TEST),
+        build=build,
+        compile=compile_model,
+        constraints=constraints,
+        weight=WEIGHT,
+        epochs=epochs,
+        distill_epochs=max(epochs // 6, 1),
+        batch_size=batch_size,
+        steps_per_epoch=int(steps),
+        prediction_batch_size=256,
+        decide=_chosen_labels if multi_label else lambda scores: scores.argmax(-1),
+        export=export,
+        settings={
+            "table": table.path.name,
+            "labels": names,
+            "multi_label": multi_label,
+            "vector_width": None if vectors is None else vectors.shape[1],
+            "encoder": encoder_path and encoder_path.name,
+            "learning_rate": rate,
+            "inputs_sha256": _fingerprint(table, vectors, encoder_path),
+        },
+    )
+
+
+def _encode_labels(table: Table, names: list[str]) -> np.ndarray:
+    """A label that training never saw gets a value that no prediction can equal."""
+    columns = {name: column for column, name in enumerate(names)}
+    if not table.multi_label:
+        return np.array(
+            [columns.get(own[0], -1) if own else -1 for own in table.labels]
+        )
+    y = np.zeros((len(table), len(names)), "float16")
+    for row, own in enumerate(table.labels):
+        y[row, [columns[name] for name in own if name in columns]] = 1
+        if any(name not in columns for name in own):
+            y[row, 0] = 0.5
+    return y
+
+
+def _chosen_labels(scores: np.ndarray) -> np.ndarray:
+    """Those above one half, and always the best: a labelled row has at least one."""
+    return (scores > 0.5) | (scores == scores.max(axis=-1, keepdims=True))
+
+
+def _fingerprint(table: Table, vectors: np.ndarray | None, encoder: Path | None) -> str:
+    digest = hashlib.sha256(json.dumps([table.texts, table.operations]).encode())
+    if vectors is not None:
+        digest.update(vectors.data)
+    if encoder and encoder.is_file():
+        digest.update(encoder.read_bytes())
+    return digest.hexdigest()

@@ -1,0 +1,34 @@
+"""Precomputed vectors that stand in for a table's texts."""
+
+from pathlib import Path
+
+import numpy as np
+
+from keras_constraints.tables import Table
+
+MAX_VECTOR_BYTES = 8 * 1024**3
+
+
+def read_vectors(path: Path, table: Table) -> np.ndarray:
+    if path.stat().st_size > MAX_VECTOR_BYTES:
+        raise ValueError(f"{path} is larger than 8 GiB. Use fewer rows or columns.")
+    try:
+        stored = np.lib.format.open_memmap(path, "r")
+    except ValueError:
+        raise ValueError(
+            f"{path} is not a whole .npy file of numbers. Write it with numpy.save."
+        ) from None
+    if stored.ndim != 2 or len(stored) != len(table) or not stored.shape[1]:
+        raise ValueError(
+            f"{path} has the shape {stored.shape}, but {table.path} needs one vector "
+            f"for each of its {len(table):,} rows, in order. Save it as (rows, width)."
+        )
+    if stored.dtype.kind not in "biuf":
+        raise ValueError(f"{path} holds {stored.dtype} values. Save it as float32.")
+    vectors = np.array(stored, "float32", order="C")
+    for row in np.flatnonzero(~np.isfinite(vectors).all(axis=1))[:1]:
+        raise ValueError(
+            f"{path}: vector {row}, of the id {table.ids[row]!r}, holds NaN or infinity. "
+            "Compute it again."
+        )
+    return vectors
