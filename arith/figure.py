@@ -16,8 +16,9 @@ def write_summary(out: Path, results: dict["Cell", Methods], first: "Cell") -> s
     """Writes `figure.png` and `results.md`, and returns the latter's text."""
     grid = {cell: methods for cell, methods in results.items() if cell.steps}
     by_size = {c.examples: m for c, m in grid.items() if c.annotated == 1}
+    # The baseline is run once, and stands for every share.
     by_share = {
-        cell.annotated: {"baseline": results[first]["baseline"], **methods}
+        cell.annotated: {**results[first], **methods}
         for cell, methods in grid.items()
         if cell.examples == first.examples
     }

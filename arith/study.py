@@ -12,12 +12,8 @@ from arith.data import make_splits
 from arith.task import make_task
 from keras_constraints import experiments
 
-GRID_WEIGHTS = (1.0, 3.0, 10.0)
-# The full-length comparison spends all of its tuning on the strongest rival.
-LONG_METHODS, LONG_WEIGHTS = (
-    ("baseline", "augment", "soft", "full"),
-    {"soft": (1, 3, 10)},
-)
+# At full length only `soft`, the strongest rival, has its weight tuned.
+LONG_METHODS = ("baseline", "augment", "soft", "full")
 
 
 @dataclass(frozen=True)
@@ -48,7 +44,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--examples",
         type=int,
         nargs="+",
-        default=[20_000, 2000, 5000, 100_000],
+        default=[20_000, 2000, 100_000],
         metavar="N",
         help="training set sizes; weights are tuned, and shares varied, at the first (default: %(default)s)",
     )
@@ -59,6 +55,22 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         default=[0.25, 0.5],
         metavar="SHARE",
         help="shares of annotated sequences, besides 1 (default: %(default)s)",
+    )
+    add(
+        "--methods",
+        nargs="+",
+        choices=experiments.METHODS,
+        default=[*experiments.METHODS],
+        metavar="M",
+        help="default: all",
+    )
+    add(
+        "--weights",
+        type=float,
+        nargs="+",
+        default=[1, 3, 10],
+        metavar="W",
+        help="to choose from on validation data (default: %(default)s)",
     )
     add("--seeds", type=int, default=3, help="default: %(default)s")
     add(
@@ -101,17 +113,18 @@ def run_study(args: argparse.Namespace) -> None:
         return pool.submit(_compare, cell, tuple(methods), weights, *common)
 
     try:
-        jobs = {first: start(first, experiments.METHODS, GRID_WEIGHTS)}
+        jobs = {first: start(first, args.methods, args.weights)}
         if not args.grid_only:
             long = Cell(first.examples, 1.0, None)
-            jobs[long] = start(long, LONG_METHODS, LONG_WEIGHTS)
+            rivals = [m for m in args.methods if m in LONG_METHODS] or args.methods
+            jobs[long] = start(long, rivals, {"soft": args.weights})
         tuned = {
             name: [r["weight"]] for name, r in jobs[first].result()["methods"].items()
         }
         for cell in sorted(grid - {first}, key=lambda cell: cell.name):
             # The baseline reads no annotations, so their share cannot change it.
             methods = [m for m in tuned if m != "baseline" or cell.annotated == 1]
-            jobs[cell] = start(cell, methods, tuned)
+            jobs[cell] = start(cell, methods or tuned, tuned)
         results = {cell: job.result()["methods"] for cell, job in jobs.items()}
     finally:
         pool.shutdown(cancel_futures=True)

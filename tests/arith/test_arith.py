@@ -1,0 +1,90 @@
+import json
+import subprocess
+import sys
+
+import keras
+import numpy as np
+import pytest
+
+from arith import data
+from arith.__main__ import build_parser
+from arith.task import make_task
+from keras_constraints import experiments
+
+
+def apply(text, value):
+    for operation in text.split():
+        value = (
+            value * int(operation[1:])
+            if operation[0] == "*"
+            else value + int(operation)
+        )
+    return value
+
+
+def test_the_counts_of_sequences_and_classes():
+    sequences = data.all_sequences()
+    assert len(np.unique(sequences.tokens, axis=0)) == 38 + 38**2 + 38**3 == 56_354
+    assert sequences.classes.max() + 1 == 5669
+
+
+def test_targets_and_classes_against_applying_the_operations():
+    train = data.make_splits(3000)[0]
+    results = map(apply, train.texts, train.x["digit"].tolist())
+    assert list(results) == train.y.ravel().tolist()
+    functions = [(apply(text, 0), apply(text, 1)) for text in train.texts]
+    pairs = set(zip(functions, train.relations.classes, strict=True))
+    assert len(pairs) == len(set(functions)) == train.relations.classes.max() + 1
+
+
+def test_splits_are_disjoint_and_relations_stay_in_training():
+    splits = data.make_splits(50_000, annotated=0.5)
+    instances = [set(zip(s.texts, s.x["digit"], strict=True)) for s in splits]
+    assert len(set.union(*instances)) == 90_000
+    train, _, test = splits
+    assert train.relations.num_rows == 50_000
+    assert 0.4 < train.relations.summary().coverage["equivalent"] < 0.5
+    seen = set(train.texts)
+    assert test.subsets["unseen"].tolist() == [text not in seen for text in test.texts]
+    assert data.make_splits(10)[2].texts == test.texts
+
+
+def test_the_papers_recipe():
+    task = make_task(100, recipe_name="paper")
+    model = keras.Sequential()
+    task.compile(model, 10)
+    assert isinstance(model.optimizer, keras.optimizers.Adadelta)
+    assert (float(model.optimizer.learning_rate), model.loss, task.batch_size) == (
+        1,
+        "mse",
+        64,
+    )
+
+
+@pytest.mark.parametrize(
+    "option", ["--examples=0", "--examples=2000000", "--annotated=2", "--steps=0"]
+)
+def test_bad_options_get_one_line(option, capsys, tmp_path):
+    arguments = ["train", option, "--out", str(tmp_path / "run")]
+    assert experiments.run_command(build_parser(), arguments) == 1
+    assert option.split("=")[0] in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_small_study(tmp_path):
+    options = "--examples 500 --annotated --seeds 1 --steps 20 --grid-only --methods baseline soft --weights 3"
+    command = [
+        sys.executable,
+        "-m",
+        "arith",
+        "study",
+        *options.split(),
+        "--out",
+        tmp_path,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    (metrics,) = tmp_path.glob("*/soft/*/metrics.json")
+    accuracy = json.loads(metrics.read_text())["test"]["accuracy"]
+    assert f"| soft | {100 * accuracy:.1f} |" in done.stdout
+    assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")

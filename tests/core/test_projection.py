@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from scipy import optimize
+
+import keras_constraints as kc
+
+
+def random_case(seed, rows=40):
+    """Groups, a long chain, a cycle, random edges and a zero vector."""
+    random = np.random.default_rng(seed)
+    order = random.permutation(rows)
+    chain, cycle = order[: rows // 3], order[-4:]
+    entails = np.concatenate(
+        [
+            np.column_stack([chain[:-1], chain[1:]]),
+            np.column_stack([cycle, np.roll(cycle, 1)]),
+            random.integers(rows, size=(rows // 5, 2)),
+        ]
+    )
+    groups = np.where(random.random(rows) < 0.4, random.integers(5, size=rows), np.nan)
+    embeddings = random.normal(size=(rows, 4)) * random.exponential(size=(rows, 1))
+    embeddings[chain[0]] = 0
+    return embeddings, kc.Relations(rows, groups, entails=entails), entails
+
+
+@pytest.mark.parametrize("p", [1, 2, 3.5, np.inf])
+@pytest.mark.parametrize("seed", range(12))
+def test_the_result_is_feasible_and_projecting_again_changes_nothing(seed, p):
+    embeddings, relations, entails = random_case(seed)
+    before = embeddings.copy()
+    projected = kc.project(embeddings, relations, p)
+    for number in np.unique(relations.classes):
+        assert not np.ptp(projected[relations.classes == number], axis=0).any()
+    norms = np.linalg.norm(projected, p, axis=1)
+    assert (norms[entails[:, 0]] >= norms[entails[:, 1]] - 1e-9).all()
+    assert np.ptp(norms) > 0
+    np.testing.assert_allclose(
+        kc.project(projected, relations, p), projected, atol=1e-9
+    )
+    assert np.array_equal(embeddings, before)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_feasible_input_is_left_alone(seed):
+    random = np.random.default_rng(seed)
+    groups = random.integers(15, size=40)
+    embeddings = random.normal(size=(15, 4)).astype("float32")[groups]
+    norms, pairs = np.abs(embeddings).sum(axis=1), random.integers(40, size=(120, 2))
+    in_order = pairs[norms[pairs[:, 0]] >= norms[pairs[:, 1]]]
+    projected = kc.project(embeddings, kc.Relations(40, groups, entails=in_order))
+    assert projected.dtype == "float32"
+    assert np.array_equal(projected, embeddings)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_norms_are_those_of_a_general_solver(seed):
+    embeddings, relations, entails = random_case(seed, rows=20)
+    classes = relations.classes
+    means = [embeddings[classes == c].mean(axis=0) for c in range(classes.max() + 1)]
+    norms, weights = np.abs(means).sum(axis=1), np.bincount(classes)
+    identity = np.eye(len(norms))
+    order = identity[classes[entails[:, 0]]] - identity[classes[entails[:, 1]]]
+    # Non-negative least squares on the dual of the weighted problem.
+    multipliers = optimize.nnls((order / weights**0.5).T, -norms * weights**0.5)[0]
+    expected = norms + multipliers @ order / weights
+    found = np.abs(kc.project(embeddings, relations)).sum(axis=1)
+    np.testing.assert_allclose(found, expected[classes], atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("embeddings", "message"),
+    [
+        (np.ones((3, 2)), "describes 2 rows, but `embeddings` has 3"),
+        (np.ones(2), r"shape \(2,\)"),
+        ([[1.0], [np.nan]], "row 1 holds NaN"),
+    ],
+)
+def test_bad_embeddings_are_refused(embeddings, message):
+    with pytest.raises(ValueError, match=message):
+        kc.project(embeddings, kc.Relations(2))

@@ -1,0 +1,140 @@
+import dataclasses
+import json
+import re
+
+import keras
+import numpy as np
+import pytest
+import toys
+from scipy import stats
+
+import keras_constraints as kc
+from keras_constraints import experiments
+from keras_constraints.experiments import statistics
+
+MARKUP = '<script>alert("row")</script>'
+
+
+def toy_task(**changes):
+    splits = {
+        name: experiments.Split(
+            *toys.problem(seed),
+            texts=[MARKUP] * toys.ROWS,
+            subsets={"early": np.arange(toys.ROWS) < 8},
+        )
+        for seed, name in enumerate(["train", "validation", "test"])
+    }
+    task = experiments.Task(
+        name="toy",
+        **splits,
+        build=lambda: toys.parts(seed=np.random.randint(1000)),
+        compile=lambda model, steps: toys.compiled(model),
+        constraints=lambda weight, project: [kc.Equivalence(weight, project=project)],
+        weight=0.1,
+        epochs=4,
+        distill_epochs=1,
+        batch_size=16,
+    )
+    return dataclasses.replace(task, **changes)
+
+
+def test_a_comparison(tmp_path):
+    task, methods = toy_task(), ["baseline", "full"]
+    arguments = {"weights": [300, 0.1], "verbose": False}
+    experiments.compare(task, tmp_path, methods, seeds=1, **arguments)
+    first = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/*/model.keras")}
+    unfinished = tmp_path / "baseline" / "seed-1"
+    unfinished.mkdir()
+    settings = json.loads((tmp_path / "baseline/seed-0/settings.json").read_text())
+    (unfinished / "settings.json").write_text(json.dumps({**settings, "seed": 1}))
+    result = experiments.compare(task, tmp_path, methods, seeds=2, **arguments)
+    assert len(first) == 3
+    assert first == {path: path.stat().st_mtime_ns for path in first}
+
+    full = result["methods"]["full"]
+    assert full["weight"] == 0.1
+    assert full["tried"][0]["accuracy"] < full["tried"][1]["accuracy"]
+    for method in result["methods"].values():
+        runs = [tmp_path / folder for folder in method["runs"]]
+        scores = [
+            keras.saving.load_model(run / "model.keras")(task.test.x) for run in runs
+        ]
+        right = np.argmax(scores, -1) == task.test.y
+        assert method["test"]["accuracy"]["mean"] == pytest.approx(right.mean())
+        assert method["test"]["accuracy"]["std"] == pytest.approx(
+            right.mean(1).std(ddof=1)
+        )
+        assert method["test"]["accuracy_early"]["mean"] == right[:, :8].mean()
+        together = np.mean(scores, 0).argmax(1) == task.test.y
+        assert method["ensemble"]["test"]["accuracy"] == together.mean()
+        phases = json.loads((runs[0] / "metrics.json").read_text())["phases"]
+        assert [epoch for phase in phases for epoch in phase["epochs"]] == [1, 2, 3, 4]
+
+    for report in tmp_path.rglob("report.html"):
+        page = report.read_text("utf-8")
+        assert "<script" not in page
+        assert "&lt;script&gt;" in page
+        assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 2
+    with pytest.raises(ValueError, match=r"other data or settings \(epochs\)"):
+        experiments.compare(toy_task(epochs=5), tmp_path, methods)
+
+
+def test_a_run_is_replaced_only_when_asked_and_only_by_one_that_finishes(tmp_path):
+    task = toy_task(test=None, epochs=2)
+    metrics = experiments.run(task, tmp_path, "distill-scratch", verbose=False)
+    assert (metrics["kept"], "test" in metrics) == ("phase 2", False)
+    assert "output_match_loss" not in metrics["phases"][1]["history"]
+    (tmp_path / "notes.txt").write_text("mine")
+
+    def contents():
+        return {p: p.read_bytes() for p in tmp_path.rglob("*") if p.is_file()}
+
+    def interrupt(model, steps):
+        raise KeyboardInterrupt
+
+    before = contents()
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        experiments.run(task, tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        experiments.run(toy_task(compile=interrupt), tmp_path, overwrite=True)
+    assert contents() == before
+
+    experiments.run(task, tmp_path, "augment", 5, overwrite=True, verbose=False)
+    settings = json.loads((tmp_path / "settings.json").read_text())
+    assert (settings["method"]["name"], settings["seed"]) == ("augment", 5)
+    assert settings["versions"]["keras"] == keras.__version__
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert len(list((tmp_path / "logs" / "train").iterdir())) == 1
+
+
+def test_other_folders_and_newer_formats_are_refused(tmp_path):
+    path = tmp_path / "settings.json"
+    path.write_text("{}")
+    with pytest.raises(FileExistsError, match="not a keras-constraints run"):
+        experiments.run(toy_task(), tmp_path, overwrite=True)
+    path.write_text('{"format": "keras-constraints run", "format_version": 2}')
+    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+        experiments.run(toy_task(), tmp_path, overwrite=True)
+
+
+def test_the_noise_of_seeds_alone_is_welchs_interval():
+    a, b = np.array([0.9, 0.8, 0.86]), np.array([0.7, 0.75, 0.6])
+    gain = statistics.gain(
+        np.tile(a[:, None], 10), np.tile(b[:, None], 10), np.arange(10)
+    )
+    low, high = stats.ttest_ind(a, b, equal_var=False).confidence_interval()
+    assert (gain["difference"], gain["margin"]) == pytest.approx(
+        ((low + high) / 2, (high - low) / 2)
+    )
+
+
+def test_a_gain_on_one_group_is_noise_even_if_the_seeds_agree():
+    better, worse = (
+        np.ones((3, 100)),
+        np.tile(np.arange(100) >= 10, (3, 1)).astype(float),
+    )
+    assert statistics.gain(better, worse, np.arange(100))["exceeds_noise"]
+    assert (
+        statistics.gain(better, worse, np.arange(100) // 10)["exceeds_noise"] is False
+    )
+    assert statistics.gain(better[:1], worse[:1], np.arange(100))["margin"] is None

@@ -1,0 +1,58 @@
+import keras
+import numpy as np
+import pytest
+import toys
+from keras import layers
+
+import keras_constraints as kc
+
+
+def plain(scale=1.0):
+    """The embedding is the input times `scale`, and the larger column wins."""
+    parts = [layers.Rescaling(scale, name="code"), layers.Dense(2, use_bias=False)]
+    model = keras.Sequential([keras.Input((2,)), *parts])
+    model.set_weights([np.eye(2)])
+    return model
+
+
+X = np.array([[1, 0], [1, 0], [3, 0], [0, 4], [2, 0], [5, 0]], "float32")
+RELATIONS = kc.Relations(6, equivalent=[(0, 1), (2, 3)], entails=[(4, 5), (4, 0)])
+
+
+def test_an_unconstrained_model_against_figures_worked_out_separately():
+    found = kc.audit(plain(), X, RELATIONS)
+    equivalent, entails = found["equivalent"], found["entails"]
+    assert (equivalent.count, equivalent.violation_rate) == (2, 0.5)
+    assert equivalent.agreement == 0.5
+    assert equivalent.worst == [((2, 3), pytest.approx(5 / 3.5))]
+    assert entails.violation_rate == 0.5
+    assert entails.mean_violation == pytest.approx(3 / 3.5 / 2)
+    assert "equivalent: 50.0% of 2 violated" in str(found)
+
+
+def test_shrinking_the_embeddings_hides_nothing_and_collapse_is_named():
+    usual, small = (kc.audit(plain(s), X, RELATIONS, layer="code") for s in (1, 1e-4))
+    assert small["equivalent"].mean_violation == pytest.approx(
+        usual["equivalent"].mean_violation
+    )
+    assert small.within_class_share == pytest.approx(usual.within_class_share)
+    assert not small.notes
+    assert "collapsed" in str(kc.audit(plain(0.0), X, RELATIONS))
+
+
+def test_agreement_is_judged_under_the_same_side_input():
+    model, images = toys.with_side_input()
+    x, _, relations = toys.problem()
+    found = kc.audit(
+        model, (100 * images, np.repeat(x[::4], 4, 0)), relations, layer="code"
+    )
+    assert found["equivalent"].agreement == 1
+    assert "operations: not measured" in str(found)
+
+
+def test_rounded_accuracy_needs_every_output_right():
+    metric = kc.RoundedAccuracy()
+    metric.update_state(
+        [[1, 0], [1, 0], [-7, 3]], [[0.6, 0.4], [0.9, 0.8], [-6.6, 3.4]], [1, 2, 1]
+    )
+    assert metric.result() == 0.5
