@@ -46,7 +46,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         default=[20_000, 2000, 100_000],
         metavar="N",
-        help="training set sizes; weights are tuned, and shares varied, at the first (default: %(default)s)",
+        help="training set sizes; weights are tuned, and shares varied, at the first "
+        "(default: %(default)s)",
     )
     add(
         "--annotated",

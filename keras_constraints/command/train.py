@@ -104,7 +104,8 @@ def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
         "--learning-rate",
         type=_positive,
         metavar="RATE",
-        help=f"default: {table_tasks.LEARNING_RATE}, or with --encoder, {table_tasks.OWN_ENCODER_LEARNING_RATE}",
+        help=f"default: {table_tasks.LEARNING_RATE}, or with --encoder, "
+        f"{table_tasks.OWN_ENCODER_LEARNING_RATE}",
     )
     return parser
 

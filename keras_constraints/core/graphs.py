@@ -26,7 +26,7 @@ def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
 
 
 def star_pairs(ids: np.ndarray) -> np.ndarray:
-    """Links each row to the first row with its id: one edge a row, whatever the size."""
+    """Links each row to the first row with its id: one edge a row at any size."""
     _, first, inverse = np.unique(ids, return_index=True, return_inverse=True)
     return np.column_stack([first[inverse], np.arange(len(ids))])
 

@@ -143,8 +143,8 @@ def check_relations(
 ) -> None:
     if not isinstance(relations, Relations):
         raise TypeError(
-            f"`relations` must be a `Relations`. Received a {type(relations).__name__}; "
-            "wrap it, as in Relations(len(x), groups=...)."
+            f"`relations` must be a `Relations`. Received a "
+            f"{type(relations).__name__}; wrap it, as in Relations(len(x), groups=...)."
         )
     if num_rows not in (None, relations.num_rows):
         raise ValueError(

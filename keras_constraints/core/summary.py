@@ -70,8 +70,8 @@ def summarize(relations: "Relations", labels: Any) -> Summary:
     if len(conflicts):
         warnings.append(
             f"Equivalent rows have different labels in {len(conflicts)} group(s), such "
-            f"as rows {conflicts[0, 0]} and {conflicts[0, 1]}. Correct the label or the "
-            "link, unless side inputs explain the difference."
+            f"as rows {conflicts[0, 0]} and {conflicts[0, 1]}. Correct the label or "
+            "the link, unless side inputs explain the difference."
         )
     return Summary(
         num_rows=relations.num_rows,
@@ -96,8 +96,8 @@ def giant_class_warnings(classes: np.ndarray) -> list[str]:
         return []
     return [
         f"One equivalence class holds {sizes.max()} of the {len(classes)} rows, from "
-        f"row {np.argmax(classes == sizes.argmax())} on. A single false pair merges two "
-        "classes, and so does a placeholder id such as -1; use None for no group."
+        f"row {np.argmax(classes == sizes.argmax())} on. A single false pair merges "
+        "two classes, and so does a placeholder id such as -1; use None for no group."
     ]
 
 

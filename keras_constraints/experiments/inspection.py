@@ -18,7 +18,7 @@ MAX_TEXT_LENGTH = 300
 
 
 def audit_split(model: ConstrainedModel, task: Task, split: Split) -> dict[str, Any]:
-    """Audits the split, or if it is large, a sample that keeps related rows together."""
+    """Audits the split, or if it is large, a sample of whole components."""
     relations = split.relations
     links = np.concatenate(
         [graphs.star_pairs(relations.classes), *relations.pairs.values()]
@@ -41,7 +41,7 @@ def audit_split(model: ConstrainedModel, task: Task, split: Split) -> dict[str, 
 
 
 def embedding_map(model: ConstrainedModel, split: Split) -> dict[str, Any]:
-    """t-SNE points of a few rows from each of many classes, and the lines among them."""
+    """t-SNE points of a few rows from each of many classes, and lines among them."""
     classes = split.relations.classes
     order = np.argsort(classes, kind="stable")
     ranks = np.arange(len(order)) - np.searchsorted(classes[order], classes[order])

@@ -44,7 +44,7 @@ def load_classifier(path: Path) -> Any:
         return tf.saved_model.load(str(path))
     except (OSError, tf.errors.OpError, IndexError, RuntimeError):
         raise ValueError(
-            f"{path} is missing or damaged. Copy the whole run folder, or run fit again."
+            f"{path} is missing or damaged. Copy the whole run folder, or fit again."
         ) from None
 
 

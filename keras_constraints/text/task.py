@@ -30,13 +30,13 @@ def table_task(
     learning_rate: float | None = None,
     separator: str = "|",
 ) -> Task:
-    """`vectors` take the place of the texts, and `encoder_path` of the default encoder."""
+    """`vectors` replace the texts, and `encoder_path` the default encoder."""
     rows = split_rows(table)
     names = sorted({name for row in rows[TRAIN] for name in table.labels[row]})
     if not 2 <= len(names) <= MAX_LABELS:
         problem = (
-            f"the training rows have {len(names):,} distinct label(s), and a classifier "
-            f"needs from 2 to {MAX_LABELS:,}. Check --label-column."
+            f"the training rows have {len(names):,} distinct label(s), and a "
+            f"classifier needs from 2 to {MAX_LABELS:,}. Check --label-column."
         )
         raise TableError.at(table.path, None, problem)
     x = np.array(table.texts, object) if vectors is None else vectors

@@ -28,7 +28,7 @@ def read_vectors(path: Path, table: Table) -> np.ndarray:
     vectors = np.array(stored, "float32", order="C")
     for row in np.flatnonzero(~np.isfinite(vectors).all(axis=1))[:1]:
         raise ValueError(
-            f"{path}: vector {row}, of the id {table.ids[row]!r}, holds NaN or infinity. "
-            "Compute it again."
+            f"{path}: vector {row}, of the id {table.ids[row]!r}, holds NaN or "
+            "infinity. Compute it again."
         )
     return vectors

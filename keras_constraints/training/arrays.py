@@ -102,8 +102,9 @@ def check_text(name: str, structure: Any) -> None:
         for index, value in enumerate(leaf[:].flat if leaf.dtype == object else ()):
             if not isinstance(value, str | bytes):
                 raise TypeError(
-                    f"Row {index * len(leaf) // math.prod(leaf.shape)} of `{name}` holds {value!r}. "
-                    'Give arrays of numbers or of strings, with "" for a missing text.'
+                    f"Row {index * len(leaf) // math.prod(leaf.shape)} of `{name}` "
+                    f"holds {value!r}. Give arrays of numbers or of strings, with "
+                    '"" for a missing text.'
                 )
 
 

@@ -46,8 +46,8 @@ class BlockTrainer(keras.Model):
         if self.steps_per_execution > 1:
             if self.distribute_strategy.num_replicas_in_sync > 1:
                 raise ValueError(
-                    "Keras cannot run `steps_per_execution` above 1 on several replicas. "
-                    "Compile with `steps_per_execution=1`."
+                    "Keras cannot run `steps_per_execution` above 1 on several "
+                    "replicas. Compile with `steps_per_execution=1`."
                 )
             self._block_batch_size = feed.epochs.batch_size
         # Variables made during the first step would have it traced twice.

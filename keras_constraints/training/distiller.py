@@ -34,7 +34,7 @@ class Distiller(BlockTrainer):
         if not self.trainable_weights:
             raise ValueError(
                 "Phase 2 has nothing to train: each of the encoder's weights is frozen "
-                "or shared with the head. Give the encoder a trainable layer of its own."
+                "or shared with the head. Give it a trainable layer of its own."
             )
 
     @property

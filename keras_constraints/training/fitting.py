@@ -97,7 +97,7 @@ def fit(
 def prepare(
     model: "ConstrainedModel", source: Source, relations: Relations
 ) -> list[Constraint]:
-    """Builds the model, and returns the constraints that the relations have data for."""
+    """Builds the model, and returns the constraints that have relations to read."""
     for text in giant_class_warnings(relations.classes):
         warnings.warn(text, stacklevel=4)
     kinds = relations._kinds()
@@ -183,8 +183,8 @@ def _numeric_labels(y: Any, visited: np.ndarray) -> Any:
                 0,
             )
             raise ValueError(
-                f"`y` must hold numbers, but row {row} is {labels[row]!r:.60}. Encode the "
-                "labels, and mark rows that have none with `labelled=`."
+                f"`y` must hold numbers, but row {row} is {labels[row]!r:.60}. "
+                "Encode the labels, and mark rows that have none with `labelled=`."
             )
         return filled
 
@@ -250,6 +250,7 @@ def _build_half_spaces(
         layer(tf.zeros((1, width)))
     if not set(layer.names or ()) & set(relations.operation_names):
         raise ValueError(
-            f"Operations knows {layer.names!r:.80}, and `relations` names none of them: "
-            f"{relations.operation_names!r:.80}. Use the same names, or a new layer."
+            f"Operations knows {layer.names!r:.80}, and `relations` names none of "
+            f"them: {relations.operation_names!r:.80}. Use the same names, or a new "
+            "layer."
         )

@@ -65,8 +65,9 @@ class InputLayout:
         )
         if len(flat) != len(self.names):
             raise ValueError(
-                f"The model takes {len(self.names)} input(s), {self.names}, but received "
-                f"{len(flat)}. Pass them as a tuple in that order, or as a dict by name."
+                f"The model takes {len(self.names)} input(s), {self.names}, but "
+                f"received {len(flat)}. Pass them as a tuple in that order, or as a "
+                "dict by name."
             )
         own, declared = (
             [flat[index] for index in self.encoder],

@@ -298,7 +298,8 @@ class ConstrainedModel(BlockTrainer):
         if tree.is_nested(embeddings) or len(embeddings.shape) != 2:
             raise ValueError(
                 "The encoder must return one tensor of shape (batch, width). Received "
-                f"{tree.map_structure(lambda t: t.shape, embeddings)}; pool or flatten it."
+                f"{tree.map_structure(lambda t: t.shape, embeddings)}; pool or "
+                "flatten it."
             )
         return embeddings
 

@@ -66,7 +66,8 @@ class KeepBest(keras.callbacks.Callback):
         change = f"{self.monitor} from {self.before:.4g} to"
         if restore and self.epoch is None:
             warnings.warn(
-                f"Phase 2 took {change} {self.last:.4g}, so the phase 1 weights are kept.",
+                f"Phase 2 took {change} {self.last:.4g}, so the phase 1 weights are "
+                "kept.",
                 stacklevel=3,
             )
             return "phase 1"

@@ -71,8 +71,9 @@ def compute_targets(
         if count:
             what = "rows" if layer.relation == OPERATIONS else "pairs"
             warnings.warn(
-                f"After projection, {count} {what} still violate {layer.metric_prefix}. "
-                "Their annotations conflict, or the projection is not a converging one.",
+                f"After projection, {count} {what} still violate "
+                f"{layer.metric_prefix}. Their annotations conflict, or the projection "
+                "is not a converging one.",
                 stacklevel=3,
             )
     return Targets(best.astype("float32"), classes)

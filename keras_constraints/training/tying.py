@@ -15,8 +15,9 @@ def shared_layer_names(encoder: keras.Layer, head: keras.Layer) -> list[str]:
     tied = {id(w) for w in encoder.weights} & {id(w) for w in head.weights}
     if tied - {id(w) for layer in shared for w in layer.weights}:
         raise ValueError(
-            "The encoder and the head share weights in a way that a `.keras` file cannot "
-            "hold. Share whole layers of a functional head, or use `save_weights`."
+            "The encoder and the head share weights in a way that a `.keras` file "
+            "cannot hold. Share whole layers of a functional head, or use "
+            "`save_weights`."
         )
     return [layer.name for layer in shared]
 

@@ -72,16 +72,9 @@ def test_bad_options_get_one_line(option, capsys, tmp_path):
 
 
 def test_a_small_study(tmp_path):
-    options = "--examples 500 --annotated --seeds 1 --steps 20 --grid-only --methods baseline soft --weights 3"
-    command = [
-        sys.executable,
-        "-m",
-        "arith",
-        "study",
-        *options.split(),
-        "--out",
-        tmp_path,
-    ]
+    options = "--examples 500 --annotated --seeds 1 --steps 20 --grid-only"
+    command = [sys.executable, "-m", "arith", "study", *options.split()]
+    command += ["--methods", "baseline", "soft", "--weights", "3", "--out", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     (metrics,) = tmp_path.glob("*/soft/*/metrics.json")

@@ -92,7 +92,8 @@ def test_the_savedmodel_gives_label_names_without_the_library(fitted):
 model = tf.saved_model.load(sys.argv[1])
 found = model.signatures["serving_default"](text=tf.constant(json.loads(sys.argv[2])))
 assert model.serve(tf.constant([""]))["scores"].shape == (1, 3)
-result = [name.decode() for name in found["label"].numpy()], found["scores"].numpy().tolist()
+names = [name.decode() for name in found["label"].numpy()]
+result = names, found["scores"].numpy().tolist()
 """,
         fitted[0] / "saved_model",
         json.dumps(texts),
@@ -169,7 +170,7 @@ def test_compare_on_vectors_with_several_labels(tmp_path, capsys):
         50 + flags + np.random.default_rng(0).normal(0, 0.05, flags.shape),
     )
     out, vectors = tmp_path / "out", ("--vectors", tmp_path / "v.npy")
-    options = "--epochs 3 --seeds 1 --methods baseline full --weights 0.1".split()
+    options = "--epochs=3", "--seeds=1", "--methods", "baseline", "full", "--weights=.1"
     assert command("compare", table, "--out", out, *vectors, *options) == 0
     assert "No method validates better than baseline" in capsys.readouterr().out
     assert [
