@@ -69,7 +69,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--weights",
         type=float,
         nargs="+",
-        default=[1, 3, 10],
+        default=[1, 3, 10, 30],
         metavar="W",
         help="to choose from on validation data (default: %(default)s)",
     )

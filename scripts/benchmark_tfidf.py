@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 Row = dict[str, str]
-FEATURES = {
+FEATURES: dict[str, dict[str, object]] = {
     "word 1-2-grams": {"ngram_range": (1, 2)},
     "character 1-5-grams": {"analyzer": "char_wb", "ngram_range": (1, 5)},
 }

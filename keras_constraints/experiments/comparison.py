@@ -77,10 +77,8 @@ def compare(
         for method, made in runs.items()
     }
     groups = split.relations.classes[split.scored]
-    for method in names[1:]:
-        results[method]["gain"] = statistics.gain(
-            right[method], right[names[0]], groups
-        )
+    for rival in names[1:]:
+        results[rival]["gain"] = statistics.gain(right[rival], right[names[0]], groups)
     metrics = {
         "seeds": seeds,
         "split": name,

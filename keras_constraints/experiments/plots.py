@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 Metrics = dict[str, Any]
-PANEL_WIDTH, PANEL_HEIGHT, COLUMNS = 3.6, 3.0, 4
+PANEL_WIDTH, PANEL_HEIGHT, LEGEND_HEIGHT, COLUMNS = 3.6, 3.0, 0.8, 4
 
 
 def run_curves(metrics: Metrics) -> str:
@@ -23,6 +23,7 @@ def run_curves(metrics: Metrics) -> str:
     }
     panels = {title: shown for title, shown in panels.items() if shown}
     figure, axes = _panels(len(panels))
+    figure.set_figheight(PANEL_HEIGHT + LEGEND_HEIGHT)
     for panel, (title, shown) in zip(axes, panels.items(), strict=True):
         for index, name in enumerate(shown):
             _curve(panel, metrics, name, name, f"C{index}")
@@ -32,7 +33,8 @@ def run_curves(metrics: Metrics) -> str:
         if title == "Loss terms":
             panel.set_yscale("log", nonpositive="mask")
         panel.set(title=title, xlabel="epoch")
-        panel.legend(fontsize=7)
+        below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.22)}
+        panel.legend(fontsize=7, ncols=2, frameon=False, **below)
     return _as_address(figure)
 
 
@@ -52,7 +54,7 @@ def maps(runs: dict[str, Metrics]) -> str:
         points = np.reshape(metrics["map"]["points"], (-1, 2))
         lines = [points[pair] for pair in metrics["map"]["lines"]]
         panel.add_collection(LineCollection(lines, colors="grey", linewidths=0.6))
-        panel.scatter(*points.T, s=5, zorder=2)
+        panel.scatter(points[:, 0], points[:, 1], s=5, zorder=2)
         panel.set(title=title, xticks=[], yticks=[])
     return _as_address(figure)
 

@@ -45,7 +45,7 @@ class Trial:
         self.outputs: dict[str, np.ndarray] = {}
         rows, logs = task.validation.scored, folder / folders.LOGS
         validation_x = arrays.as_arrays(task.validation.x)
-        self.common = {
+        self.common: dict[str, Any] = {
             "relations": task.train.relations,
             "validation_data": (
                 arrays.select(validation_x, rows),
@@ -118,6 +118,7 @@ class Trial:
 
     def _distill(self) -> keras.callbacks.History:
         train, kind = self.task.train, self.method.phase_2
+        own: dict[str, Any]
         if kind == "full":
             own = {"y": train.y, "labelled": train.labelled}
             own.update(self.task.distill_arguments)

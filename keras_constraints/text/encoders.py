@@ -55,8 +55,12 @@ def saved_encoder(path: Path, sample: np.ndarray) -> keras.Model:
         # Text models are often declared with one column.
         column = len(inputs.shape) == 1 and len(first.shape) == 2
         embedding = own(keras.ops.expand_dims(inputs, 1) if column else inputs)
-        if len(getattr(embedding, "shape", ())) != 2:
+        if not keras.backend.is_keras_tensor(embedding):
+            raise ValueError("it has several outputs")
+        if any(size != 1 for size in embedding.shape[1:-1]):
             raise ValueError("its output is not one vector for each row")
+        # A bag of words from one column is declared with that column, as (1, width).
+        embedding = layers.Reshape(embedding.shape[-1:])(embedding)
         if not own.trainable_weights:
             embedding = layers.Dense(WIDTH)(embedding)
     except (ValueError, TypeError, KeyError, OSError) as error:

@@ -96,7 +96,8 @@ class Distiller(BlockTrainer):
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         # TensorBoard plots validation against the optimizer's count, which must
         # go on from phase 1 there, yet start at 0 for the schedule.
-        counter = getattr(self.optimizer, "inner_optimizer", self.optimizer)._iterations
+        optimizer: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        counter = optimizer._iterations
         counter.assign_add(self.earlier_steps)
         try:
             return super().evaluate(*args, **kwargs)

@@ -107,9 +107,11 @@ def prepare(
         forward = model(x, detailed=True)
         width = forward.embeddings.shape[-1]
         if labels and model.compiled:
+            # Built inside the step, these would have it traced twice.
             for part in (model._compile_loss, model._compile_metrics):
                 if part is not None and not part.built:
-                    part.build(labels[0], forward.outputs)
+                    run = getattr(part, "update_state", part)
+                    run(labels[0], forward.outputs)
         for layer in active:
             if isinstance(layer, Operations):
                 _build_half_spaces(model, layer, width, relations)

@@ -270,7 +270,7 @@ class ConstrainedModel(BlockTrainer):
 
     def get_build_config(self) -> dict[str, Any] | None:
         # Keras would record shapes alone, and rebuild string inputs as float32.
-        return self._seen_inputs and dataclasses.asdict(self._seen_inputs)
+        return dataclasses.asdict(self._seen_inputs) if self._seen_inputs else None
 
     def build_from_config(self, config: dict[str, Any] | None) -> None:
         if config:

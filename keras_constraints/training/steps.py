@@ -172,7 +172,7 @@ def without_idle(
     model: "ConstrainedModel", logs: dict[str, Any], used: Iterable[str] = ()
 ) -> dict[str, Any]:
     """Drops the metrics that this step did not update, which would read as zero."""
-    layers = [model._terms, *model.constraints]
+    layers: list[keras.Layer] = [model._terms, *model.constraints]
     idle = {metric.name for layer in layers for metric in layer.metrics} - set(used)
     return {name: value for name, value in logs.items() if name not in idle}
 

@@ -125,6 +125,7 @@ def _class_means(
         if totals is None:
             totals = np.zeros((classes.max() + 1, embeddings.shape[1]))
         np.add.at(totals, classes[rows], embeddings)
+    assert totals is not None
     return totals / np.bincount(classes)[:, None]
 
 

@@ -17,7 +17,11 @@ from keras_constraints.command.main import main
 from keras_constraints.tables import read_table
 from keras_constraints.text.task import table_task
 
-TOPICS = {"NA": "parcel", "=refund()": "money", "<b>Größe</b>": "größe"}
+TOPICS = {
+    "NA": "lost parcel delivery",
+    "=refund()": "money back payment",
+    "<b>Größe</b>": "größe für schuhe",
+}
 PHRASES = [
     "my {}",
     'the "{}", please',
@@ -199,7 +203,7 @@ def test_the_users_own_encoder(tmp_path, capsys):
 @pytest.mark.parametrize(
     "texts",
     [
-        ["我的包裹在哪里", "包裹到了吗", "我要退款"],
+        ["我的包裹在哪里", "包裹到了吗", "请退款"],
         ["ГДЕ ПОСЫЛКА", "посылку не привезли", "хочу вернуть деньги"],
         ["พัสดุอยู่ที่ไหน", "พัสดุมาถึงหรือยัง", "ขอคืนเงิน"],
         ["أين الطرد؟", "هل وصل الطرد", "أريد نقودي"],

@@ -83,7 +83,7 @@ def test_table_1(case):
     output, loss, _ = step(layer, OWN, case.partners)
     rows = [case.reference(layer, OWN[i], case.partners[i]) for i in range(ROWS)]
     penalties, projected = map(np.array, zip(*rows, strict=True))
-    assert loss == pytest.approx(WEIGHT * (penalties * PRESENT).mean(), 1e-5)
+    assert float(loss) == pytest.approx(WEIGHT * (penalties * PRESENT).mean(), 1e-5)
     assert loss > 0
     np.testing.assert_allclose(output, np.where(PRESENT[:, None], projected, OWN), 1e-4)
 
@@ -122,7 +122,7 @@ def test_float16(case):
     assert (output.dtype, loss.dtype) == (tf.float16, tf.float32)
     assert np.isfinite(gradient).all()
     np.testing.assert_allclose(output, expected[0], 2e-3)
-    assert loss == pytest.approx(float(expected[1]), 1e-5)
+    assert float(loss) == pytest.approx(float(expected[1]), 1e-5)
 
 
 def test_xla(case):

@@ -136,7 +136,8 @@ def test_a_pinned_savedmodel_has_no_violations_among_known_rows(tmp_path):
     served = toys.in_fresh_process(
         toys.WITHOUT_LIBRARY
         + """
-outputs = tf.saved_model.load(sys.argv[1]).serve(tf.constant(json.loads(sys.argv[2])))
+model = tf.saved_model.load(sys.argv[1])
+outputs = model.serve(tf.constant(json.loads(sys.argv[2])))
 result = {name: output.numpy().tolist() for name, output in outputs.items()}
 """,
         tmp_path / "served",
