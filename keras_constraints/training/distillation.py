@@ -1,5 +1,6 @@
 """Phase 2: computes the targets, fits the encoder to them, and keeps what is better."""
 
+import inspect
 import os
 import tempfile
 import warnings
@@ -35,6 +36,8 @@ def distill(
     *,
     relations: Relations,
     labelled: Any = None,
+    sample_weight: Any = None,
+    class_weight: dict[int, float] | None = None,
     validation_data: Any = None,
     epochs: int = 10,
     batch_size: int | None = None,
@@ -60,6 +63,7 @@ def distill(
     Args:
         x: All rows, labelled or not.
         y: If given, or if a dataset yields it, the task loss stays in the objective.
+            Sample and class weights apply to that term alone.
         epochs: The number of epochs, which are numbered on from phase 1's.
         optimizer: By default a fresh one like phase 1's, whose rate decays from a
             tenth of that one's peak, or from all of it with `from_scratch`.
@@ -85,9 +89,14 @@ def distill(
     if targets_path is not None:
         targets.check_replaceable(targets_path)
     has_label = fitting.labelled_mask(labelled, relations.num_rows)
-    if y is not None and not isinstance(x, tf.data.Dataset):
-        x, y, _ = fitting.labelled_arrays((x, y, None), relations, has_label)
-    source = open_source(x, y, None, relations, self._encoder_input)
+    if not isinstance(x, tf.data.Dataset):
+        if y is None and (class_weight or sample_weight is not None):
+            raise ValueError("Sample and class weights weight the task loss. Pass `y`.")
+        x, y, sample_weight = fitting.labelled_arrays(
+            (x, y, sample_weight), relations, has_label, class_weight
+        )
+        class_weight = None
+    source = open_source(x, y, sample_weight, relations, self._encoder_input)
     active = fitting.require_active(self, source, relations)
     if y is None and not output_weight and arrays.is_lazy(x):
         # The head is never run, so its large side inputs need not be read.
@@ -164,6 +173,7 @@ def distill(
                 _continue_batch_axis(callbacks, distiller.earlier_steps),
             ],
             verbose=verbose,
+            class_weight=class_weight,
             **validation,
         )
     history.kept = keeper.conclude(keep_best, verbose != 0) if keeper else "phase 2"
@@ -191,8 +201,8 @@ def fit_and_distill(
 
     Args:
         distill_arguments: Arguments for `distill` alone.
-        **fit_arguments: Arguments for `fit`. Callbacks, `labelled`, `verbose` and
-            the batch sizes also apply to phase 2.
+        **fit_arguments: Arguments for `fit`. Those that `distill` also has apply
+            to both phases.
     """
     if validation_data is None:
         raise ValueError("The schedule needs `validation_data` to tell when to switch.")
@@ -202,17 +212,9 @@ def fit_and_distill(
     first = self.fit(
         x, y, epochs=epochs, callbacks=[stop, *callbacks], **common, **fit_arguments
     )
-    shared = ("labelled", "verbose", "seed", "batch_size", "steps_per_epoch")
-    for name, value in fit_arguments.items():
-        if name in (*shared, "validation_batch_size", "validation_steps"):
-            common[name] = value
+    shared = inspect.signature(distill).parameters
+    common.update({name: v for name, v in fit_arguments.items() if name in shared})
     common.update(monitor=monitor, mode=mode, callbacks=callbacks)
-    if (
-        fit_arguments.get("class_weight")
-        or fit_arguments.get("sample_weight") is not None
-    ):
-        # An unweighted task loss would undo the weighting.
-        y = None
     return first, self.distill(x, y, **{**common, **(distill_arguments or {})})
 
 

@@ -211,3 +211,20 @@ def test_distill_without_a_matching_constraint_is_refused():
     x, _, relations = toys.problem()
     with pytest.raises(ValueError, match="nothing to project"):
         toys.model([]).distill(x, relations=relations)
+
+
+def test_class_weights_scale_the_task_loss_of_phase_2():
+    model, x, y, relations = trained()
+    dataset = tf.data.Dataset.from_tensor_slices((x, y)).batch(16)
+    weights = {0: 5.0, 1: 1.0, 2: 0.0}
+    expected = model.evaluate(x, y, sample_weight=np.array([5.0, 1, 0])[y], verbose=0)
+    for data in [(x, y), (dataset,)]:
+        history = model.distill(
+            *data,
+            relations=relations,
+            class_weight=weights,
+            optimizer=keras.optimizers.SGD(0.0),
+            epochs=1,
+            **QUIET,
+        )
+        assert history.history["task_loss"] == pytest.approx([expected[0]], 1e-5)

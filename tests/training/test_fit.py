@@ -121,6 +121,16 @@ def test_class_weights_equal_the_matching_sample_weights():
     assert not toys.same_weights(by_class, fitted(*data), 1e-4)
 
 
+def test_class_weights_on_a_dataset_in_blocks():
+    x, y, relations = toys.problem()
+    dataset = tf.data.Dataset.from_tensor_slices((x, y)).batch(16)
+    model, weights = toys.model(steps_per_execution=2), {0: 5.0, 1: 1.0, 2: 1.0}
+    fitted(dataset, None, relations, model, class_weight=weights)
+    blocks = toys.model(steps_per_execution=2)
+    fitted(x, y, relations, blocks, class_weight=weights, shuffle=False)
+    assert toys.same_weights(model, blocks, 1e-6)
+
+
 def test_unlabelled_rows_are_partners_and_their_labels_are_never_read():
     x, y, relations = toys.problem()
     labelled = np.arange(toys.ROWS) % 4 == 0
