@@ -1,5 +1,6 @@
 """Answers the questions of any file, and writes the official JSON."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ _DECIMALS = 5
 
 @dataclass(frozen=True)
 class _Questions:
-    """Sorted by image, so that a batch reads few features."""
+    """Sorted by image."""
 
     ids: np.ndarray
     images: np.ndarray
@@ -51,13 +52,10 @@ def predict(
             stack.enter_context(json_stream(stack.enter_context(staged_file(p)), b"[]"))
             for p in filter(None, (out, attentions_out))
         )
-        for start in range(0, len(questions.ids), _BATCH_SIZE):
-            rows = slice(start, start + _BATCH_SIZE)
+        for image, rows in _batches(questions.images):
             regions = None
             if features and vocabulary.regions:
-                regions = features.read(
-                    questions.images[rows], vocabulary.regions.count
-                )
+                regions = features.read([image], vocabulary.regions.count)
             scores, *weights = model(questions.tokens[rows], regions)
             answers.extend(
                 [
@@ -68,9 +66,10 @@ def predict(
                 ]
             )
             if attentions and features:
-                attentions[0].extend(
-                    list(_maps(questions, start, weights[0], features))
-                )
+                kept = questions.balanced[rows]
+                keys = questions.ids[rows][kept]
+                maps = _maps(image, keys, weights[0][kept], features)
+                attentions[0].extend(list(maps))
     return len(questions.ids)
 
 
@@ -124,17 +123,23 @@ def _read(paths: Sequence[Path], vocabulary: Vocabulary) -> _Questions:
     return _Questions(ids[rows], names[codes[rows]], tokens[rows], balanced[rows])
 
 
+def _batches(images: np.ndarray) -> Iterator[tuple[str, slice]]:
+    """A batch has one image, whose regions are then read and projected once."""
+    changes = np.flatnonzero(images[1:] != images[:-1]) + 1
+    for first, end in itertools.pairwise([0, *changes, len(images)]):
+        for start in range(first, end, _BATCH_SIZE):
+            yield images[first], slice(start, min(start + _BATCH_SIZE, end))
+
+
 def _maps(
-    questions: _Questions, start: int, attention: np.ndarray, features: FeatureStore
+    image: str, keys: np.ndarray, attention: np.ndarray, features: FeatureStore
 ) -> Iterator[dict[str, Any]]:
-    for row, weights in enumerate(attention.astype(float), start):
-        if not questions.balanced[row]:
-            continue
-        if features.map_size:
+    side, count = features.map_size, attention.shape[1]
+    boxes = np.empty((0, 4)) if side else features.boxes(image)[:count]
+    for key, weights in zip(keys, attention.astype(float), strict=True):
+        if side:
             # Features go row by row, but the official map's first index is horizontal.
-            cells = weights.reshape(features.map_size, -1).T
+            cells = weights.reshape(side, side).T
         else:
-            boxes = features.boxes(questions.images[row])[: len(weights)]
             cells = np.column_stack([boxes, weights[: len(boxes)]])
-        key = questions.ids[row].decode()
-        yield {"questionId": key, "attention": cells.round(_DECIMALS).tolist()}
+        yield {"questionId": key.decode(), "attention": cells.round(_DECIMALS).tolist()}

@@ -55,6 +55,11 @@ class FeatureStore(ABC):
                 batch[place] = batch[places[image]]
             else:
                 regions = self.regions(image, num_regions)
+                if not np.isfinite(regions).all():
+                    raise ValueError(
+                        f"{self.path}: the features of image {image!r} hold NaN or "
+                        "infinity. Download or extract them again."
+                    )
                 batch[place, : len(regions)] = regions
         return batch
 

@@ -20,7 +20,7 @@ class Ensemble:
         self._run = tf.function(self._average, reduce_retracing=True, autograph=False)
 
     def __call__(self, tokens: np.ndarray, regions: np.ndarray | None) -> list[Any]:
-        """The scores, and given regions, the attention."""
+        """The scores, and given the regions of the one image, the attention."""
         return [output.numpy() for output in self._run(tokens, regions)]
 
     def _average(self, tokens: Any, regions: Any) -> list[Any]:
