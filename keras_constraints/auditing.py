@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -15,6 +16,8 @@ from keras_constraints.layers.constraint import Constraint
 from keras_constraints.layers.entailment import Entailment
 from keras_constraints.layers.equivalence import Equivalence
 from keras_constraints.training import arrays, measures
+from keras_constraints.training.divergence import loss_per_output
+from keras_constraints.training.layout import last_hidden_layer
 from keras_constraints.training.model import ConstrainedModel
 from keras_constraints.training.sources import all_inputs
 
@@ -96,16 +99,18 @@ def audit(
         layer: In a plain model, the name of the layer that gives the embedding.
             By default, the one that feeds the last layer with weights.
         decide: Turns a batch of outputs into the predictions to compare. By
-            default the largest column wins, and a single column is rounded.
+            default the largest column wins, and a single column is rounded, or
+            if the compiled loss takes logits, compared with 0.
         batch_size: The number of rows run at a time.
     """
+    decide = decide or partial(_decide, model)
     model = as_constrained(model, layer)
     own, side = model._layout.split(all_inputs(x, relations), model.encoder)
     embeddings = embed(model, own, batch_size)
 
     def predictions(rows: np.ndarray, side_rows: np.ndarray) -> list[np.ndarray]:
         outputs = model._outputs(embeddings[rows], arrays.take(side, side_rows))
-        decided = tree.flatten((decide or _decide)(outputs))
+        decided = tree.flatten(decide(outputs))
         return [np.reshape(part, (len(rows), -1)) for part in decided]
 
     def agreement(pairs: np.ndarray) -> float:
@@ -151,7 +156,7 @@ def audit(
 
 def as_constrained(model: keras.Model, layer: str | None) -> ConstrainedModel:
     if not isinstance(model, ConstrainedModel):
-        return ConstrainedModel.from_model(model, layer or _last_hidden_layer(model))
+        return ConstrainedModel.from_model(model, layer or last_hidden_layer(model))
     if layer is not None:
         raise ValueError("A ConstrainedModel knows its embedding. Leave `layer` out.")
     return model
@@ -164,14 +169,6 @@ def embed(model: ConstrainedModel, encoder_inputs: Any, batch_size: int) -> np.n
     return embeddings
 
 
-def _last_hidden_layer(model: keras.Model) -> str:
-    weighted = [layer for layer in model.layers if layer.weights]
-    nodes = weighted[-1]._inbound_nodes if weighted else []
-    if not nodes or len(nodes[-1].input_tensors) != 1:
-        raise ValueError("Name the layer that gives the embedding, with `layer=`.")
-    return nodes[-1].input_tensors[0]._keras_history[0].name
-
-
 def _judge(model: ConstrainedModel, relation: str) -> Constraint | None:
     for layer in model.constraints:
         if layer.relation == relation and (layer.built or relation != OPERATIONS):
@@ -180,11 +177,13 @@ def _judge(model: ConstrainedModel, relation: str) -> Constraint | None:
     return default() if default else None
 
 
-def _decide(outputs: Any) -> list[np.ndarray]:
-    return [
-        part.argmax(axis=-1) if part.ndim > 1 and part.shape[-1] > 1 else np.rint(part)
-        for part in tree.flatten(outputs)
-    ]
+def _decide(model: keras.Model, outputs: Any) -> list[np.ndarray]:
+    def of(output: np.ndarray, loss: Any) -> np.ndarray:
+        if output.ndim > 1 and output.shape[-1] > 1:
+            return output.argmax(axis=-1)
+        return output > 0 if getattr(loss, "from_logits", False) else np.rint(output)
+
+    return list(map(of, tree.flatten(outputs), loss_per_output(model, outputs)))
 
 
 def _within_class_share(embeddings: np.ndarray, relations: Relations) -> float | None:

@@ -32,7 +32,8 @@ x, labels, groups, split = (
     np.array([row[column] for row in rows])
     for column in ("text", "label", "group", "split")
 )
-names, y = np.unique(labels, return_inverse=True)
+names = np.unique(labels[labels != ""])
+y = np.searchsorted(names, labels)
 train, validation, test = (split == name for name in ("train", "validation", "test"))
 
 words = layers.TextVectorization(output_sequence_length=28)

@@ -56,3 +56,19 @@ def test_rounded_accuracy_needs_every_output_right():
         [[1, 0], [1, 0], [-7, 3]], [[0.6, 0.4], [0.9, 0.8], [-6.6, 3.4]], [1, 2, 1]
     )
     assert metric.result() == 0.5
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_one_logit_is_judged_by_its_sign_however_often_it_is_audited(functional):
+    one = keras.initializers.Identity()
+    stack = [keras.layers.Dense(1, kernel_initializer=one) for _ in range(2)]
+    start = keras.Input((1,))
+    model = (
+        keras.Model(start, stack[1](stack[0](start)))
+        if functional
+        else keras.Sequential([start, *stack])
+    )
+    model.compile(loss=keras.losses.BinaryCrossentropy(from_logits=True))
+    x, relations = np.array([[1.0], [9], [-3], [3]]), kc.Relations(4, [0, 0, 1, 1])
+    for _ in range(2):
+        assert kc.audit(model, x, relations)["equivalent"].agreement == 0.5

@@ -9,6 +9,7 @@ from typing import Any
 from keras_constraints.command.options import add_table_options, table_from_options
 from keras_constraints.experiments import folders, start_tensorflow
 from keras_constraints.tables import Table, write_csv
+from keras_constraints.tables.columns import MissingColumn
 from keras_constraints.text.task import NAME
 from keras_constraints.text.vectors import read_vectors
 
@@ -36,7 +37,7 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     folder, settings = _finished_run(args.folder)
-    table = table_from_options(args, need_labels=False)
+    table = _read_table(args, settings["task_settings"]["columns"])
     inputs = _inputs(table, args.vectors, settings["task_settings"]["vector_width"])
     start_tensorflow()
     from keras_constraints.text.serving import classify, load_classifier
@@ -66,6 +67,19 @@ def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:
             "`keras-constraints fit`, then the table."
         )
     return folder, settings
+
+
+def _read_table(args: argparse.Namespace, fitted: dict[str, str]) -> Table:
+    """A column without a flag goes by its header in `fit`, or else by its usual one."""
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    remembered = {f"{role}_column": header for role, header in fitted.items()}
+    while True:
+        options = argparse.Namespace(**{**vars(args), **remembered, **given})
+        try:
+            return table_from_options(options, need_labels=False)
+        except MissingColumn as missing:
+            if not remembered.pop(f"{missing.role}_column", None):
+                raise
 
 
 def _inputs(table: Table, path: Path | None, width: int | None) -> Any:

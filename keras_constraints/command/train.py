@@ -51,17 +51,19 @@ def add_parser(subparsers: Any) -> None:
 
 def fit(args: argparse.Namespace) -> None:
     folders.check_writable(args.out, args.overwrite)
+    task = _task(args)
     metrics = experiments.run(
-        _task(args),
+        task,
         args.out,
         args.method,
         args.seed,
         weight=args.weight,
         overwrite=args.overwrite,
     )
-    for split in ("validation", "test"):
-        if split in metrics:
-            print(f"{split} accuracy: {metrics[split]['accuracy']:.1%}")
+    for name, split in {"validation": task.validation, "test": task.test}.items():
+        if split:
+            accuracy = metrics[name]["accuracy"]
+            print(f"{name} accuracy: {accuracy:.1%} of {len(split.scored):,} rows")
     if len(metrics["phases"]) > 1:
         print(f"kept: the weights of {metrics['kept']}")
     print(
@@ -71,8 +73,10 @@ def fit(args: argparse.Namespace) -> None:
 
 def compare(args: argparse.Namespace) -> None:
     folders.check_writable(args.out, True, folders.COMPARISON)
+    task = _task(args)
+    methods = args.methods if _has_relations(task) else ["baseline"]
     metrics = experiments.compare(
-        _task(args), args.out, args.methods, args.seeds, weights=args.weights
+        task, args.out, methods, args.seeds, weights=args.weights
     )
     print(f"{'method':16}{metrics['split']} accuracy, with its standard deviation")
     for name, result in metrics["methods"].items():
@@ -115,7 +119,13 @@ def _task(args: argparse.Namespace) -> experiments.Task:
         raise ValueError(
             f"--epochs must be at least 2, one a phase, not {args.epochs}."
         )
+    if args.encoder and args.encoder.resolve().is_relative_to(args.out.resolve()):
+        raise ValueError(
+            f"--encoder {args.encoder} is inside the folder that is about to be "
+            "written. Move the file, or choose another --out."
+        )
     table = table_from_options(args)
+    headers = {"id": args.id_column, "text": args.text_column}
     task = table_tasks.table_task(
         table,
         args.vectors and read_vectors(args.vectors, table),
@@ -123,9 +133,10 @@ def _task(args: argparse.Namespace) -> experiments.Task:
         epochs=args.epochs,
         learning_rate=args.learning_rate,
         separator=args.label_separator or "|",
+        columns={role: name for role, name in headers.items() if name},
     )
     notes = check_table(table).warnings
-    if not task.train.relations._kinds():
+    if not _has_relations(task):
         notes.append("No training rows are related, so every method is the baseline.")
     for note in notes:
         print(f"warning: {note}", file=sys.stderr)
@@ -139,6 +150,10 @@ def _task(args: argparse.Namespace) -> experiments.Task:
         # A file that will not do is refused before anything is written.
         task.build()
     return task
+
+
+def _has_relations(task: experiments.Task) -> bool:
+    return any(task.train.relations.summary().coverage.values())
 
 
 def _positive(text: str) -> float:

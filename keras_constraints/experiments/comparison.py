@@ -79,6 +79,8 @@ def compare(
     groups = split.relations.classes[split.scored]
     for rival in names[1:]:
         results[rival]["gain"] = statistics.gain(right[rival], right[names[0]], groups)
+        if name == "validation":
+            results[rival]["gain"].update(margin=None, exceeds_noise=None)
     metrics = {
         "seeds": seeds,
         "split": name,
@@ -155,7 +157,9 @@ def _verdict(metrics: dict[str, Any]) -> str:
         return f"No method validates better than {best}. {accuracy}."
     gain = result["gain"]
     points = f"{100 * gain['difference']:+.1f} points against {reference}"
-    if gain["margin"] is None:
+    if split == "validation":
+        judgement = "These rows also chose the winner, so judging that takes test rows"
+    elif gain["margin"] is None:
         judgement = "Telling that from noise takes more seeds or rows"
     else:
         word = "exceeds" if gain["exceeds_noise"] else "is within"

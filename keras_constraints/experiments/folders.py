@@ -45,8 +45,9 @@ def check_writable(folder: Path, overwrite: bool, kind: str = RUN) -> None:
             f"{folder} exists and is not a {kind}. Choose a new or empty folder."
         )
     if not overwrite:
+        run = "a run" if (folder / METRICS).exists() else "an unfinished run"
         raise FileExistsError(
-            f"{folder} already holds a run. Choose another folder, or replace the run "
+            f"{folder} already holds {run}. Choose another folder, or replace the run "
             "with --overwrite."
         )
 

@@ -5,12 +5,14 @@ import hashlib
 import json
 import os
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from keras_constraints import __version__
+from keras_constraints.core.lazy import LazyArray
 from keras_constraints.experiments import folders
 from keras_constraints.experiments.methods import Method, as_method
 from keras_constraints.experiments.task import Task, held_out, steps_per_epoch
@@ -83,17 +85,34 @@ def task_settings(task: Task) -> dict[str, Any]:
             *relations.pairs.values(),
         ):
             digest.update(np.ascontiguousarray(array, "<f8").data)
+        operations = relations._operations
+        tags = operations.indptr, operations.indices, relations._annotated
+        for part in _as_bytes((split.x, np.array(relations.operation_names), tags)):
+            digest.update(part)
     settings = {
         "task": task.name,
         "task_settings": dict(task.settings),
         "rows": {name: len(split.y) for name, split in splits.items()},
-        "labels_and_relations_sha256": digest.hexdigest(),
+        "data_sha256": digest.hexdigest(),
         "epochs": task.epochs,
         "distill_epochs": task.distill_epochs,
         "steps_per_epoch": steps_per_epoch(task),
         "batch_size": task.batch_size,
     }
     return json.loads(json.dumps(settings))
+
+
+def _as_bytes(x: Any) -> Iterator[bytes]:
+    """The values of nested arrays. Lazy ones are too large to read for this."""
+    parts = [x[key] for key in sorted(x)] if isinstance(x, dict) else x
+    if isinstance(parts, list | tuple):
+        for part in parts:
+            yield from _as_bytes(part)
+    elif not isinstance(x, LazyArray):
+        array = np.asarray(x)
+        yield (
+            repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+        )
 
 
 def _versions() -> dict[str, str]:

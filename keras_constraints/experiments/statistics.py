@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 CONFIDENCE = 0.95
+# Fewer can all agree by luck, which would read as no noise at all.
+MIN_GROUPS = 10
 
 
 def spread(values: Sequence[float | None]) -> dict[str, Any]:
@@ -32,7 +34,7 @@ def gain(right: np.ndarray, other: np.ndarray, groups: np.ndarray) -> dict[str, 
     difference = float(differences.mean())
     groups = np.unique(groups, return_inverse=True)[1]
     sums = np.bincount(groups, differences - difference)
-    if min(len(right), len(other), len(sums)) < 2:
+    if min(len(right), len(other)) < 2 or len(sums) < MIN_GROUPS:
         return {"difference": difference, "margin": None, "exceeds_noise": None}
     variances = np.array(
         [

@@ -71,6 +71,7 @@ class Operations(Constraint):
         self.partial = partial
         self.names = None if names is None else tuple(map(str, names))
         self.kernel: Any = None
+        self._loaded: dict[str, np.ndarray] = {}
 
     def build(
         self,
@@ -91,6 +92,15 @@ class Operations(Constraint):
             (embeddings_shape[-1], count), "glorot_uniform", name="kernel", **exact
         )
         self.bias = self.add_weight((count,), "zeros", name="bias", **exact)
+        if self._loaded:
+            super().load_own_variables(self._loaded)
+
+    def load_own_variables(self, store: Any) -> None:
+        if self.built:
+            super().load_own_variables(store)
+        else:
+            # A new model builds this layer only once it has seen the relations.
+            self._loaded = {key: np.array(store[key]) for key in store.keys()}  # noqa: SIM118
 
     def penalty(self, first: Tensor, second: Tensor) -> Tensor:
         sides = self._sides(second)

@@ -20,6 +20,12 @@ class Columns:
     split: str | None = None
 
 
+class MissingColumn(TableError):
+    def __init__(self, role: str, path: Path, row: int, problem: str) -> None:
+        super().__init__(*TableError.at(path, row, problem).args)
+        self.role = role
+
+
 def header_key(name: object) -> str:
     """A header without what people vary: case, padding and the word separator."""
     folded = unicodedata.normalize("NFKC", str(name)).casefold()
@@ -62,7 +68,7 @@ class Wanted:
             if count:
                 positions[role] = keys.index(header_key(name))
             elif role in self.required:
-                raise TableError.at(path, row, self._missing(role, header))
+                raise MissingColumn(role, path, row, self._missing(role, header))
         return positions
 
     def _missing(self, role: str, header: Sequence[object]) -> str:

@@ -10,10 +10,11 @@ import numpy as np
 from keras_constraints.core import graphs, summary, validation
 from keras_constraints.tables.columns import header_key
 from keras_constraints.tables.errors import TableError, quote, quote_some
-from keras_constraints.tables.splitting import split_rows
+from keras_constraints.tables.splitting import split_rows, text_key
 from keras_constraints.tables.table import TEST, TRAIN, Table
 
 NUM_EXAMPLES = 5
+SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,12 @@ def check_table(table: Table) -> Findings:
         spanning = _disagreements(table, "splits", table.split.tolist())
 
     warnings = list(_label_warnings(labels))
+    for role, values in {"label": labels, "group": table.groups}.items():
+        warnings += [
+            f"The {role} {quote(value)} is a spreadsheet's error, but counts as a name "
+            "here. Correct or empty those cells."
+            for value in sorted(SPREADSHEET_ERRORS.intersection(values))
+        ]
     if summary.giant_class_warnings(classes):
         warnings.append(
             f"One group holds {sizes.max():,} of the {len(table):,} rows, from the id "
@@ -171,5 +178,13 @@ def _split_warnings(
     trained = {name for row in rows[TRAIN].tolist() for name in table.labels[row]}
     if unseen := [name for name in labels if name not in trained]:
         yield f"No training row has the label(s) {quote_some(unseen)}."
+    if table.split is not None:
+        seen = {text_key(table.texts[row]) for row in rows[TRAIN].tolist()}
+        held_out = np.flatnonzero(table.split != TRAIN).tolist()
+        if again := [row for row in held_out if text_key(table.texts[row]) in seen]:
+            yield (
+                f"{len(again):,} held-out text(s) are also in train, such as that of "
+                f"the id {quote(table.ids[again[0]])}. They raise the scores."
+            )
     if not table.labelled[rows[TEST]].any():
         yield "No labelled row has the split 'test', so there will be no test score."

@@ -8,6 +8,7 @@ import numpy as np
 from keras import layers
 
 from keras_constraints.text.ngrams import NgramBag, learn_vocabulary
+from keras_constraints.training.model import ConstrainedModel
 
 WIDTH, MAX_NGRAMS = 128, 30_000
 DROPOUT, VECTOR_DROPOUT = 0.3, 0.1
@@ -49,6 +50,7 @@ def saved_encoder(path: Path, sample: np.ndarray) -> keras.Model:
     inputs = keras.Input(sample.shape[1:], dtype=dtype, name=name)
     try:
         own = keras.saving.load_model(path, compile=False)
+        own = own.encoder if isinstance(own, ConstrainedModel) else own
         first = (getattr(own, "inputs", None) or [inputs])[0]
         if (first.dtype == "string") != (dtype == "string"):
             raise ValueError(f"its input has the type {first.dtype}")

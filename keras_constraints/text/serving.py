@@ -51,6 +51,14 @@ def load_classifier(path: Path) -> Any:
 def classify(served: Any, inputs: Any) -> Iterator[tuple[str, float]]:
     """Each text's or vector's label and score."""
     for start in range(0, len(inputs), _BATCH_SIZE):
-        outputs = served.serve(tf.constant(inputs[start : start + _BATCH_SIZE]))
+        batch = inputs[start : start + _BATCH_SIZE]
+        try:
+            outputs = served.serve(tf.constant(batch))
+        except tf.errors.OpError as error:
+            raise ValueError(
+                f"The encoder fails on the data rows {start + 1} to "
+                f"{start + len(batch)}: {error.message.strip()[-200:]} If it makes no "
+                "tokens of them, give its TextVectorization an output_sequence_length."
+            ) from None
         labels = (label.decode() for label in outputs["label"].numpy())
         yield from zip(labels, np.asarray(outputs["score"]).tolist(), strict=True)

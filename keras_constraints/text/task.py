@@ -29,6 +29,7 @@ def table_task(
     epochs: int = EPOCHS,
     learning_rate: float | None = None,
     separator: str = "|",
+    columns: dict[str, str] | None = None,
 ) -> Task:
     """`vectors` replace the texts, and `encoder_path` the default encoder."""
     rows = split_rows(table)
@@ -117,6 +118,7 @@ def table_task(
         export=export,
         settings={
             "table": table.path.name,
+            "columns": columns or {},
             "labels": names,
             "multi_label": multi_label,
             "vector_width": None if vectors is None else vectors.shape[1],

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import tree
+from scipy import sparse
 
 from keras_constraints.core import validation
 from keras_constraints.core.lazy import LazyArray
@@ -23,6 +24,11 @@ def as_arrays(data: Any) -> Any:
         raise TypeError(
             "Partners are fetched by row, so the data must be arrays or a dataset. "
             f"Received a {type(data).__name__}; wrap it with `Dataset.from_generator`."
+        )
+    if sparse.issparse(data):
+        raise TypeError(
+            "Rows must be dense. Received a SciPy sparse matrix `m`; pass "
+            'LazyArray(m.shape, "float32", lambda rows: m[rows].toarray()).'
         )
     if isinstance(data, dict):
         return {key: as_arrays(value) for key, value in data.items()}

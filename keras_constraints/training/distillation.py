@@ -14,7 +14,7 @@ from keras import tree
 
 from keras_constraints.core.relations import EQUIVALENT, Relations, check_relations
 from keras_constraints.layers.constraint import non_negative
-from keras_constraints.training import arrays, fitting, selection, targets
+from keras_constraints.training import arrays, fitting, handover, selection, targets
 from keras_constraints.training.distiller import Distiller
 from keras_constraints.training.feed import PairedFeed
 from keras_constraints.training.sources import Plan, open_source
@@ -96,7 +96,7 @@ def distill(
             (x, y, sample_weight), relations, has_label, class_weight
         )
         class_weight = None
-    source = open_source(x, y, sample_weight, relations, self._encoder_input)
+    source = open_source(x, y, sample_weight, relations, self._encoder_input, has_label)
     active = fitting.require_active(self, source, relations)
     if y is None and not output_weight and arrays.is_lazy(x):
         # The head is never run, so its large side inputs need not be read.
@@ -154,28 +154,33 @@ def distill(
         )
         with self.distribute_strategy.scope():
             share = 1.0 if from_scratch else FINE_TUNING_RATE_SHARE
+            steps = epochs * feed.epochs.steps
             distiller.compile(
-                optimizer or _optimizer_like(self, share, epochs * feed.epochs.steps),
+                optimizer or handover.optimizer_like(self, share, steps, callbacks),
                 run_eagerly=self.run_eagerly,
                 steps_per_execution=self.steps_per_execution,
                 jit_compile=self.jit_compile,
             )
-        if from_scratch:
-            _reinitialize(self.encoder, distiller.trainable_weights)
-        history = distiller._fit_feed(
-            feed,
-            initial_epoch=self._epochs_trained,
-            epochs=self._epochs_trained + epochs,
-            callbacks=[
-                fitting.count_progress(self, distiller, distiller.earlier_steps),
-                *([keeper] if keeper else []),
-                *callbacks,
-                _continue_batch_axis(callbacks, distiller.earlier_steps),
-            ],
-            verbose=verbose,
-            class_weight=class_weight,
-            **validation,
-        )
+        try:
+            if from_scratch:
+                _reinitialize(self.encoder, distiller.trainable_weights)
+            history = distiller._fit_feed(
+                feed,
+                initial_epoch=self._epochs_trained,
+                epochs=self._epochs_trained + epochs,
+                callbacks=[
+                    fitting.count_progress(self, distiller, distiller.earlier_steps),
+                    *([keeper] if keeper else []),
+                    *handover.continued_callbacks(self, callbacks),
+                ],
+                verbose=verbose,
+                class_weight=class_weight,
+                **validation,
+            )
+        finally:
+            # An error or Ctrl-C must not leave a worse model either.
+            if keeper and keep_best:
+                keeper.restore()
     history.kept = keeper.conclude(keep_best, verbose != 0) if keeper else "phase 2"
     return history
 
@@ -233,25 +238,6 @@ def _validate(
     )
 
 
-def _optimizer_like(model: keras.Model, share: float, steps: int) -> keras.Optimizer:
-    original = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-    config = original.get_config()
-    peak = config["learning_rate"]
-    if isinstance(peak, dict):
-        schedule = keras.optimizers.schedules.deserialize(peak)
-        seen = np.geomspace(1, int(original.iterations) + 1, 50) - 1
-        peak = max(float(schedule(int(step))) for step in seen)
-    # A fresh optimizer's first steps are large, and would undo phase 1's fine work.
-    warmup = max(steps // 20, 1)
-    config["learning_rate"] = keras.optimizers.schedules.CosineDecay(
-        share * peak / warmup,
-        max(steps - warmup, 1),
-        warmup_target=share * peak,
-        warmup_steps=warmup,
-    )
-    return type(original).from_config(config)
-
-
 def _reinitialize(encoder: keras.Layer, weights: list[keras.Variable]) -> None:
     """Copies these weights from a new encoder made from the same config."""
     classes = {type(layer).__name__: type(layer) for layer in encoder._flatten_layers()}
@@ -263,14 +249,3 @@ def _reinitialize(encoder: keras.Layer, weights: list[keras.Variable]) -> None:
     for old, new in zip(encoder.weights, fresh.weights, strict=True):
         if id(old) in wanted:
             old.assign(new)
-
-
-def _continue_batch_axis(callbacks: list[Any], steps: int) -> keras.callbacks.Callback:
-    """TensorBoard counts batches from 0 in each `fit`."""
-
-    def advance(logs: Any) -> None:
-        for callback in callbacks:
-            if isinstance(callback, keras.callbacks.TensorBoard):
-                callback._global_train_batch = steps
-
-    return keras.callbacks.LambdaCallback(on_train_begin=advance)

@@ -68,7 +68,7 @@ class Distiller(BlockTrainer):
                 terms["output_match_loss"] = self.output_weight * ops.mean(gaps)
             if y is not None:
                 outputs = student._apply_head(embeddings, side)
-                weights = _labelled_weights(batch["labelled"], sample_weight)
+                weights = _labelled_weights(batch["labelled"], sample_weight, outputs)
                 terms["task_loss"] = steps.task_loss(student, y, outputs, weights)
             loss = steps.per_replica(steps.total(terms.values()))
             scaled_loss = self.optimizer.scale_loss(loss)
@@ -110,6 +110,12 @@ class Distiller(BlockTrainer):
     def save_weights(self, *args: Any, **kwargs: Any) -> None:
         self.student.save_weights(*args, **kwargs)
 
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        self.student.load_weights(*args, **kwargs)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.student.predict(*args, **kwargs)
+
     def to_json(self, **kwargs: Any) -> str:
         return self.student.to_json(**kwargs)
 
@@ -126,15 +132,15 @@ class Distiller(BlockTrainer):
         return [name for name in measured if name.endswith("_violation")]
 
 
-def _labelled_weights(labelled: Any, sample_weight: Any) -> Any:
-    mask = ops.cast(labelled, "float32")
+def _labelled_weights(labelled: Any, sample_weight: Any, outputs: Any) -> Any:
+    def mask(rank: int) -> Any:
+        return ops.reshape(ops.cast(labelled, "float32"), (-1, *[1] * (rank - 1)))
+
     if sample_weight is None:
-        return mask
+        # A loss has one value for each position of an output but its last axis.
+        return keras.tree.map_structure(lambda o: mask(len(o.shape) - 1), outputs)
     return keras.tree.map_structure(
-        lambda w: (
-            ops.cast(w, "float32") * ops.reshape(mask, (-1, *[1] * (len(w.shape) - 1)))
-        ),
-        sample_weight,
+        lambda w: ops.cast(w, "float32") * mask(len(w.shape)), sample_weight
     )
 
 

@@ -15,8 +15,14 @@ _REGRESSION = ("meansquarederror", "meanabsoluteerror", "huber", "logcosh")
 def output_divergence(model: Any, first: Any, second: Any) -> Any:
     """One number per row, summed over the head's outputs."""
     total = 0.0
-    outputs = zip(tree.flatten(first), tree.flatten(second), strict=True)
-    for (a, b), loss in zip(outputs, _loss_per_output(model, first), strict=True):
+    weights = getattr(model._compile_loss, "_user_loss_weights", None)
+    for a, b, loss, weight in zip(
+        tree.flatten(first),
+        tree.flatten(second),
+        loss_per_output(model, first),
+        _per_output(model, first, weights),
+        strict=True,
+    ):
         if loss is None:
             continue
         measure = _per_row(model.output_loss) if model.output_loss else _suited_to(loss)
@@ -24,7 +30,8 @@ def output_divergence(model: Any, first: Any, second: Any) -> Any:
             ops.cast(t if len(t.shape) > 1 else t[:, None], "float32") for t in (a, b)
         )
         values = measure(a, b)
-        total += ops.mean(values, axis=tuple(range(1, len(values.shape))))
+        values = ops.mean(values, axis=tuple(range(1, len(values.shape))))
+        total += values if weight is None else weight * values
     return total
 
 
@@ -33,13 +40,18 @@ def other_rows(side_inputs: list[Any]) -> list[Any]:
     return [ops.concatenate([tensor[1:], tensor[:1]]) for tensor in side_inputs]
 
 
-def _loss_per_output(model: Any, outputs: Any) -> list[Any]:
-    count = len(tree.flatten(outputs))
+def loss_per_output(model: Any, outputs: Any) -> list[Any]:
     loss = getattr(model, "loss", None) or "mean_squared_error"
-    if isinstance(loss, dict):
+    return _per_output(model, outputs, loss)
+
+
+def _per_output(model: Any, outputs: Any, given: Any) -> list[Any]:
+    """An argument of `compile`, in the order of the flattened outputs."""
+    if isinstance(given, dict):
         names = sorted(outputs) if isinstance(outputs, dict) else model.output_names
-        return [loss.get(name) for name in names]
-    return list(loss) if isinstance(loss, list | tuple) else [loss] * count
+        return [given.get(name) for name in names]
+    count = len(tree.flatten(outputs))
+    return list(given) if isinstance(given, list | tuple) else [given] * count
 
 
 def _suited_to(loss: Any) -> Divergence:

@@ -71,7 +71,7 @@ def fit(
             data = tuple(arrays.select(part, kept) for part in data)
             relations, visited = relations.subset(kept), visited[kept]
 
-    source = open_source(*data, relations, model._encoder_input)
+    source = open_source(*data, relations, model._encoder_input, visited)
     active = prepare(model, source, relations)
     if model.constraints and relations._kinds() and not active:
         warnings.warn(

@@ -134,6 +134,22 @@ def cut(model: keras.Model, layer: str) -> tuple[keras.Model, keras.Model, Input
     )
 
 
+def last_hidden_layer(model: keras.Model) -> str:
+    """The name of the layer that feeds the last one with weights."""
+    last = [layer for layer in model.layers if layer.weights][-1:]
+    # Each cut adds nodes to the layers, so only those of this model's graph count.
+    tensors = _sources(getattr(model, "outputs", None) or []).values()
+    feeding = [
+        fed
+        for operation, node, _ in (tensor._keras_history for tensor in tensors)
+        if operation in last
+        for fed in operation._inbound_nodes[node].input_tensors
+    ]
+    if len(feeding) != 1:
+        raise ValueError("Name the layer that gives the embedding, with `layer=`.")
+    return feeding[0]._keras_history[0].name
+
+
 def _unwrap(tensors: list[Any]) -> Any:
     return tensors[0] if len(tensors) == 1 else tensors
 

@@ -59,26 +59,24 @@ class KeepBest(keras.callbacks.Callback):
     def restore(self) -> None:
         self._layer.set_weights(self._values)
 
-    def conclude(self, restore: bool, verbose: bool) -> str:
+    def conclude(self, restored: bool, verbose: bool) -> str:
         """Returns "phase 1" or "phase 2", and says so unless all went well in quiet."""
-        if restore:
-            self.restore()
         change = f"{self.monitor} from {self.before:.4g} to"
-        if restore and self.epoch is None:
+        if restored and self.epoch is None:
             warnings.warn(
                 f"Phase 2 took {change} {self.last:.4g}, so the phase 1 weights are "
                 "kept.",
                 stacklevel=3,
             )
             return "phase 1"
-        if not restore and not self._no_worse(self.last, self.before):
+        if not restored and not self._no_worse(self.last, self.before):
             warnings.warn(
                 f"Phase 2 took {change} {self.last:.4g}. Its weights are kept only "
                 "because `keep_best=False`.",
                 stacklevel=3,
             )
         elif verbose:
-            score = self.best if restore else self.last
+            score = self.best if restored else self.last
             print(f"Phase 2 took {change} {score:.4g}; its weights are kept.")
         return "phase 2"
 

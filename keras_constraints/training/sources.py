@@ -50,6 +50,7 @@ def open_source(
     sample_weight: Any,
     relations: Relations,
     encoder_input: Callable[[Any], Any],
+    labelled: np.ndarray | None = None,
 ) -> Source:
     check_relations(relations)
     if isinstance(x, tf.data.Dataset):
@@ -57,7 +58,7 @@ def open_source(
             raise ValueError(
                 "When `x` is a dataset, it must yield `y` and `sample_weight` itself."
             )
-        return DatasetSource(x, relations.num_rows, encoder_input)
+        return DatasetSource(x, relations.num_rows, encoder_input, labelled)
     source = ArraySource(x, y, sample_weight, encoder_input)
     check_relations(relations, source.num_rows)
     return source
@@ -123,6 +124,7 @@ class DatasetSource:
         dataset: tf.data.Dataset,
         num_rows: int,
         encoder_input: Callable[[Any], Any],
+        labelled: np.ndarray | None,
     ) -> None:
         self.num_rows = num_rows
         self._encoder_input = encoder_input
@@ -134,11 +136,16 @@ class DatasetSource:
             )
         if self._endless and not numbered:
             raise ValueError(f"An endless dataset has no row order. {_NUMBER_THE_ROWS}")
+        if not numbered and _shuffles(dataset):
+            raise ValueError(f"The dataset shuffles its rows. {_NUMBER_THE_ROWS}")
         self._dataset = (dataset if numbered else _number_in_order(dataset)).map(
             lambda rows, data: (rows, data if isinstance(data, tuple) else (data,))
         )
         self.sample = next(self._dataset.as_numpy_iterator())
         self.encoder_inputs, self._steps = self._collect()
+        if labelled is not None and not labelled.all():
+            self._dataset = _without_placeholders(self._dataset, labelled)
+            self.sample = next(self._dataset.as_numpy_iterator())
         if not numbered:
             self._check_order_is_stable()
 
@@ -208,7 +215,8 @@ class DatasetSource:
 
 _MAX_PASSES = 20
 _NUMBER_THE_ROWS = (
-    "Number them before shuffling: `dataset.enumerate().shuffle(...).batch(...)`."
+    "Number them before shuffling: `dataset.enumerate().shuffle(...).batch(...)`, "
+    "on a dataset of tuples `(x, y)` or `(x,)`."
 )
 
 
@@ -221,6 +229,28 @@ def _is_numbered(spec: Any) -> bool:
         and (spec[0].dtype, spec[0].shape.rank) == (tf.int64, 1)
         and isinstance(spec[1], tuple)
     )
+
+
+def _shuffles(dataset: tf.data.Dataset) -> bool:
+    """A shuffle that is cached or fixed looks stable, yet has moved the rows."""
+    own = "Shuffle" in type(dataset).__name__
+    return own or any(map(_shuffles, dataset._inputs()))
+
+
+def _without_placeholders(
+    dataset: tf.data.Dataset, labelled: np.ndarray
+) -> tf.data.Dataset:
+    """Zeroes what unlabelled rows have for labels: a weight of 0 cannot hide a NaN."""
+
+    def blank(rows: tf.Tensor, data: tuple[Any, ...]) -> tuple[Any, ...]:
+        def of(values: tf.Tensor) -> tf.Tensor:
+            shape = -1, *[1] * (values.shape.rank - 1)
+            keep = tf.reshape(tf.gather(labelled, rows), shape)
+            return tf.where(keep, values, tf.zeros_like(values))
+
+        return rows, (data[0], *tree.map_structure(of, data[1:]))
+
+    return dataset.map(blank)
 
 
 def _number_in_order(dataset: tf.data.Dataset) -> tf.data.Dataset:

@@ -183,17 +183,23 @@ def test_compare_on_vectors_with_several_labels(tmp_path, capsys):
     assert "vectors of width 2" in failure(capsys, "predict", out, table)
 
 
-def test_the_users_own_encoder(tmp_path, capsys):
+def test_the_users_own_encoder_and_headers(tmp_path, capsys):
     words = layers.TextVectorization(
         output_mode="multi_hot", vocabulary=["parcel", "money", "größe"]
     )
     keras.Sequential([keras.Input((1,), dtype="string"), words, layers.Dense(7)]).save(
         tmp_path / "own.keras"
     )
-    table, out = write_clean(tmp_path, ROWS), tmp_path / "out"
+    renamed = [["Ticket", "Message", *ROWS[0][2:]], *ROWS[1:]]
+    table, out = write_clean(tmp_path, renamed), tmp_path / "out"
     options = "--epochs", 2, "--learning-rate", 0.1, "--encoder", tmp_path / "own.keras"
-    assert command("fit", table, "--out", out, *options) == 0
-    assert [row["prediction"] for row in predictions(capsys, out, table)] == SHOWN
+    headers = "--id-column=Ticket", "--text-column=Message"
+    assert command("fit", table, "--out", out, *options, *headers) == 0
+    found = predictions(capsys, out, table)
+    assert [row["prediction"] for row in found] == SHOWN
+    assert [row["id"] for row in found] == [row[0] for row in ROWS[1:]]
+    assert predictions(capsys, out, write_clean(tmp_path, ROWS)) == found
+    assert predictions(capsys, out, FORMS["jsonl"](tmp_path, ROWS)) == found
     assert keras.saving.load_model(out / "model.keras").encoder.output.shape == (
         None,
         7,

@@ -77,6 +77,10 @@ def test_a_comparison(tmp_path):
         assert re.findall(r'(?:src|href)="(.{5})', page) == ["data:"] * 2
     with pytest.raises(ValueError, match=r"other data or settings \(epochs\)"):
         experiments.compare(toy_task(epochs=5), tmp_path, methods)
+    train = toy_task().train
+    with pytest.raises(ValueError, match=r"other data or settings \(data_sha256\)"):
+        moved = dataclasses.replace(train, x=train.x + 1)
+        experiments.compare(toy_task(train=moved), tmp_path, methods)
 
 
 def test_a_run_is_replaced_only_when_asked_and_only_by_one_that_finishes(tmp_path):

@@ -26,6 +26,8 @@ def refusal(path, content, *args, **options):
         ("t.csv", "a,b\nc,d\n", ", row 1: no column is named 'text'; the header has"),
         ("t.csv", "text,label,Label\na,b,c\n", ", row 1: 2 columns are named"),
         ("t.csv", CLEAN + "\n007,c,z\n", ", row 5: the id '007' is a duplicate"),
+        ("t.csv", CLEAN + "9,Hello, you,\n", ", row 4: the header has 3 cell(s)"),
+        ("t.csv", "text,label\nHello, you,\nb,y\n", ", row 2: the header has 2"),
         ("t.csv", CLEAN + ",c,z\n", ", row 4: the id is empty"),
         ("t.csv", CLEAN + "9, ,z\n10,,z\n", ", row 4: the text is empty, as in 1 more"),
         ("t.csv", CLEAN + "9,yes, please,z\n", ", row 4: the header has 3 cell(s)"),
@@ -38,7 +40,7 @@ def refusal(path, content, *args, **options):
             "text,label,split\na,,\nb,x,\nc,x,dev\n",
             ", row 3: the split is emp",
         ),
-        ("t.csv", b"\x89PNG\r\n\x1a\n" + bytes(range(32)), ": this is not text in"),
+        ("t.csv", b"\x89PNG\r\n\x1a\n" + bytes(range(32)), ": this is not UTF-8 text"),
         ("t.xls", "anything", ": this is not a CSV, TSV, JSON Lines or xlsx file"),
         ("t.xlsx", CLEAN, ": this is not an xlsx workbook"),
         ("t.jsonl", '\n{"text": "a"}\n', ", row 2: no column is named 'label'"),
@@ -97,3 +99,9 @@ def test_limits(tmp_path, monkeypatch, limit, form, expected):
     rows = [["text", "label"], ["a", "x"], ["bb", "y"], ["ccc", "z"]]
     monkeypatch.setattr(limits, limit, 2)
     assert expected in refusal(FORMS[form](tmp_path, rows), None)
+
+
+def test_a_value_is_not_taken_for_the_header(tmp_path):
+    content = "question,type\na,image\nb,text\nc,image\n"
+    message = refusal(tmp_path / "t.csv", content, need_labels=False)
+    assert "row 1: no column is named 'text'" in message

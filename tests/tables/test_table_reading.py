@@ -176,3 +176,26 @@ def test_held_out_rows_do_not_join_training_rows(tmp_path):
     assert table.relations_among([]).num_rows == 0
     with pytest.raises(ValueError, match="at most once"):
         table.relations_among([0, 0])
+
+
+def test_merged_cells_count_in_each_of_their_rows(tmp_path):
+    workbook = openpyxl.Workbook()
+    for row in [["text", "label", "group"], ["a", "x", "g"], ["b"], ["c", "y"], ["d"]]:
+        workbook.active.append(row)
+    for cells in ("B2:B3", "C2:C4"):
+        workbook.active.merge_cells(cells)
+    workbook.save(tmp_path / "t.xlsx")
+    table = read_table(tmp_path / "t.xlsx")
+    assert table.labels == [("x",), ("x",), ("y",), ()]
+    assert table.groups == ["g", "g", "g", None]
+
+
+def test_failed_lookups_and_repeated_texts_are_pointed_out(tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "text,label,group,split\na,x,#N/A,train\nb,y,#N/A,train\nc,x,,val\nA,x,,test\n"
+    )
+    warnings = "".join(check_table(read_table(tmp_path / "t.csv")).warnings)
+    assert "group '#N/A' is a spreadsheet's error" in warnings
+    assert (
+        "1 held-out text(s) are also in train, such as that of the id '4'" in warnings
+    )

@@ -228,3 +228,93 @@ def test_class_weights_scale_the_task_loss_of_phase_2():
             **QUIET,
         )
         assert history.history["task_loss"] == pytest.approx([expected[0]], 1e-5)
+
+
+def test_phase_1s_callbacks_go_on(tmp_path):
+    x, y, relations = toys.problem()
+    model, shapes = toys.model(), []
+
+    class Predicts(keras.callbacks.Callback):
+        def on_train_end(self, logs=None):
+            shapes.append(self.model.predict(x, verbose=0).shape)
+
+    first, second = model.fit_and_distill(
+        x,
+        y,
+        relations=relations,
+        validation_data=(x, y),
+        epochs=2,
+        callbacks=[
+            keras.callbacks.LearningRateScheduler(lambda epoch: 0.01 / (1 + epoch)),
+            keras.callbacks.CSVLogger(tmp_path / "log.csv"),
+            Predicts(),
+        ],
+        distill_arguments={"epochs": 1},
+        **QUIET,
+    )
+    assert second.history["learning_rate"] == pytest.approx([0.01 / 3])
+    assert shapes == [(toys.ROWS, toys.CLASSES)] * 2
+    for name, history in {"log.csv": first, "log-phase2.csv": second}.items():
+        logged = np.genfromtxt(tmp_path / name, delimiter=",", names=True)
+        np.testing.assert_allclose(logged["loss"], history.history["loss"])
+
+
+def test_an_interrupted_phase_2_leaves_the_best_weights():
+    model, x, y, relations = trained()
+    before = model.encoder.get_weights()
+
+    def interrupt(batch, logs):
+        assert any(changed(before, model.encoder))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        model.distill(
+            x,
+            relations=relations,
+            validation_data=(x, y),
+            callbacks=[keras.callbacks.LambdaCallback(on_train_batch_end=interrupt)],
+            **QUIET,
+        )
+    assert not any(changed(before, model.encoder))
+
+
+def test_the_optimizer_follows_a_users_own_schedule_and_exclusions():
+    class Falling(keras.optimizers.schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 0.02 / (1 + tf.cast(step, "float32"))
+
+    optimizer = keras.optimizers.AdamW(Falling())
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    model, x, _, relations = trained(toys.model(optimizer=optimizer))
+    second = model.distill(x, relations=relations, epochs=1, **QUIET).model.optimizer
+    assert second._learning_rate.warmup_target == pytest.approx(0.002)
+    assert [*map(second._use_weight_decay, model.encoder.weights)] == [True, False]
+    assert isinstance(optimizer._learning_rate, Falling)
+
+
+@pytest.mark.parametrize("placeholder", [np.nan, -1])
+def test_a_datasets_placeholders_are_never_read(placeholder):
+    x, y, relations = toys.problem()
+    labelled = np.arange(toys.ROWS) % 2 == 1
+    labels = np.where(labelled, y, placeholder).astype("float32")
+    dataset = tf.data.Dataset.from_tensor_slices((x, labels)).batch(16)
+    model, common = toys.model(), {"relations": relations, "labelled": labelled}
+    model.fit(dataset, verbose=0, **common)
+    expected = model.evaluate(x, y, sample_weight=labelled * 1.0, verbose=0)[0]
+    still = keras.optimizers.SGD(0.0)
+    history = model.distill(dataset, optimizer=still, epochs=1, verbose=0, **common)
+    assert history.history["task_loss"] == pytest.approx([expected], 1e-5)
+
+
+def test_sequence_outputs_and_loss_weights():
+    x, y, relations = toys.problem()
+    code = keras.Input((toys.WIDTH,))
+    tags = layers.Dense(3, "softmax", name="tags")(layers.RepeatVector(4)(code))
+    huge = layers.Rescaling(1e4, name="huge")(layers.Dense(1)(code))
+    model = kc.ConstrainedModel(
+        toys.parts()[0], keras.Model(code, [tags, huge]), [kc.Equivalence()]
+    )
+    model.compile("adam", [toys.LOSS, "mse"], loss_weights=[1, 1e-9])
+    labels = [np.tile(y[:, None], 4), np.zeros(toys.ROWS)]
+    logs = model.distill(x, labels, relations=relations, epochs=1, **QUIET).history
+    assert 0 < logs["output_match_loss"][0] < logs["task_loss"][0] < 5

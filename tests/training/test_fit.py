@@ -268,8 +268,13 @@ def test_a_dataset_trains_as_its_arrays_do(numbered, labelled):
 def test_a_shuffled_dataset_must_number_its_rows():
     x, y, relations = toys.problem()
     copies = tf.data.Dataset.from_tensor_slices((np.repeat(x[::4], 4, axis=0), y))
-    with pytest.raises(ValueError, match=r"enumerate\(\)"):
-        fitted(copies.shuffle(48, seed=0).batch(16), None, relations)
+    noisy = tf.data.Dataset.from_generator(
+        lambda: zip(x + np.random.normal(size=x.shape), y, strict=True),
+        output_signature=copies.element_spec,
+    )
+    for moved in [copies.shuffle(48), copies.shuffle(48).cache(), noisy]:
+        with pytest.raises(ValueError, match=r"enumerate\(\)"):
+            fitted(moved.batch(16), None, relations)
     endless = copies.enumerate().shuffle(48).batch(16).repeat()
     model = toys.model(steps_per_execution=2)
     fitted(

@@ -184,3 +184,16 @@ def test_pinning_numbers_with_side_inputs_and_cycles():
 )
 def test_different_inputs_never_share_a_key(rows):
     assert len(set(pinning._keys(tf.constant(rows)).numpy())) == len(rows)
+
+
+def test_half_spaces_load_into_a_model_that_has_not_seen_the_relations(tmp_path):
+    x, y, relations = toys.problem()
+    model = toys.model([kc.Operations()])
+    model.fit(x, y, relations=relations, verbose=0)
+    model.save_weights(tmp_path / "m.weights.h5")
+    fresh = kc.ConstrainedModel(*toys.parts(seed=1), [kc.Operations()])
+    fresh(x)
+    fresh.load_weights(tmp_path / "m.weights.h5")
+    toys.compiled(fresh, optimizer=keras.optimizers.SGD(0.0))
+    fresh.fit(x, y, relations=relations, verbose=0)
+    assert toys.same_weights(fresh.constraints[0], model.constraints[0])

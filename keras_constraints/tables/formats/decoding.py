@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import chardet
 
@@ -20,15 +20,11 @@ REMEDY = "Save it as CSV UTF-8, or name its encoding with --encoding."
 def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
     """A seekable stream in which every line break is a line feed."""
     data = path.read_bytes()
-    chosen = (
-        encoding
-        or chardet.detect(data, max_bytes=len(data), include_encodings=EXCEL_ENCODINGS)[
-            "encoding"
-        ]
-    )
-    if chosen is None:
-        problem = f"this is not text in UTF-8, UTF-16 or Windows-1252. {REMEDY}"
-        raise TableError.at(path, None, problem)
+    options: dict[str, Any] = {
+        "max_bytes": len(data),
+        "include_encodings": EXCEL_ENCODINGS,
+    }
+    chosen = encoding or chardet.detect(data, **options)["encoding"] or "UTF-8"
     try:
         stream = io.TextIOWrapper(io.BytesIO(data), chosen)
     except LookupError:

@@ -37,18 +37,29 @@ def read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Rows:
         _rewind(stream)
         next(islice(_split(stream, separator, strict=False), number - 1, None))
         rows = enumerate(_split(stream, separator, strict=True), number + 1)
+
+        def wrong_width(number: int, width: int) -> TableError:
+            return TableError.at(
+                path,
+                number,
+                f"the header has {len(header)} cell(s), but this row has {width}. "
+                "Complete, shorten or delete the row, or put double quotes around a "
+                f"text with {separator!r} or a line break.",
+            )
+
+        first_of_width: dict[int, int] = {}
         try:
             for number, cells in rows:
                 if is_blank(cells):
                     continue
                 if len(cells) < fewest or not is_blank(cells[len(header) :]):
-                    raise TableError.at(
-                        path,
-                        number,
-                        f"the header has {len(header)} cell(s), but this row has "
-                        f"{len(cells)}. Complete or delete the row, or put double "
-                        f"quotes around a text with {separator!r} or a line break.",
-                    )
+                    raise wrong_width(number, len(cells))
+                first_of_width.setdefault(len(cells), number)
+                # Empty extra cells are harmless in all rows. In some, they may have
+                # been pushed there by an unquoted separator.
+                widest = max(first_of_width)
+                if widest > len(header) and len(first_of_width) > 1:
+                    raise wrong_width(first_of_width[widest], widest)
                 yield number, cells
         except csv.Error as error:
             raise TableError.at(

@@ -33,4 +33,11 @@ def likeliest_header(rows: Sequence[Row], wanted: Wanted) -> int:
         complete, count = wanted.rank(cells)
         return complete, count, 0 if count else sum(cell != "" for cell in cells)
 
-    return max(range(len(rows)), key=rank)
+    best = max(range(len(rows)), key=rank)
+    cells = rows[best][1]
+    if rank(best)[1] == 1 and len(cells) > 1 and "" not in cells:
+        # One name can be a value, as in a column of "image" and "text". Then the
+        # header is the first row of the same shape.
+        shaped = (len(row) == len(cells) and "" not in row for _, row in rows)
+        return next(index for index, same in enumerate(shaped) if same)
+    return best

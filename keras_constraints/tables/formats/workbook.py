@@ -5,6 +5,7 @@ import re
 import warnings
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from itertools import chain, islice
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
+from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 
 from keras_constraints.tables import limits
@@ -44,7 +46,10 @@ def read_workbook(path: Path, wanted: Wanted, sheet: str | None) -> Rows:
                 first_rows = list(islice(rows, limits.MAX_ROWS_ABOVE_HEADER + 1))
                 if first_rows:
                     start = likeliest_header(first_rows, wanted)
-                    yield from chain(first_rows[start:], rows)
+                    yield first_rows[start]
+                    yield from _fill_merged(
+                        chosen, chain(first_rows[start + 1 :], rows)
+                    )
     except DAMAGE:
         raise TableError.at(
             path,
@@ -114,6 +119,26 @@ def _rows(path: Path, sheet: Any) -> Rows:
             values = list(map(_value, cells, saved))
             if not is_blank(values):
                 yield number, values
+
+
+def _fill_merged(sheet: Any, rows: Iterator[Row]) -> Rows:
+    """Gives a cell that is merged downwards to each of its rows."""
+    starts = defaultdict(list)
+    # openpyxl's streaming reader passes over merged ranges.
+    with sheet._get_source() as source:
+        for merged in re.findall(rb'mergeCell ref="([\w:]+)"', source.read()):
+            column, first, _, last = range_boundaries(merged.decode())
+            starts[first].append((column - 1, last))
+    carried: dict[int, tuple[int, Any]] = {}
+    for number, cells in rows:
+        for column, last in starts.get(number, ()):
+            carried[column] = last, cells[column] if column < len(cells) else ""
+        values = list(cells)
+        for column, (last, value) in carried.items():
+            if number <= last:
+                values += [""] * (column + 1 - len(values))
+                values[column] = value
+        yield number, values
 
 
 def _cells(sheet: Any) -> Iterator[tuple[Any, ...]]:
