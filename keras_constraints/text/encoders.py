@@ -15,7 +15,7 @@ DROPOUT, VECTOR_DROPOUT = 0.3, 0.1
 
 
 def text_encoder(texts: Sequence[str], width: int = WIDTH) -> keras.Model:
-    """A new encoder of raw strings in any script: character n-grams, mapped linearly.
+    """A new encoder of raw strings in any script: character n-grams and their pairs.
 
     Args:
         texts: The training texts, which decide its vocabulary.
@@ -27,7 +27,10 @@ def text_encoder(texts: Sequence[str], width: int = WIDTH) -> keras.Model:
     text = keras.Input((), dtype="string", name="text")
     bag = NgramBag(len(keys), width, DROPOUT)
     bag.set_vocabulary(keys, rarity)
-    return keras.Model(text, bag(text), name="encoder")
+    summed = bag(text)
+    # The product lets two n-grams mean together what neither means alone.
+    pairs = layers.Dense(width)(summed) * layers.Dense(width, use_bias=False)(summed)
+    return keras.Model(text, summed + pairs, name="encoder")
 
 
 def vector_encoder(vectors: np.ndarray) -> keras.Model:

@@ -91,7 +91,7 @@ def ngram_keys(texts: Any) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def learn_vocabulary(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted keys of the n-grams in most texts, and their inverse frequencies."""
+    """The sorted keys of the n-grams in most texts, and how rare each one is."""
     texts = texts[:: len(texts) // _VOCABULARY_TEXTS + 1]
     found = [np.zeros(0, "int64")]
     for start in range(0, len(texts), _BATCH_SIZE):
@@ -101,4 +101,5 @@ def learn_vocabulary(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.n
         found.append(distinct[cells // _BATCH_SIZE])
     keys, counts = np.unique(np.concatenate(found), return_counts=True)
     kept = np.sort(np.argsort(-counts, kind="stable")[:limit])
-    return keys[kept], 1 + np.log((1 + len(texts)) / (1 + counts[kept]))
+    # The root spares frequent words: in a short text, "who" or "when" may decide.
+    return keys[kept], np.sqrt(1 + np.log((1 + len(texts)) / (1 + counts[kept])))
