@@ -9,6 +9,7 @@ from keras_constraints import experiments
 METHODS = [
     experiments.Method("soft-and-agreement", agree=True),
     experiments.Method("full-without-projection", agree=True, phase_2="full"),
+    experiments.Method("full-without-agreement", project=True, phase_2="full"),
 ]
 
 
