@@ -13,7 +13,7 @@ _STEPS = (
     "prepare {out}/data --out {out}/prepared.h5 --min-operation-count 50",
     "train {out}/prepared.h5 --features {out}/data/objects --out {out}/run --width 32 "
     "--word-size 16 --optimizer adam --learning-rate 0.02 --batch-size 64 --epochs 8 "
-    "--distill-epochs 1 --steps-per-epoch 500 --relations equivalence",
+    "--steps-per-epoch 500 --method soft --relations equivalence",
     "predict {out}/run --questions {out}/data/val_all_questions.json --features "
     "{out}/data/objects --out {out}/predictions.json "
     "--attentions {out}/attentions.json",

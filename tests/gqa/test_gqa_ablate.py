@@ -62,7 +62,10 @@ def untraced(monkeypatch):
     tf.config.run_functions_eagerly(False)
 
 
-def test_ablate_resumes_and_draws_the_curve(gqa, prepared, tmp_path, untraced):
+def test_ablate_resumes_and_draws_the_curve(gqa, tmp_path, untraced):
+    prepared = tmp_path / "prepared.h5"
+    gqa.succeeds("synth", "--out", tmp_path / "data", "--images", 3)
+    gqa.succeeds("prepare", tmp_path / "data", "--out", prepared)
     out = tmp_path / "ablation"
     sizes = "--blind --width 4 --word-size 4 --epochs 2 --batch-size 4096 --seeds 1"
     words = ["ablate", prepared, "--out", out, *sizes.split(), "--rows", 1]
