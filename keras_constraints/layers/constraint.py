@@ -10,6 +10,7 @@ from keras import ops
 from keras_constraints.core.relations import Relations
 
 Tensor = Any
+_CHUNK_PAIRS = 16384
 
 
 class Constraint(keras.layers.Layer):
@@ -150,10 +151,12 @@ class Constraint(keras.layers.Layer):
         pairs = classes[relations.pairs.get(self.relation, np.empty((0, 2), int))]
         if not len(pairs):
             return points
-        ends = [ops.convert_to_tensor(points[end], "float32") for end in pairs.T]
         totals = np.zeros_like(points)
-        for end, moved in zip(pairs.T, self.projection(*ends), strict=True):
-            np.add.at(totals, end, ops.convert_to_numpy(moved))
+        for start in range(0, len(pairs), _CHUNK_PAIRS):
+            chunk = pairs[start : start + _CHUNK_PAIRS].T
+            ends = [ops.convert_to_tensor(points[end], "float32") for end in chunk]
+            for end, moved in zip(chunk, self.projection(*ends), strict=True):
+                np.add.at(totals, end, ops.convert_to_numpy(moved))
         counts = np.bincount(pairs.ravel(), minlength=len(points))[:, None]
         return np.where(counts > 0, totals / np.maximum(counts, 1), points)
 
