@@ -37,7 +37,7 @@ class Detector:
     def detect(self, scene: ToyScene) -> tuple[np.ndarray, np.ndarray]:
         """The features and pixel corners of the things, the sky and some clutter."""
         vectors, corners = self._contents(scene)
-        count = self._random.integers(self.num_regions - len(vectors) + 1)
+        count = int(self._random.integers(self.num_regions - len(vectors) + 1))
         starts = self._random.uniform(0, 0.8, (count, 2))
         clutter = np.hstack([starts, starts + 0.2]) * ([scene.width, scene.height] * 2)
         vectors = np.vstack([vectors, np.tile(self._directions["clutter"], (count, 1))])

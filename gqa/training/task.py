@@ -205,7 +205,8 @@ def _plan_steps(
 ) -> tuple[int, int]:
     """The steps per epoch, and a divisor of them to run per call."""
     steps = recipe.steps_per_epoch or math.ceil(num_questions / recipe.batch_size)
-    if steps * recipe.epochs < _MIN_COMPILED_STEPS:
+    # XLA can fail on Adadelta's sparse update of the word vectors.
+    if recipe.optimizer == "adadelta" or steps * recipe.epochs < _MIN_COMPILED_STEPS:
         return steps, 1
     row_bytes = 4 * regions.count * regions.depth if regions else 1
     longest = min(_BLOCK_BYTES // (recipe.batch_size * row_bytes), _MAX_BLOCK_STEPS)
@@ -218,7 +219,7 @@ def _plan_steps(
 def _fingerprint(data: Prepared, rows: Rows, features: FeatureStore | None) -> str:
     """Tells data apart that has the same labels. One image stands for the features."""
     digest = hashlib.sha256(msgspec.json.encode([data.words, data.operations]))
-    digest.update(np.ascontiguousarray(rows.tokens))
+    digest.update(np.ascontiguousarray(rows.tokens).data)
     if features:
         digest.update(features.read([data.images[rows.images[0]]], 1).tobytes())
     return digest.hexdigest()
