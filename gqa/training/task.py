@@ -205,7 +205,7 @@ def _plan_steps(
 ) -> tuple[int, int]:
     """The steps per epoch, and a divisor of them to run per call."""
     steps = recipe.steps_per_epoch or math.ceil(num_questions / recipe.batch_size)
-    # XLA can fail on Adadelta's sparse update of the word vectors.
+    # XLA stalls or fails on Adadelta's sparse update of the word vectors.
     if recipe.optimizer == "adadelta" or steps * recipe.epochs < _MIN_COMPILED_STEPS:
         return steps, 1
     row_bytes = 4 * regions.count * regions.depth if regions else 1

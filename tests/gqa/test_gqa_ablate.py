@@ -91,3 +91,16 @@ def test_ablate_leaves_a_users_folder_alone(gqa, prepared, tmp_path):
     (tmp_path / "table2.md").write_text("mine")
     assert "not an empty" in gqa.fails("ablate", prepared, "--blind", "--out", tmp_path)
     assert (tmp_path / "table2.md").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "compiled"), [("adam", True), ("adadelta", False)]
+)
+def test_a_long_run_is_compiled_unless_it_uses_adadelta(prepared, optimizer, compiled):
+    import keras_constraints as kc
+
+    recipe = Recipe(width=4, word_size=4, optimizer=optimizer, steps_per_epoch=100)
+    task = make_task(read_prepared(prepared), None, recipe, [])
+    model = kc.ConstrainedModel(*task.build(), [])
+    task.compile(model, 1500)
+    assert model.jit_compile == compiled
