@@ -11,12 +11,16 @@ import msgspec
 
 
 def check_writable(path: Path, overwrite: bool, inputs: Any = ()) -> None:
-    """Call this before long work whose result goes to the file `path`."""
+    """Call this before long work whose result goes to the file `path`.
+
+    `inputs` are files, or folders whose files are read.
+    """
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Name a file to write.")
     if not path.exists():
         return
-    if any(source.exists() and path.samefile(source) for source in inputs):
+    places = path.resolve(), path.resolve().parent
+    if any(source.resolve() in places for source in inputs):
         raise ValueError(f"{path} is also an input. Write to another file.")
     if not overwrite:
         raise ValueError(f"{path} exists. Choose another name, or pass --overwrite.")
@@ -28,7 +32,7 @@ def staged_file(path: Path) -> Iterator[Path]:
     scratch = _scratch_beside(path)
     try:
         yield scratch
-        scratch.replace(path)
+        scratch.replace(path.resolve())
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -103,14 +103,14 @@ def audit(
             if the compiled loss takes logits, compared with 0.
         batch_size: The number of rows run at a time.
     """
-    decide = decide or partial(_decide, model)
+    choose: Callable[[Any], Any] = decide or partial(_decide, model)
     model = as_constrained(model, layer)
     own, side = model._layout.split(all_inputs(x, relations), model.encoder)
     embeddings = embed(model, own, batch_size)
 
     def predictions(rows: np.ndarray, side_rows: np.ndarray) -> list[np.ndarray]:
         outputs = model._outputs(embeddings[rows], arrays.take(side, side_rows))
-        decided = tree.flatten(decide(outputs))
+        decided = tree.flatten(choose(outputs))
         return [np.reshape(part, (len(rows), -1)) for part in decided]
 
     def agreement(pairs: np.ndarray) -> float:

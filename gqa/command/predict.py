@@ -9,6 +9,8 @@ from gqa.command.training_options import features_from
 from gqa.outputs import check_writable
 from gqa.predicting import predict
 
+_RUN_FILES = "model.keras", "vocabulary.json", "metrics.json", "settings.json"
+
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
@@ -46,8 +48,10 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.attentions and args.attentions.resolve() == args.out.resolve():
         raise ValueError("--attentions and --out name one file. Give each its own.")
+    models = [run / name for run in args.runs for name in _RUN_FILES]
+    inputs = [*args.questions, *models, *filter(None, [args.features])]
     for path in filter(None, (args.out, args.attentions)):
-        check_writable(path, args.overwrite, args.questions)
+        check_writable(path, args.overwrite, inputs)
     with features_from(args) as features:
         count = predict(args.runs, args.questions, features, args.out, args.attentions)
     print(f"Wrote {count:,} predictions to {args.out}")

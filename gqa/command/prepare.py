@@ -12,7 +12,7 @@ from gqa.command.options import add_overwrite, at_least
 from gqa.formats.json_files import locate
 from gqa.outputs import check_writable
 from gqa.preparation.building import build
-from gqa.preparation.collecting import collect
+from gqa.preparation.collecting import all_files, collect
 from gqa.preparation.prepared import SPLITS, UNSEEN, Prepared, write_prepared
 
 # The official name, then LXMERT's.
@@ -79,8 +79,8 @@ def run(args: argparse.Namespace) -> None:
             "files, or name a file with --train."
         )
     partners = args.all or []
-    inputs = [*partners, *(path for paths in sources.values() for path in paths)]
-    check_writable(args.out, args.overwrite, inputs)
+    inputs = [path for paths in sources.values() for path in paths]
+    check_writable(args.out, args.overwrite, inputs + all_files(partners, inputs))
     collection = collect(sources, partners, args.max_words, args.seed)
     prepared = build(collection, args.min_operation_count)
     write_prepared(args.out, prepared)

@@ -74,8 +74,14 @@ def read_questions(
 def _read_list(
     path: Path, data: memoryview, wanted: Container[str] | None
 ) -> Iterator[tuple[str, Question]]:
+    seen: dict[str, _ListedQuestion] = {}
     for item in json_files.decode(data, list[_ListedQuestion], path, _EXPECTED):
         key = str(item.question_id)
+        if seen.setdefault(key, item) != item:
+            raise ValueError(
+                f"{path}: two different questions have the id {key!r}. Save ids as "
+                "strings, since some differ only by a leading zero."
+            )
         if wanted is None or key in wanted:
             answer = max(item.label, key=item.label.__getitem__, default=None)
             yield key, Question(item.sent, item.img_id, answer=answer)

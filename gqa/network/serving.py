@@ -39,18 +39,24 @@ def export(model: Any, vocabulary: Vocabulary, path: Path) -> None:
         return answer(model.head(encode(question)))
 
     def serve(question: tf.Tensor, regions: tf.Tensor) -> dict[str, tf.Tensor]:
-        scores, attention = head([encode(question), regions])
+        scores, attention = head([encode(question), regions[:, :count]])
         return {**answer(scores), "attention": attention}
 
     signature = [tf.TensorSpec([None], tf.string, "question")]
     if vocabulary.regions:
-        head = with_attention(model.head)
+        head, count = with_attention(model.head), vocabulary.regions.count
         shape = [None, None, vocabulary.regions.depth]
         signature.append(tf.TensorSpec(shape, tf.float32, "regions"))
     archive = keras.export.ExportArchive()
     for resource in (model.encoder, model.head, table):
         archive.track(resource)
-    archive.add_endpoint(
-        "serve", serve if vocabulary.regions else serve_blind, signature
-    )
-    archive.write_out(str(path), verbose=False)
+    # Traced on a GPU, the GRU would become an operation that no CPU can serve.
+    gru = model.encoder.get_layer("gru")
+    earlier, gru.use_cudnn = gru.use_cudnn, False
+    try:
+        archive.add_endpoint(
+            "serve", serve if vocabulary.regions else serve_blind, signature
+        )
+        archive.write_out(str(path), verbose=False)
+    finally:
+        gru.use_cudnn = earlier

@@ -48,7 +48,7 @@ def collect(
     splits = _hold_out(splits.astype("int8"), table.column("images"), absent, seed)
     _warn_of_shared_images(splits, table.column("images"))
 
-    searched = _partner_files(partner_files, files)
+    searched = all_files(partner_files, [file.path for file in files])
     if _read_partners(table, index, searched):
         index = IdIndex(table.column("ids"))
     pairs, lost = {}, {}
@@ -120,11 +120,12 @@ def _all_file_of(path: Path) -> Path | None:
     return None if name == path.name else path.with_name(name)
 
 
-def _partner_files(given: Sequence[Path], files: list[_File]) -> list[Path]:
+def all_files(given: Sequence[Path], sources: Sequence[Path]) -> list[Path]:
+    """Where partners are looked for: the given files, and those beside the sources."""
     for path in given:
         if locate(path) is None:
             raise ValueError(f"--all: {path} does not exist. Check the path.")
-    beside = filter(None, (_all_file_of(file.path) for file in files))
+    beside = filter(None, map(_all_file_of, sources))
     found = filter(None, map(locate, [*given, *beside]))
     return list({path.resolve(): path for path in found}.values())
 

@@ -110,7 +110,7 @@ def prepare(
             # Built inside the step, these would have it traced twice.
             for part in (model._compile_loss, model._compile_metrics):
                 if part is not None and not part.built:
-                    run = getattr(part, "update_state", part)
+                    run: Any = getattr(part, "update_state", part)
                     run(labels[0], forward.outputs)
         for layer in active:
             if isinstance(layer, Operations):

@@ -260,3 +260,13 @@ assert not {"tensorflow", "keras"} & set(sys.modules)
     arguments = [sys.executable, "-c", script, json.dumps(commands, default=str)]
     result = subprocess.run(arguments, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_two_questions_under_one_id_are_refused(gqa, write):
+    twins = [
+        {"question_id": 7, "img_id": "1", "sent": text, "label": {"yes": 1}}
+        for text in ("Is it red?", "Is it big?")
+    ]
+    files = ["--questions", write("q.json", twins), "--predictions"]
+    files.append(write("p.json", [{"questionId": "7", "prediction": "yes"}]))
+    assert "two different questions have the id '7'" in gqa.fails("evaluate", *files)

@@ -159,9 +159,9 @@ def test_existing_files_are_safe(gqa, folder, monkeypatch):
     out, train = folder / "out.h5", folder / "train_balanced_questions.json"
     out.write_text("mine")
     assert "--overwrite" in gqa.fails("prepare", folder, "--out", out)
-    assert "also an input" in gqa.fails(
-        "prepare", folder, "--out", train, "--overwrite"
-    )
+    for source in (train, next(folder.glob("train_all_questions/*.json"))):
+        message = gqa.fails("prepare", folder, "--out", source, "--overwrite")
+        assert "also an input" in message
 
     def full_disk(*args, **kwargs):
         raise OSError("No space left on device")

@@ -153,7 +153,7 @@ def test_the_export_answers_without_this_project(paper_run, full_size, tmp_path)
     texts = [record["question"] for record in records]
     texts += ["", "café 猫 " * 20]
     with open_features(full_size / "objects") as features:
-        regions = features.read([records[0]["imageId"]] * len(texts), 36)
+        regions = features.read([records[0]["imageId"]] * len(texts), 100)
     regions[-1, 2:] = 0
     inputs, outputs = tmp_path / "in.npz", tmp_path / "out.npz"
     np.savez(inputs, question=[text.encode() for text in texts], regions=regions)
@@ -166,7 +166,26 @@ def test_the_export_answers_without_this_project(paper_run, full_size, tmp_path)
         answers = np.array(load(paper_run / "vocabulary.json")["answers"], "S")
         assert served["answer"].tolist() == answers[scores.argmax(-1)].tolist()
     np.testing.assert_allclose(attention.sum(-1), 1, atol=1e-5)
+    assert attention.shape[1] == 36
     assert not attention[-1, 2:].any()
+
+
+def test_an_export_made_beside_a_gpu_serves_on_a_cpu(
+    spatial_run, tmp_path, monkeypatch
+):
+    import keras
+    import tensorflow as tf
+
+    from gqa.network import serving
+    from gqa.vocabulary import read_vocabulary
+
+    model = keras.saving.load_model(spatial_run / "model.keras", compile=False)
+    recurrent = sys.modules["keras.src.backend.tensorflow.rnn"]
+    monkeypatch.setattr(recurrent, "_is_gpu_available", lambda: True)
+    serving.export(model, read_vocabulary(spatial_run), tmp_path)
+    served = tf.saved_model.load(str(tmp_path))
+    answers = served.serve(["Is it red?"], np.ones((1, 49, 2048), "float32"))
+    assert np.isfinite(answers["scores"]).all()
 
 
 @pytest.fixture(scope="module")
