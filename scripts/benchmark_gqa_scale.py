@@ -1,107 +1,158 @@
-"""Measures `gqa prepare`, `evaluate` and `train` on as many questions as GQA has.
+"""Times `gqa prepare` and `gqa evaluate` against `json.load` of the same files.
 
-The questions are generated, and take 11 GB in the temporary folder. Fails if preparing
-one shard takes 4 GB of memory, or all ten take 8 GB. Needs Linux or macOS.
+The questions are generated, with the real files' fields and size. Each pair runs in
+turn, in fresh processes. At full size the files take 3 GB, and `json.load` takes 12 GB
+of memory. Needs Linux or macOS.
 """
 
 import argparse
-import json
-import os
-import subprocess
+import statistics
 import sys
 import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+
+from gqa_sized_questions import BALANCED_SHARE, BLOCK_QUESTIONS, Block
+from processes import Cost, measure, spread
 
 SHARDS, SHARD_QUESTIONS, BALANCED_QUESTIONS = 10, 1_430_536, 943_000
-MAX_SHARD_BYTES, MAX_BYTES = 4 * 10**9, 8 * 10**9
-# Stands where a copy's number goes, in ids of questions and of images.
-MARK = "@@@@"
+VAL_QUESTIONS = 2_011_853
+MAX_BYTES = 8 * 10**9
+# It leaves without freeing its objects, which is no part of loading them.
+JSON_LOAD = """
+import json, os, sys
+loaded = [json.load(open(path, encoding="utf-8")) for path in sys.argv[1:]]
+os._exit(0)
+"""
 
 
-def measure(*words: object) -> tuple[str, float, int]:
-    """A command's output, CPU seconds and peak bytes."""
-    command = [sys.executable, "-m", "gqa", *map(str, words)]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-    assert process.stdout
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"`{' '.join(command)}` failed.")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return output, usage.ru_utime + usage.ru_stime, peak
+class Files:
+    def __init__(self, folder: Path, scale: float) -> None:
+        self.folder = folder / f"scale-{scale:g}"
+        self.shards = self.folder / "train_all_questions"
+        self.balanced = self.folder / "train_balanced_questions.json"
+        self.val = self.folder / "val_all_questions.json"
+        self.predictions = self.folder / "val_predictions.json"
+        self.shard_copies, self.val_copies, self._balanced_copies = (
+            max(round(scale * count / BLOCK_QUESTIONS), 1)
+            for count in (
+                SHARD_QUESTIONS,
+                VAL_QUESTIONS,
+                BALANCED_QUESTIONS / BALANCED_SHARE,
+            )
+        )
+
+    def shard(self, number: int) -> Path:
+        return self.shards / f"train_all_questions_{number}.json"
+
+    def generate(self, whole: bool) -> None:
+        """Writes the files that are not there yet."""
+        block, size = Block(), self.shard_copies
+        self.shards.mkdir(parents=True, exist_ok=True)
+        for number in range(SHARDS if whole else 1):
+            if not self.shard(number).exists():
+                copies = range(number * size, (number + 1) * size)
+                block.write_questions(self.shard(number), copies)
+        if not self.predictions.exists():
+            copies = range(SHARDS * size, SHARDS * size + self.val_copies)
+            block.write_questions(self.val, copies)
+            block.write_predictions(self.predictions, copies)
+        if whole and not self.balanced.exists():
+            copies = range(min(self._balanced_copies, SHARDS * size))
+            block.write_questions(self.balanced, copies, balanced_only=True)
 
 
-def report(title: str, *words: object) -> int:
-    output, seconds, peak = measure(*words)
-    print(*output.splitlines()[:3], sep="\n")
-    print(f"{title}: {seconds:.0f} s of CPU, {peak / 1e9:.2f} GB\n", flush=True)
-    return peak
-
-
-def marked_questions(folder: Path) -> dict[str, Any]:
-    """A block to copy: generating 14 million questions would take half an hour."""
-    measure("synth", "--out", folder, "--images", 1000)
-    records = json.loads((folder / "val_all_questions.json").read_bytes())
-    names = {key: f"{MARK}{number:05}" for number, key in enumerate(records)}
-    for record in records.values():
-        record["imageId"] = MARK + record["imageId"]
-        for relation in ("equivalent", "entailed"):
-            record[relation] = [names[key] for key in record[relation]]
-    return {names[key]: record for key, record in records.items()}
-
-
-def write_copies(path: Path, block: Any, numbers: range) -> None:
-    text = json.dumps(block).encode()
-    with path.open("wb") as stream:
-        for number in numbers:
-            stream.write(text[:1] if number == numbers[0] else b",")
-            stream.write(text[1:-1].replace(MARK.encode(), b"%04d" % number))
-        stream.write(text[-1:])
-
-
-def write_release(folder: Path, scale: float) -> None:
-    records = marked_questions(folder / "block")
-    copies = int(scale * SHARD_QUESTIONS / len(records)) + 1
-    shards = folder / "train_all_questions"
-    shards.mkdir()
-    for shard in range(SHARDS):
-        numbers = range(shard * copies, (shard + 1) * copies)
-        write_copies(shards / f"train_all_questions_{shard}.json", records, numbers)
-    balanced = {key: record for key, record in records.items() if record["isBalanced"]}
-    wanted = scale * BALANCED_QUESTIONS / len(balanced)
-    numbers = range(0, SHARDS * copies, max(int(SHARDS * copies / wanted), 1))
-    write_copies(folder / "train_balanced_questions.json", balanced, numbers)
-    answers = [{"questionId": key, "prediction": "yes"} for key in records]
-    write_copies(folder / "predictions.json", answers, range(copies))
-    links = sum(len(record["entailed"]) for record in records.values()) / len(records)
+def compare(
+    words: Sequence[object], inputs: Sequence[Path], questions: int, repeats: int
+) -> None:
+    size = inputs[0].stat().st_size
     print(
-        f"{copies * len(records):,} questions a shard, {links:.1f} entailed by each\n"
+        f"{words[0]}: {questions:,} generated questions of {size / questions:.0f} bytes"
     )
+    # Neither side should pay for the first read from disk.
+    for path in inputs:
+        with path.open("rb") as stream:
+            while stream.read(2**24):
+                pass
+    pairs = [
+        (measure("-c", JSON_LOAD, *inputs), measure("-m", "gqa", *words))
+        for _ in range(repeats)
+    ]
+    for name, costs in zip(
+        ("json.load", f"gqa {words[0]}"), zip(*pairs, strict=True), strict=True
+    ):
+        print(f"  {name:<13} {describe(costs)}")
+    for name, ratios in {
+        "times as fast": [theirs.seconds / ours.seconds for theirs, ours in pairs],
+        "times as fast by CPU time": [theirs.cpu / ours.cpu for theirs, ours in pairs],
+        "of the memory": [ours.peak / theirs.peak for theirs, ours in pairs],
+    }.items():
+        print(f"  {spread(ratios)} {name}", flush=True)
+
+
+def describe(costs: Sequence[Cost]) -> str:
+    seconds, cpu, peak, _ = zip(*costs, strict=True)
+    return (
+        f"{spread(seconds, 1)} s, {statistics.median(cpu):.1f} s of CPU, "
+        f"{max(peak) / 1e9:.2f} GB"
+    )
+
+
+def measure_whole(files: Files, scratch: Path) -> int:
+    """Returns the most memory that preparing took."""
+
+    def report(title: str, *words: object) -> int:
+        cost = measure("-m", "gqa", *words)
+        print(f"{title}: {cost.cpu:.0f} s of CPU, {cost.peak / 1e9:.2f} GB", flush=True)
+        return cost.peak
+
+    out = scratch / "prepared.h5"
+    prepare = "prepare", "--out", out, "--overwrite", "--train"
+    usual = report("prepare, balanced and its partners", *prepare, files.balanced)
+    tiny = "--blind --width 16 --word-size 8 --epochs 2 --steps-per-epoch 10"
+    report("train, 20 steps", "train", out, "--out", scratch / "run", *tiny.split())
+    return max(usual, report("prepare, all of ten shards", *prepare, files.shards))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="a share of GQA's size")
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        write_release(folder, parser.parse_args().scale)
-        shards, out = folder / "train_all_questions", folder / "prepared.h5"
-        first = shards / "train_all_questions_0.json"
-
-        def prepare(title: str, *sources: object) -> int:
-            peak = report(title, "prepare", *sources, "--out", out, "--overwrite")
-            print(f"The prepared file has {out.stat().st_size / 1e6:.0f} MB\n")
-            return peak
-
-        one = prepare("prepare, one shard", "--train", first)
-        files = "--questions", first, "--predictions", folder / "predictions.json"
-        report("evaluate, one shard", "evaluate", *files)
-        usual = prepare("prepare, balanced with partners from ten shards", folder)
-        tiny = "--blind --width 16 --word-size 8 --epochs 2 --steps-per-epoch 10"
-        report("train, 20 steps", "train", out, "--out", folder / "run", *tiny.split())
-        ten = prepare("prepare, all of ten shards", "--train", shards)
-    return int(one >= MAX_SHARD_BYTES or max(usual, ten) >= MAX_BYTES)
+    parser.add_argument("--repeats", type=int, default=3, help="of each pair")
+    parser.add_argument(
+        "--folder", type=Path, help="keep the generated files here, and reuse them"
+    )
+    parser.add_argument(
+        "--whole",
+        action="store_true",
+        help="in place of the pairs, prepare and train on all ten shards (15 GB of "
+        "files), and fail if preparing takes 8 GB of memory",
+    )
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        files = Files(args.folder or scratch, args.scale)
+        # A child's peak memory starts from its parent's, so this process stays small.
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(files.generate, args.whole).result()
+        if args.whole:
+            return int(measure_whole(files, scratch) >= MAX_BYTES)
+        print("Medians, with the lowest and highest in brackets.")
+        shard, out = files.shard(0), scratch / "prepared.h5"
+        compare(
+            ["prepare", "--train", shard, "--out", out, "--overwrite"],
+            [shard],
+            files.shard_copies * BLOCK_QUESTIONS,
+            args.repeats,
+        )
+        inputs = "--questions", files.val, "--predictions", files.predictions
+        compare(
+            ["evaluate", *inputs, "--consistency"],
+            [files.val, files.predictions],
+            files.val_copies * BLOCK_QUESTIONS,
+            args.repeats,
+        )
+    return 0
 
 
 if __name__ == "__main__":

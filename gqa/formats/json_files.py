@@ -1,9 +1,10 @@
 """Finds and decodes JSON files, which may be gigabytes long or split into shards."""
 
 import codecs
+import itertools
 import mmap
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ import msgspec
 _FIRST_SYMBOL = re.compile(rb"\S")
 # Invalid UTF-8 inside a string is the second, and absurd nesting the third.
 DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+# The objects of one batch should fit the processor's cache.
+BATCH_SIZE = 2048
 
 
 def locate(path: Path) -> Path | None:
@@ -77,13 +80,36 @@ def members(
     wanted: Container[str] | None = None,
 ) -> Iterator[tuple[str, Any]]:
     """The members of one JSON object. Those that are not wanted are never built."""
-    decoder = msgspec.json.Decoder(kind)
-    for key, raw in decode(data, dict[str, msgspec.Raw], path, expected).items():
-        if wanted is None or key in wanted:
-            try:
-                yield key, decoder.decode(raw)
-            except DECODING_ERRORS as error:
-                raise explain(error, f"{path}, id {key!r}", expected) from None
+    for keys, texts in member_batches(path, data, expected, wanted):
+        values = decode_batch(path, keys, texts, kind, expected)
+        yield from zip(keys, values, strict=True)
+
+
+def member_batches(
+    path: Path, data: memoryview, expected: str, wanted: Container[str] | None = None
+) -> Iterator[tuple[list[str], list[msgspec.Raw]]]:
+    """The keys of one JSON object and their undecoded values, a batch at a time."""
+    found = decode(data, dict[str, msgspec.Raw], path, expected)
+    if wanted is not None:
+        found = {key: found[key] for key in filter(wanted.__contains__, found)}
+    all_keys, all_texts = iter(found), iter(found.values())
+    while keys := list(itertools.islice(all_keys, BATCH_SIZE)):
+        yield keys, list(itertools.islice(all_texts, BATCH_SIZE))
+
+
+def decode_batch(
+    path: Path,
+    keys: Sequence[str],
+    texts: Sequence[msgspec.Raw],
+    kind: Any,
+    expected: str,
+) -> list[Any]:
+    values: list[Any] = []
+    try:
+        values.extend(map(msgspec.json.Decoder(kind).decode, texts))
+    except DECODING_ERRORS as error:
+        raise explain(error, f"{path}, id {keys[len(values)]!r}", expected) from None
+    return values
 
 
 def read_members(

@@ -1,12 +1,14 @@
 """Reads a model's answers and attention maps, and matches them to question ids."""
 
+import itertools
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from gqa.formats import json_files
 
@@ -29,10 +31,27 @@ class _Attention(msgspec.Struct, gc=False, rename="camel"):
     attention: msgspec.Raw
 
 
-def read_predictions(path: Path, known: Collection[str]) -> dict[str, str]:
-    """The answers to the `known` questions. Other ids are ignored."""
-    pairs = (pair for shard in json_files.shards(path) for pair in _answers(shard))
-    return _match(path, pairs, known)
+def read_predictions(
+    path: Path, known: Collection[str], wanted: Collection[str] | None = None
+) -> dict[str, str]:
+    """The answers to the `known` questions, or to the `wanted` ones among them.
+
+    Other ids are ignored.
+    """
+    keys: list[str | int] = []
+    answers: list[str] = []
+    for shard in json_files.shards(path):
+        more_keys, more_answers = _answers(shard)
+        keys += more_keys
+        answers += more_answers
+    pairs = zip(keys, answers, strict=True)
+    if wanted is None:
+        return _match(path, pairs, known)
+    if int not in set(map(type, keys)) and _surely_distinct(keys):
+        # No entry can be at odds with another, so there is nothing to check.
+        return dict(itertools.compress(pairs, map(wanted.__contains__, keys)))  # type: ignore[arg-type]
+    matched = _match(path, pairs, known)
+    return {key: answer for key, answer in matched.items() if key in wanted}
 
 
 def read_attentions(
@@ -54,22 +73,31 @@ def read_attentions(
     }
 
 
-def _answers(path: Path) -> Iterator[tuple[str | int, str]]:
+def _surely_distinct(keys: list[str | int]) -> bool:
+    """Sorting the hashes takes a fraction of the time and memory of a set."""
+    hashes = np.sort(np.fromiter(map(hash, keys), "int64", len(keys)))
+    return bool(np.all(hashes[1:] != hashes[:-1]))
+
+
+def _answers(path: Path) -> tuple[list[Any], list[Any]]:
+    """The ids, and their answers."""
     data = json_files.view(path)
+    numbers: Sequence[int]
     if json_files.is_array(data):
         items = json_files.decode(data, list[_Prediction], path, _PREDICTIONS)
-        unit, numbered = "entry", enumerate(items, 1)
+        unit, numbers = "entry", range(1, len(items) + 1)
     else:
-        unit, numbered = "line", _lines(path, data)  # type: ignore[assignment]
-    for number, item in numbered:
-        key = item.question_id if item.official_id is None else item.official_id
-        answer = item.text if item.prediction is None else item.prediction
-        if key is None or answer is None:
-            lacking = "question id" if key is None else "answer"
+        lines = dict(_lines(path, data))
+        unit, numbers, items = "line", list(lines), list(lines.values())
+    keys = [i.question_id if i.official_id is None else i.official_id for i in items]
+    answers = [i.text if i.prediction is None else i.prediction for i in items]
+    for lacking, values in (("question id", keys), ("answer", answers)):
+        if None in values:
             raise ValueError(
-                f"{path}, {unit} {number} has no {lacking}. Give {_PREDICTIONS}."
+                f"{path}, {unit} {numbers[values.index(None)]} has no {lacking}. "
+                f"Give {_PREDICTIONS}."
             )
-        yield key, answer
+    return keys, answers
 
 
 def _lines(path: Path, data: memoryview) -> Iterator[tuple[int, _Prediction]]:

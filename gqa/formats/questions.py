@@ -1,7 +1,9 @@
 """Reads question files: official ones, folders of shards and LXMERT's lists."""
 
+import itertools
 from collections.abc import Container, Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -52,6 +54,24 @@ class Question(msgspec.Struct, gc=False, rename="camel"):
         return str(self.image_id)
 
 
+class Outline(msgspec.Struct, gc=False, rename="camel"):
+    """The fields of a `Question` that training needs, which decode sooner."""
+
+    question: str
+    image_id: str | int
+    answer: str | None = None
+    equivalent: tuple[str, ...] = ()
+    entailed: tuple[str, ...] | None = None
+    semantic: tuple[Step, ...] | None = None
+
+
+class _Answered(msgspec.Struct, gc=False, rename="camel"):
+    question: str
+    image_id: str | int
+    is_balanced: bool = True
+    answer: str | None = None
+
+
 class _ListedQuestion(msgspec.Struct, gc=False):
     question_id: str | int
     img_id: str | int
@@ -63,12 +83,44 @@ def read_questions(
     path: Path, wanted: Container[str] | None = None
 ) -> Iterator[tuple[str, Question]]:
     """Each question with its id, or only the `wanted` ids. Holds a shard at a time."""
+    for keys, questions in read_batches(path, Question, wanted):
+        yield from zip(keys, questions, strict=True)
+
+
+def read_batches(
+    path: Path, kind: type[Question | Outline], wanted: Container[str] | None = None
+) -> Iterator[tuple[list[str], list[Any]]]:
+    """Lists of ids, and of their records with at least the fields of `kind`."""
     for shard in json_files.shards(path):
         data = json_files.view(shard)
         if json_files.is_array(data):
-            yield from _read_list(shard, data, wanted)
-        else:
-            yield from json_files.members(shard, data, Question, _EXPECTED, wanted)
+            listed = _read_list(shard, data, wanted)
+            while batch := list(itertools.islice(listed, json_files.BATCH_SIZE)):
+                yield [key for key, _ in batch], [question for _, question in batch]
+            continue
+        for keys, texts in json_files.member_batches(shard, data, _EXPECTED, wanted):
+            yield keys, json_files.decode_batch(shard, keys, texts, kind, _EXPECTED)
+
+
+def read_balanced(path: Path) -> tuple[dict[str, Question], dict[str, str | None]]:
+    """The balanced questions in full, and the answers to all."""
+    balanced: dict[str, Question] = {}
+    answers: dict[str, str | None] = {}
+    for shard in json_files.shards(path):
+        data = json_files.view(shard)
+        if json_files.is_array(data):
+            for key, question in _read_list(shard, data, None):
+                balanced[key], answers[key] = question, question.answer
+            continue
+        for keys, texts in json_files.member_batches(shard, data, _EXPECTED):
+            records = json_files.decode_batch(shard, keys, texts, _Answered, _EXPECTED)
+            answers.update(zip(keys, [item.answer for item in records], strict=True))
+            chosen = [item.is_balanced for item in records]
+            keys = list(itertools.compress(keys, chosen))
+            texts = list(itertools.compress(texts, chosen))
+            records = json_files.decode_batch(shard, keys, texts, Question, _EXPECTED)
+            balanced.update(zip(keys, records, strict=True))
+    return balanced, answers
 
 
 def _read_list(

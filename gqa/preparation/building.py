@@ -6,8 +6,8 @@ import numpy as np
 
 import keras_constraints as kc
 from gqa.preparation.collecting import PARTNER, Collection
+from gqa.preparation.ids import ABSENT
 from gqa.preparation.prepared import SPLITS, UNSEEN, Prepared, Rows
-from gqa.preparation.table import ABSENT
 from gqa.text import PADDING, RESERVED, UNKNOWN
 
 _CHUNK_ROWS = 2**20

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gqa.formats import read_questions
 from gqa.formats.json_files import locate
+from gqa.formats.questions import Outline, read_batches
+from gqa.preparation.ids import ABSENT, IdIndex
 from gqa.preparation.prepared import SPLITS
-from gqa.preparation.table import ABSENT, RELATIONS, IdIndex, QuestionTable
+from gqa.preparation.table import RELATIONS, QuestionTable
 
 PARTNER = -1
 HELD_OUT_SHARE = 0.1
@@ -66,7 +67,7 @@ def _read_splits(
     for split, paths in sources.items():
         for path in paths:
             start = table.num_rows
-            table.extend(read_questions(path), with_links=True)
+            table.extend_by_batch(read_batches(path, Outline), with_links=True)
             if table.num_rows == start:
                 raise ValueError(f"{path} holds no questions. Name another file.")
             for row in np.flatnonzero(table.column("answers") == 0)[:1]:
@@ -140,7 +141,8 @@ def _read_partners(table: QuestionTable, index: IdIndex, paths: list[Path]) -> b
     for path in paths:
         if wanted:
             # Removing an id keeps a second file from supplying it again.
-            records = read_questions(path, wanted)
+            batches = read_batches(path, Outline, wanted)
+            records = (pair for batch in batches for pair in zip(*batch, strict=True))
             once = (record for record in records if not wanted.discard(record[0]))  # type: ignore[func-returns-value]
             table.extend(once, with_links=False)
     return table.num_rows > start

@@ -4,16 +4,21 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from gqa.formats import Question
+from gqa.formats.json_files import BATCH_SIZE
+from gqa.formats.questions import Outline, Step
+from gqa.formats.spans import END_CHARACTER
+from gqa.preparation.ids import ABSENT as ABSENT
+from gqa.preparation.ids import IdIndex as IdIndex
+from gqa.preparation.ids import as_bytes as as_bytes
 from gqa.text import word_matrix
 
 RELATIONS = ("equivalent", "entailed")
-ABSENT = -1
-_CHUNK_ROWS = 20_000
+_CHUNK_ROWS, _BATCHES_PER_CHUNK = 20_000, 16
 # Only these brackets hold object ids; `not(red)` must stay.
 _OBJECT_IDS = re.compile(r"\([\d,-]+\)")
 
@@ -29,11 +34,21 @@ class Codes(defaultdict[Any, int]):
 
 
 def operation_name(operation: str, argument: str) -> str:
-    return f"{operation}: {_OBJECT_IDS.sub('', argument).strip()}".rstrip(": ")
+    return _name(operation, _OBJECT_IDS.sub("", argument))
 
 
-def as_bytes(ids: Iterable[str]) -> np.ndarray:
-    return np.array(list(map(str.encode, ids)), "S")
+def _name(operation: str, argument: str) -> str:
+    return f"{operation}: {argument.strip()}".rstrip(": ")
+
+
+class _StepCodes(dict[tuple[str, str], int]):
+    """Without their object ids few steps differ, so each is named only once."""
+
+    def __init__(self, operations: Codes) -> None:
+        self._operations = operations
+
+    def __missing__(self, step: tuple[str, str]) -> int:
+        return self.setdefault(step, self._operations[_name(*step)])
 
 
 def in_chunks(items: Iterable[Any], size: int = _CHUNK_ROWS) -> Iterator[list[Any]]:
@@ -56,25 +71,36 @@ class QuestionTable:
         # Code 0 is the padding among words, and a lack among answers.
         self.words.encode([b""])
         self.answers.encode([None])
+        self._steps = _StepCodes(self.operations)
         self.num_rows = 0
         # For each relation, chunks of source rows and their targets' ids.
         self.links: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         self._chunks: dict[str, list[np.ndarray]] = defaultdict(list)
 
-    def extend(self, records: Iterable[tuple[str, Question]], with_links: bool) -> None:
-        for chunk in in_chunks(records):
-            keys, questions = zip(*chunk, strict=True)
-            for name, values in self._encode(keys, questions).items():
+    def extend(self, records: Iterable[tuple[str, Any]], with_links: bool) -> None:
+        batches = (zip(*batch, strict=True) for batch in in_chunks(records, BATCH_SIZE))
+        self.extend_by_batch(batches, with_links)
+
+    def extend_by_batch(self, batches: Iterable[Any], with_links: bool) -> None:
+        """A batch is a list of ids and a list of their questions."""
+        encoded = (self._encode(*batch) for batch in batches)
+        # The system never gets the memory of small arrays back, so they are joined.
+        for parts in in_chunks(encoded, _BATCHES_PER_CHUNK):
+            chunk = {
+                name: np.concatenate([part[name] for part in parts])
+                for name in parts[0]
+            }
+            places = np.arange(len(chunk["ids"]), dtype="int32")
+            for relation in RELATIONS:
+                rows = places.repeat(chunk.pop(f"{relation}_counts"))
+                targets = chunk.pop(relation)
+                if with_links:
+                    other = targets != chunk["ids"].take(rows)
+                    links = rows[other] + self.num_rows, targets[other]
+                    self.links[relation].append(links)
+            for name, values in chunk.items():
                 self._chunks[name].append(values)
-            for relation in RELATIONS if with_links else ():
-                lists = [getattr(question, relation) or () for question in questions]
-                rows = np.arange(len(keys), dtype="int32").repeat(_lengths(lists))
-                targets = as_bytes(itertools.chain.from_iterable(lists))
-                other = targets != self._chunks["ids"][-1][rows]
-                self.links[relation].append(
-                    (rows[other] + self.num_rows, targets[other])
-                )
-            self.num_rows += len(keys)
+            self.num_rows += len(places)
 
     def column(self, name: str) -> np.ndarray:
         if len(self._chunks[name]) > 1:
@@ -82,46 +108,31 @@ class QuestionTable:
         return self._chunks[name][0]
 
     def _encode(
-        self, keys: Sequence[str], questions: Sequence[Question]
+        self, keys: Sequence[str], questions: Sequence[Outline]
     ) -> dict[str, np.ndarray]:
         programs = [question.semantic or () for question in questions]
-        # Steps repeat within a chunk, so each distinct one is cleaned once.
-        steps = Codes()
-        step_codes = steps.encode(
-            (step.operation, step.argument) for program in programs for step in program
-        )
-        names = self.operations.encode(itertools.starmap(operation_name, steps))
-        texts = (question.question for question in questions)
-        return {
+        counts = _lengths(programs)
+        texts = [question.question for question in questions]
+        columns = {
             "ids": as_bytes(keys),
-            "images": self.images.encode(question.image for question in questions),
+            "images": self.images.encode([str(q.image_id) for q in questions]),
             "tokens": word_matrix(texts, self.max_words, self.words),
-            "answers": self.answers.encode(question.answer for question in questions),
-            "annotated": _lengths(programs) > 0,
-            "operations": names[step_codes],
-            "operation_counts": _lengths(programs),
+            "answers": self.answers.encode([q.answer for q in questions]),
+            "annotated": counts > 0,
+            "operations": self._encode_steps(list(itertools.chain(*programs))),
+            "operation_counts": counts,
         }
+        for relation in RELATIONS:
+            lists = [ids or () for ids in map(attrgetter(relation), questions)]
+            columns[relation] = as_bytes(itertools.chain.from_iterable(lists))
+            columns[f"{relation}_counts"] = _lengths(lists)
+        return columns
 
-
-class IdIndex:
-    """Finds rows by question id."""
-
-    def __init__(self, ids: np.ndarray) -> None:
-        self._order = np.argsort(ids, kind="stable").astype("int32")
-        self._sorted = ids[self._order]
-
-    def find(self, ids: np.ndarray) -> np.ndarray:
-        """The first row with each id, or ABSENT."""
-        # With equal widths, NumPy searches without copying the whole index.
-        places = np.searchsorted(self._sorted, ids.astype(self._sorted.dtype))
-        places = np.minimum(places, len(self._sorted) - 1)
-        return np.where(self._sorted[places] == ids, self._order[places], ABSENT)
-
-    def first_repeat(self) -> tuple[int, int] | None:
-        """Two rows that share an id."""
-        for place in np.flatnonzero(self._sorted[1:] == self._sorted[:-1])[:1]:
-            return self._order[place], self._order[place + 1]
-        return None
+    def _encode_steps(self, steps: Sequence[Step]) -> np.ndarray:
+        joined = END_CHARACTER.join([step.argument for step in steps])
+        arguments = _OBJECT_IDS.sub("", joined).split(END_CHARACTER)
+        pairs = zip([step.operation for step in steps], arguments, strict=False)
+        return np.fromiter(map(self._steps.__getitem__, pairs), "int32", len(steps))
 
 
 def _lengths(lists: Sequence[Sequence[Any]]) -> np.ndarray:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from gqa.formats import Question, read_questions, read_scenes
+from gqa.formats import Question, read_scenes
 from gqa.formats.predictions import read_attentions, read_predictions
+from gqa.formats.questions import read_balanced
 from gqa.formats.scenes import read_choices
 from gqa.scoring import metrics
 from gqa.scoring.grounding import grounding
@@ -32,7 +33,10 @@ class Request:
 def evaluate(request: Request) -> dict[str, Any]:
     """Each metric by name, or None with a reason under "unavailable"."""
     scored, gold = _read_gold(request.questions)
-    predicted = read_predictions(request.predictions, gold)
+    listed = metrics.entailed_links(scored)
+    links = {key: [o for o in others if o in gold] for key, others in listed.items()}
+    needed = set(scored).union(*links.values())
+    predicted = read_predictions(request.predictions, gold, needed)
     if lacking := _lacking(scored, predicted, "balanced questions"):
         raise ValueError(
             f"{request.predictions} has no prediction for {lacking}. Predict every "
@@ -43,8 +47,6 @@ def evaluate(request: Request) -> dict[str, Any]:
     else:
         _warn_of_near_misses(scored, predicted)
 
-    listed = metrics.entailed_links(scored)
-    links = {key: [o for o in others if o in gold] for key, others in listed.items()}
     choices = read_choices(request.choices, scored) if request.choices else None
 
     def within(field: str) -> float:
@@ -89,21 +91,18 @@ def normalize(answer: str) -> str:
 
 def _read_gold(path: Path) -> tuple[dict[str, Question], dict[str, str]]:
     """The balanced questions, which are scored, and the answers to all."""
-    scored, gold = {}, {}
-    for key, question in read_questions(path):
-        if question.answer is None:
-            raise ValueError(
-                f"{path}: question {key!r} has no answer. Only the GQA server can "
-                "score test, challenge and submission files; use val or testdev."
-            )
-        gold[key] = question.answer
-        if question.is_balanced:
-            scored[key] = question
+    scored, gold = read_balanced(path)
+    if None in gold.values():
+        key = next(key for key, answer in gold.items() if answer is None)
+        raise ValueError(
+            f"{path}: question {key!r} has no answer. Only the GQA server can "
+            "score test, challenge and submission files; use val or testdev."
+        )
     if not scored:
         raise ValueError(
             f"{path} has no balanced questions, and only those are scored."
         )
-    return scored, gold
+    return scored, cast(dict[str, str], gold)
 
 
 def _lacking(needed: Collection[str], given: Collection[str], noun: str) -> str:

@@ -1,5 +1,8 @@
 """Small graph routines over arrays of row pairs."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -22,7 +25,52 @@ def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
     """Sorts the pairs, and drops repeats and pairs of a node with itself."""
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
     base = int(pairs.max(initial=0)) + 1
-    return np.column_stack(np.divmod(np.unique(pairs[:, 0] * base + pairs[:, 1]), base))
+    # `np.unique` hashes, which is many times slower once its table outgrows the cache.
+    keys = np.sort(pairs[:, 0] * base + pairs[:, 1])
+    return np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) != 0], base))
+
+
+def stable_order(ids: np.ndarray) -> np.ndarray:
+    """A stable `argsort` of ids that are row or class numbers.
+
+    It sorts each id together with its position, and so reads memory in order.
+    """
+    bits = len(ids).bit_length()
+    keys = ids.astype("int64") << bits
+    keys |= np.arange(len(ids))
+    keys.sort()
+    keys &= (1 << bits) - 1
+    return keys
+
+
+def subgraph(pairs: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The pairs among the nodes in the mask `kept`, renumbered."""
+    inside = kept[pairs[:, 0]] & kept[pairs[:, 1]]
+    return (np.cumsum(kept) - 1)[pairs.compress(inside, axis=0)]
+
+
+def component_batches(
+    blocks: np.ndarray, pairs: np.ndarray, size: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Whole components, about `size` nodes at a time, with their pairs renumbered.
+
+    `blocks` numbers each node's component. A larger one ends its batch.
+    """
+    counts = np.bincount(blocks)
+    firsts = np.cumsum(counts) - counts
+    bounds = [*firsts[np.diff(firsts // size, prepend=-1) > 0], len(blocks)]
+    nodes = stable_order(blocks)
+    pairs = distinct_pairs(_places(nodes)[pairs])
+    groups = np.split(pairs, np.searchsorted(pairs[:, 0], bounds[1:-1]))
+    for (start, end), group in zip(itertools.pairwise(bounds), groups, strict=False):
+        yield nodes[start:end], group - start
+
+
+def _places(order: np.ndarray) -> np.ndarray:
+    """The inverse of a permutation."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return places
 
 
 def star_pairs(ids: np.ndarray) -> np.ndarray:
@@ -51,14 +99,20 @@ class ClassRings:
     """Each class's rows in a ring, to reach a row's classmates without pairs."""
 
     def __init__(self, classes: np.ndarray, order: np.ndarray | None = None) -> None:
-        order = np.arange(len(classes)) if order is None else order
-        self._members = order[np.argsort(classes[order], kind="stable")]
+        self._members = (
+            stable_order(classes)
+            if order is None
+            else order[stable_order(classes[order])]
+        )
         counts = np.bincount(classes)
-        self._starts = (np.cumsum(counts) - counts)[classes]
-        self._places = np.argsort(self._members) - self._starts
-        self.sizes = counts[classes]
+        starts = (np.cumsum(counts) - counts)[classes]
+        # Side by side, a row's three numbers cost one read from memory.
+        self._seats = np.column_stack(
+            [starts, _places(self._members) - starts, counts[classes]]
+        )
+        self.sizes = self._seats[:, 2]
 
     def step(self, rows: np.ndarray, distance: np.ndarray | int) -> np.ndarray:
         """The classmate `distance` places after each row."""
-        places = (self._places[rows] + distance) % self.sizes[rows]
-        return self._members[self._starts[rows] + places]
+        starts, places, sizes = np.moveaxis(self._seats.take(rows, axis=0), -1, 0)
+        return self._members[starts + (places + distance) % sizes]

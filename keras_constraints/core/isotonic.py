@@ -1,13 +1,28 @@
 """Weighted isotonic regression on a directed graph."""
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
 
 from keras_constraints.core import graphs
+from keras_constraints.core.closure import BATCH_NODES, heaviest_closure
 
-# SciPy's maximum flow takes 32-bit integer capacities.
-_CAPACITY = 2**29
+
+class _Part(NamedTuple):
+    """Nodes that no edge joins to any others. `edges` are positions among them.
+
+    Each split bounds both sides, so rounded capacities cannot break the order.
+    """
+
+    nodes: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    edges: np.ndarray
+
+    def select(self, places: np.ndarray, edges: np.ndarray) -> "_Part":
+        return self._make([*(column[places] for column in self[:-1]), edges])
 
 
 def isotonic_regression(
@@ -26,53 +41,39 @@ def _fit_acyclic(
 ) -> np.ndarray:
     """Splits every connected block at its mean until it is ordered or level.
 
-    The nodes that end above a block's mean are its heaviest upward-closed set,
-    which a minimum cut finds. All blocks are cut in one flow problem a round.
+    The nodes that end above a block's mean are its heaviest upward-closed set.
     """
-    fit = values.copy()
-    # Each split bounds both sides, so rounded capacities cannot break the order.
-    lower, upper = np.full_like(fit, -np.inf), np.full_like(fit, np.inf)
-    nodes = np.arange(len(values))
-    while len(edges):
-        blocks = graphs.components(len(nodes), edges)
-        broken = fit[nodes[edges[:, 0]]] < fit[nodes[edges[:, 1]]]
-        active = np.isin(blocks, blocks[edges[broken, 0]])
-        edges = (np.cumsum(active) - 1)[edges[active[edges[:, 0]]]]
-        nodes, blocks = nodes[active], np.unique(blocks[active], return_inverse=True)[1]
-        if not len(nodes):
-            break
-        value, weight = values[nodes], weights[nodes]
-        mean = (np.bincount(blocks, weight * value) / np.bincount(blocks, weight))[
-            blocks
-        ]
-        gains = weight * (value - mean)
-        above = _heaviest_closure(
-            gains / np.bincount(blocks, abs(gains))[blocks], edges
-        )
-        share_above = (np.bincount(blocks, above) / np.bincount(blocks))[blocks]
-        level = (share_above == 0) | (share_above == 1)
-        mean = np.clip(mean, lower[nodes], upper[nodes])
-        lower[nodes[above | level]] = mean[above | level]
-        upper[nodes[~above | level]] = mean[~above | level]
-        fit[nodes] = np.clip(value, lower[nodes], upper[nodes])
-        edges = edges[above[edges[:, 0]] == above[edges[:, 1]]]
+    fit = np.empty_like(values)
+    bounds = np.full_like(fit, -np.inf), np.full_like(fit, np.inf)
+    pending = [_Part(np.arange(len(fit)), values, weights, *bounds, edges)]
+    while pending:
+        part = pending.pop()
+        fit[part.nodes] = clipped = np.clip(part.values, part.lower, part.upper)
+        premises, conclusions = part.edges.T
+        broken = premises[clipped[premises] < clipped[conclusions]]
+        if not len(broken):
+            continue
+        blocks = graphs.components(len(clipped), part.edges)
+        disordered = np.bincount(blocks[broken], minlength=blocks.max() + 1) > 0
+        active = disordered[blocks]
+        blocks = (np.cumsum(disordered) - 1)[blocks[active]]
+        part = part.select(np.flatnonzero(active), graphs.subgraph(part.edges, active))
+        for places, inner in graphs.component_batches(blocks, part.edges, BATCH_NODES):
+            numbers = blocks[places] - blocks[places[0]]
+            pending.append(_split(part.select(places, inner), numbers))
     return fit
 
 
-def _heaviest_closure(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """A mask of the set with the most gain that holds `a` whenever it holds `b`."""
-    count = len(gains)
-    source, sink, nodes = count, count + 1, np.arange(count)
-    capacities = np.rint(gains * _CAPACITY)
-    tails = np.concatenate([edges[:, 1], np.where(capacities > 0, source, nodes)])
-    heads = np.concatenate([edges[:, 0], np.where(capacities > 0, nodes, sink)])
-    limits = np.concatenate([np.full(len(edges), 2 * _CAPACITY), abs(capacities)])
-    network = sparse.csr_array(
-        (limits.astype("int32"), (tails.astype("int32"), heads.astype("int32"))),
-        shape=(count + 2, count + 2),
+def _split(part: _Part, blocks: np.ndarray) -> _Part:
+    """Cuts each block at its mean, or levels it if no cut improves the fit."""
+    _, values, weights, lower, upper, edges = part
+    means = np.bincount(blocks, weights * values) / np.bincount(blocks, weights)
+    above = heaviest_closure(weights * (values - means[blocks]), edges)
+    share_above = np.bincount(blocks, above) / np.bincount(blocks)
+    level = ((share_above == 0) | (share_above == 1))[blocks]
+    mean = np.clip(means[blocks], lower, upper)
+    return part._replace(
+        lower=np.where(above | level, mean, lower),
+        upper=np.where(~above | level, mean, upper),
+        edges=edges.compress(above[edges[:, 0]] == above[edges[:, 1]], axis=0),
     )
-    residual = network - csgraph.maximum_flow(network, source, sink).flow
-    reached = csgraph.breadth_first_order(
-        residual > 0, source, return_predecessors=False
-    )
-    return np.isin(nodes, reached)

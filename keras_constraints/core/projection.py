@@ -40,7 +40,7 @@ def project(embeddings: Any, relations: Relations, p: float = 1) -> np.ndarray:
         p,
     )
     dtype = embeddings.dtype if embeddings.dtype.kind == "f" else "float64"
-    return points.astype(dtype)[classes]
+    return points.astype(dtype).take(classes, axis=0)
 
 
 def order_norms(
@@ -52,8 +52,12 @@ def order_norms(
     norms = np.linalg.norm(points, ord=p, axis=1)
     wanted = isotonic_regression(norms, weights, pairs)
     # A zero vector has no direction of its own to grow along.
-    directions = np.where(norms[:, None] > 0, points, 1.0)
-    return directions * (wanted / np.linalg.norm(directions, ord=p, axis=1))[:, None]
+    zero = norms == 0
+    norms[zero] = np.linalg.norm(np.ones(points.shape[1]), ord=p)
+    scales = (wanted / norms)[:, None]
+    scaled = points * scales
+    scaled[zero] = scales[zero]
+    return scaled
 
 
 def check_norm_order(p: float) -> None:

@@ -90,7 +90,7 @@ class Relations:
         if np.asarray(rows).dtype == bool:
             rows = np.flatnonzero(validation.as_mask("rows", rows, self.num_rows))
         rows = validation.as_rows("rows", rows, self.num_rows)
-        if rows.ndim != 1 or len(np.unique(rows)) != len(rows):
+        if rows.ndim != 1 or np.bincount(rows).max(initial=0) > 1:
             raise ValueError(
                 f"`rows` must list each row at most once. Received: {rows!r:.80}"
             )

@@ -19,8 +19,9 @@ class PartnerSampler:
         for name, pairs in relations.pairs.items():
             reverse = ~visited[pairs[:, 0]]
             links = np.where(reverse[:, None], pairs[:, ::-1], pairs)
-            order = np.argsort(links[:, 0], kind="stable")
-            starts = np.searchsorted(links[order, 0], np.arange(relations.num_rows + 1))
+            order = graphs.stable_order(links[:, 0])
+            counts = np.bincount(links[:, 0] + 1, minlength=relations.num_rows + 1)
+            starts = np.cumsum(counts)
             self._links[name] = starts, links[order, 1], reverse[order]
 
     def draw(

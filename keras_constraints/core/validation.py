@@ -1,5 +1,7 @@
 """Turns what users pass as rows, pairs, groups and masks into checked arrays."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Sized
 from typing import Any
 
@@ -103,22 +105,27 @@ def as_operations(
     """Returns the sorted names, a (rows, names) matrix and the annotated rows."""
     if values is not None:
         check_length("operations", values, num_rows)
+    lists = [] if values is None else list(values)
     annotated = np.zeros(num_rows, bool)
-    rows: list[int] = []
-    used: list[str] = []
-    for row, names in enumerate(() if values is None else values):
+    annotated[: len(lists)] = True
+    # Only what is not a plain list needs a closer look.
+    for row in [row for row, names in enumerate(lists) if type(names) is not list]:
+        names = lists[row]
         if is_missing(names):
-            continue
-        if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+            annotated[row], lists[row] = False, ()
+        elif isinstance(names, str | bytes) or not isinstance(names, Iterable):
             raise TypeError(
                 f"`operations[{row}]` is {names!r}. Give a list of names such as "
                 f"[{names!r}], or None for a row that is not annotated."
             )
-        annotated[row] = True
-        distinct = set(map(str, names))
-        rows += [row] * len(distinct)
-        used += distinct
-    columns = {name: column for column, name in enumerate(sorted(set(used)))}
-    entries = np.ones(len(rows), bool), (rows, [columns[name] for name in used])
-    matrix = sparse.csr_array(entries, shape=(num_rows, len(columns)))
-    return tuple(columns), matrix, annotated
+        else:
+            lists[row] = tuple(names)
+    codes: dict[str, int] = defaultdict(itertools.count().__next__)
+    used = map(str, itertools.chain.from_iterable(lists))
+    columns = np.fromiter(map(codes.__getitem__, used), "int64")
+    names = sorted(codes)
+    columns = np.argsort([codes[name] for name in names])[columns]
+    rows = np.arange(len(lists)).repeat(np.fromiter(map(len, lists), "int64"))
+    entries = np.ones(len(rows), bool), (rows, columns)
+    matrix = sparse.csr_array(entries, shape=(num_rows, len(names)))
+    return tuple(names), matrix, annotated

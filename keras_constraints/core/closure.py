@@ -1,0 +1,80 @@
+"""The heaviest closed set of a directed graph."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from keras_constraints.core import graphs
+
+# A problem of this size fits the processor's cache.
+BATCH_NODES = 2**15
+# SciPy's maximum flow takes 32-bit integer capacities.
+_CAPACITY = 2**29
+# Merging is repeated while it leaves less than this share of the nodes.
+_WORTHWHILE_SHARE = 0.9
+
+
+def heaviest_closure(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """A mask of the set with the most gain that holds `a` whenever it holds `b`.
+
+    `edges` are distinct pairs (a, b). Of several such sets, this is the smallest.
+    """
+    if not len(edges):
+        return gains > 0
+    groups = graphs.components(len(gains) + 2, _ties(gains, edges))
+    groups, inside, outside = groups[:-2], groups[-2], groups[-1]
+    doubtful = np.ones(groups.max(initial=max(inside, outside)) + 1, bool)
+    doubtful[[inside, outside]] = False
+    merged_gains = np.bincount(groups, gains, len(doubtful))[doubtful]
+    merged_edges = graphs.distinct_pairs(graphs.subgraph(groups[edges], doubtful))
+    shrinking = len(merged_gains) < _WORTHWHILE_SHARE * len(gains)
+    solve = heaviest_closure if shrinking else _cut_by_component
+    chosen = np.arange(len(doubtful)) == inside
+    chosen[doubtful] = solve(merged_gains, merged_edges)
+    return chosen[groups]
+
+
+def _ties(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Pairs of nodes that end on one side. Two extra nodes are inside and outside.
+
+    A gain is taken as soon as all that it needs is, and a loss only if something
+    needs it. So a node with one such neighbour follows it, and one with none is
+    settled. Merging them dissolves trees and chains, where flows are slowest.
+    """
+    count, gaining = len(gains), gains > 0
+    needed, needing = edges.T
+    forward, backward = gaining[needing], ~gaining[needed]
+    followers = np.concatenate([needing[forward], needed[backward]])
+    leaders = np.where(gaining, count, count + 1)
+    leaders[followers] = np.concatenate([needed[forward], needing[backward]])
+    tied = np.flatnonzero(np.bincount(followers, minlength=count) <= 1)
+    return np.column_stack([tied, leaders[tied]])
+
+
+def _cut_by_component(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    chosen, blocks = np.empty(len(gains), bool), graphs.components(len(gains), edges)
+    totals = np.bincount(blocks, abs(gains))
+    shares = gains / np.where(totals > 0, totals, 1)[blocks]
+    for nodes, inner in graphs.component_batches(blocks, edges, BATCH_NODES):
+        chosen[nodes] = _minimum_cut(shares[nodes], inner)
+    return chosen
+
+
+def _minimum_cut(shares: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    count = len(shares)
+    source, sink, nodes = count, count + 1, np.arange(count)
+    capacities = np.rint(shares * _CAPACITY)
+    tails = np.concatenate([edges[:, 1], np.where(capacities > 0, source, nodes)])
+    heads = np.concatenate([edges[:, 0], np.where(capacities > 0, nodes, sink)])
+    limits = np.concatenate([np.full(len(edges), 2 * _CAPACITY), abs(capacities)])
+    network = sparse.csr_array(
+        (limits.astype("int32"), (tails.astype("int32"), heads.astype("int32"))),
+        shape=(count + 2, count + 2),
+    )
+    residual = network - csgraph.maximum_flow(network, source, sink).flow
+    reached = csgraph.breadth_first_order(
+        residual > 0, source, return_predecessors=False
+    )
+    chosen = np.zeros(count, bool)
+    chosen[reached[1:]] = True
+    return chosen
