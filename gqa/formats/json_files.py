@@ -4,7 +4,7 @@ import codecs
 import itertools
 import mmap
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ _FIRST_SYMBOL = re.compile(rb"\S")
 # Invalid UTF-8 inside a string is the second, and absurd nesting the third.
 DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # The objects of one batch should fit the processor's cache.
-BATCH_SIZE = 2048
+BATCH_SIZE = 512
 
 
 def locate(path: Path) -> Path | None:
@@ -80,36 +80,32 @@ def members(
     wanted: Container[str] | None = None,
 ) -> Iterator[tuple[str, Any]]:
     """The members of one JSON object. Those that are not wanted are never built."""
-    for keys, texts in member_batches(path, data, expected, wanted):
-        values = decode_batch(path, keys, texts, kind, expected)
+    for keys, values in member_batches(path, data, kind, expected, wanted):
         yield from zip(keys, values, strict=True)
 
 
 def member_batches(
-    path: Path, data: memoryview, expected: str, wanted: Container[str] | None = None
-) -> Iterator[tuple[list[str], list[msgspec.Raw]]]:
-    """The keys of one JSON object and their undecoded values, a batch at a time."""
+    path: Path,
+    data: memoryview,
+    kind: Any,
+    expected: str,
+    wanted: Container[str] | None = None,
+) -> Iterator[tuple[list[str], list[Any]]]:
+    """The same members as lists of keys and of values, a batch at a time."""
+    decoder = msgspec.json.Decoder(kind)
     found = decode(data, dict[str, msgspec.Raw], path, expected)
     if wanted is not None:
         found = {key: found[key] for key in filter(wanted.__contains__, found)}
-    all_keys, all_texts = iter(found), iter(found.values())
+    all_keys, texts = iter(found), iter(found.values())
     while keys := list(itertools.islice(all_keys, BATCH_SIZE)):
-        yield keys, list(itertools.islice(all_texts, BATCH_SIZE))
-
-
-def decode_batch(
-    path: Path,
-    keys: Sequence[str],
-    texts: Sequence[msgspec.Raw],
-    kind: Any,
-    expected: str,
-) -> list[Any]:
-    values: list[Any] = []
-    try:
-        values.extend(map(msgspec.json.Decoder(kind).decode, texts))
-    except DECODING_ERRORS as error:
-        raise explain(error, f"{path}, id {keys[len(values)]!r}", expected) from None
-    return values
+        values = []
+        try:
+            for text in itertools.islice(texts, BATCH_SIZE):
+                values.append(decoder.decode(text))
+        except DECODING_ERRORS as error:
+            where = f"{path}, id {keys[len(values)]!r}"
+            raise explain(error, where, expected) from None
+        yield keys, values
 
 
 def read_members(

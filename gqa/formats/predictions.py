@@ -38,7 +38,7 @@ def read_predictions(
 
     Other ids are ignored.
     """
-    keys: list[str | int] = []
+    keys: list[Any] = []
     answers: list[str] = []
     for shard in json_files.shards(path):
         more_keys, more_answers = _answers(shard)
@@ -49,7 +49,7 @@ def read_predictions(
         return _match(path, pairs, known)
     if int not in set(map(type, keys)) and _surely_distinct(keys):
         # No entry can be at odds with another, so there is nothing to check.
-        return dict(itertools.compress(pairs, map(wanted.__contains__, keys)))  # type: ignore[arg-type]
+        return dict(itertools.compress(pairs, map(wanted.__contains__, keys)))
     matched = _match(path, pairs, known)
     return {key: answer for key, answer in matched.items() if key in wanted}
 
@@ -91,12 +91,13 @@ def _answers(path: Path) -> tuple[list[Any], list[Any]]:
         unit, numbers, items = "line", list(lines), list(lines.values())
     keys = [i.question_id if i.official_id is None else i.official_id for i in items]
     answers = [i.text if i.prediction is None else i.prediction for i in items]
-    for lacking, values in (("question id", keys), ("answer", answers)):
-        if None in values:
-            raise ValueError(
-                f"{path}, {unit} {numbers[values.index(None)]} has no {lacking}. "
-                f"Give {_PREDICTIONS}."
-            )
+    if None in keys or None in answers:
+        for number, key, answer in zip(numbers, keys, answers, strict=True):
+            if key is None or answer is None:
+                lacking = "question id" if key is None else "answer"
+                raise ValueError(
+                    f"{path}, {unit} {number} has no {lacking}. Give {_PREDICTIONS}."
+                )
     return keys, answers
 
 

@@ -1,9 +1,8 @@
 """Reads question files: official ones, folders of shards and LXMERT's lists."""
 
 import itertools
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -54,22 +53,8 @@ class Question(msgspec.Struct, gc=False, rename="camel"):
         return str(self.image_id)
 
 
-class Outline(msgspec.Struct, gc=False, rename="camel"):
-    """The fields of a `Question` that training needs, which decode sooner."""
-
-    question: str
-    image_id: str | int
-    answer: str | None = None
-    equivalent: tuple[str, ...] = ()
-    entailed: tuple[str, ...] | None = None
-    semantic: tuple[Step, ...] | None = None
-
-
-class _Answered(msgspec.Struct, gc=False, rename="camel"):
-    question: str
-    image_id: str | int
-    is_balanced: bool = True
-    answer: str | None = None
+# Ids, and their questions.
+Batch = tuple[list[str], list[Question]]
 
 
 class _ListedQuestion(msgspec.Struct, gc=False):
@@ -83,44 +68,28 @@ def read_questions(
     path: Path, wanted: Container[str] | None = None
 ) -> Iterator[tuple[str, Question]]:
     """Each question with its id, or only the `wanted` ids. Holds a shard at a time."""
-    for keys, questions in read_batches(path, Question, wanted):
-        yield from zip(keys, questions, strict=True)
-
-
-def read_batches(
-    path: Path, kind: type[Question | Outline], wanted: Container[str] | None = None
-) -> Iterator[tuple[list[str], list[Any]]]:
-    """Lists of ids, and of their records with at least the fields of `kind`."""
     for shard in json_files.shards(path):
         data = json_files.view(shard)
         if json_files.is_array(data):
-            listed = _read_list(shard, data, wanted)
-            while batch := list(itertools.islice(listed, json_files.BATCH_SIZE)):
-                yield [key for key, _ in batch], [question for _, question in batch]
-            continue
-        for keys, texts in json_files.member_batches(shard, data, _EXPECTED, wanted):
-            yield keys, json_files.decode_batch(shard, keys, texts, kind, _EXPECTED)
+            yield from _read_list(shard, data, wanted)
+        else:
+            yield from json_files.members(shard, data, Question, _EXPECTED, wanted)
 
 
-def read_balanced(path: Path) -> tuple[dict[str, Question], dict[str, str | None]]:
-    """The balanced questions in full, and the answers to all."""
-    balanced: dict[str, Question] = {}
-    answers: dict[str, str | None] = {}
+def read_batches(path: Path) -> Iterator[Batch]:
+    """Every question, a batch at a time, which spares a step for each."""
     for shard in json_files.shards(path):
         data = json_files.view(shard)
         if json_files.is_array(data):
-            for key, question in _read_list(shard, data, None):
-                balanced[key], answers[key] = question, question.answer
-            continue
-        for keys, texts in json_files.member_batches(shard, data, _EXPECTED):
-            records = json_files.decode_batch(shard, keys, texts, _Answered, _EXPECTED)
-            answers.update(zip(keys, [item.answer for item in records], strict=True))
-            chosen = [item.is_balanced for item in records]
-            keys = list(itertools.compress(keys, chosen))
-            texts = list(itertools.compress(texts, chosen))
-            records = json_files.decode_batch(shard, keys, texts, Question, _EXPECTED)
-            balanced.update(zip(keys, records, strict=True))
-    return balanced, answers
+            yield from in_batches(_read_list(shard, data, None))
+        else:
+            yield from json_files.member_batches(shard, data, Question, _EXPECTED)
+
+
+def in_batches(records: Iterable[tuple[str, Question]]) -> Iterator[Batch]:
+    iterator = iter(records)
+    while batch := list(itertools.islice(iterator, json_files.BATCH_SIZE)):
+        yield [key for key, _ in batch], [question for _, question in batch]
 
 
 def _read_list(

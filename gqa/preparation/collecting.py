@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from gqa.formats import read_questions
 from gqa.formats.json_files import locate
-from gqa.formats.questions import Outline, read_batches
+from gqa.formats.questions import read_batches
 from gqa.preparation.ids import ABSENT, IdIndex
 from gqa.preparation.prepared import SPLITS
 from gqa.preparation.table import RELATIONS, QuestionTable
@@ -67,7 +68,7 @@ def _read_splits(
     for split, paths in sources.items():
         for path in paths:
             start = table.num_rows
-            table.extend_by_batch(read_batches(path, Outline), with_links=True)
+            table.extend_by_batch(read_batches(path), with_links=True)
             if table.num_rows == start:
                 raise ValueError(f"{path} holds no questions. Name another file.")
             for row in np.flatnonzero(table.column("answers") == 0)[:1]:
@@ -141,8 +142,7 @@ def _read_partners(table: QuestionTable, index: IdIndex, paths: list[Path]) -> b
     for path in paths:
         if wanted:
             # Removing an id keeps a second file from supplying it again.
-            batches = read_batches(path, Outline, wanted)
-            records = (pair for batch in batches for pair in zip(*batch, strict=True))
+            records = read_questions(path, wanted)
             once = (record for record in records if not wanted.discard(record[0]))  # type: ignore[func-returns-value]
             table.extend(once, with_links=False)
     return table.num_rows > start

@@ -51,11 +51,13 @@ class IdIndex:
         return found
 
     def first_repeat(self) -> tuple[int, int] | None:
-        """Two rows that share an id."""
+        """The first two rows with the lowest id that repeats."""
         firsts = self.find(self._ids)
-        for row in np.flatnonzero(firsts != np.arange(len(firsts)))[:1]:
-            return firsts[row], row
-        return None
+        repeats = np.flatnonzero(firsts != np.arange(len(firsts)))
+        if not len(repeats):
+            return None
+        row = repeats[self._ids[repeats].argmin()]
+        return firsts[row], row
 
     def _buckets(self, ids: np.ndarray) -> np.ndarray:
         count = -(-self._ids.itemsize // _WORD_BYTES)

@@ -9,16 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gqa.formats.json_files import BATCH_SIZE
-from gqa.formats.questions import Outline, Step
+from gqa.formats.questions import Batch, Question, Step, in_batches
 from gqa.formats.spans import END_CHARACTER
-from gqa.preparation.ids import ABSENT as ABSENT
-from gqa.preparation.ids import IdIndex as IdIndex
-from gqa.preparation.ids import as_bytes as as_bytes
+from gqa.preparation.ids import as_bytes
 from gqa.text import word_matrix
 
 RELATIONS = ("equivalent", "entailed")
-_CHUNK_ROWS, _BATCHES_PER_CHUNK = 20_000, 16
+_CHUNK_ROWS, _BATCHES_PER_CHUNK = 20_000, 64
 # Only these brackets hold object ids; `not(red)` must stay.
 _OBJECT_IDS = re.compile(r"\([\d,-]+\)")
 
@@ -77,12 +74,10 @@ class QuestionTable:
         self.links: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         self._chunks: dict[str, list[np.ndarray]] = defaultdict(list)
 
-    def extend(self, records: Iterable[tuple[str, Any]], with_links: bool) -> None:
-        batches = (zip(*batch, strict=True) for batch in in_chunks(records, BATCH_SIZE))
-        self.extend_by_batch(batches, with_links)
+    def extend(self, records: Iterable[tuple[str, Question]], with_links: bool) -> None:
+        self.extend_by_batch(in_batches(records), with_links)
 
-    def extend_by_batch(self, batches: Iterable[Any], with_links: bool) -> None:
-        """A batch is a list of ids and a list of their questions."""
+    def extend_by_batch(self, batches: Iterable[Batch], with_links: bool) -> None:
         encoded = (self._encode(*batch) for batch in batches)
         # The system never gets the memory of small arrays back, so they are joined.
         for parts in in_chunks(encoded, _BATCHES_PER_CHUNK):
@@ -108,7 +103,7 @@ class QuestionTable:
         return self._chunks[name][0]
 
     def _encode(
-        self, keys: Sequence[str], questions: Sequence[Outline]
+        self, keys: Sequence[str], questions: Sequence[Question]
     ) -> dict[str, np.ndarray]:
         programs = [question.semantic or () for question in questions]
         counts = _lengths(programs)
@@ -129,6 +124,7 @@ class QuestionTable:
         return columns
 
     def _encode_steps(self, steps: Sequence[Step]) -> np.ndarray:
+        """The code of each step's `operation_name`, with one search for all."""
         joined = END_CHARACTER.join([step.argument for step in steps])
         arguments = _OBJECT_IDS.sub("", joined).split(END_CHARACTER)
         pairs = zip([step.operation for step in steps], arguments, strict=False)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from gqa.formats import Question, read_scenes
 from gqa.formats.predictions import read_attentions, read_predictions
-from gqa.formats.questions import read_balanced
+from gqa.formats.questions import read_batches
 from gqa.formats.scenes import read_choices
 from gqa.scoring import metrics
 from gqa.scoring.grounding import grounding
@@ -91,18 +91,22 @@ def normalize(answer: str) -> str:
 
 def _read_gold(path: Path) -> tuple[dict[str, Question], dict[str, str]]:
     """The balanced questions, which are scored, and the answers to all."""
-    scored, gold = read_balanced(path)
-    if None in gold.values():
-        key = next(key for key, answer in gold.items() if answer is None)
-        raise ValueError(
-            f"{path}: question {key!r} has no answer. Only the GQA server can "
-            "score test, challenge and submission files; use val or testdev."
-        )
+    scored, gold = {}, {}
+    for keys, questions in read_batches(path):
+        for key, question in zip(keys, questions, strict=True):
+            if question.answer is None:
+                raise ValueError(
+                    f"{path}: question {key!r} has no answer. Only the GQA server can "
+                    "score test, challenge and submission files; use val or testdev."
+                )
+            gold[key] = question.answer
+            if question.is_balanced:
+                scored[key] = question
     if not scored:
         raise ValueError(
             f"{path} has no balanced questions, and only those are scored."
         )
-    return scored, cast(dict[str, str], gold)
+    return scored, gold
 
 
 def _lacking(needed: Collection[str], given: Collection[str], noun: str) -> str:
