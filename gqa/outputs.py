@@ -1,6 +1,7 @@
 """Writes files and folders whole or not at all, and never over a user's own."""
 
 import contextlib
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def check_writable(path: Path, overwrite: bool, inputs: Any = ()) -> None:
@@ -31,10 +34,15 @@ def staged_file(path: Path) -> Iterator[Path]:
     """Yields a scratch path, which becomes `path` if the block succeeds."""
     scratch = _scratch_beside(path)
     try:
-        yield scratch
-        scratch.replace(path.resolve())
+        with _explaining_full_disk(path):
+            yield scratch
+            # Otherwise a power cut could leave the name on a file without its data.
+            with scratch.open("r+b") as stream:
+                os.fsync(stream.fileno())
+            scratch.replace(path.resolve())
     finally:
         scratch.unlink(missing_ok=True)
+    _sync_folder(scratch.parent)
 
 
 @contextlib.contextmanager
@@ -44,7 +52,8 @@ def staged_folder(path: Path) -> Iterator[Path]:
     scratch = _scratch_beside(path)
     scratch.mkdir()
     try:
-        yield scratch
+        with _explaining_full_disk(path):
+            yield scratch
         if path.exists():
             # The user may be standing in it, so the folder itself stays.
             for entry in scratch.iterdir():
@@ -64,6 +73,35 @@ def _scratch_beside(path: Path) -> Path:
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{path.name}.{os.getpid()}.partial")
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes a new name last. Windows and some network disks cannot do this."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+class _FullDiskError(OSError):
+    """Already names its output, which an enclosing one must not replace."""
+
+
+@contextlib.contextmanager
+def _explaining_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM or isinstance(error, _FullDiskError):
+            raise
+        raise _FullDiskError(
+            error.errno,
+            f"{os.strerror(error.errno)}. Any earlier version is intact. Make room or "
+            "choose another place, and run again",
+            str(path),
+        ) from error
 
 
 class JsonStream:

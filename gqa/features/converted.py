@@ -9,8 +9,8 @@ import numpy as np
 
 from gqa.features.store import FeatureStore
 from gqa.features.tsv import read_tsv
+from gqa.formats.hdf5_output import staged_hdf5
 from gqa.formats.stored import StoredFormat
-from gqa.outputs import staged_file
 
 FORMAT = StoredFormat("gqa converted features", 1, "convert")
 _REGIONS_PER_CHUNK = 36
@@ -47,10 +47,11 @@ def convert(sources: Sequence[Path], path: Path) -> int:
     """Holds one image in memory at a time. Returns the number of images."""
     ends: dict[str, int] = {}
     repeats = []
-    with staged_file(path) as scratch, h5py.File(scratch, "w") as file:
+    with staged_hdf5(path) as (file, check):
         FORMAT.stamp(file)
         for source in sources:
             for where, image, boxes, features in read_tsv(source):
+                check()
                 if image in ends:
                     repeats.append(where)
                     continue

@@ -6,8 +6,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from gqa.formats.hdf5_output import staged_hdf5
 from gqa.formats.stored import StoredFormat
-from gqa.outputs import staged_file
 
 FORMAT = StoredFormat("gqa prepared data", 1, "prepare")
 SPLITS = ("train", "validation", "test")
@@ -55,7 +55,7 @@ class Prepared:
 
 
 def write_prepared(path: Path, prepared: Prepared) -> None:
-    with staged_file(path) as scratch, h5py.File(scratch, "w") as file:
+    with staged_hdf5(path) as (file, check):
         FORMAT.stamp(file)
         for name in _VOCABULARIES:
             values = np.array(getattr(prepared, name), object)
@@ -73,6 +73,7 @@ def write_prepared(path: Path, prepared: Prepared) -> None:
                     if array.size
                     else True,
                 )
+                check()
 
 
 def read_prepared(path: Path) -> Prepared:

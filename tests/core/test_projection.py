@@ -78,3 +78,20 @@ def test_the_norms_are_those_of_a_general_solver(seed):
 def test_bad_embeddings_are_refused(embeddings, message):
     with pytest.raises(ValueError, match=message):
         kc.project(embeddings, kc.Relations(2))
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("edges", [60, 150, 400])
+def test_acyclic_graphs_solved_in_batches_match_a_general_solver(
+    seed, edges, monkeypatch
+):
+    for module in ("closure", "isotonic"):
+        monkeypatch.setattr(f"keras_constraints.core.{module}.BATCH_NODES", 8)
+    random = np.random.default_rng(seed)
+    entails = np.sort(random.integers(120, size=(edges, 2)), axis=1)
+    # Whole numbers make ties.
+    norms = random.integers(1, 6, 120) if seed % 2 else random.exponential(size=120)
+    order = np.eye(120)[entails[:, 0]] - np.eye(120)[entails[:, 1]]
+    expected = norms + optimize.nnls(order.T, -norms)[0] @ order
+    found = kc.project(norms[:, None], kc.Relations(120, entails=entails))
+    np.testing.assert_allclose(found[:, 0], expected, atol=1e-7)

@@ -1,0 +1,74 @@
+"""Writes an HDF5 file whole or not at all.
+
+HDF5 cannot close a file after a failed write, and then crashes the process. So it
+writes through a stream that never fails, and the failure is raised between its calls.
+"""
+
+import contextlib
+import io
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from gqa.outputs import staged_file
+
+
+class _PatientFile(io.FileIO):
+    """Keeps its first failure for `check`, and drops all that is written after it."""
+
+    failure: BaseException | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+        return size or 0
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
+@contextlib.contextmanager
+def staged_hdf5(path: Path) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+    """Yields a new file, and a check to call between writes, which stops early."""
+    with staged_file(path) as scratch, _PatientFile(scratch, "w+") as stream:
+        try:
+            with _holding_interrupts(stream), h5py.File(stream, "w") as file:
+                yield file, stream.check
+        finally:
+            stream.check()
+
+
+@contextlib.contextmanager
+def _holding_interrupts(stream: _PatientFile) -> Iterator[None]:
+    """Ctrl-C inside one of the stream's methods would be a failed write too."""
+    if (
+        threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):
+        yield
+        return
+
+    def hold(*details: object) -> None:
+        stream.failure = KeyboardInterrupt()
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
