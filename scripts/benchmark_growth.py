@@ -2,14 +2,15 @@
 
 The data is generated. It has as many pairs as rows, a quarter of them equivalences and
 the rest entailments, and two operations a row. Each size runs in turn, and each step in
-a fresh process. Takes about 4 GB of memory. Needs Linux.
+a fresh process. The reference step is linear by construction, and shows what the
+machine adds to a ratio as the data outgrows its cache. Takes 4 GB. Needs Linux.
 """
 
 import argparse
 import multiprocessing
 import re
+import resource
 import statistics
-import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -23,6 +24,8 @@ import keras_constraints as kc
 from keras_constraints.core.sampling import PartnerSampler
 
 WIDTH, BATCH_SIZE, FAMILY, PROGRAMS = 8, 512, 10, 1000
+# The kernel's time goes to handing out fresh memory.
+UNITS = ("s of CPU", "s outside the kernel", "GB")
 SHAPES = {
     "families": f"pairs lie within scattered families of {FAMILY} rows, as in GQA",
     "random": "pairs join any two rows, so most rows form one component",
@@ -65,22 +68,35 @@ def projection(rows: int, shape: str) -> Callable[[], Any]:
     return partial(kc.project, embeddings, _relations(rows, shape))
 
 
+def reference(rows: int, shape: str) -> Callable[[], Any]:
+    """Reads the embeddings of each pair."""
+    embeddings = np.random.default_rng(1).standard_normal((rows, WIDTH), "float32")
+    pairs = np.concatenate(list(generate_pairs(rows, shape).values()))
+    return partial(embeddings.take, pairs, axis=0)
+
+
 def _relations(rows: int, shape: str) -> kc.Relations:
     pairs = generate_pairs(rows, shape)
     return kc.Relations(rows, equivalent=pairs["equivalent"], entails=pairs["entails"])
 
 
-STEPS = {step.__name__: step for step in (building, sampling, projection)}
+STEPS = {step.__name__: step for step in (building, sampling, projection, reference)}
 
 
-def measure(step: str, rows: int, shape: str) -> tuple[float, float]:
-    """CPU seconds, and the peak gigabytes above those that the inputs take."""
+def measure(step: str, rows: int, shape: str) -> np.ndarray:
+    """One value for each of the UNITS. Memory is the peak above the inputs'."""
     work = STEPS[step](rows, shape)
     # This resets the peak, which making the inputs has raised.
     Path("/proc/self/clear_refs").write_text("5")
-    before, start = _peak_gigabytes(), time.process_time()
+    before = _used()
     work()
-    return time.process_time() - start, _peak_gigabytes() - before
+    return _used() - before
+
+
+def _used() -> np.ndarray:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    cpu = usage.ru_utime + usage.ru_stime
+    return np.array([cpu, usage.ru_utime, _peak_gigabytes()])
 
 
 def _peak_gigabytes() -> float:
@@ -89,18 +105,18 @@ def _peak_gigabytes() -> float:
 
 
 def compare(pool: Any, step: str, shape: str, sizes: list[int], repeats: int) -> None:
-    # Indexed by repeat, by size, and by time or memory.
+    # Indexed by repeat, by size, and by unit.
     costs = np.array(
         [
             [pool.submit(measure, step, rows, shape).result() for rows in sizes]
             for _ in range(repeats)
         ]
     )
-    for place, (name, unit) in enumerate([(step, "s of CPU"), ("", "GB")]):
+    for place, unit in enumerate(UNITS):
         small, large = costs[:, :, place].T
         print(
-            f"  {name:<11}{statistics.median(small):6.2f} and "
-            f"{statistics.median(large):6.2f} {unit:<9} "
+            f"  {'' if place else step:<11}{statistics.median(small):6.2f} and "
+            f"{statistics.median(large):6.2f} {unit:<21} "
             f"{spread((large / small).tolist(), 1)} times",
             flush=True,
         )

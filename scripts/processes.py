@@ -16,22 +16,19 @@ class Cost(NamedTuple):
     seconds: float
     cpu: float
     peak: int
-    output: str
 
 
 def measure(*words: object) -> Cost:
     """Runs Python with these arguments. `peak` is in bytes, with mapped files."""
     command = [sys.executable, *map(str, words)]
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
-    assert process.stdout
-    output = process.stdout.read()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
     if status:
         sys.exit(f"`{' '.join(command)}` failed.")
     cpu = usage.ru_utime + usage.ru_stime
-    return Cost(seconds, cpu, usage.ru_maxrss * RSS_UNIT, output)
+    return Cost(seconds, cpu, usage.ru_maxrss * RSS_UNIT)
 
 
 def spread(values: Sequence[float], digits: int = 2) -> str:

@@ -87,12 +87,19 @@ def merge_partitions(*partitions: np.ndarray) -> np.ndarray:
 
 def membership(classes: np.ndarray) -> sparse.csr_array:
     """The (classes, rows) matrix whose product sums rows by class."""
-    entries = np.ones(len(classes)), (classes, np.arange(len(classes)))
-    return sparse.csr_array(entries, shape=(classes.max(initial=-1) + 1, len(classes)))
+    return _membership_by_row(classes).tocsr()
+
+
+def _membership_by_row(classes: np.ndarray) -> sparse.csc_array:
+    """In this layout it needs no sorting, and its product reads rows in order."""
+    entries = np.ones(len(classes)), classes, np.arange(len(classes) + 1)
+    return sparse.csc_array(entries, shape=(classes.max(initial=-1) + 1, len(classes)))
 
 
 def class_means(values: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    return membership(classes) @ values / np.bincount(classes)[:, None]
+    means = _membership_by_row(classes) @ values
+    means /= np.bincount(classes)[:, None]
+    return means
 
 
 class ClassRings:

@@ -22,7 +22,8 @@ class _Part(NamedTuple):
     edges: np.ndarray
 
     def select(self, places: np.ndarray, edges: np.ndarray) -> "_Part":
-        return self._make([*(column[places] for column in self[:-1]), edges])
+        columns = self.nodes, self.values, self.weights, self.lower, self.upper
+        return _Part._make([*(column[places] for column in columns), edges])
 
 
 def isotonic_regression(
