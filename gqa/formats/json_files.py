@@ -14,7 +14,7 @@ _FIRST_SYMBOL = re.compile(rb"\S")
 # Invalid UTF-8 inside a string is the second, and absurd nesting the third.
 DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # The objects of one batch should fit the processor's cache.
-BATCH_SIZE = 512
+BATCH_SIZE = 256
 
 
 def locate(path: Path) -> Path | None:

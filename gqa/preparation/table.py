@@ -15,7 +15,7 @@ from gqa.preparation.ids import as_bytes
 from gqa.text import word_matrix
 
 RELATIONS = ("equivalent", "entailed")
-_CHUNK_ROWS, _BATCHES_PER_CHUNK = 20_000, 64
+_CHUNK_ROWS, _BATCHES_PER_CHUNK = 20_000, 128
 # Only these brackets hold object ids; `not(red)` must stay.
 _OBJECT_IDS = re.compile(r"\([\d,-]+\)")
 
@@ -78,7 +78,8 @@ class QuestionTable:
         self.extend_by_batch(in_batches(records), with_links)
 
     def extend_by_batch(self, batches: Iterable[Batch], with_links: bool) -> None:
-        encoded = (self._encode(*batch) for batch in batches)
+        # Unlike a loop, this frees a batch before the next, which reuses its memory.
+        encoded = itertools.starmap(self._encode, batches)
         # The system never gets the memory of small arrays back, so they are joined.
         for parts in in_chunks(encoded, _BATCHES_PER_CHUNK):
             chunk = {

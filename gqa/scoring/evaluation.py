@@ -1,5 +1,6 @@
 """Reads the files of one evaluation, and computes every metric that they allow."""
 
+import sys
 import warnings
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -99,7 +100,8 @@ def _read_gold(path: Path) -> tuple[dict[str, Question], dict[str, str]]:
                     f"{path}: question {key!r} has no answer. Only the GQA server can "
                     "score test, challenge and submission files; use val or testdev."
                 )
-            gold[key] = question.answer
+            # Millions of questions share a few thousand answers.
+            gold[key] = sys.intern(question.answer)
             if question.is_balanced:
                 scored[key] = question
     if not scored:
