@@ -125,7 +125,7 @@ def compare(pool: Any, step: str, shape: str, sizes: list[int], repeats: int) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs=2, default=[10**6, 10**7])
-    parser.add_argument("--repeats", type=int, default=2, help="of each pair of sizes")
+    parser.add_argument("--repeats", type=int, default=1, help="of each pair of sizes")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=list(STEPS))
     args = parser.parse_args()
