@@ -1,0 +1,1 @@
+"""Answers a typed question, and shows how."""

@@ -1,0 +1,113 @@
+"""Proposes the layouts among which a question's own is chosen."""
+
+import itertools
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from nmn.layouts.fragments import list_fragments
+from nmn.layouts.layout import (
+    EXISTS,
+    MAX_CONJUNCTS,
+    MAX_DEPTH,
+    Layout,
+    conjoin,
+    describe,
+    exists,
+    find,
+)
+from nmn.layouts.parsing import Role, Token, parse_units
+from nmn.layouts.phrases import scorer_tokens, split_units
+
+# A set of entities; that, or yes or no; only yes or no; any label.
+AnswerKind = Literal["set", "quantified", "truth", "label"]
+_MAX_SUBSETS = 15
+_ANYTHING = find("thing")
+_WH_WORDS = {"what", "which", "who", "where", "how"}
+
+
+@dataclass(frozen=True)
+class Question:
+    """The first candidate uses every fragment, and is the fixed layout."""
+
+    tokens: tuple[str, ...]
+    candidates: tuple[Layout, ...]
+
+    @property
+    def asks_truth(self) -> bool:
+        """The rule by which GeoQA+Q was labelled."""
+        return self.tokens[:1] in (("is",), ("are",))
+
+    def narrowed(self, layouts: str) -> "Question":
+        """Keeps the one candidate that a network without a scorer runs."""
+        if layouts not in ("fixed", "rule"):
+            return self
+        wanted = layouts == "rule" and self.asks_truth
+        quantified = [c for c in self.candidates if wanted and c.module == EXISTS]
+        return replace(self, candidates=(*quantified, *self.candidates)[:1])
+
+
+def parse_questions(
+    texts: Sequence[str], names: Sequence[str], kind: AnswerKind
+) -> list[Question]:
+    """`names` are those of the world's entities. Each distinct text is parsed once."""
+    distinct = list(dict.fromkeys(texts))
+    parses = parse_units([split_units(text, names) for text in distinct])
+    questions = {
+        text: Question(scorer_tokens(text, names), _candidates(text, tokens, kind))
+        for text, tokens in zip(distinct, parses, strict=True)
+    }
+    return [questions[text] for text in texts]
+
+
+def _candidates(text: str, tokens: list[Token], kind: AnswerKind) -> tuple[Layout, ...]:
+    if kind == "label":
+        topic, tokens = _split_topic(tokens)
+        bodies = _bodies(text, tokens)
+        return (*(describe(topic, body) for body in bodies), *map(exists, bodies))
+    bodies = _bodies(text, tokens)
+    bare = [] if kind == "truth" else bodies
+    return (*bare, *([] if kind == "set" else map(exists, bodies)))
+
+
+def _bodies(text: str, tokens: list[Token]) -> list[Layout]:
+    """Conjunctions of the nested fragments, the longest first, then the flat one."""
+    nested, flat = list_fragments(tokens, True), list_fragments(tokens, False)
+    usable = [fragment for fragment in nested if fragment.fits][:MAX_CONJUNCTS]
+    if len(usable) < len(nested):
+        warnings.warn(
+            f"Part of {text!r} is left out: a layout nests at most {MAX_DEPTH} "
+            f"relations, and joins at most {MAX_CONJUNCTS} parts.",
+            stacklevel=1,
+        )
+    subsets = itertools.chain.from_iterable(
+        itertools.combinations(usable, size) for size in range(len(usable), 0, -1)
+    )
+    bodies = [conjoin(subset) for subset in itertools.islice(subsets, _MAX_SUBSETS)]
+    if flat and conjoin(flat).fits:
+        bodies.append(conjoin(flat))
+    return list(dict.fromkeys(bodies)) or [_ANYTHING]
+
+
+def _split_topic(tokens: list[Token]) -> tuple[str, list[Token]]:
+    """The word for `describe`, and the tokens with that word made a filler."""
+    words = [token.text for token in tokens]
+    start = next((p for p, word in enumerate(words) if word in _WH_WORDS), None)
+    if start is None:
+        return "is", tokens
+    if words[start : start + 2] == ["how", "many"]:
+        return "how_many", tokens
+    for place in range(start + 1, len(tokens)):
+        if tokens[place].role is not Role.ATTRIBUTE:
+            continue
+        before_of = words[place + 1 : place + 2] == ["of"]
+        if place != start + 1 and not before_of:
+            break
+        # "Which animal is red" needs the animal found; "what color is the dog" not.
+        has_subject = "the" in words[:start] + words[place + 1 : place + 3]
+        if has_subject:
+            tokens = list(tokens)
+            tokens[place] = replace(tokens[place], role=Role.FILLER)
+        return tokens[place].words[0], tokens
+    return words[start], tokens

@@ -1,0 +1,75 @@
+"""Cuts a question into units: names, phrases that act as a preposition, and words.
+
+The parser misreads "Newark east of" and "left of", so it is shown one plain word
+in the place of each name and phrase.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+NAME_TOKEN = "<name>"
+_SIDE = r"(?:(?:north|south)(?: ?(?:east|west))?|east|west|left|right)"
+_PHRASE = re.compile(
+    rf"(?:(?:to|on) the |just |due )?(?P<side>{_SIDE})(?: side| coast)? of\b"
+    r"|(?:in|on) (?P<face>front|top) of\b"
+    r"|(?:in )?(?P<plain>between)\b"
+    r"|(?P<single>above|below|along)\b"
+    r"|(?P<pair>(?:close|closest|next) to|(?:inside|outside) of|\w+er than)\b"
+)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """`relations` has several entries for a chain, such as "above left of"."""
+
+    text: str
+    is_name: bool = False
+    relations: tuple[str, ...] = ()
+
+
+def split_words(text: str) -> list[str]:
+    text = re.sub(r"\b(what|where|who|there|it) ?['’]s\b", r"\1 is", text.casefold())
+    return re.findall(r"[^\W_]+", text)
+
+
+def name_key(name: str) -> str:
+    """An entity's name as layouts spell it."""
+    return "_".join(split_words(name))
+
+
+def scorer_tokens(question: str, names: Sequence[str]) -> tuple[str, ...]:
+    """Names differ from world to world, so the scorer sees one token for all."""
+    units = _join_names(split_words(question), names)
+    return tuple(NAME_TOKEN if unit.is_name else unit.text for unit in units)
+
+
+def split_units(question: str, names: Sequence[str]) -> list[Unit]:
+    remaining, units = _join_names(split_words(question), names), list[Unit]()
+    while remaining:
+        ahead = " ".join(NAME_TOKEN if u.is_name else u.text for u in remaining)
+        match = _PHRASE.match(ahead)
+        if not match:
+            units.append(remaining.pop(0))
+            continue
+        del remaining[: len(match[0].split())]
+        earlier = units.pop().relations if units and units[-1].relations else ()
+        units.append(Unit(match[0], relations=(*earlier, _relation_word(match))))
+    return units
+
+
+def _relation_word(match: re.Match[str]) -> str:
+    if place := match["side"] or match["face"]:
+        return f"{place.replace(' ', '')}_of"
+    return (match["plain"] or match["single"] or match["pair"]).replace(" ", "_")
+
+
+def _join_names(words: list[str], names: Sequence[str]) -> list[Unit]:
+    """The longest name wins: "Virginia Beach" before "Virginia"."""
+    spellings = sorted((split_words(name) for name in names), key=len, reverse=True)
+    units, start = [], 0
+    while start < len(words):
+        name = next((s for s in spellings if words[start : start + len(s)] == s), [])
+        units.append(Unit("_".join(name), True) if name else Unit(words[start]))
+        start += len(name) or 1
+    return units

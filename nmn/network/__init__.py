@@ -1,0 +1,1 @@
+"""The Keras layers, and the model that is built from them."""

@@ -1,0 +1,100 @@
+"""Runs all candidate layouts of a batch of questions in one static graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from keras import layers, ops
+
+from nmn.layouts.layout import AND, DESCRIBE, EXISTS, FIND, LOOKUP, MAX_DEPTH, RELATE
+from nmn.layouts.tables import CODES, INPUTS, MODULE, UNKNOWN_WORD, WORD
+from nmn.network.base import Tensor, register
+from nmn.network.linear import LinearFind, LinearRelate
+from nmn.network.modules import And, Describe, Exists, Find, Lookup, Relate
+
+
+@register
+class Executor(layers.Layer):
+    """Gives each candidate's answer, and each node's attention.
+
+    Every module runs on every row of the tables, and each row keeps the result of
+    its own. Relate is repeated, so that nested ones see finished inputs.
+
+    Args:
+        family: "softmax", "sigmoid" or "linear": the kind of find and relate.
+        channels: For "linear", the numbers of features and of relations.
+        answers_sets: If True, an answer is a score from 0 to 1 for no, yes and each
+            entity. Otherwise it is the logits of the labels.
+    """
+
+    def __init__(
+        self,
+        family: str,
+        num_words: int,
+        width: int,
+        num_labels: int,
+        yes: int | None,
+        answers_sets: bool,
+        channels: Sequence[int],
+        use_bias: bool,
+        namesakes: Sequence[Sequence[int] | None],
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.is_linear, self.answers_sets = family == "linear", answers_sets
+        self.lookup, self.conjoin = Lookup(), And()
+        if self.is_linear:
+            self.find = LinearFind(num_words, channels[0], use_bias, namesakes[0])
+            self.relate = LinearRelate(num_words, channels[1], use_bias, namesakes[1])
+        else:
+            self.find = Find(num_words, width, family)
+            self.relate = Relate(num_words, width, family)
+        if not (self.is_linear and answers_sets):
+            self.exists = Exists(num_labels, yes)
+        if not answers_sets:
+            self.describe = Describe(num_words, width, num_labels)
+
+    def call(
+        self,
+        nodes: Tensor,
+        roots: Tensor,
+        vectors: Tensor,
+        present: Tensor,
+        relations: Tensor = None,
+    ) -> tuple[Tensor, Tensor]:
+        words = module_words(nodes)
+        attention = ops.where(
+            _runs(nodes, LOOKUP),
+            self.lookup(nodes[..., WORD], present),
+            ops.where(_runs(nodes, FIND), self.find(words, vectors, present), 0.0),
+        )
+        context = relations if self.is_linear else vectors
+        for _ in range(MAX_DEPTH):
+            source = self.conjoin(attention, nodes[..., INPUTS]) * present[:, None]
+            related = self.relate(words, source, context, present)
+            attention = ops.where(_runs(nodes, RELATE), related, attention)
+
+        body = self.conjoin(attention, roots[..., INPUTS]) * present[:, None]
+        if self.answers_sets:
+            return self._set_scores(roots, body), attention
+        described = self.describe(module_words(roots), body, vectors)
+        logits = ops.where(_runs(roots, DESCRIBE), described, self.exists(body))
+        return logits, attention
+
+    def _set_scores(self, roots: Tensor, body: Tensor) -> Tensor:
+        if self.is_linear:
+            yes = ops.max(body, axis=-1, keepdims=True)
+            truth = ops.concatenate([1 - yes, yes], axis=-1)
+        else:
+            truth = ops.softmax(self.exists(body))
+        truth = ops.where(_runs(roots, EXISTS), truth, 0.0)
+        return ops.concatenate([truth, ops.where(_runs(roots, AND), body, 0.0)], -1)
+
+
+def module_words(table: Tensor) -> Tensor:
+    """The word ids of a table. A lookup's column holds an entity, not a word."""
+    is_lookup = ops.equal(table[..., MODULE], CODES[LOOKUP])
+    return ops.where(is_lookup, UNKNOWN_WORD, table[..., WORD])
+
+
+def _runs(table: Tensor, module: str) -> Tensor:
+    return ops.equal(table[..., MODULE, None], CODES[module])

@@ -1,0 +1,79 @@
+"""Find and relate as the authors released them for GeoQA: one weight a channel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from keras import layers, ops
+
+from nmn.network.base import Tensor, WordVectors, one_hot, register, to_attention
+
+
+class _Linear(layers.Layer):
+    def __init__(
+        self,
+        num_words: int,
+        num_channels: int,
+        use_bias: bool = False,
+        namesakes: Sequence[int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if namesakes is not None and len(namesakes) != num_words:
+            raise ValueError(
+                f"`namesakes` has {len(namesakes)} entries for {num_words} words. "
+                "Give a channel or -1 for each."
+            )
+        self.num_channels, self.use_bias = num_channels, use_bias
+        self.namesakes = None if namesakes is None else tuple(namesakes)
+        self.word_vectors = WordVectors(num_words, num_channels)
+        if use_bias:
+            self.word_biases = WordVectors(num_words, 1)
+            self.bias = self.add_weight((), "zeros", name="bias")
+        if namesakes is not None:
+            self.namesake_weight = self.add_weight((), "zeros", name="namesake_weight")
+
+    def _channel_weights(self, words: Tensor) -> Tensor:
+        weights = self.word_vectors(words)
+        if self.namesakes is None:
+            return weights
+        channels = ops.take(ops.array(self.namesakes, "int32"), words)
+        return weights + self.namesake_weight * one_hot(channels, self.num_channels)
+
+    def _attend(self, logits: Tensor, words: Tensor, present: Tensor) -> Tensor:
+        if self.use_bias:
+            logits += self.word_biases(words) + self.bias
+        return to_attention(logits, present, "sigmoid")
+
+
+@register
+class LinearFind(_Linear):
+    """`sigmoid(v . w_k)`, for word vector v and entities w_k.
+
+    Args:
+        num_words: The number of words, each with a vector of its own.
+        num_channels: The length of an entity's vector.
+        use_bias: Whether to add a bias for each word, and one that all share.
+        namesakes: For each word, the channel that has its name, or -1. All words
+            share one learned weight for that channel, so a word that training
+            never saw can still find it.
+    """
+
+    def call(self, words: Tensor, vectors: Tensor, present: Tensor) -> Tensor:
+        logits = ops.einsum("bnc,bkc->bnk", self._channel_weights(words), vectors)
+        return self._attend(logits, words, present)
+
+
+@register
+class LinearRelate(_Linear):
+    """`sigmoid(sum_r u_r sum_j R[r, k, j] h_j)`, for word vector u and attention h.
+
+    The arguments are those of `LinearFind`, with the world's relations as channels.
+    `relations` has the shape (batch, channels, entities, entities).
+    """
+
+    def call(
+        self, words: Tensor, attention: Tensor, relations: Tensor, present: Tensor
+    ) -> Tensor:
+        links = ops.einsum("bnr,brkj->bnkj", self._channel_weights(words), relations)
+        logits = ops.sum(links * attention[:, :, None, :], axis=-1)
+        return self._attend(logits, words, present)

@@ -1,0 +1,97 @@
+"""Assembles the network as a functional model, and the view of it that is served."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+from nmn.layouts.layout import FIND, RELATE
+from nmn.layouts.tables import ROW_LENGTH
+from nmn.network.base import Tensor, WordVectors
+from nmn.network.executor import Executor
+from nmn.network.scorer import LOG_PROBABILITY, Choice, LayoutScorer, chosen_answer
+from nmn.training.recipe import Recipe
+from nmn.training.vocabulary import PADDING_TOKEN, Vocabulary
+
+# The layer at which `kc.ConstrainedModel.from_model` cuts the model.
+QUESTION = "question"
+
+
+def build_model(
+    recipe: Recipe, vocabulary: Vocabulary, shapes: Mapping[str, tuple[int, ...]]
+) -> keras.Model:
+    """`shapes` are those of the inputs, by name. Only their widths are kept."""
+    depth = shapes["vectors"][-1]
+    inputs = {
+        "nodes": keras.Input((None, ROW_LENGTH), dtype="int32", name="nodes"),
+        "roots": keras.Input((None, ROW_LENGTH), dtype="int32", name="roots"),
+        "vectors": keras.Input((None, depth), name="vectors"),
+        "present": keras.Input((None,), name="present"),
+    }
+    num_relations = shapes["relations"][1] if recipe.family == "linear" else 0
+    if num_relations:
+        inputs["relations"] = keras.Input((num_relations, None, None), name="relations")
+
+    vectors = inputs["vectors"]
+    if recipe.normalize:
+        vectors = layers.LayerNormalization(center=False, scale=False)(vectors)
+    for _ in range(recipe.stem_layers):
+        vectors = layers.Dense(recipe.width, "relu")(vectors)
+    labels, num_words = vocabulary.labels, len(vocabulary.words)
+    answers, _ = Executor(
+        recipe.family,
+        num_words,
+        recipe.width,
+        len(labels),
+        labels.index("yes") if "yes" in labels else None,
+        vocabulary.answers_sets,
+        [vectors.shape[-1], num_relations],
+        recipe.use_bias,
+        [vocabulary.namesakes(m) if recipe.namesakes else None for m in (FIND, RELATE)],
+        name="executor",
+    )(**{**inputs, "vectors": vectors})
+
+    log_probabilities = None
+    if recipe.has_encoder:
+        inputs["tokens"] = keras.Input(shapes["tokens"][1:], dtype="int32", name="tokens")
+        question = _encode(inputs["tokens"], len(vocabulary.tokens), recipe.width)
+    if recipe.passthrough:
+        passed = layers.Dense(len(labels), name="passthrough")(question)
+        answers += ops.expand_dims(passed, 1)
+    if recipe.has_scorer:
+        scorer = LayoutScorer(num_words, name="scorer")
+        log_probabilities = scorer(question, inputs["nodes"], inputs["roots"])
+    outcomes = Choice(name="choice")(answers, log_probabilities)
+    return keras.Model(inputs, outcomes, name="module_network")
+
+
+def serving_view(model: keras.Model) -> keras.Model:
+    """Shares the weights, and names the outputs."""
+    executor = model.get_layer("executor")
+    answer = chosen_answer(model.output)
+    outputs = {
+        "answer": answer if executor.answers_sets else ops.softmax(answer),
+        "layouts": ops.exp(model.output[..., LOG_PROBABILITY]),
+        "attention": executor.output[1],
+    }
+    return keras.Model(model.input, outputs)
+
+
+def export_model(model: keras.Model, folder: Path) -> None:
+    import tensorflow as tf
+
+    view = serving_view(model)
+    signature: dict[str, Any] = {
+        name: tf.TensorSpec(tensor.shape, tensor.dtype, name)
+        for name, tensor in view.input.items()
+    }
+    view.export(str(folder), verbose=False, input_signature=[signature])
+
+
+def _encode(tokens: Tensor, num_tokens: int, width: int) -> Tensor:
+    words = WordVectors(num_tokens, width, scale=1.0, name="token_vectors")(tokens)
+    # With cuDNN's kernel, an export made on a GPU would run only on one.
+    lstm = layers.LSTM(width, use_cudnn=False, unroll=True, name=QUESTION)
+    return lstm(words, mask=ops.not_equal(tokens, PADDING_TOKEN))

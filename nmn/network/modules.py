@@ -1,0 +1,150 @@
+"""The six modules, by the equations of Andreas et al. (2016).
+
+Each runs many nodes at once. `words` has the shape (batch, nodes), an attention
+(batch, nodes, entities), `vectors` (batch, entities, features), and `present`, which
+is 0 for padding, (batch, entities).
+"""
+
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+from nmn.network.base import (
+    Tensor,
+    WordVectors,
+    one_hot,
+    pool,
+    register,
+    to_attention,
+)
+
+
+@register
+class Lookup(layers.Layer):
+    """Attends to one entity, given by its position. It has no weights."""
+
+    def call(self, positions: Tensor, present: Tensor) -> Tensor:
+        return one_hot(positions, ops.shape(present)[1]) * present[:, None, :]
+
+
+class _Attending(layers.Layer):
+    def __init__(
+        self, num_words: int, width: int, activation: str = "softmax", **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        if activation not in ("softmax", "sigmoid"):
+            raise ValueError(
+                f"`activation` must be 'softmax' or 'sigmoid'. Received: {activation!r}"
+            )
+        self.activation = activation
+        self.word_vectors = WordVectors(num_words, width, scale=1.0)
+        self.of_word = layers.Dense(width)
+        self.of_entity = layers.Dense(width, use_bias=False)
+        # A softmax would cancel the bias.
+        self.score = layers.Dense(1, use_bias=activation == "sigmoid")
+
+    def _attend(self, query: Tensor, vectors: Tensor, present: Tensor) -> Tensor:
+        hidden = ops.relu(query[:, :, None] + self.of_entity(vectors)[:, None])
+        return to_attention(self.score(hidden)[..., 0], present, self.activation)
+
+
+@register
+class Find(_Attending):
+    """`softmax_k(a . relu(B v + C w_k + d))`, for word vector v and entities w_k.
+
+    Args:
+        num_words: The number of words, each with a vector of its own.
+        width: The size of the word vectors and of the hidden layer.
+        activation: "softmax" as published, or "sigmoid" to score each entity alone.
+    """
+
+    def call(self, words: Tensor, vectors: Tensor, present: Tensor) -> Tensor:
+        return self._attend(self.of_word(self.word_vectors(words)), vectors, present)
+
+
+@register
+class Relate(_Attending):
+    """`softmax_k(a . relu(B v + C w_k + D pool(h) + e))`, for an attention h.
+
+    The arguments are those of `Find`.
+    """
+
+    def __init__(
+        self, num_words: int, width: int, activation: str = "softmax", **kwargs: Any
+    ) -> None:
+        super().__init__(num_words, width, activation, **kwargs)
+        self.of_source = layers.Dense(width, use_bias=False)
+
+    def call(
+        self, words: Tensor, attention: Tensor, vectors: Tensor, present: Tensor
+    ) -> Tensor:
+        source = pool(attention, self.of_source(vectors))
+        query = self.of_word(self.word_vectors(words)) + source
+        return self._attend(query, vectors, present)
+
+
+@register
+class And(layers.Layer):
+    """The product of attentions. It has no weights.
+
+    `inputs` has the shape (batch, outputs, slots). Each slot holds the position of
+    a node in `attention`, or -1 if it is unused.
+    """
+
+    def call(self, attention: Tensor, inputs: Tensor) -> Tensor:
+        selection = one_hot(inputs, ops.shape(attention)[1])
+        factors = ops.einsum("bosn,bnk->bosk", selection, attention)
+        factors += ops.cast(inputs < 0, factors.dtype)[..., None]
+        # Written out, since the gradient of `ops.prod` is slow under XLA.
+        product, *others = ops.unstack(factors, inputs.shape[-1], axis=2)
+        for factor in others:
+            product *= factor
+        return product
+
+
+@register
+class Describe(layers.Layer):
+    """The logits `A relu(B pool(h) + v)` of the labels.
+
+    Args:
+        num_words: The number of words, each with a vector v of its own.
+        width: The size of the word vectors.
+        num_labels: The number of answers.
+    """
+
+    def __init__(
+        self, num_words: int, width: int, num_labels: int, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.word_vectors = WordVectors(num_words, width, scale=1.0)
+        self.of_entity = layers.Dense(width, use_bias=False)
+        self.classify = layers.Dense(num_labels, use_bias=False)
+
+    def call(self, words: Tensor, attention: Tensor, vectors: Tensor) -> Tensor:
+        pooled = pool(attention, self.of_entity(vectors))
+        return self.classify(ops.relu(pooled + self.word_vectors(words)))
+
+
+@register
+class Exists(layers.Layer):
+    """The logits `max_k(h_k) a + b` of the labels.
+
+    Args:
+        num_labels: The number of answers.
+        yes: The position of "yes" among them, if known. It then starts as the answer
+            to a strong attention. From a random start, half of all runs learn to
+            attend where a thing is absent, which `and` cannot combine.
+    """
+
+    def __init__(self, num_labels: int, yes: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        slope: Any = "glorot_uniform"
+        if yes is not None:
+            slope = keras.initializers.Constant(
+                [[4.0 * (label == yes) for label in range(num_labels)]]
+            )
+        self.classify = layers.Dense(num_labels, kernel_initializer=slope)
+
+    def call(self, attention: Tensor) -> Tensor:
+        return self.classify(ops.max(attention, axis=-1, keepdims=True))

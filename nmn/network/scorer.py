@@ -1,0 +1,88 @@
+"""Scores a question's candidate layouts, and chooses one."""
+
+from typing import Any
+
+import keras
+from keras import layers, ops
+
+from nmn.layouts.layout import AND, MAX_DEPTH
+from nmn.layouts.tables import CODES, INPUTS, MODULE, PADDING, UNKNOWN_WORD
+from nmn.network.base import IMPOSSIBLE, Tensor, WordVectors, one_hot, register
+from nmn.network.executor import module_words
+
+# The columns of the model's output, which has a row for each candidate.
+LOG_PROBABILITY, CHOSEN, ANSWER = 0, 1, slice(2, None)
+
+
+@register
+class LayoutScorer(layers.Layer):
+    """`log softmax_z(a . relu(B h + C f(z) + d))`, for the question's encoding h.
+
+    f(z) counts the modules of layout z, by type and by word.
+    """
+
+    def __init__(self, num_words: int, width: int = 100, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.of_question = layers.Dense(width)
+        self.of_module = WordVectors(len(CODES) + 1, width)
+        self.of_word = WordVectors(num_words, width)
+        self.score = layers.Dense(1, use_bias=False)
+
+    def call(self, question: Tensor, nodes: Tensor, roots: Tensor) -> Tensor:
+        count = ops.shape(nodes)[1]
+        feeds = ops.sum(one_hot(nodes[..., INPUTS], count), axis=2)
+        uses = level = ops.sum(one_hot(roots[..., INPUTS], count), axis=2)
+        for _ in range(MAX_DEPTH):
+            level = ops.matmul(level, feeds)
+            uses += level
+        layout = self._features(roots) + ops.matmul(uses, self._features(nodes))
+        hidden = ops.relu(self.of_question(question)[:, None] + layout)
+        real = ops.not_equal(roots[..., MODULE], PADDING)
+        return ops.log_softmax(ops.where(real, self.score(hidden)[..., 0], IMPOSSIBLE))
+
+    def _features(self, table: Tensor) -> Tensor:
+        """C f for the modules of each row, with the `and` of its inputs."""
+        modules, words = table[..., MODULE], module_words(table)
+        joins = ops.sum(ops.cast(table[..., INPUTS] >= 0, "int32"), axis=-1) > 1
+        terms = (
+            (ops.not_equal(modules, CODES[AND]), self.of_module(modules)),
+            (joins, self.of_module(ops.full_like(modules, CODES[AND]))),
+            (ops.not_equal(words, UNKNOWN_WORD), self.of_word(words)),
+        )
+        return sum(ops.where(counts[..., None], term, 0.0) for counts, term in terms)
+
+
+@register
+class Choice(layers.Layer):
+    """Samples a layout in training, and otherwise takes the most probable.
+
+    The loss needs the choice and all answers together, so they are one tensor.
+    Without `log_probabilities`, the first layout is taken.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.seed_generator = keras.random.SeedGenerator()
+
+    def call(
+        self,
+        answers: Tensor,
+        log_probabilities: Tensor = None,
+        training: bool | None = None,
+    ) -> Tensor:
+        count = ops.shape(answers)[1]
+        if log_probabilities is None:
+            later = ops.cast(ops.arange(count) > 0, "float32")
+            log_probabilities = ops.zeros_like(answers[..., 0]) + IMPOSSIBLE * later
+            training = False
+        if training:
+            seed = self.seed_generator
+            choice = keras.random.categorical(log_probabilities, 1, seed=seed)[:, 0]
+        else:
+            choice = ops.argmax(log_probabilities, axis=-1)
+        columns = ops.stack([log_probabilities, one_hot(choice, count)], axis=-1)
+        return ops.concatenate([columns, answers], axis=-1)
+
+
+def chosen_answer(outcomes: Tensor) -> Tensor:
+    return ops.sum(outcomes[..., CHOSEN, None] * outcomes[..., ANSWER], axis=1)

@@ -1,0 +1,96 @@
+"""GeoQA: questions about small knowledge bases, whose answers are sets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+import keras_constraints as kc
+from nmn.layouts.candidates import AnswerKind, Question, parse_questions
+from nmn.layouts.layout import LOOKUP
+from nmn.layouts.phrases import scorer_tokens
+from nmn.tasks.geoqa_files import Environment, read_candidates
+from nmn.tasks.knowledge import list_channels, make_world
+from nmn.training.examples import Examples, by_row, encode_questions
+from nmn.training.recipe import Recipe
+from nmn.training.vocabulary import NO_AND_YES, Vocabulary, collect_vocabulary
+from nmn.world import stack_worlds
+
+RECIPES = {"reference": Recipe(), "full": Recipe(use_bias=True, namesakes=True)}
+
+
+@dataclass(frozen=True)
+class GeoQA:
+    """`folds` has each question's environment, and `groups` its paraphrase group."""
+
+    vocabulary: Vocabulary
+    examples: Examples
+    folds: np.ndarray
+    groups: list[Any]
+
+    def without(self, fold: int | None) -> Examples:
+        """The training questions. No relation reaches the held-out environment."""
+        kept = self.folds != fold
+        groups = [g if keep else None for g, keep in zip(self.groups, kept, strict=True)]
+        relations = kc.Relations(len(kept), groups=groups)
+        return replace(self.examples, rows=np.flatnonzero(kept), relations=relations)
+
+    def only(self, fold: int) -> Examples:
+        return replace(self.examples, rows=np.flatnonzero(self.folds == fold))
+
+
+def prepare_geoqa(
+    environments: Sequence[Environment],
+    features: str,
+    candidates: str,
+    quantified: bool,
+    layouts: str,
+) -> GeoQA:
+    """The vocabulary spans all environments, so that all folds share one graph.
+
+    A word that a fold does not train keeps its random vector, as in the original.
+    """
+    kind: AnswerKind = "quantified" if quantified else "set"
+    questions = [q for e in environments for q in _questions(e, candidates, kind)]
+    groups = list(map(_paraphrase_key, questions))
+    questions = [question.narrowed(layouts) for question in questions]
+    counts = [len(environment.questions) for environment in environments]
+    folds = np.repeat(np.arange(len(environments)), counts)
+
+    channels = list_channels((e.facts for e in environments), features)
+    vocabulary = collect_vocabulary(questions, kind, NO_AND_YES, *channels)
+    worlds = stack_worlds([make_world(e.facts, *channels) for e in environments])
+    names = [environments[fold].facts.names for fold in folds]
+    inputs = {**encode_questions(questions, vocabulary, names), **by_row(worlds, folds)}
+
+    answers = (answer for e in environments for answer in e.answers)
+    size = len(NO_AND_YES) + worlds["present"].shape[1]
+    targets = np.zeros((len(questions), size), "float32")
+    for target, question, answer in zip(targets, questions, answers, strict=True):
+        if quantified and question.asks_truth:
+            target[int(bool(answer))] = 1
+        else:
+            target[[len(NO_AND_YES) + entity for entity in answer]] = 1
+    examples = Examples(inputs, targets, np.arange(len(questions)))
+    return GeoQA(vocabulary, examples, folds, groups)
+
+
+def _questions(
+    environment: Environment, candidates: str, kind: AnswerKind
+) -> list[Question]:
+    texts, names = environment.questions, environment.facts.names
+    if candidates == "parser":
+        return parse_questions(texts, names, kind)
+    lists = read_candidates(environment, kind == "quantified")
+    return [
+        Question(scorer_tokens(text, names), tuple(layouts))
+        for text, layouts in zip(texts, lists, strict=True)
+    ]
+
+
+def _paraphrase_key(question: Question) -> str:
+    """Alike for questions of one kind whose full layouts differ only in names."""
+    parts = question.candidates[0].walk()
+    labels = sorted(LOOKUP if part.module == LOOKUP else part.label for part in parts)
+    return f"{question.asks_truth} {labels}"

@@ -1,0 +1,1 @@
+"""From questions and worlds to a fitted model and its run folder."""

@@ -1,0 +1,112 @@
+"""Questions about worlds with their answers, as arrays and as `tf.data` batches."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import keras_constraints as kc
+from nmn.layouts.candidates import Question
+from nmn.layouts.phrases import name_key
+from nmn.layouts.tables import encode_layouts, stack_tables
+from nmn.training.vocabulary import Vocabulary
+
+# Batches are fetched in blocks of about this size, since each fetch costs time.
+_BLOCK_BYTES = 2**22
+
+
+@dataclass(frozen=True)
+class Examples:
+    """`inputs` are arrays or `kc.LazyArray`s by name, with a row for each question.
+
+    Attributes:
+        rows: Those that are learned from or scored. Others may serve as partners.
+        relations: Among all rows, for constraints on the question's encoding.
+    """
+
+    inputs: Mapping[str, Any]
+    targets: np.ndarray
+    rows: np.ndarray
+    relations: kc.Relations | None = None
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(array.shape) for name, array in self.inputs.items()}
+
+    def batches_per_block(self, batch_size: int) -> int:
+        row_bytes = 4 * sum(math.prod(shape[1:]) for shape in self.shapes.values())
+        return max(_BLOCK_BYTES // (row_bytes * batch_size), 1)
+
+    def in_order(self, names: Iterable[str], batch_size: int) -> Any:
+        starts = range(0, len(self.rows), batch_size)
+        blocks = [self.rows[start : start + batch_size] for start in starts]
+        dataset = self._dataset(names, lambda: blocks, (None,))
+        return _with_length(dataset, len(blocks))
+
+    def shuffled(self, names: Iterable[str], batch_size: int, seed: int) -> Any:
+        """Endless, and every batch is full, so that XLA compiles one shape."""
+        shape = self.batches_per_block(batch_size), batch_size
+
+        def blocks() -> Iterator[np.ndarray]:
+            random = np.random.default_rng(seed)
+            passes = (random.permutation(self.rows) for _ in itertools.count())
+            stream = itertools.chain.from_iterable(passes)
+            while True:
+                yield np.fromiter(stream, int, math.prod(shape)).reshape(shape)
+
+        return self._dataset(names, blocks, shape).unbatch().repeat()
+
+    def _dataset(self, names: Iterable[str], blocks: Any, shape: tuple) -> Any:
+        import tensorflow as tf
+
+        arrays = {name: self.inputs[name] for name in names}, self.targets
+
+        def fetch(rows: np.ndarray) -> Any:
+            return tf.nest.map_structure(
+                lambda a: a[rows.ravel()].reshape(*rows.shape, *a.shape[1:]), arrays
+            )
+
+        signature = tf.nest.map_structure(
+            lambda a: tf.TensorSpec((*shape, *a.shape[1:]), a.dtype), arrays
+        )
+        return tf.data.Dataset.from_generator(
+            lambda: map(fetch, blocks()), output_signature=signature
+        )
+
+
+def encode_questions(
+    questions: Sequence[Question],
+    vocabulary: Vocabulary,
+    names: Sequence[Sequence[str]] | None = None,
+) -> dict[str, np.ndarray]:
+    """`names` has the entity names of each question's world, if there are any."""
+    keys = [list(map(name_key, own)) for own in names or [()] * len(questions)]
+    tables = [
+        encode_layouts(question.candidates, vocabulary.word_ids, own)
+        for question, own in zip(questions, keys, strict=True)
+    ]
+    return {
+        "tokens": vocabulary.encode_tokens([q.tokens for q in questions]),
+        "nodes": stack_tables([nodes for nodes, _ in tables]),
+        "roots": stack_tables([roots for _, roots in tables]),
+    }
+
+
+def by_row(arrays: Mapping[str, Any], places: np.ndarray) -> dict[str, kc.LazyArray]:
+    """Row i is row `places[i]` of each array. Nothing is copied until it is read."""
+
+    def spread(array: Any) -> kc.LazyArray:
+        shape = len(places), *array.shape[1:]
+        return kc.LazyArray(shape, array.dtype, lambda rows: array[places[rows]])
+
+    return {name: spread(array) for name, array in arrays.items()}
+
+
+def _with_length(dataset: Any, length: int) -> Any:
+    """Keras warns when a dataset of unknown length ends."""
+    import tensorflow as tf
+
+    return dataset.apply(tf.data.experimental.assert_cardinality(length))

@@ -1,0 +1,60 @@
+"""Every setting of a network and its training."""
+
+from dataclasses import dataclass
+
+# Training is logged, and validated, this many times.
+EPOCHS = 10
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are the authors' for GeoQA, except that their LSTM is 256 wide.
+
+    Attributes:
+        family: The kind of find and relate: "softmax", "sigmoid" or "linear".
+        layouts: "fixed" or "rule" without a scorer, "reinforce" or "exact" with one.
+        stem_layers: Dense layers on the world's vectors, before any module.
+        normalize: Whether each of the world's vectors is standardized.
+        relations: Those of "equivalence", "entailment" and "operations" that
+            constrain the question's encoding, each with `relation_weight`.
+    """
+
+    family: str = "linear"
+    layouts: str = "reinforce"
+    baseline: bool = False
+    entropy: float = 0.0
+    width: int = 64
+    use_bias: bool = False
+    namesakes: bool = False
+    stem_layers: int = 0
+    normalize: bool = False
+    passthrough: bool = False
+    relations: tuple[str, ...] = ()
+    relation_weight: float = 0.1
+    optimizer: str = "adadelta"
+    learning_rate: float = 2.0
+    batch_size: int = 10
+    steps: int = 2400
+
+    def __post_init__(self) -> None:
+        if self.relations and not self.has_encoder:
+            raise ValueError(
+                "--relations constrains the question's encoder, and with --layouts "
+                f"{self.layouts} there is none. Use --layouts reinforce or exact."
+            )
+        if self.baseline and self.layouts != "reinforce":
+            raise ValueError("--baseline needs --layouts reinforce. Drop one of them.")
+        if self.entropy and not self.has_scorer:
+            raise ValueError("--entropy needs --layouts reinforce or exact.")
+
+    @property
+    def has_scorer(self) -> bool:
+        return self.layouts in ("reinforce", "exact")
+
+    @property
+    def has_encoder(self) -> bool:
+        return self.has_scorer or self.passthrough
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-self.steps // EPOCHS)

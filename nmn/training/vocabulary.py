@@ -1,0 +1,92 @@
+"""The words, tokens, labels and channels that a network was built for."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nmn.layouts.candidates import AnswerKind, Question
+from nmn.layouts.fragments import INVERSE
+from nmn.layouts.layout import DESCRIBE, FIND, RELATE, Layout
+
+PADDING_TOKEN, UNKNOWN_TOKEN = 0, 1
+NO_AND_YES = ["no", "yes"]
+_UNKNOWN = "<unknown>"
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Each list is in the order of the network's ids.
+
+    Attributes:
+        tokens: What the question's encoder reads.
+        words: Modules with their words, such as "find[city]".
+        categories: The names of a knowledge base's features.
+        relations: The names of its relations.
+    """
+
+    kind: AnswerKind
+    tokens: list[str]
+    words: list[str]
+    labels: list[str]
+    categories: list[str] = field(default_factory=list)
+    relations: list[str] = field(default_factory=list)
+
+    @property
+    def answers_sets(self) -> bool:
+        return self.kind in ("set", "quantified")
+
+    @functools.cached_property
+    def word_ids(self) -> dict[str, int]:
+        return {word: place for place, word in enumerate(self.words)}
+
+    def encode_tokens(self, sentences: Sequence[Sequence[str]]) -> np.ndarray:
+        ids = {token: place for place, token in enumerate(self.tokens)}
+        shape = len(sentences), max(1, *map(len, sentences))
+        matrix = np.full(shape, PADDING_TOKEN, "int32")
+        for row, sentence in zip(matrix, sentences, strict=True):
+            row[: len(sentence)] = [ids.get(t, UNKNOWN_TOKEN) for t in sentence]
+        return matrix
+
+    def namesakes(self, module: str) -> list[int]:
+        """For each word, the channel of this module that has its name, or -1."""
+        channels = self.categories if module == FIND else self.relations
+        places = {_stem(name): place for place, name in enumerate(channels)}
+        labels = (word.removesuffix("]").partition("[") for word in self.words)
+        return [
+            places.get(_stem(word), -1) if kind == module else -1
+            for kind, _, word in labels
+        ]
+
+
+def collect_vocabulary(
+    questions: Iterable[Question],
+    kind: AnswerKind,
+    labels: Sequence[str] = NO_AND_YES,
+    categories: Sequence[str] = (),
+    relations: Sequence[str] = (),
+) -> Vocabulary:
+    tokens: set[str] = set()
+    # A channel's name is a word even if no question has it, for its namesake weight.
+    words = {Layout(FIND, name).label for name in categories}
+    words |= {Layout(RELATE, n + end).label for n in relations for end in ("", "_of")}
+    for question in set(questions):
+        tokens.update(question.tokens)
+        parts = (part for layout in question.candidates for part in layout.walk())
+        words.update(p.label for p in parts if p.module in (FIND, RELATE, DESCRIBE))
+    return Vocabulary(
+        kind,
+        ["", _UNKNOWN, *sorted(tokens)],
+        [_UNKNOWN, *sorted(words)],
+        list(labels),
+        list(categories),
+        list(relations),
+    )
+
+
+def _stem(word: str) -> tuple[str, bool]:
+    """Makes "to_north_west_of" and "northwest" alike."""
+    parts = word.removesuffix(INVERSE).split("_")
+    kept = [part for part in parts if part not in ("to", "of", "than")]
+    return "".join(kept), word.endswith(INVERSE)
