@@ -1,1 +1,1 @@
-"""Answers a typed question, and shows how."""
+"""Answering a question with a network, and showing how."""

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The subcommands of `python -m nmn`."""

@@ -22,6 +22,7 @@ from nmn.layouts.phrases import scorer_tokens, split_units
 
 # A set of entities; that, or yes or no; only yes or no; any label.
 AnswerKind = Literal["set", "quantified", "truth", "label"]
+SET_KINDS = "set", "quantified"
 _MAX_SUBSETS = 15
 _ANYTHING = find("thing")
 _WH_WORDS = {"what", "which", "who", "where", "how"}

@@ -12,6 +12,7 @@ from nmn.layouts.parsing import Role, Token
 INVERSE = "__inv"
 # "The city of Paris" is Paris, while "the capital of France" is not France.
 _TITLES = {"city", "town", "village", "state", "island"}
+_RELATIVE_WORDS = {"that", "which", "is", "are"}
 _CONTENT = Role.NAME, Role.ATTRIBUTE
 
 
@@ -94,19 +95,27 @@ class _Reading:
         objects = self._all_objects()
         if place in objects:
             return place
-        if not is_relation:
-            for relation, targets in self.objects.items():
-                if targets and relation < place < targets[0]:
-                    if relation not in self.stranded:
-                        return targets[0]
-        current = place
-        while (head := self.tokens[current].head) != current:
-            # A name needs no narrowing, so what follows it is about something else.
-            if head in objects and head < place:
-                if self.tokens[head].role is not Role.NAME:
-                    return head
-            current = head
-        return None
+        for relation, targets in self.objects.items():
+            precedes = targets and relation < place < targets[0]
+            if precedes and not is_relation and relation not in self.stranded:
+                return targets[0]
+        # A name needs no narrowing, so what follows it is about something else.
+        nouns = {p for p in objects if self.tokens[p].role is not Role.NAME}
+        heads = (*self._antecedent(place), *self._ancestors(place))
+        return next((head for head in heads if head in nouns and head < place), None)
+
+    def _ancestors(self, place: int) -> Iterator[int]:
+        while (head := self.tokens[place].head) != place:
+            yield (place := head)
+
+    def _antecedent(self, place: int) -> list[int]:
+        """The parser often misplaces "that border" and "bordering", so words decide."""
+        start = place
+        while start and self.tokens[start - 1].text in _RELATIVE_WORDS:
+            start -= 1
+        passed = {token.text for token in self.tokens[start:place]}
+        is_participle = start == place and self.tokens[place].text.endswith("ing")
+        return [start - 1] if is_participle or passed & {"that", "which"} else []
 
     def _relation_words(self, place: int) -> tuple[str, ...]:
         words = self.tokens[place].words

@@ -1,6 +1,7 @@
-"""What the modules share: their word vectors, and how they give an attention."""
+"""What the layers share: their stored form, word vectors, and attentions."""
 
-from typing import Any
+import inspect
+from typing import Any, Self
 
 import keras
 from keras import ops
@@ -9,9 +10,36 @@ Tensor = Any
 # The logit of what is absent. It is finite, so that 0 times it is 0.
 IMPOSSIBLE = -1e9
 register = keras.saving.register_keras_serializable("nmn")
+FORMAT_VERSION = 1
 
 
-@register
+class StoredLayer(keras.layers.Layer):
+    """Its config has a version, and the attributes that its constructor names."""
+
+    def build(self, *shapes: Any) -> None:
+        """Inner layers build themselves when they are first called."""
+
+    def get_config(self) -> dict[str, Any]:
+        parameters = inspect.signature(type(self).__init__).parameters.values()
+        names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
+        own = {name: getattr(self, name) for name in names}
+        return {**super().get_config(), **own, "format_version": FORMAT_VERSION}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**without_version(config))
+
+
+def without_version(config: dict[str, Any]) -> dict[str, Any]:
+    config = dict(config)
+    if (version := config.pop("format_version")) > FORMAT_VERSION:
+        raise ValueError(
+            f"This network has format {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade keras-constraints."
+        )
+    return config
+
+
 class WordVectors(keras.layers.Layer):
     """An embedding whose gradient is dense. XLA fails on Adadelta's sparse update."""
 

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keras import layers, ops
+from keras import ops
 
+from nmn.layouts.candidates import SET_KINDS
 from nmn.layouts.layout import AND, DESCRIBE, EXISTS, FIND, LOOKUP, MAX_DEPTH, RELATE
 from nmn.layouts.tables import CODES, INPUTS, MODULE, UNKNOWN_WORD, WORD
-from nmn.network.base import Tensor, register
+from nmn.network.base import StoredLayer, Tensor, register
 from nmn.network.linear import LinearFind, LinearRelate
 from nmn.network.modules import And, Describe, Exists, Find, Lookup, Relate
 
 
 @register
-class Executor(layers.Layer):
+class Executor(StoredLayer):
     """Gives each candidate's answer, and each node's attention.
 
     Every module runs on every row of the tables, and each row keeps the result of
@@ -21,9 +22,10 @@ class Executor(layers.Layer):
 
     Args:
         family: "softmax", "sigmoid" or "linear": the kind of find and relate.
+        kind: The kind of answer. That to a set question is a score from 0 to 1 for
+            no, yes and each entity. Others are the logits of the labels.
         channels: For "linear", the numbers of features and of relations.
-        answers_sets: If True, an answer is a score from 0 to 1 for no, yes and each
-            entity. Otherwise it is the logits of the labels.
+        namesakes: For "linear", those of find and of relate.
     """
 
     def __init__(
@@ -33,14 +35,17 @@ class Executor(layers.Layer):
         width: int,
         num_labels: int,
         yes: int | None,
-        answers_sets: bool,
+        kind: str,
         channels: Sequence[int],
         use_bias: bool,
         namesakes: Sequence[Sequence[int] | None],
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.is_linear, self.answers_sets = family == "linear", answers_sets
+        self.family, self.num_words, self.width = family, num_words, width
+        self.num_labels, self.yes, self.kind = num_labels, yes, kind
+        self.channels, self.use_bias, self.namesakes = channels, use_bias, namesakes
+        self.is_linear, self.answers_sets = family == "linear", kind in SET_KINDS
         self.lookup, self.conjoin = Lookup(), And()
         if self.is_linear:
             self.find = LinearFind(num_words, channels[0], use_bias, namesakes[0])
@@ -48,9 +53,9 @@ class Executor(layers.Layer):
         else:
             self.find = Find(num_words, width, family)
             self.relate = Relate(num_words, width, family)
-        if not (self.is_linear and answers_sets):
+        if not (self.is_linear and self.answers_sets):
             self.exists = Exists(num_labels, yes)
-        if not answers_sets:
+        if kind == "label":
             self.describe = Describe(num_words, width, num_labels)
 
     def call(
@@ -76,6 +81,8 @@ class Executor(layers.Layer):
         body = self.conjoin(attention, roots[..., INPUTS]) * present[:, None]
         if self.answers_sets:
             return self._set_scores(roots, body), attention
+        if self.kind == "truth":
+            return self.exists(body), attention
         described = self.describe(module_words(roots), body, vectors)
         logits = ops.where(_runs(roots, DESCRIBE), described, self.exists(body))
         return logits, attention

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keras import layers, ops
+from keras import ops
 
-from nmn.network.base import Tensor, WordVectors, one_hot, register, to_attention
+from nmn.network.base import StoredLayer, Tensor, WordVectors, one_hot, register, to_attention
 
 
-class _Linear(layers.Layer):
+class _Linear(StoredLayer):
     def __init__(
         self,
         num_words: int,
@@ -23,7 +23,8 @@ class _Linear(layers.Layer):
                 f"`namesakes` has {len(namesakes)} entries for {num_words} words. "
                 "Give a channel or -1 for each."
             )
-        self.num_channels, self.use_bias = num_channels, use_bias
+        self.num_words, self.num_channels = num_words, num_channels
+        self.use_bias = use_bias
         self.namesakes = None if namesakes is None else tuple(namesakes)
         self.word_vectors = WordVectors(num_words, num_channels)
         if use_bias:
@@ -31,17 +32,23 @@ class _Linear(layers.Layer):
             self.bias = self.add_weight((), "zeros", name="bias")
         if namesakes is not None:
             self.namesake_weight = self.add_weight((), "zeros", name="namesake_weight")
+            self.namesake_bias = self.add_weight((), "zeros", name="namesake_bias")
 
     def _channel_weights(self, words: Tensor) -> Tensor:
         weights = self.word_vectors(words)
         if self.namesakes is None:
             return weights
+        return weights + self.namesake_weight * self._namesake(words)
+
+    def _namesake(self, words: Tensor) -> Tensor:
         channels = ops.take(ops.array(self.namesakes, "int32"), words)
-        return weights + self.namesake_weight * one_hot(channels, self.num_channels)
+        return one_hot(channels, self.num_channels)
 
     def _attend(self, logits: Tensor, words: Tensor, present: Tensor) -> Tensor:
         if self.use_bias:
             logits += self.word_biases(words) + self.bias
+        if self.namesakes is not None:
+            logits += self.namesake_bias * ops.sum(self._namesake(words), -1, True)
         return to_attention(logits, present, "sigmoid")
 
 
@@ -53,9 +60,9 @@ class LinearFind(_Linear):
         num_words: The number of words, each with a vector of its own.
         num_channels: The length of an entity's vector.
         use_bias: Whether to add a bias for each word, and one that all share.
-        namesakes: For each word, the channel that has its name, or -1. All words
-            share one learned weight for that channel, so a word that training
-            never saw can still find it.
+        namesakes: For each word, the channel that has its name, or -1. Such words
+            share one learned weight for that channel, and one bias, so a word
+            that training never saw can still find it.
     """
 
     def call(self, words: Tensor, vectors: Tensor, present: Tensor) -> Tensor:

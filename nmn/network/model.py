@@ -9,11 +9,11 @@ from keras import layers, ops
 
 from nmn.layouts.layout import FIND, RELATE
 from nmn.layouts.tables import ROW_LENGTH
-from nmn.network.base import Tensor, WordVectors
+from nmn.network.encoder import QuestionEncoder
 from nmn.network.executor import Executor
 from nmn.network.scorer import LOG_PROBABILITY, Choice, LayoutScorer, chosen_answer
 from nmn.training.recipe import Recipe
-from nmn.training.vocabulary import PADDING_TOKEN, Vocabulary
+from nmn.training.vocabulary import Vocabulary
 
 # The layer at which `kc.ConstrainedModel.from_model` cuts the model.
 QUESTION = "question"
@@ -31,7 +31,7 @@ def build_model(
         "present": keras.Input((None,), name="present"),
     }
     num_relations = shapes["relations"][1] if recipe.family == "linear" else 0
-    if num_relations:
+    if recipe.family == "linear":
         inputs["relations"] = keras.Input((num_relations, None, None), name="relations")
 
     vectors = inputs["vectors"]
@@ -46,7 +46,7 @@ def build_model(
         recipe.width,
         len(labels),
         labels.index("yes") if "yes" in labels else None,
-        vocabulary.answers_sets,
+        vocabulary.kind,
         [vectors.shape[-1], num_relations],
         recipe.use_bias,
         [vocabulary.namesakes(m) if recipe.namesakes else None for m in (FIND, RELATE)],
@@ -55,8 +55,9 @@ def build_model(
 
     log_probabilities = None
     if recipe.has_encoder:
-        inputs["tokens"] = keras.Input(shapes["tokens"][1:], dtype="int32", name="tokens")
-        question = _encode(inputs["tokens"], len(vocabulary.tokens), recipe.width)
+        inputs["tokens"] = keras.Input((None,), dtype="int32", name="tokens")
+        encoder = QuestionEncoder(len(vocabulary.tokens), recipe.width, name=QUESTION)
+        question = encoder(inputs["tokens"])
     if recipe.passthrough:
         passed = layers.Dense(len(labels), name="passthrough")(question)
         answers += ops.expand_dims(passed, 1)
@@ -88,10 +89,3 @@ def export_model(model: keras.Model, folder: Path) -> None:
         for name, tensor in view.input.items()
     }
     view.export(str(folder), verbose=False, input_signature=[signature])
-
-
-def _encode(tokens: Tensor, num_tokens: int, width: int) -> Tensor:
-    words = WordVectors(num_tokens, width, scale=1.0, name="token_vectors")(tokens)
-    # With cuDNN's kernel, an export made on a GPU would run only on one.
-    lstm = layers.LSTM(width, use_cudnn=False, unroll=True, name=QUESTION)
-    return lstm(words, mask=ops.not_equal(tokens, PADDING_TOKEN))

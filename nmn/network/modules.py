@@ -11,6 +11,7 @@ import keras
 from keras import layers, ops
 
 from nmn.network.base import (
+    StoredLayer,
     Tensor,
     WordVectors,
     one_hot,
@@ -21,14 +22,14 @@ from nmn.network.base import (
 
 
 @register
-class Lookup(layers.Layer):
+class Lookup(StoredLayer):
     """Attends to one entity, given by its position. It has no weights."""
 
     def call(self, positions: Tensor, present: Tensor) -> Tensor:
         return one_hot(positions, ops.shape(present)[1]) * present[:, None, :]
 
 
-class _Attending(layers.Layer):
+class _Attending(StoredLayer):
     def __init__(
         self, num_words: int, width: int, activation: str = "softmax", **kwargs: Any
     ) -> None:
@@ -37,7 +38,7 @@ class _Attending(layers.Layer):
             raise ValueError(
                 f"`activation` must be 'softmax' or 'sigmoid'. Received: {activation!r}"
             )
-        self.activation = activation
+        self.num_words, self.width, self.activation = num_words, width, activation
         self.word_vectors = WordVectors(num_words, width, scale=1.0)
         self.of_word = layers.Dense(width)
         self.of_entity = layers.Dense(width, use_bias=False)
@@ -85,7 +86,7 @@ class Relate(_Attending):
 
 
 @register
-class And(layers.Layer):
+class And(StoredLayer):
     """The product of attentions. It has no weights.
 
     `inputs` has the shape (batch, outputs, slots). Each slot holds the position of
@@ -104,7 +105,7 @@ class And(layers.Layer):
 
 
 @register
-class Describe(layers.Layer):
+class Describe(StoredLayer):
     """The logits `A relu(B pool(h) + v)` of the labels.
 
     Args:
@@ -117,6 +118,7 @@ class Describe(layers.Layer):
         self, num_words: int, width: int, num_labels: int, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
+        self.num_words, self.width, self.num_labels = num_words, width, num_labels
         self.word_vectors = WordVectors(num_words, width, scale=1.0)
         self.of_entity = layers.Dense(width, use_bias=False)
         self.classify = layers.Dense(num_labels, use_bias=False)
@@ -127,18 +129,19 @@ class Describe(layers.Layer):
 
 
 @register
-class Exists(layers.Layer):
+class Exists(StoredLayer):
     """The logits `max_k(h_k) a + b` of the labels.
 
     Args:
         num_labels: The number of answers.
         yes: The position of "yes" among them, if known. It then starts as the answer
-            to a strong attention. From a random start, half of all runs learn to
-            attend where a thing is absent, which `and` cannot combine.
+            to a strong attention. From a random start, a run can learn to attend
+            where a thing is absent, which `and` cannot combine.
     """
 
     def __init__(self, num_labels: int, yes: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.num_labels, self.yes = num_labels, yes
         slope: Any = "glorot_uniform"
         if yes is not None:
             slope = keras.initializers.Constant(

@@ -1,11 +1,11 @@
 """The loss that trains modules and scorer together, and the accuracy."""
 
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
 
-from nmn.network.base import Tensor, one_hot, register
+from nmn.network.base import FORMAT_VERSION, Tensor, one_hot, register, without_version
 from nmn.network.scorer import ANSWER, CHOSEN, LOG_PROBABILITY, chosen_answer
 
 
@@ -60,7 +60,23 @@ class LayoutLoss(keras.losses.Loss):
 
     def get_config(self) -> dict[str, Any]:
         names = "answers_sets", "exact", "baseline", "entropy"
-        return {**super().get_config(), **{n: getattr(self, n) for n in names}}
+        own = {name: getattr(self, name) for name in names}
+        return {**super().get_config(), **own, "format_version": FORMAT_VERSION}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**without_version(config))
+
+
+def objective(
+    answers_sets: bool, exact: bool, baseline: bool, entropy: float
+) -> dict[str, Any]:
+    """The arguments `loss` and `metrics` of `compile`."""
+    accuracy = set_accuracy if answers_sets else label_accuracy
+    return {
+        "loss": LayoutLoss(answers_sets, exact, baseline, entropy),
+        "metrics": [keras.metrics.MeanMetricWrapper(accuracy, name="accuracy")],
+    }
 
 
 @register

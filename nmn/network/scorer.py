@@ -7,7 +7,7 @@ from keras import layers, ops
 
 from nmn.layouts.layout import AND, MAX_DEPTH
 from nmn.layouts.tables import CODES, INPUTS, MODULE, PADDING, UNKNOWN_WORD
-from nmn.network.base import IMPOSSIBLE, Tensor, WordVectors, one_hot, register
+from nmn.network.base import IMPOSSIBLE, StoredLayer, Tensor, WordVectors, one_hot, register
 from nmn.network.executor import module_words
 
 # The columns of the model's output, which has a row for each candidate.
@@ -15,7 +15,7 @@ LOG_PROBABILITY, CHOSEN, ANSWER = 0, 1, slice(2, None)
 
 
 @register
-class LayoutScorer(layers.Layer):
+class LayoutScorer(StoredLayer):
     """`log softmax_z(a . relu(B h + C f(z) + d))`, for the question's encoding h.
 
     f(z) counts the modules of layout z, by type and by word.
@@ -23,6 +23,7 @@ class LayoutScorer(layers.Layer):
 
     def __init__(self, num_words: int, width: int = 100, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.num_words, self.width = num_words, width
         self.of_question = layers.Dense(width)
         self.of_module = WordVectors(len(CODES) + 1, width)
         self.of_word = WordVectors(num_words, width)
@@ -53,7 +54,7 @@ class LayoutScorer(layers.Layer):
 
 
 @register
-class Choice(layers.Layer):
+class Choice(StoredLayer):
     """Samples a layout in training, and otherwise takes the most probable.
 
     The loss needs the choice and all answers together, so they are one tensor.

@@ -14,9 +14,6 @@ from nmn.layouts.phrases import name_key
 from nmn.layouts.tables import encode_layouts, stack_tables
 from nmn.training.vocabulary import Vocabulary
 
-# Batches are fetched in blocks of about this size, since each fetch costs time.
-_BLOCK_BYTES = 2**22
-
 
 @dataclass(frozen=True)
 class Examples:
@@ -36,9 +33,9 @@ class Examples:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: tuple(array.shape) for name, array in self.inputs.items()}
 
-    def batches_per_block(self, batch_size: int) -> int:
-        row_bytes = 4 * sum(math.prod(shape[1:]) for shape in self.shapes.values())
-        return max(_BLOCK_BYTES // (row_bytes * batch_size), 1)
+    @property
+    def row_bytes(self) -> int:
+        return 4 * sum(math.prod(shape[1:]) for shape in self.shapes.values())
 
     def in_order(self, names: Iterable[str], batch_size: int) -> Any:
         starts = range(0, len(self.rows), batch_size)
@@ -46,9 +43,9 @@ class Examples:
         dataset = self._dataset(names, lambda: blocks, (None,))
         return _with_length(dataset, len(blocks))
 
-    def shuffled(self, names: Iterable[str], batch_size: int, seed: int) -> Any:
-        """Endless, and every batch is full, so that XLA compiles one shape."""
-        shape = self.batches_per_block(batch_size), batch_size
+    def blocks(self, names: Iterable[str], steps: int, batch_size: int, seed: int) -> Any:
+        """Shuffled and endless. Every batch is full, so that XLA compiles one shape."""
+        shape = steps, batch_size
 
         def blocks() -> Iterator[np.ndarray]:
             random = np.random.default_rng(seed)
@@ -57,7 +54,7 @@ class Examples:
             while True:
                 yield np.fromiter(stream, int, math.prod(shape)).reshape(shape)
 
-        return self._dataset(names, blocks, shape).unbatch().repeat()
+        return self._dataset(names, blocks, shape).repeat()
 
     def _dataset(self, names: Iterable[str], blocks: Any, shape: tuple) -> Any:
         import tensorflow as tf

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 # Training is logged, and validated, this many times.
 EPOCHS = 10
+FAMILIES = "linear", "sigmoid", "softmax"
+LEARNED_LAYOUTS = "reinforce", "reinforce-baseline", "exact"
 
 
 @dataclass(frozen=True)
@@ -11,8 +13,8 @@ class Recipe:
     """The defaults are the authors' for GeoQA, except that their LSTM is 256 wide.
 
     Attributes:
-        family: The kind of find and relate: "softmax", "sigmoid" or "linear".
-        layouts: "fixed" or "rule" without a scorer, "reinforce" or "exact" with one.
+        family: The kind of find and relate.
+        layouts: "fixed" or "rule" without a scorer, or how the scorer learns.
         stem_layers: Dense layers on the world's vectors, before any module.
         normalize: Whether each of the world's vectors is standardized.
         relations: Those of "equivalence", "entailment" and "operations" that
@@ -21,7 +23,6 @@ class Recipe:
 
     family: str = "linear"
     layouts: str = "reinforce"
-    baseline: bool = False
     entropy: float = 0.0
     width: int = 64
     use_bias: bool = False
@@ -37,19 +38,15 @@ class Recipe:
     steps: int = 2400
 
     def __post_init__(self) -> None:
+        remedy = f"with --layouts {self.layouts} there is none. Drop one of them."
         if self.relations and not self.has_encoder:
-            raise ValueError(
-                "--relations constrains the question's encoder, and with --layouts "
-                f"{self.layouts} there is none. Use --layouts reinforce or exact."
-            )
-        if self.baseline and self.layouts != "reinforce":
-            raise ValueError("--baseline needs --layouts reinforce. Drop one of them.")
+            raise ValueError(f"--relations needs a question encoder, and {remedy}")
         if self.entropy and not self.has_scorer:
-            raise ValueError("--entropy needs --layouts reinforce or exact.")
+            raise ValueError(f"--entropy needs a layout scorer, and {remedy}")
 
     @property
     def has_scorer(self) -> bool:
-        return self.layouts in ("reinforce", "exact")
+        return self.layouts in LEARNED_LAYOUTS
 
     @property
     def has_encoder(self) -> bool:

@@ -1,8 +1,6 @@
 """Fits a network, many times over if need be, with one traced graph."""
 
 import sys
-import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,8 @@ import numpy as np
 
 import keras_constraints as kc
 from nmn.network.model import QUESTION, build_model
-from nmn.network.objective import LayoutLoss, label_accuracy, set_accuracy
+from nmn.network.objective import objective
+from nmn.training.blocks import Blockwise
 from nmn.training.examples import Examples
 from nmn.training.recipe import EPOCHS, Recipe
 from nmn.training.vocabulary import Vocabulary
@@ -23,24 +22,23 @@ _CONSTRAINTS = {
 }
 # XLA pays back its seconds of compiling only on a run of at least this many steps.
 _MIN_COMPILED_STEPS = 500
-_MAX_STEPS_PER_CALL, _SCORING_BATCH_SIZE = 250, 256
+_MAX_BLOCK_BYTES, _MAX_BLOCK_STEPS, _SCORING_BATCH_SIZE = 2**24, 250, 256
 
 
 class Trainer:
-    def __init__(
-        self,
-        recipe: Recipe,
-        vocabulary: Vocabulary,
-        shapes: Mapping[str, tuple[int, ...]],
-    ) -> None:
-        # Keras 3.16 says so of every masked LSTM; its final state is right.
-        warnings.filterwarnings("ignore", f"Layer '{QUESTION}' .* mask attached")
-        self.recipe, self._answers_sets = recipe, vocabulary.answers_sets
-        self._build = lambda: build_model(recipe, vocabulary, shapes)
-        self.model = self._build()
-        self._compile(self.model, _MAX_STEPS_PER_CALL)
-        self.model.optimizer.build(self.model.trainable_variables)
-        self._optimizer_start = [v.numpy() for v in self.model.optimizer.variables]
+    """`like` has the shapes of all the examples that will be fitted."""
+
+    def __init__(self, recipe: Recipe, vocabulary: Vocabulary, like: Examples) -> None:
+        self.recipe, self.vocabulary = recipe, vocabulary
+        self._build = lambda: build_model(recipe, vocabulary, like.shapes)
+        self.network = self._build()
+        fitting = _MAX_BLOCK_BYTES // (like.row_bytes * recipe.batch_size)
+        lengths = range(1, min(max(fitting, 1), _MAX_BLOCK_STEPS) + 1)
+        # A shorter last block would be compiled too.
+        self._block_steps = max(n for n in lengths if not recipe.steps_per_epoch % n)
+        self._model = self._compiled_model()
+        self._model.optimizer.build(self._model.trainable_variables)
+        self._optimizer_start = [v.numpy() for v in self._model.optimizer.variables]
 
     def fit(
         self,
@@ -48,7 +46,6 @@ class Trainer:
         seed: int,
         validation: Examples | None = None,
         logs: Path | None = None,
-        verbose: bool = False,
     ) -> dict[str, list[float]]:
         """Starts from new weights. With `validation`, ends with its best epoch's."""
         self._reset(seed)
@@ -56,89 +53,93 @@ class Trainer:
         if logs:
             callbacks.append(keras.callbacks.TensorBoard(str(logs), write_graph=False))
         if validation:
-            callbacks.append(
+            callbacks += [
                 keras.callbacks.EarlyStopping(
                     "val_accuracy", patience=EPOCHS, restore_best_weights=True
-                )
-            )
-        if verbose:
-            callbacks.append(keras.callbacks.LambdaCallback(on_epoch_end=_show_epoch))
-        common = {
-            "epochs": EPOCHS,
-            "steps_per_epoch": self.recipe.steps_per_epoch,
-            "validation_data": validation and self._in_order(validation),
-            "callbacks": callbacks,
-            "verbose": 0,
-        }
-        if self.recipe.relations:
-            history = self._fit_with_relations(train, seed, common)
-        else:
-            batches = train.shuffled(self.model.input, self.recipe.batch_size, seed)
-            history = self.model.fit(batches, shuffle=False, **common)
-        if not np.isfinite(history.history["loss"]).all():
+                ),
+                keras.callbacks.LambdaCallback(on_epoch_end=_show_epoch),
+            ]
+        history = self._model.fit(
+            **self._feed(train, seed),
+            epochs=EPOCHS,
+            validation_data=validation and self._in_order(validation),
+            callbacks=callbacks,
+            verbose=0,
+        ).history
+        if not np.isfinite(history["loss"]).all():
             raise ValueError("The loss is no longer finite. Check the world's values.")
-        return {name: list(map(float, v)) for name, v in history.history.items()}
+        return {name: list(map(float, values)) for name, values in history.items()}
 
-    def count_correct(self, examples: Examples) -> int:
-        batches = self._in_order(examples)
-        scores = self.model.evaluate(batches, verbose=0, return_dict=True)
-        return round(scores["accuracy"] * len(examples.rows))
+    def score(self, examples: Examples) -> dict[str, float]:
+        batches, count = self._in_order(examples), len(examples.rows)
+        scores = self._model.evaluate(batches, verbose=0, return_dict=True)
+        correct = round(scores["accuracy"] * count)
+        return {"accuracy": correct / count, "correct": correct, "questions": count}
+
+    def _feed(self, train: Examples, seed: int) -> dict[str, Any]:
+        names, recipe = self.network.input, self.recipe
+        if not recipe.relations:
+            return {
+                "x": train.blocks(names, self._block_steps, recipe.batch_size, seed),
+                "steps_per_epoch": recipe.steps_per_epoch // self._block_steps,
+                "shuffle": False,
+            }
+        return {
+            "x": {name: train.inputs[name] for name in names},
+            "y": train.targets,
+            "relations": train.relations,
+            "labelled": np.isin(np.arange(len(train.targets)), train.rows),
+            "batch_size": recipe.batch_size,
+            "steps_per_epoch": recipe.steps_per_epoch,
+            "seed": seed,
+        }
 
     def _in_order(self, examples: Examples) -> Any:
-        return examples.in_order(self.model.input, _SCORING_BATCH_SIZE)
+        return examples.in_order(self.network.input, _SCORING_BATCH_SIZE)
 
     def _reset(self, seed: int) -> None:
         """Building a model is quick and tracing one is not, so values are copied."""
         keras.utils.set_random_seed(seed)
-        variables = *self.model.variables, *self.model.optimizer.variables
+        variables = *self.network.variables, *self._model.optimizer.variables
         values = *self._build().variables, *self._optimizer_start
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
 
-    def _fit_with_relations(self, train: Examples, seed: int, common: Any) -> Any:
+    def _compiled_model(self) -> keras.Model:
         recipe = self.recipe
-        constraints = [
-            _CONSTRAINTS[name](recipe.relation_weight, project=False)
-            for name in recipe.relations
-        ]
-        wrapped = kc.ConstrainedModel.from_model(self.model, QUESTION, constraints)
-        self._compile(wrapped, 4 * train.batches_per_block(recipe.batch_size))
-        labelled = np.zeros(len(train.targets), bool)
-        labelled[train.rows] = True
-        return wrapped.fit(
-            {name: train.inputs[name] for name in self.model.input},
-            train.targets,
-            relations=train.relations,
-            labelled=labelled,
-            batch_size=recipe.batch_size,
-            seed=seed,
-            **common,
-        )
-
-    def _compile(self, model: keras.Model, max_steps_per_call: int) -> None:
-        recipe, steps = self.recipe, self.recipe.steps_per_epoch
-        if recipe.optimizer == "adadelta":
-            optimizer = keras.optimizers.Adadelta(
-                recipe.learning_rate, rho=0.95, epsilon=1e-6, global_clipnorm=10
-            )
+        if recipe.relations:
+            constraints = [
+                _CONSTRAINTS[name](recipe.relation_weight, project=False)
+                for name in recipe.relations
+            ]
+            model = kc.ConstrainedModel.from_model(self.network, QUESTION, constraints)
         else:
-            rate = keras.optimizers.schedules.CosineDecay(
-                recipe.learning_rate, EPOCHS * steps
-            )
-            optimizer = keras.optimizers.Adam(rate, global_clipnorm=10)
-        exact = recipe.layouts == "exact"
-        accuracy = set_accuracy if self._answers_sets else label_accuracy
-        limit = min(max_steps_per_call, _MAX_STEPS_PER_CALL)
+            model = Blockwise(self.network)
         model.compile(
-            optimizer,
-            LayoutLoss(self._answers_sets, exact, recipe.baseline, recipe.entropy),
-            metrics=[keras.metrics.MeanMetricWrapper(accuracy, name="accuracy")],
-            steps_per_execution=max(n for n in range(1, limit + 1) if not steps % n),
+            _make_optimizer(recipe),
+            **objective(
+                self.vocabulary.answers_sets,
+                recipe.layouts == "exact",
+                recipe.layouts == "reinforce-baseline",
+                recipe.entropy,
+            ),
+            steps_per_execution=self._block_steps if recipe.relations else 1,
             jit_compile=False,
         )
         # XLA is for training alone: scoring takes less time than compiling it would.
         model.make_test_function()
         model.jit_compile = recipe.steps >= _MIN_COMPILED_STEPS
+        return model
+
+
+def _make_optimizer(recipe: Recipe) -> keras.optimizers.Optimizer:
+    if recipe.optimizer == "adadelta":
+        return keras.optimizers.Adadelta(
+            recipe.learning_rate, rho=0.95, epsilon=1e-6, global_clipnorm=10
+        )
+    steps = EPOCHS * recipe.steps_per_epoch
+    rate = keras.optimizers.schedules.CosineDecay(recipe.learning_rate, steps)
+    return keras.optimizers.Adam(rate, global_clipnorm=10)
 
 
 def _show_epoch(epoch: int, logs: dict[str, float]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nmn.layouts.candidates import AnswerKind, Question
+from nmn.layouts.candidates import SET_KINDS, AnswerKind, Question
 from nmn.layouts.fragments import INVERSE
 from nmn.layouts.layout import DESCRIBE, FIND, RELATE, Layout
 
@@ -35,7 +35,7 @@ class Vocabulary:
 
     @property
     def answers_sets(self) -> bool:
-        return self.kind in ("set", "quantified")
+        return self.kind in SET_KINDS
 
     @functools.cached_property
     def word_ids(self) -> dict[str, int]:
