@@ -9,8 +9,11 @@ setup(
     long_description=Path(__file__).with_name("README.md").read_text("utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.11",
-    packages=find_packages(include=["keras_constraints*", "arith*", "gqa*"]),
-    package_data={"keras_constraints": ["py.typed", "experiments/templates/*"]},
+    packages=find_packages(include=["keras_constraints*", "arith*", "gqa*", "nmn*"]),
+    package_data={
+        "keras_constraints": ["py.typed", "experiments/templates/*"],
+        "nmn": ["py.typed", "asking/skerrow/*"],
+    },
     install_requires=[
         "chardet>=7.7",
         "h5py>=3.11",
@@ -20,6 +23,8 @@ setup(
         "msgspec>=0.19",
         "numpy>=1.26",
         "openpyxl>=3.1",
+        "pillow>=10",
+        "pyparsing>=3.1",
         "scikit-learn>=1.5",
         "scipy>=1.13",
         "tensorboard>=2.20",
@@ -29,5 +34,8 @@ setup(
     entry_points={
         "console_scripts": ["keras-constraints = keras_constraints.command.main:main"]
     },
-    extras_require={"dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff"]},
+    extras_require={
+        "dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "parser": ["spacy>=3.8,<3.9"],
+    },
 )

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from nmn.layouts.phrases import name_key
+
 
 class World:
     """A set of vectors, such as a knowledge base's entities or an image's regions.
@@ -42,6 +44,16 @@ class World:
             )
         if not (np.isfinite(self.vectors).all() and np.isfinite(self.relations).all()):
             raise ValueError("`vectors` and `relations` must not hold NaN or infinity.")
+        keys = set(map(name_key, self.names)) - {""}
+        if len(keys) < len(self.names):
+            raise ValueError(
+                "`names` must each have a letter or digit, and differ in more than "
+                f"case and punctuation. Received: {self.names!r:.200}"
+            )
+
+    def name(self, entity: int) -> str:
+        """The entity's name, or in a world without names, its position as "#3"."""
+        return self.names[entity] if self.names else f"#{entity}"
 
 
 def stack_worlds(worlds: Sequence[World]) -> dict[str, np.ndarray]:
@@ -52,7 +64,12 @@ def stack_worlds(worlds: Sequence[World]) -> dict[str, np.ndarray]:
     present = np.zeros((len(worlds), size), "float32")
     relations = np.zeros((len(worlds), channels, size, size), "float32")
     for row, world in enumerate(worlds):
-        count = len(world.vectors)
+        count, *sizes = *world.vectors.shape, len(world.relations)
+        if sizes != [depth, channels]:
+            raise ValueError(
+                f"World {row} has {sizes[0]} features and {sizes[1]} relations, and "
+                f"world 0 has {depth} and {channels}. Give all worlds the same."
+            )
         vectors[row, :count], present[row, :count] = world.vectors, 1
         relations[row, :, :count, :count] = world.relations
     inputs = {"vectors": vectors, "present": present}

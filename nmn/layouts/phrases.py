@@ -33,6 +33,11 @@ def split_words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", text)
 
 
+def check_question(text: str) -> None:
+    if not split_words(text):
+        raise ValueError(f"{text!r} has no words. Write a question.")
+
+
 def name_key(name: str) -> str:
     """An entity's name as layouts spell it."""
     return "_".join(split_words(name))

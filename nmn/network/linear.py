@@ -5,7 +5,14 @@ from typing import Any
 
 from keras import ops
 
-from nmn.network.base import StoredLayer, Tensor, WordVectors, one_hot, register, to_attention
+from nmn.network.base import (
+    StoredLayer,
+    Tensor,
+    WordVectors,
+    one_hot,
+    register,
+    to_attention,
+)
 
 
 class _Linear(StoredLayer):

@@ -7,7 +7,14 @@ from keras import layers, ops
 
 from nmn.layouts.layout import AND, MAX_DEPTH
 from nmn.layouts.tables import CODES, INPUTS, MODULE, PADDING, UNKNOWN_WORD
-from nmn.network.base import IMPOSSIBLE, StoredLayer, Tensor, WordVectors, one_hot, register
+from nmn.network.base import (
+    IMPOSSIBLE,
+    StoredLayer,
+    Tensor,
+    WordVectors,
+    one_hot,
+    register,
+)
 from nmn.network.executor import module_words
 
 # The columns of the model's output, which has a row for each candidate.

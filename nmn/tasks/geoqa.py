@@ -12,7 +12,8 @@ from nmn.layouts.layout import LOOKUP
 from nmn.layouts.phrases import scorer_tokens
 from nmn.tasks.geoqa_files import Environment, read_candidates
 from nmn.tasks.knowledge import list_channels, make_world
-from nmn.training.examples import Examples, by_row, encode_questions
+from nmn.training.answers import encode_answers
+from nmn.training.examples import Examples, encode_questions
 from nmn.training.recipe import Recipe
 from nmn.training.vocabulary import NO_AND_YES, Vocabulary, collect_vocabulary
 from nmn.world import stack_worlds
@@ -29,10 +30,12 @@ class GeoQA:
     folds: np.ndarray
     groups: list[Any]
 
-    def without(self, fold: int | None) -> Examples:
-        """The training questions. No relation reaches the held-out environment."""
-        kept = self.folds != fold
-        groups = [g if keep else None for g, keep in zip(self.groups, kept, strict=True)]
+    def without(self, *folds: int) -> Examples:
+        """The training questions. No relation reaches a held-out environment."""
+        kept = ~np.isin(self.folds, folds)
+        groups = [
+            g if keep else None for g, keep in zip(self.groups, kept, strict=True)
+        ]
         relations = kc.Relations(len(kept), groups=groups)
         return replace(self.examples, rows=np.flatnonzero(kept), relations=relations)
 
@@ -60,18 +63,16 @@ def prepare_geoqa(
 
     channels = list_channels((e.facts for e in environments), features)
     vocabulary = collect_vocabulary(questions, kind, NO_AND_YES, *channels)
-    worlds = stack_worlds([make_world(e.facts, *channels) for e in environments])
-    names = [environments[fold].facts.names for fold in folds]
-    inputs = {**encode_questions(questions, vocabulary, names), **by_row(worlds, folds)}
+    worlds = [make_world(e.facts, *channels) for e in environments]
+    inputs = encode_questions(questions, vocabulary, [worlds[f].names for f in folds])
+    inputs |= {name: array[folds] for name, array in stack_worlds(worlds).items()}
 
-    answers = (answer for e in environments for answer in e.answers)
-    size = len(NO_AND_YES) + worlds["present"].shape[1]
-    targets = np.zeros((len(questions), size), "float32")
-    for target, question, answer in zip(targets, questions, answers, strict=True):
-        if quantified and question.asks_truth:
-            target[int(bool(answer))] = 1
-        else:
-            target[[len(NO_AND_YES) + entity for entity in answer]] = 1
+    sets = ([e.facts.names[k] for k in own] for e in environments for own in e.answers)
+    answers = [
+        NO_AND_YES[bool(names)] if quantified and question.asks_truth else names
+        for question, names in zip(questions, sets, strict=True)
+    ]
+    targets = encode_answers(answers, [worlds[fold] for fold in folds], vocabulary)
     examples = Examples(inputs, targets, np.arange(len(questions)))
     return GeoQA(vocabulary, examples, folds, groups)
 

@@ -43,7 +43,9 @@ class Examples:
         dataset = self._dataset(names, lambda: blocks, (None,))
         return _with_length(dataset, len(blocks))
 
-    def blocks(self, names: Iterable[str], steps: int, batch_size: int, seed: int) -> Any:
+    def blocks(
+        self, names: Iterable[str], steps: int, batch_size: int, seed: int
+    ) -> Any:
         """Shuffled and endless. Every batch is full, so that XLA compiles one shape."""
         shape = steps, batch_size
 
@@ -72,6 +74,14 @@ class Examples:
         return tf.data.Dataset.from_generator(
             lambda: map(fetch, blocks()), output_signature=signature
         )
+
+
+@dataclass(frozen=True)
+class Splits:
+    vocabulary: Vocabulary
+    train: Examples
+    validation: Examples | None = None
+    test: Examples | None = None
 
 
 def encode_questions(

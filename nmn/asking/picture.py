@@ -1,0 +1,55 @@
+"""Draws each module's attention over an image."""
+
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nmn.asking.reply import Reply
+
+_COLUMNS, _INCHES, _TITLE_WIDTH = 4, 3.0, 32
+
+
+@dataclass(frozen=True)
+class View:
+    """An image, and each entity's corners x0, y0, x1, y1 on it, from 0 to 1."""
+
+    boxes: np.ndarray
+    image: np.ndarray | None = None
+
+
+def grid_boxes(side: int) -> np.ndarray:
+    rows, columns = np.divmod(np.arange(side * side), side)
+    return np.column_stack([columns, rows, columns + 1, rows + 1]) / side
+
+
+def draw_picture(path: Path, question: str, reply: Reply, view: View) -> None:
+    from matplotlib.figure import Figure
+
+    columns = min(len(reply.attentions), _COLUMNS)
+    rows = -(-len(reply.attentions) // columns)
+    size = _INCHES * max(columns, 2), (_INCHES + 0.6) * rows + 0.5
+    figure = Figure(size, layout="constrained")
+    figure.suptitle(f"{question}\n{reply.answer}", parse_math=False, wrap=True)
+    for place, (part, weights) in enumerate(reply.attentions.items(), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        axes.set_title(textwrap.fill(part, _TITLE_WIDTH), size=9, parse_math=False)
+        _draw_attention(axes, weights, view)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path)
+
+
+def _draw_attention(axes: Any, weights: np.ndarray, view: View) -> None:
+    from matplotlib.patches import Rectangle
+
+    image = np.zeros((1, 1, 3)) if view.image is None else view.image
+    axes.imshow(image, extent=(0, 1, 1, 0), aspect=image.shape[0] / image.shape[1])
+    axes.set_axis_off()
+    for (x0, y0, x1, y1), weight in zip(view.boxes, weights.tolist(), strict=True):
+        fill, edge = (1, 1, 1, 0.3 * weight), (1, 1, 0, 0.15 + 0.85 * weight)
+        box = Rectangle((x0, y0), x1 - x0, y1 - y0, fc=fill, ec=edge, lw=1 + 2 * weight)
+        axes.add_patch(box)
+        label = f"{weight:.2f}"
+        axes.text(x0 + 0.015, y0 + 0.015, label, va="top", size=8, color=edge)

@@ -1,0 +1,142 @@
+"""`ask`: answers a typed question, and shows the layout and its attentions."""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.experiments import start_tensorflow
+from nmn.asking import worlds
+from nmn.asking.answerer import Answerer
+from nmn.asking.picture import View, draw_picture
+from nmn.asking.reply import Reply
+from nmn.layouts.parsing import load_parser
+from nmn.layouts.phrases import check_question
+from nmn.tasks.geoqa import RECIPES, prepare_geoqa
+from nmn.tasks.geoqa_files import read_environment, read_facts
+from nmn.tasks.knowledge import make_world
+from nmn.training import folders
+from nmn.world import World
+
+_QUICK_RECIPE = replace(RECIPES["full"], layouts="exact", width=16, steps=1000)
+_SHOWN_LAYOUTS, _SHOWN_ENTITIES, _LEAST_SHOWN_WEIGHT = 3, 6, 0.05
+# The options that only a network of these tasks can use.
+_TASKS = {"image": ("shapes", "gqa"), "picture": ("shapes", "gqa"), "photo": ("gqa",)}
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "ask",
+        help="answer a question, and show how",
+        description="Answers a question about a world, and shows the chosen layout "
+        "and each module's attention. Try: ask 'Which towns are on Brenna?'",
+    )
+    parser.add_argument("question", metavar="QUESTION")
+    parser.add_argument(
+        "--run",
+        type=Path,
+        metavar="FOLDER",
+        help="from a command's --out; without it, a network is trained on the "
+        "knowledge base's own questions",
+    )
+    parser.add_argument(
+        "--world",
+        type=Path,
+        metavar="PATH",
+        help="a knowledge base's folder, a SHAPES image or .npy file, or GQA's "
+        "features (default: Skerrow, an invented archipelago)",
+    )
+    parser.add_argument(
+        "--image", metavar="ID", help="a row of the .npy file, or GQA's image id"
+    )
+    parser.add_argument(
+        "--picture", type=Path, metavar="FILE", help="draw the attentions to a new PNG"
+    )
+    parser.add_argument(
+        "--photo", type=Path, metavar="FILE", help="GQA's image, to draw them on"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    settings = folders.read_json(args.run / folders.SETTINGS) if args.run else {}
+    task = settings.get("task", "geoqa")
+    _check_options(args, task)
+    load_parser()
+    world, view, answerer = _open(args, task) if args.run else _train(args.world)
+    reply = answerer.ask(args.question, world)
+    if args.picture and view:
+        draw_picture(args.picture, args.question, reply, view)
+    if args.json:
+        entities = list(map(world.name, range(len(world.vectors))))
+        content = {**asdict(reply), "entities": entities}
+        print(json.dumps(content, default=np.ndarray.tolist))
+    else:
+        _show(reply, world)
+
+
+def _check_options(args: argparse.Namespace, task: str) -> None:
+    check_question(args.question)
+    for name, tasks in _TASKS.items():
+        if getattr(args, name) is not None and task not in tasks:
+            raise ValueError(f"--{name} needs --run, from `{'` or `'.join(tasks)}`.")
+    if task != "geoqa" and not args.world:
+        raise ValueError(f"{args.run} answers about images. Name one with --world.")
+    if task == "geoqa" and args.world and not args.world.is_dir():
+        raise ValueError(
+            f"{args.world} is not a knowledge base's folder. Name one, or for an "
+            "image, give --run from `shapes` or `gqa`."
+        )
+    if args.picture and (args.picture.exists() or args.picture.suffix != ".png"):
+        raise ValueError(
+            f"--picture {args.picture}: name a new file that ends in .png."
+        )
+
+
+def _open(args: argparse.Namespace, task: str) -> tuple[World, View | None, Answerer]:
+    view: View | None = None
+    if task == "shapes":
+        world, view = worlds.read_grid(args.world, args.image)
+    elif task == "gqa":
+        world, view = worlds.read_regions(args.world, args.image, args.photo)
+    else:
+        vocabulary, _ = folders.read_network(args.run)
+        facts = read_facts(args.world or worlds.EXAMPLE)
+        world = make_world(facts, vocabulary.categories, vocabulary.relations)
+    start_tensorflow()
+    return world, view, Answerer.load(args.run)
+
+
+def _train(folder: Path | None) -> tuple[World, None, Answerer]:
+    environment, recipe = read_environment(folder or worlds.EXAMPLE), _QUICK_RECIPE
+    data = prepare_geoqa([environment], "full", "parser", True, recipe.layouts)
+    count = len(environment.questions)
+    print(f"Training on the {count} questions of {environment.folder}", file=sys.stderr)
+    start_tensorflow()
+    from nmn.training.trainer import Trainer
+
+    vocabulary = data.vocabulary
+    trainer = Trainer(recipe, vocabulary, data.examples)
+    trainer.fit(data.examples, seed=0)
+    world = make_world(environment.facts, vocabulary.categories, vocabulary.relations)
+    return world, None, Answerer(trainer.network, vocabulary, recipe.layouts)
+
+
+def _show(reply: Reply, world: World) -> None:
+    answer = reply.answer if isinstance(reply.answer, str) else ", ".join(reply.answer)
+    print(f"answer: {answer or '(none)'}\nlayouts, the chosen one first:")
+    for layout, chance in list(reply.candidates.items())[:_SHOWN_LAYOUTS]:
+        print(f"  {chance:.2f} {layout}")
+    print("attention:")
+    for part, weights in reply.attentions.items():
+        order = np.argsort(-weights.round(2), kind="stable")
+        strong = order[weights[order] >= _LEAST_SHOWN_WEIGHT]
+        shown = [f"{world.name(k)} {weights[k]:.2f}" for k in strong[:_SHOWN_ENTITIES]]
+        if more := len(strong) - len(shown):
+            shown.append(f"and {more} more")
+        print(f"  {part}\n    {', '.join(shown) or '(none)'}")

@@ -1,0 +1,76 @@
+"""`geoqa`: leaves each environment out in turn, and pools the scores."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from keras_constraints.experiments import start_tensorflow
+from nmn.command.training import (
+    add_relations,
+    add_training_options,
+    format_score,
+    recipe_from,
+)
+from nmn.tasks.geoqa import RECIPES, prepare_geoqa
+from nmn.tasks.geoqa_files import read_environments
+from nmn.training.examples import Splits
+from nmn.training.recipe import FAMILIES
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "geoqa",
+        help="score on GeoQA, leaving one environment out",
+        description="Trains on all environments but one, and counts the exact answers "
+        "in that one, for each in turn. With --out, it then trains on all of them.",
+    )
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of GeoQA")
+    parser.add_argument(
+        "--quantified",
+        action="store_true",
+        help="GeoQA+Q: questions that start with `is` or `are` take yes or no",
+    )
+    parser.add_argument(
+        "--features",
+        choices=RECIPES,
+        default="reference",
+        help="the authors' predicates (the default), or all that the worlds list",
+    )
+    parser.add_argument(
+        "--candidates",
+        choices=("parser", "sps"),
+        default="parser",
+        help="layouts from spaCy's parse (the default), or from the authors' files",
+    )
+    add_training_options(parser, RECIPES["reference"], FAMILIES, ("fixed", "rule"))
+    add_relations(parser, ["equivalence"])
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    recipe = recipe_from(args, RECIPES[args.features])
+    environments = read_environments(args.folder)
+    data = prepare_geoqa(
+        environments, args.features, args.candidates, args.quantified, recipe.layouts
+    )
+    start_tensorflow()
+    from nmn.training import running
+    from nmn.training.trainer import Trainer
+
+    trainer, folds = Trainer(recipe, data.vocabulary, data.examples), {}
+    for fold, environment in enumerate(environments):
+        trainer.fit(data.without(fold), args.seed)
+        name = environment.folder.name
+        folds[name] = trainer.score(data.only(fold))
+        if not args.json:
+            print(f"{name}: {format_score(folds[name])}", flush=True)
+    correct, count = sum(f["correct"] for f in folds.values()), len(data.folds)
+    pooled = {"accuracy": correct / count, "correct": correct, "questions": count}
+    scores = {**pooled, "folds": folds}
+    print(json.dumps(scores) if args.json else f"pooled: {format_score(pooled)}")
+    if args.out:
+        names = "features", "candidates", "quantified"
+        settings = {"task": "geoqa", **{name: getattr(args, name) for name in names}}
+        splits = Splits(data.vocabulary, data.without())
+        running.run(trainer, splits, args.seed, args.out, settings, test=scores)

@@ -1,0 +1,107 @@
+"""The options, and the last steps, that the training commands share."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from gqa.command.options import above_zero, at_least
+from keras_constraints.experiments import start_tensorflow
+from nmn.training import folders
+from nmn.training.examples import Splits
+from nmn.training.recipe import LEARNED_LAYOUTS, Recipe
+
+
+def add_training_options(
+    parser: argparse.ArgumentParser,
+    default: Recipe,
+    families: Sequence[str],
+    unlearned: Sequence[str] = ("fixed",),
+) -> None:
+    parser.add_argument(
+        "--layouts",
+        choices=[*unlearned, *LEARNED_LAYOUTS],
+        help="fixed is the NMN, with no scorer; the last three are the D-NMN, by how "
+        f"its scorer learns (default: {default.layouts})",
+    )
+    parser.add_argument(
+        "--entropy",
+        type=above_zero(),
+        metavar="WEIGHT",
+        help="of a bonus for the entropy of the scorer's choice",
+    )
+    parser.add_argument(
+        "--modules",
+        dest="family",
+        choices=families,
+        help="softmax is the paper's find and relate, and sigmoid the same with a "
+        f"score for each entity (default: {default.family})",
+    )
+    parser.add_argument(
+        "--steps", type=at_least(1), metavar="N", help=f"default: {default.steps}"
+    )
+    parser.add_argument("--seed", type=_seed, default=0, metavar="N", help="default: 0")
+    parser.add_argument(
+        "--out", type=Path, metavar="FOLDER", help="write a run folder, for `ask`"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_relations(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
+    parser.add_argument(
+        "--relations",
+        nargs="+",
+        choices=names,
+        metavar="NAME",
+        help=f"constrain the question's encoding by {', '.join(names)}",
+    )
+    parser.add_argument(
+        "--weight",
+        dest="relation_weight",
+        type=above_zero(),
+        metavar="WEIGHT",
+        help=f"of each relation (default: {Recipe.relation_weight})",
+    )
+
+
+def recipe_from(args: argparse.Namespace, default: Recipe) -> Recipe:
+    """Also checks --out, so that a bad one is reported before any long work."""
+    if args.out:
+        folders.check_new(args.out)
+    values = {field.name: getattr(args, field.name, None) for field in fields(Recipe)}
+    given = {name: value for name, value in values.items() if value is not None}
+    if "relations" in given:
+        given["relations"] = tuple(sorted(set(given["relations"])))
+    elif "relation_weight" in given:
+        raise ValueError("--weight has no effect without --relations. Add those.")
+    return replace(default, **given)
+
+
+def train_and_report(
+    args: argparse.Namespace, task: str, recipe: Recipe, splits: Splits
+) -> None:
+    start_tensorflow()
+    from nmn.training.running import run
+    from nmn.training.trainer import Trainer
+
+    trainer = Trainer(recipe, splits.vocabulary, splits.train)
+    scores = run(trainer, splits, args.seed, args.out, {"task": task})
+    if args.json:
+        print(json.dumps({**scores["test"], "validation": scores["validation"]}))
+        return
+    for name, score in scores.items():
+        print(f"{name}: {format_score(score)}")
+    if args.out:
+        print(f"Wrote {args.out}")
+
+
+def format_score(score: dict[str, Any]) -> str:
+    return f"{score['accuracy']:.1%} ({score['correct']} of {score['questions']})"
+
+
+def _seed(text: str) -> int:
+    if (seed := at_least(0)(text)) >= 2**32:
+        raise argparse.ArgumentTypeError(f"give a number below 2**32, not {text!r}")
+    return seed

@@ -1,0 +1,116 @@
+"""GQA: questions about an image, whose world is its regions' features."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import keras_constraints as kc
+from gqa.features import FeatureStore
+from gqa.preparation.prepared import Prepared, Rows
+from gqa.text import RESERVED
+from gqa.training.relations import make_relations
+from nmn.layouts.candidates import Question, parse_questions
+from nmn.layouts.phrases import scorer_tokens
+from nmn.training.examples import Examples, Splits, by_row, encode_questions
+from nmn.training.recipe import Recipe
+from nmn.training.vocabulary import Vocabulary, collect_vocabulary
+
+RECIPE = Recipe(
+    family="sigmoid",
+    layouts="exact",
+    normalize=True,
+    passthrough=True,
+    optimizer="adam",
+    learning_rate=0.01,
+    batch_size=64,
+    steps=5000,
+)
+MAX_OBJECTS = 36
+# Features up to this size are read once and kept.
+_CACHE_BYTES = 2**27
+
+
+def prepare_gqa(data: Prepared, features: FeatureStore, recipe: Recipe) -> Splits:
+    """Programs never become layouts. They serve only the `operations` relation."""
+    used = [rows.images[rows.labelled] for rows in data.splits.values()]
+    features.check([data.images[image] for image in np.unique(np.concatenate(used))])
+    train, validation, test = data.splits.values()
+    read = functools.partial(_read_questions, data.words, recipe)
+    questions, places = read(train, with_partners=bool(recipe.relations))
+    vocabulary = collect_vocabulary(questions, "label", data.answers)
+    examples = functools.partial(_examples, data, features, vocabulary)
+    relations = make_relations(train, recipe.relations, data.operations)
+    return Splits(
+        vocabulary,
+        examples(train, questions, places, relations),
+        examples(validation, *read(validation)),
+        examples(test, *read(test)),
+    )
+
+
+def count_regions(features: FeatureStore) -> int:
+    whole = features.num_regions
+    return whole if features.map_size else min(whole, MAX_OBJECTS)
+
+
+def _read_questions(
+    words: Sequence[str], recipe: Recipe, rows: Rows, with_partners: bool = False
+) -> tuple[list[Question], np.ndarray]:
+    """The distinct questions, and each row's place among them."""
+    needed = rows.labelled | with_partners
+    tokens, found = np.unique(rows.tokens[needed], axis=0, return_inverse=True)
+    places = np.zeros(len(needed), int)
+    places[needed] = found.ravel()
+    texts = [
+        " ".join(words[token - RESERVED] for token in row if token >= RESERVED)
+        for row in tokens.tolist()
+    ]
+    asked = np.unique(places[rows.labelled]).tolist()
+    parsed = parse_questions([texts[place] for place in asked], (), "label")
+    # Only the encoder reads a partner, so it needs no parse. Any layout will do.
+    questions = [
+        Question(scorer_tokens(t, ()), parsed[0].candidates[:1]) for t in texts
+    ]
+    for place, question in zip(asked, parsed, strict=True):
+        questions[place] = question.narrowed(recipe.layouts)
+    return questions, places
+
+
+def _examples(
+    data: Prepared,
+    features: FeatureStore,
+    vocabulary: Vocabulary,
+    rows: Rows,
+    questions: Sequence[Question],
+    places: np.ndarray,
+    relations: kc.Relations | None = None,
+) -> Examples:
+    # A partner's image is never used, and may have no features.
+    images = np.where(rows.labelled, rows.images, rows.images[rows.labelled][0])
+    images, image_places = np.unique(images, return_inverse=True)
+    worlds = _worlds(features, [data.images[image] for image in images])
+    inputs = by_row(encode_questions(questions, vocabulary), places)
+    inputs |= by_row(worlds, image_places)
+    targets = rows.answers.astype("int32")
+    return Examples(inputs, targets, np.flatnonzero(rows.labelled), relations)
+
+
+def _worlds(features: FeatureStore, images: Sequence[str]) -> dict[str, Any]:
+    shape = len(images), count_regions(features), features.depth
+
+    # Both inputs of a batch come from one read.
+    @functools.lru_cache(maxsize=1)
+    def read(places: tuple[int, ...]) -> np.ndarray:
+        return features.read([images[place] for place in places], shape[1])
+
+    worlds = {
+        "vectors": kc.LazyArray(shape, "float32", lambda at: read(tuple(at))),
+        "present": kc.LazyArray(
+            shape[:2], "float32", lambda at: read(tuple(at)).any(2)
+        ),
+    }
+    if 4 * np.prod(shape) > _CACHE_BYTES:
+        return worlds
+    return {name: array[:] for name, array in worlds.items()}
