@@ -7,8 +7,9 @@ is 0 for padding, (batch, entities).
 
 from typing import Any
 
-import keras
+import numpy as np
 from keras import layers, ops
+from keras.initializers import Constant
 
 from nmn.network.base import (
     StoredLayer,
@@ -142,12 +143,15 @@ class Exists(StoredLayer):
     def __init__(self, num_labels: int, yes: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.num_labels, self.yes = num_labels, yes
-        slope: Any = "glorot_uniform"
+        start = {}
         if yes is not None:
-            slope = keras.initializers.Constant(
-                [[4.0 * (label == yes) for label in range(num_labels)]]
-            )
-        self.classify = layers.Dense(num_labels, kernel_initializer=slope)
+            is_yes = np.arange(num_labels) == yes
+            # Without the bias, early training turns all attentions off to say "no".
+            start = {
+                "kernel_initializer": Constant([(4.0 * is_yes).tolist()]),
+                "bias_initializer": Constant((-2.0 * is_yes).tolist()),
+            }
+        self.classify = layers.Dense(num_labels, **start)
 
     def call(self, attention: Tensor) -> Tensor:
         return self.classify(ops.max(attention, axis=-1, keepdims=True))

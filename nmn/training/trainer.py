@@ -55,7 +55,10 @@ class Trainer:
         if validation:
             callbacks += [
                 keras.callbacks.EarlyStopping(
-                    "val_accuracy", patience=EPOCHS, restore_best_weights=True
+                    "val_accuracy",
+                    patience=EPOCHS,
+                    mode="max",
+                    restore_best_weights=True,
                 ),
                 keras.callbacks.LambdaCallback(on_epoch_end=_show_epoch),
             ]
