@@ -1,0 +1,67 @@
+"""Runs a `python -m nmn` training command over several seeds, with each set of flags.
+
+Example: benchmark_nmn.py "geoqa DIR" --rows "" "--layouts fixed" --results runs.json
+"""
+
+import argparse
+import contextlib
+import io
+import json
+import shlex
+import statistics
+import sys
+from pathlib import Path
+from typing import Any
+
+from nmn.command.main import main as nmn
+
+
+def run(words: list[str], results: Path) -> dict[str, Any]:
+    """The command's JSON, from `results` if an earlier call left it there."""
+    done = json.loads(results.read_bytes()) if results.exists() else {}
+    key = shlex.join(words)
+    if key not in done:
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            if status := nmn([*words, "--json"]):
+                sys.exit(status)
+        done[key] = json.loads(printed.getvalue())
+        partial = results.with_name(f".{results.name}.partial")
+        partial.write_text(json.dumps(done, indent=1), "utf-8")
+        partial.replace(results)
+    return done[key]
+
+
+def summarize(scores: list[dict[str, Any]]) -> str:
+    values = [100 * score["accuracy"] for score in scores]
+    each = ", ".join(f"{value:.1f}" for value in values)
+    return f"{statistics.mean(values):.1f} ± {statistics.stdev(values):.1f} ({each})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("command", help="in quotes, without --seed")
+    parser.add_argument(
+        "--rows",
+        nargs="+",
+        default=[""],
+        metavar="FLAGS",
+        help='further flags for each row, such as "--layouts fixed"',
+    )
+    parser.add_argument("--seeds", type=int, default=3, help="at least 2")
+    parser.add_argument(
+        "--results", type=Path, required=True, help="keeps finished runs, to resume"
+    )
+    args = parser.parse_args()
+    if args.seeds < 2:
+        parser.error("--seeds must be at least 2, to give a standard deviation.")
+    for flags in args.rows:
+        words = shlex.split(f"{args.command} {flags}")
+        runs = [run([*words, f"--seed={n}"], args.results) for n in range(args.seeds)]
+        line = f"{flags or '(default)'}: test {summarize(runs)}"
+        if "validation" in runs[0]:
+            line += f", validation {summarize([r['validation'] for r in runs])}"
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
