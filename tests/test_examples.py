@@ -30,6 +30,8 @@ BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```$", re.M | re.S)
     ids=lambda p: p.name,
 )
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
+    if page.name.startswith("nmn"):
+        pytest.importorskip("en_core_web_sm", reason="needs spaCy's English model")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     (tmp_path / "examples").symlink_to(ROOT / "examples")

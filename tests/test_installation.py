@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-SOURCES = "setup.py", "pyproject.toml", "README.md", "keras_constraints", "arith", "gqa"
+PACKAGES = "keras_constraints", "arith", "gqa", "nmn"
+SOURCES = "setup.py", "pyproject.toml", "README.md", *PACKAGES
 
 
 def run(*command, **options):
@@ -47,11 +48,13 @@ def test_arith_trains_once_installed(package, tmp_path):
     shutil.rmtree(source)
 
     away = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}
-    where = "import arith, gqa, keras_constraints as kc\n"
-    where += "for module in arith, gqa, kc: print(module.__path__[0])"
+    where = "import arith, gqa, nmn, keras_constraints as kc\n"
+    where += "for module in arith, gqa, nmn, kc: print(module.__path__[0])"
     folders = run(sys.executable, "-c", where, **away).splitlines()
-    assert [Path(folder).parent for folder in folders] == [site] * 3
+    assert [Path(folder).parent for folder in folders] == [site] * 4
     assert "compare" in run(site / "bin/keras-constraints", "--help", **away)
+    for file in (ROOT / "nmn/asking/skerrow").iterdir():
+        assert (site / file.relative_to(ROOT)).read_bytes() == file.read_bytes()
     method = "full" if package is as_wheel else "baseline"
     options = "--examples=500", "--steps=20", f"--method={method}", "--out=run"
     run(sys.executable, "-m", "arith", "train", *options, **away)

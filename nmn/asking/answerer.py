@@ -112,7 +112,6 @@ class Answerer:
         """Runs the most probable layout. Warns if it has words that are unknown."""
         from nmn.network.model import serving_view
 
-        check_question(question)
         [parsed] = self._parse([question], [world])
         outputs = serving_view(self.model)(self._inputs([parsed], [world]))
         answer, chances, attention = (
@@ -187,6 +186,7 @@ def _parse(questions: Sequence[str], worlds: Sequence[World], kind: Any) -> list
     pairs = [(world.names, text) for world, text in zip(worlds, questions, strict=True)]
     texts: dict[tuple[str, ...], list[str]] = {}
     for names, text in pairs:
+        check_question(text)
         texts.setdefault(names, []).append(text)
     parsed = {
         names: iter(parse_questions(t, names, kind)) for names, t in texts.items()

@@ -1,0 +1,164 @@
+"""The commands, from files to an answer."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from gqa.command.main import main as gqa
+from nmn.tasks import scenes
+
+QUERIES = {
+    "is a circle red": "(is circle red)",
+    "is a red shape above a blue shape": "(is red (above blue))",
+}
+
+
+@pytest.fixture
+def shapes(tmp_path):
+    """Generated, in the form of the real files."""
+    folder, random = tmp_path / "shapes", np.random.default_rng(5)
+    folder.mkdir()
+    for split, count in {"train.large": 1000, "val": 20, "test": 50}.items():
+        queries = list(map(scenes.read_query, QUERIES.values()))
+        drawn = [scenes.draw_scenes(query, count, random) for query in queries]
+        answers = np.concatenate(list(map(scenes.Scenes.answer, drawn, queries)))
+        for ending, lines in {
+            "query_str.txt": np.repeat([*QUERIES], count),
+            "query": np.repeat([*QUERIES.values()], count),
+            "output": np.where(answers, "true", "false"),
+        }.items():
+            (folder / f"{split}.{ending}").write_text("\n".join(lines))
+        if split != "train.large":
+            images = np.concatenate([scenes.render(own, random) for own in drawn])
+            np.save(folder / f"{split}.input.npy", images[..., ::-1])
+    return folder
+
+
+def test_help_does_not_import_tensorflow():
+    command = [sys.executable, "-X", "importtime", "-m", "nmn", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "geoqa" in done.stdout
+    assert "nmn.command.ask" in imported
+    assert not imported & {"tensorflow", "keras", "spacy"}
+
+
+def test_ask_answers_a_new_nested_question_about_the_shipped_world(command, parser):
+    out = command.prints("ask", "Which harbours are on islands that face Brenna?")
+    answer, _, chosen, *rest = out.splitlines()
+    assert answer == "answer: Port Ellin, Saltby"
+    assert "relate[on](and(find[island], relate[face](lookup[brenna])))" in chosen
+    assert "    Brenna 1.00" in rest
+
+
+def test_geoqa_pools_its_folds_and_starts_each_afresh(command, parser, environments):
+    # Both folds now see the same data, so only weights carried over could differ.
+    questions = (environments / "a/training.txt").read_bytes()
+    (environments / "b/training.txt").write_bytes(questions)
+    run = environments.parent / "run"
+    flags = "--features=full", "--quantified", "--layouts=rule", "--steps=60"
+    scores = command.json("geoqa", environments, *flags, "--out", run)
+    first, second = scores["folds"].values()
+    assert first == second
+    assert 0 < first["correct"] < first["questions"] == 27
+    assert scores["accuracy"] == pytest.approx(first["accuracy"])
+    assert json.loads((run / "metrics.json").read_text())["test"] == scores
+
+    with pytest.warns(UserWarning, match=r"does not know find\[volcano\]"):
+        reply = command.json("ask", "Is Tolby a volcano?", "--run", run)
+    assert reply["layout"] == "exists(and(lookup[tolby], find[volcano]))"
+    assert reply["answer"] in ("yes", "no")
+    assert reply["entities"][np.argmax(reply["attentions"]["lookup[tolby]"])] == "Tolby"
+
+    assert "not an empty folder" in command.fails("geoqa", environments, "--out", run)
+    stored = json.loads((run / "network.json").read_text())
+    (run / "network.json").write_text(json.dumps({**stored, "format_version": 2}))
+    assert "Upgrade" in command.fails("ask", "What is there?", "--run", run)
+
+
+def test_shapes_learns_and_ask_draws_its_attention(command, parser, shapes, tmp_path):
+    run, picture = tmp_path / "run", tmp_path / "attention.png"
+    flags = "--layouts=fixed", "--steps=500", "--out", run
+    assert command.json("shapes", shapes, *flags)["accuracy"] > 0.95
+    assert list(run.glob("logs/validation/events.*"))
+
+    image = np.zeros((30, 30, 3), "uint8")
+    image[2:8, 12:18, 0] = image[12:18, 12:18, 2] = 255
+    Image.fromarray(image).convert("RGBA").save(tmp_path / "scene.png")
+    ask = "ask", "Is a red shape above a blue shape? $^$", "--run", run, "--world"
+    reply = command.json(*ask, tmp_path / "scene.png", "--picture", picture)
+    assert reply["answer"] == "yes"
+    assert np.argmax(reply["attentions"]["find[blue]"]) == 4
+    assert np.argmax(reply["attentions"]["relate[above](find[blue])"]) == 1
+    drawn = np.asarray(Image.open(picture).convert("RGB"))
+    assert (drawn == [255, 0, 0]).all(axis=-1).any()
+
+    assert "30 by 30" in command.fails(*ask, picture)
+    assert "from 0 to 99" in command.fails(*ask, shapes / "test.input.npy")
+    assert "new file" in command.fails(*ask, picture, "--picture", picture)
+
+
+def test_gqa_trains_with_relations(command, parser, tmp_path, capsys):
+    data, prepared, run = (tmp_path / name for name in ("data", "data.h5", "run"))
+    gqa(["synth", f"--out={data}", "--images=10"])
+    gqa(["prepare", str(data), f"--out={prepared}", "--min-operation-count=2"])
+    capsys.readouterr()
+    flags = "--features", data / "objects", "--width=8", "--steps=40", "--out", run
+    flags += "--relations", "equivalence", "entailment", "operations"
+    scores = command.json("gqa", prepared, *flags)
+    metrics = json.loads((run / "metrics.json").read_text())
+    history = metrics["history"]
+    assert metrics["test"]["accuracy"] == scores["accuracy"]
+    assert scores["validation"]["accuracy"] == pytest.approx(
+        max(history["val_accuracy"])
+    )
+    assert history["task_loss"][-1] < history["task_loss"][0]
+    assert all(history[f"{name}_loss"][0] > 0 for name in flags[-3:])
+
+    image = next(iter(json.loads((data / "objects/gqa_objects_info.json").read_text())))
+    ask = "ask", "How is the weather?", "--run", run, "--world", data / "objects"
+    reply = command.json(*ask, "--image", image, "--picture", tmp_path / "a.png")
+    assert sum(reply["candidates"].values()) == pytest.approx(1)
+    assert len(reply["attentions"]["find[weather]"]) == len(reply["entities"])
+    assert (tmp_path / "a.png").exists()
+    assert f"such as {image}" in command.fails(*ask, "--image", "none")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["ask", "?"], "has no words"),
+        (["ask", "What?", "--picture=a.png"], "--picture needs --run"),
+        (["ask", "What?", "--world=a.png"], "not a knowledge base's folder"),
+        (["ask", "What?", "--run=."], "Pass the folder of a finished run"),
+        (["geoqa", "."], "two or more environments"),
+        (["geoqa", "environments", "--candidates=sps"], "training.sps does not exist"),
+        (["geoqa", ".", "--layouts=fixed", "--entropy=1"], "needs a layout scorer"),
+        (["geoqa", ".", "--layouts=fixed", "--relations=equivalence"], "encoder"),
+        (["geoqa", ".", "--weight=1"], "without --relations"),
+        (["shapes", "."], "Pass the folder of SHAPES"),
+        (["gqa", "a.h5", "--features=."], "a.h5 does not exist"),
+    ],
+)
+def test_bad_arguments(command, environments, monkeypatch, words, message):
+    monkeypatch.chdir(environments.parent)
+    assert message in command.fails(*words)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("val.output", "true\nmaybe", "val.output, line 2: 'maybe' is not an answer"),
+        ("val.output", "true", "val.output has 1 rows for 40 questions"),
+        ("val.input.npy", "text", "val.input.npy is damaged"),
+        ("train.large.query", "(is red)\n" * 2000, "line 1: '(is red)' is not a query"),
+    ],
+    ids=["answer", "count", "images", "query"],
+)
+def test_bad_shapes_files(command, shapes, name, content, message):
+    (shapes / name).write_text(content)
+    assert message in command.fails("shapes", shapes)
