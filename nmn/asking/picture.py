@@ -32,7 +32,8 @@ def draw_picture(path: Path, question: str, reply: Reply, view: View) -> None:
     rows = -(-len(reply.attentions) // columns)
     size = _INCHES * max(columns, 2), (_INCHES + 0.6) * rows + 0.5
     figure = Figure(size, layout="constrained")
-    figure.suptitle(f"{question}\n{reply.answer}", parse_math=False, wrap=True)
+    title = textwrap.fill(f"{question}  Answer: {reply.answer}", 2 * _TITLE_WIDTH)
+    figure.suptitle(title, parse_math=False)
     for place, (part, weights) in enumerate(reply.attentions.items(), 1):
         axes = figure.add_subplot(rows, columns, place)
         axes.set_title(textwrap.fill(part, _TITLE_WIDTH), size=9, parse_math=False)

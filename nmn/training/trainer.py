@@ -37,8 +37,9 @@ class Trainer:
         # A shorter last block would be compiled too.
         self._block_steps = max(n for n in lengths if not recipe.steps_per_epoch % n)
         self._model = self._compiled_model()
-        self._model.optimizer.build(self._model.trainable_variables)
-        self._optimizer_start = [v.numpy() for v in self._model.optimizer.variables]
+        if not recipe.relations:
+            # Variables cannot be made inside the loop over a block.
+            self._model.optimizer.build(self.network.trainable_variables)
 
     def fit(
         self,
@@ -103,10 +104,12 @@ class Trainer:
     def _reset(self, seed: int) -> None:
         """Building a model is quick and tracing one is not, so values are copied."""
         keras.utils.set_random_seed(seed)
-        variables = *self.network.variables, *self._model.optimizer.variables
-        values = *self._build().variables, *self._optimizer_start
-        for variable, value in zip(variables, values, strict=True):
+        fresh = self._build().variables
+        for variable, value in zip(self.network.variables, fresh, strict=True):
             variable.assign(value)
+        for variable in self._model.optimizer.variables:
+            if variable.name != "learning_rate":
+                variable.assign(np.zeros(variable.shape, variable.dtype))
 
     def _compiled_model(self) -> keras.Model:
         recipe = self.recipe

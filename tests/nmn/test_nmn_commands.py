@@ -135,7 +135,7 @@ def test_gqa_trains_with_relations(command, parser, tmp_path, capsys):
         (["ask", "What?", "--picture=a.png"], "--picture needs --run"),
         (["ask", "What?", "--world=a.png"], "not a knowledge base's folder"),
         (["ask", "What?", "--run=."], "Pass the folder of a finished run"),
-        (["geoqa", "."], "two or more environments"),
+        (["geoqa", "environments/a"], "two or more environments"),
         (["geoqa", "environments", "--candidates=sps"], "training.sps does not exist"),
         (["geoqa", ".", "--layouts=fixed", "--entropy=1"], "needs a layout scorer"),
         (["geoqa", ".", "--layouts=fixed", "--relations=equivalence"], "encoder"),

@@ -123,7 +123,8 @@ def test_the_passthrough_adds_the_question_to_every_layouts_logits():
 @pytest.mark.parametrize("baseline", [False, True])
 def test_the_sampled_gradients_mean_is_the_exact_gradient(baseline):
     model, x, *_ = build("sigmoid", "label")
-    # A flatter scorer, so that every candidate is drawn.
+    # Every candidate is drawn often, and their costs differ widely.
+    model.get_layer("executor").exists.classify.bias.assign([8.0, -8.0])
     model.get_layer("scorer").score.kernel.assign(np.full((100, 1), 0.02))
 
     def gradients(loss, copies):
