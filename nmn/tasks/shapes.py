@@ -21,7 +21,7 @@ RECIPE = Recipe(
     use_bias=True,
     stem_layers=2,
     optimizer="adam",
-    learning_rate=0.01,
+    learning_rate=0.005,
     batch_size=64,
     steps=3000,
 )
