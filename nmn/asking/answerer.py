@@ -72,7 +72,7 @@ class Answerer:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
-        """Opens a folder from `save`, or from a command's `--out`."""
+        """Opens a folder from `save`, or from `--out`. The model is uncompiled."""
         vocabulary, layouts = folders.read_network(Path(folder))
         import keras
 

@@ -80,6 +80,11 @@ def serving_view(model: keras.Model) -> keras.Model:
     return keras.Model(model.input, outputs)
 
 
+def save_model(model: keras.Model, path: Path) -> None:
+    """Without the optimizer. Once cut in two, a model saves only as a new one."""
+    keras.Model(model.input, model.output, name=model.name).save(path)
+
+
 def export_model(model: keras.Model, folder: Path) -> None:
     import tensorflow as tf
 

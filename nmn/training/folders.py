@@ -32,10 +32,10 @@ def start_run(folder: Path, settings: dict[str, Any]) -> None:
 def write_network(
     folder: Path, model: Any, vocabulary: Vocabulary, layouts: str
 ) -> None:
-    from nmn.network.model import export_model
+    from nmn.network.model import export_model, save_model
 
     folder.mkdir(parents=True, exist_ok=True)
-    model.save(folder / MODEL)
+    save_model(model, folder / MODEL)
     export_model(model, folder / SAVED_MODEL)
     # Written last, it marks the network as whole.
     write_json(folder / NETWORK, {"layouts": layouts, "vocabulary": asdict(vocabulary)})

@@ -12,8 +12,6 @@ QUESTIONS = ["Which are dogs?", "Is Tom a cat?"]
 
 def test_the_export_and_the_saved_model_answer_as_the_network_does(parser, tmp_path):
     answerer = Answerer.create(QUESTIONS, [WORLD] * 2, [["Rex"], "yes"], width=4)
-    answerer.model.compile("sgd", **answerer.objective(baseline=True))
-    answerer.model.optimizer.build(answerer.model.trainable_variables)
     answerer.save(tmp_path)
     # Longer, and about a larger world, than anything that the network was built for.
     question = "Is there a dog which is a cat?"
@@ -21,7 +19,6 @@ def test_the_export_and_the_saved_model_answer_as_the_network_does(parser, tmp_p
     reply = answerer.ask(question, world)
 
     loaded = Answerer.load(tmp_path)
-    assert loaded.model.loss.baseline
     assert loaded.ask(question, world).candidates == reply.candidates
     export = tf.saved_model.load(tmp_path / "saved_model")
     served = export.serve(answerer.encode([question], [world]))

@@ -150,6 +150,12 @@ def test_the_sampled_gradients_mean_is_the_exact_gradient(baseline):
         assert errors[1] < 0.05 * np.linalg.norm(wanted) < errors[0], (part, errors)
 
 
+def test_the_loss_survives_saving():
+    stored = keras.losses.serialize(LayoutLoss(True, baseline=True, entropy=0.5))
+    loss = keras.losses.deserialize(stored)
+    assert (loss.answers_sets, loss.baseline, loss.entropy) == (True, True, 0.5)
+
+
 def test_the_entropy_bonus():
     outcomes = Choice()(np.zeros((1, 2, 2), "float32"), np.log([[0.25, 0.75]]))
     plain, with_bonus = (LayoutLoss(False, entropy=e)([0], outcomes) for e in (0, 2))
