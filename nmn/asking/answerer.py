@@ -164,7 +164,7 @@ class Answerer:
         truth, entities = np.split(scores, [len(NO_AND_YES)])
         if layout.module == EXISTS:
             return NO_AND_YES[truth.argmax()]
-        return [world.name(entity) for entity in np.flatnonzero(entities > 0.5)]
+        return list(map(world.name, np.flatnonzero(entities > 0.5).tolist()))
 
     def _warn_of_unknown_words(self, layout: Layout) -> None:
         parts = (p for p in layout.walk() if p.module in (FIND, RELATE, DESCRIBE))
