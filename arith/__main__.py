@@ -15,7 +15,13 @@ def train(args: argparse.Namespace) -> None:
     out = args.out or Path("runs", f"arith-{args.method}-{args.examples}-{args.seed}")
     experiments.start_tensorflow()
     test = experiments.run(
-        task, out, args.method, args.seed, weight=args.weight, overwrite=args.overwrite
+        task,
+        out,
+        args.method,
+        args.seed,
+        weight=args.weight,
+        overwrite=args.overwrite,
+        resume=args.resume,
     )["test"]
     unseen = test["accuracy_unseen"]
     print(
@@ -52,7 +58,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
     one.add_argument("--steps", type=int, help="in both phases (default: the recipe's)")
     one.add_argument("--weight", type=float, help="of the equivalence regularizer")
-    one.add_argument("--overwrite", action="store_true", help="replace a run in DIR")
+    again = one.add_mutually_exclusive_group()
+    again.add_argument("--overwrite", action="store_true", help="replace a run in DIR")
+    again.add_argument("--resume", action="store_true", help="go on with a run in DIR")
 
     many = commands.add_parser("study", help="compare all methods over a grid")
     study.add_options(many)

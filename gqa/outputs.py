@@ -1,8 +1,6 @@
-"""Writes files and folders whole or not at all, and never over a user's own."""
+"""Writes folders and JSON, and never over a user's own files."""
 
 import contextlib
-import errno
-import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+from keras_constraints.storage.files import explaining_full_disk, scratch_beside
 
 
 def check_writable(path: Path, overwrite: bool, inputs: Any = ()) -> None:
@@ -30,29 +28,13 @@ def check_writable(path: Path, overwrite: bool, inputs: Any = ()) -> None:
 
 
 @contextlib.contextmanager
-def staged_file(path: Path) -> Iterator[Path]:
-    """Yields a scratch path, which becomes `path` if the block succeeds."""
-    scratch = _scratch_beside(path)
-    try:
-        with _explaining_full_disk(path):
-            yield scratch
-            # Otherwise a power cut could leave the name on a file without its data.
-            with scratch.open("r+b") as stream:
-                os.fsync(stream.fileno())
-            scratch.replace(path.resolve())
-    finally:
-        scratch.unlink(missing_ok=True)
-    _sync_folder(scratch.parent)
-
-
-@contextlib.contextmanager
 def staged_folder(path: Path) -> Iterator[Path]:
-    """The same for a folder, which must be new or empty."""
+    """Yields a scratch folder, which becomes `path`. That must be new or empty."""
     check_new_folder(path)
-    scratch = _scratch_beside(path)
-    scratch.mkdir()
+    scratch = scratch_beside(path)
+    scratch.mkdir(parents=True)
     try:
-        with _explaining_full_disk(path):
+        with explaining_full_disk(path):
             yield scratch
         if path.exists():
             # The user may be standing in it, so the folder itself stays.
@@ -67,41 +49,6 @@ def staged_folder(path: Path) -> Iterator[Path]:
 def check_new_folder(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise ValueError(f"{path} exists and is not an empty folder. Name a new one.")
-
-
-def _scratch_beside(path: Path) -> Path:
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}.{os.getpid()}.partial")
-
-
-def _sync_folder(folder: Path) -> None:
-    """Makes a new name last. Windows and some network disks cannot do this."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-class _FullDiskError(OSError):
-    """Already names its output, which an enclosing one must not replace."""
-
-
-@contextlib.contextmanager
-def _explaining_full_disk(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in _NO_ROOM or isinstance(error, _FullDiskError):
-            raise
-        raise _FullDiskError(
-            error.errno,
-            f"{os.strerror(error.errno)}. Any earlier version is intact. Make room or "
-            "choose another place, and run again",
-            str(path),
-        ) from error
 
 
 class JsonStream:

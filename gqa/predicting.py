@@ -1,6 +1,5 @@
 """Answers the questions of any file, and writes the official JSON."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,12 +10,13 @@ import numpy as np
 
 from gqa.features import FeatureStore
 from gqa.formats import read_questions
-from gqa.outputs import json_stream, staged_file
+from gqa.outputs import json_stream
 from gqa.preparation.table import Codes, as_bytes, in_chunks
 from gqa.vocabulary import Vocabulary, read_vocabulary
 from keras_constraints.experiments import start_tensorflow
+from keras_constraints.storage.files import staged_file
 
-_BATCH_SIZE = 256
+_BATCH_SIZE, _BATCH_IMAGES = 2048, 64
 _DECIMALS = 5
 
 
@@ -44,19 +44,19 @@ def predict(
     if features:
         features.check(dict.fromkeys(questions.images))
     start_tensorflow()
-    from gqa.network.ensemble import Ensemble
+    from gqa.network.ensemble import Ensemble, load_run
 
-    model = Ensemble(runs, sighted=features is not None)
+    model = Ensemble([load_run(folder) for folder in runs])
     with ExitStack() as stack:
         answers, *attentions = (
             stack.enter_context(json_stream(stack.enter_context(staged_file(p)), b"[]"))
             for p in filter(None, (out, attentions_out))
         )
-        for image, rows in _batches(questions.images):
+        for rows, images, index in batches_by_image(questions.images):
             regions = None
             if features and vocabulary.regions:
-                regions = features.read([image], vocabulary.regions.count)
-            scores, *weights = model(questions.tokens[rows], regions)
+                regions = features.read(images.tolist(), vocabulary.regions.count)
+            scores, *weights = model(questions.tokens[rows], regions, index)
             answers.extend(
                 [
                     {"questionId": key.decode(), "prediction": vocabulary.answers[best]}
@@ -66,10 +66,11 @@ def predict(
                 ]
             )
             if attentions and features:
-                kept = questions.balanced[rows]
-                keys = questions.ids[rows][kept]
-                maps = _maps(image, keys, weights[0][kept], features)
-                attentions[0].extend(list(maps))
+                for place, image in enumerate(images):
+                    kept = questions.balanced[rows] & (index == place)
+                    keys = questions.ids[rows][kept]
+                    maps = _maps(image, keys, weights[0][kept], features)
+                    attentions[0].extend(list(maps))
     return len(questions.ids)
 
 
@@ -123,12 +124,18 @@ def _read(paths: Sequence[Path], vocabulary: Vocabulary) -> _Questions:
     return _Questions(ids[rows], names[codes[rows]], tokens[rows], balanced[rows])
 
 
-def _batches(images: np.ndarray) -> Iterator[tuple[str, slice]]:
-    """A batch has one image, whose regions are then read and projected once."""
-    changes = np.flatnonzero(images[1:] != images[:-1]) + 1
-    for first, end in itertools.pairwise([0, *changes, len(images)]):
-        for start in range(first, end, _BATCH_SIZE):
-            yield images[first], slice(start, min(start + _BATCH_SIZE, end))
+def batches_by_image(
+    images: np.ndarray,
+) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Of rows sorted by image: a batch, its images, and each row's index in those."""
+    is_first = np.append(True, images[1:] != images[:-1])
+    distinct, numbers, start = images[is_first], np.cumsum(is_first) - 1, 0
+    while start < len(images):
+        first = numbers[start]
+        stop = min(start + _BATCH_SIZE, np.searchsorted(numbers, first + _BATCH_IMAGES))
+        index = (numbers[start:stop] - first).astype("int32")
+        yield slice(start, stop), distinct[first : first + index[-1] + 1], index
+        start = int(stop)
 
 
 def _maps(

@@ -19,10 +19,12 @@ if TYPE_CHECKING:
     from keras_constraints.metrics import RoundedAccuracy
     from keras_constraints.projector import EmbeddingProjector
     from keras_constraints.text.encoders import text_encoder
+    from keras_constraints.training.checkpoint import Checkpoint
     from keras_constraints.training.model import ConstrainedModel
 
 __version__ = "0.1.0"
 __all__ = [
+    "Checkpoint",
     "ConstrainedModel",
     "Constraint",
     "EmbeddingProjector",
@@ -39,6 +41,7 @@ __all__ = [
 
 # Imported on first use, so that relations and commands start without TensorFlow.
 _LAZY_NAMES = {
+    "Checkpoint": "training.checkpoint",
     "ConstrainedModel": "training.model",
     "Constraint": "layers.constraint",
     "EmbeddingProjector": "projector",

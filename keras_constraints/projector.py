@@ -31,6 +31,8 @@ class EmbeddingProjector(keras.callbacks.Callback):
         layer: For a plain model, the layer that gives the embedding.
     """
 
+    _writes = True
+
     def __init__(
         self,
         log_dir: str | os.PathLike[str],

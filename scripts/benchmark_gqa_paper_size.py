@@ -1,27 +1,32 @@
-"""Times the paper-size model on generated features of GQA's shape, in HDF5 shards.
+"""Runs the paper-size model from HDF5 shards of two sizes, for its memory and speed.
 
-Needs Linux or macOS.
+The data is generated, with features of GQA's shape. Needs Linux or macOS, and 6 GB
+of disk.
 """
 
 import contextlib
 import io
 import json
-import resource
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from processes import measure
+
 from gqa.command.main import main as gqa
 from gqa.training.task import Recipe
 
-STEPS_PER_EPOCH = 2
+# Even with the fewer, most of a batch's questions have an image to themselves.
+IMAGE_COUNTS = 1200, 12_000
+STEPS_PER_EPOCH = 10
 # As in GQA's submission file.
 QUESTIONS_PER_IMAGE = 273
+PREDICTED_IMAGES = 400
 
 
 class EpochClock(io.StringIO):
-    """Notes the CPU time whenever training announces an epoch."""
+    """Notes the time whenever training announces an epoch."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,60 +34,74 @@ class EpochClock(io.StringIO):
 
     def write(self, text: str) -> int:
         if text.startswith("epoch"):
-            self.times.append(time.process_time())
+            self.times.append(time.perf_counter())
         return sys.stdout.write(text)
 
 
-def run(command: str, folder: Path) -> None:
-    if gqa([word.format(folder) for word in command.split()]):
-        sys.exit(f"`{command}` failed.")
+def words(command: str, folder: Path) -> list[str]:
+    return [word.format(folder) for word in command.split()]
 
 
 def write_questions(source: Path, path: Path) -> int:
     by_image = {r["imageId"]: r for r in json.loads(source.read_bytes()).values()}
     records = {
         f"{image}-{number}": record
-        for image, record in by_image.items()
+        for image, record in list(by_image.items())[:PREDICTED_IMAGES]
         for number in range(QUESTIONS_PER_IMAGE)
     }
     path.write_text(json.dumps(records))
     return len(records)
 
 
-def measure(folder: Path) -> None:
-    # With so many images, the features are too large to be kept in memory.
-    sizes = "--images 400 --questions-per-image 2 --feature-size 2048 --regions 100"
-    run(f"synth --out {{}}/data {sizes}", folder)
-    run("prepare {0}/data --out {0}/prepared.h5 --min-operation-count 5", folder)
+def train(folder: Path) -> None:
+    command = (
+        "train {0}/prepared.h5 --features {0}/data/objects --out {0}/run "
+        f"--epochs 4 --distill-epochs 2 --steps-per-epoch {STEPS_PER_EPOCH}"
+    )
     with contextlib.redirect_stderr(clock := EpochClock()):
-        run(
-            "train {0}/prepared.h5 --features {0}/data/objects --out {0}/run "
-            f"--epochs 4 --distill-epochs 2 --steps-per-epoch {STEPS_PER_EPOCH}",
-            folder,
-        )
+        if gqa(words(command, folder)):
+            sys.exit("Training failed.")
     # Each phase's first epoch includes tracing, so its second is timed.
     for phase, (start, end) in enumerate([clock.times[:2], clock.times[2:]], 1):
         rate = STEPS_PER_EPOCH * Recipe.batch_size / (end - start)
-        print(f"phase {phase}: {rate:.0f} questions per CPU second")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(
-        f"peak memory: {peak * (1 if sys.platform == 'darwin' else 1024) / 1e9:.1f} GB"
-    )
-    for name in ("model.keras", "saved_model"):
-        files = [path := folder / "run" / name, *path.rglob("*")]
-        print(f"{name}: {sum(file.stat().st_size for file in files) / 1e6:.0f} MB")
+        print(f"phase {phase}: {rate:.0f} questions a second", file=sys.stderr)
 
-    source = folder / "data" / "test_all_questions.json"
-    count, start = write_questions(source, folder / "many.json"), time.process_time()
-    run(
-        "predict {0}/run --questions {0}/many.json --features {0}/data/objects "
-        "--out {0}/predictions.json",
-        folder,
+
+def megabytes(path: Path) -> str:
+    return f"{sum(f.stat().st_size for f in [path, *path.rglob('*')]) / 1e6:,.0f} MB"
+
+
+def measure_size(images: int, folder: Path) -> None:
+    sizes = (
+        f"--images {images} --questions-per-image 2 --feature-size 2048 --regions 36"
     )
-    rate = count / (time.process_time() - start)
-    print(f"predict: {rate:.0f} questions per CPU second")
+    for command in (
+        f"synth --out {{}}/data {sizes}",
+        "prepare {0}/data --out {0}/prepared.h5 --min-operation-count 5",
+    ):
+        measure("-m", "gqa", *words(command, folder))
+    print(f"features: {megabytes(folder / 'data' / 'objects')}", flush=True)
+    print(f"train: peak memory {measure(__file__, folder).peak / 1e9:.2f} GB")
+    for name in ("model.keras", "saved_model"):
+        print(f"{name}: {megabytes(folder / 'run' / name)}")
+
+    source = next((folder / "data").rglob("train_balanced_questions.json"))
+    count = write_questions(source, folder / "many.json")
+    command = (
+        "predict {0}/run --questions {0}/many.json --features {0}/data/objects "
+        "--out {0}/predictions.json"
+    )
+    cost = measure("-m", "gqa", *words(command, folder))
+    print(
+        f"predict: {count / cost.seconds:,.0f} questions a second, peak memory "
+        f"{cost.peak / 1e9:.2f} GB"
+    )
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        measure(Path(scratch))
+    if sys.argv[1:]:
+        train(Path(sys.argv[1]))
+    else:
+        for image_count in IMAGE_COUNTS:
+            with tempfile.TemporaryDirectory() as scratch:
+                measure_size(image_count, Path(scratch))

@@ -31,7 +31,7 @@ def above_zero(maximum: float = math.inf) -> Callable[[str], float]:
     return number
 
 
-def add_overwrite(parser: argparse.ArgumentParser) -> None:
+def add_overwrite(parser: Any) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace the output if it exists"
     )

@@ -21,7 +21,8 @@ def add_parser(subparsers: Any) -> None:
         "train",
         help="train, measure and export a model",
         description="Trains the bottom-up and top-down attention model, with "
-        "constraints on the question's embedding.",
+        "constraints on the question's embedding. With a cluster in TF_CONFIG, this "
+        "is one of its workers.",
     )
     add_training_options(parser)
     parser.add_argument(
@@ -42,7 +43,18 @@ def add_parser(subparsers: Any) -> None:
         help="multiplies the relations' weights, which are 0.5, 0.1 and 0.1",
     )
     parser.add_argument("--seed", type=at_least(0), default=0, help="default: 0")
-    add_overwrite(parser)
+    parser.add_argument(
+        "--devices",
+        type=at_least(1),
+        metavar="N",
+        help="share each batch among N of this machine's GPUs (default: 1, or under "
+        "TF_CONFIG, all)",
+    )
+    again = parser.add_mutually_exclusive_group()
+    add_overwrite(again)
+    again.add_argument(
+        "--resume", action="store_true", help="go on with an interrupted run"
+    )
     parser.set_defaults(handler=run)
 
 
@@ -52,6 +64,9 @@ def run(args: argparse.Namespace) -> None:
     with features_from(args) as features:
         task = make_task(data, features, recipe, names)
         experiments.start_tensorflow()
+        from gqa.training.devices import choose_strategy, is_chief
+
+        strategy = choose_strategy(args.devices)
         metrics = experiments.run(
             task,
             args.out,
@@ -59,11 +74,14 @@ def run(args: argparse.Namespace) -> None:
             args.seed,
             weight=args.weight,
             overwrite=args.overwrite,
+            resume=args.resume,
+            strategy=strategy,
         )
     for split in ("validation", "test"):
         figures = {k: v for k, v in metrics[split].items() if v is not None}
         print(f"{split}:", ", ".join(f"{k} {v:.2%}" for k, v in figures.items()))
-    print(f"Wrote {args.out}; see {args.out / 'report.html'}")
+    if is_chief(strategy):
+        print(f"Wrote {args.out}; see {args.out / 'report.html'}")
 
 
 def _choose_relations(args: argparse.Namespace, rows: Rows) -> list[str]:

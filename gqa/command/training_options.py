@@ -40,6 +40,12 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
         choices=LEARNING_RATES,
         help="adam's rate decays along a cosine (default: adadelta)",
     )
+    group.add_argument(
+        "--group-by-image",
+        action="store_true",
+        help="put an image's questions in the same batch, which is much faster than "
+        "plain shuffling",
+    )
     rates = ", ".join(f"{rate} for {name}" for name, rate in LEARNING_RATES.items())
     group.add_argument(
         "--learning-rate", type=above_zero(), metavar="RATE", help=f"default: {rates}"

@@ -12,6 +12,7 @@ from keras import layers, ops
 from gqa.text import PADDING
 
 Tensor = Any
+PADDING_LOGIT = -1e9
 
 
 def build_encoder(num_tokens: int, word_size: int, width: int) -> keras.Model:
@@ -52,18 +53,18 @@ def _attend(question: Tensor, regions: Tensor, width: int) -> Tensor:
     # W [v; q] is W_v v + W_q q, so the question is projected once, not per region.
     of_regions = layers.Dense(2 * width, use_bias=False, name="attention_regions")
     of_question = layers.Dense(2 * width, name="attention_question")
-    hidden = _gate(of_regions(regions) + ops.expand_dims(of_question(question), 1))
+    hidden = gate(of_regions(regions) + ops.expand_dims(of_question(question), 1))
     logits = layers.Dense(1, use_bias=False, name="attention_logits")(hidden)
-    logits = ops.where(real, ops.squeeze(logits, -1), -1e9)
+    logits = ops.where(real, ops.squeeze(logits, -1), PADDING_LOGIT)
     weights = layers.Softmax(name="attention")(logits)
     return ops.sum(ops.expand_dims(weights, -1) * regions, axis=1)
 
 
 def _gated_tanh(inputs: Tensor, width: int, name: str) -> Tensor:
-    return _gate(layers.Dense(2 * width, name=name)(inputs))
+    return gate(layers.Dense(2 * width, name=name)(inputs))
 
 
-def _gate(both: Tensor) -> Tensor:
+def gate(both: Tensor) -> Tensor:
     """One matrix product gives both the values and, in its second half, the gates."""
     values, gates = ops.split(both, 2, axis=-1)
     return ops.tanh(values) * ops.sigmoid(gates)

@@ -9,31 +9,38 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from gqa.network.butd import with_attention
+from gqa.network.shortcut import Shortcut
+from keras_constraints.training.arrays import compiled
 
 
 class Ensemble:
-    def __init__(self, folders: Sequence[Path], sighted: bool) -> None:
-        models = [_load(folder / "model.keras") for folder in folders]
-        self._encoders = [model.encoder for model in models]
-        self._heads = [with_attention(m.head) if sighted else m.head for m in models]
-        self._run = tf.function(self._average, reduce_retracing=True, autograph=False)
+    def __init__(self, models: Sequence[Any]) -> None:
+        self._models = models
+        self._run = compiled(self._average)
 
-    def __call__(self, tokens: np.ndarray, regions: np.ndarray | None) -> list[Any]:
-        """The scores, and given the regions of the one image, the attention."""
-        return [output.numpy() for output in self._run(tokens, regions)]
+    def __call__(
+        self, tokens: np.ndarray, regions: np.ndarray | None, index: np.ndarray
+    ) -> list[Any]:
+        """The scores, and given regions and each row's index in them, the attention."""
+        return self._run(tokens, () if regions is None else (regions, index))
 
-    def _average(self, tokens: Any, regions: Any) -> list[Any]:
-        outputs = [
-            [head(encoder(tokens))]
-            if regions is None
-            else head([encoder(tokens), regions])
-            for encoder, head in zip(self._encoders, self._heads, strict=True)
-        ]
+    def _average(self, tokens: Any, seen: tuple[Any, ...]) -> list[Any]:
+        outputs = []
+        for model in self._models:
+            shortcut = Shortcut(model.encoder, model.head)
+            questions = shortcut.encode(tokens)
+            if not seen:
+                outputs.append([model.head(questions)])
+            else:
+                images = shortcut.prepare(seen[0])
+                outputs.append(
+                    shortcut.scores_and_attention(questions, images, seen[1])
+                )
         return [tf.add_n(parts) / len(parts) for parts in zip(*outputs, strict=True)]
 
 
-def _load(path: Path) -> Any:
+def load_run(folder: Path) -> Any:
+    path = folder / "model.keras"
     if not zipfile.is_zipfile(path):
         raise ValueError(
             f"{path} is missing or cut short. Train or copy the run again."

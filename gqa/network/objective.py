@@ -3,7 +3,10 @@
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import ops
+
+from gqa.network.shortcut import Shortcut
 
 
 @keras.saving.register_keras_serializable("gqa")
@@ -24,6 +27,12 @@ def make_optimizer(name: str, rate: float, steps: int) -> keras.Optimizer:
 def compile_model(
     model: keras.Model, optimizer: keras.Optimizer, steps_per_execution: int
 ) -> None:
+    if tf.distribute.has_strategy():
+        # Keras runs neither XLA nor several steps a call on replicas.
+        steps_per_execution = 1
+    if steps_per_execution == 1:
+        # Its shapes change with every batch, which rules XLA out.
+        model._shortcut = Shortcut(model.encoder, model.head)
     model.compile(
         optimizer,
         summed_binary_crossentropy,

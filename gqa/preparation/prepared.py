@@ -6,8 +6,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from gqa.formats.hdf5_output import staged_hdf5
 from gqa.formats.stored import StoredFormat
+from keras_constraints.storage.hdf5 import staged_hdf5
 
 FORMAT = StoredFormat("gqa prepared data", 1, "prepare")
 SPLITS = ("train", "validation", "test")

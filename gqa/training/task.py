@@ -17,6 +17,7 @@ from gqa.preparation.prepared import Prepared, Rows
 from gqa.text import PADDING, RESERVED
 from gqa.training import relations, selecting
 from gqa.vocabulary import Regions, Vocabulary, write_vocabulary
+from keras_constraints.core.lazy import SharedArray
 from keras_constraints.experiments import Split, Task
 
 LEARNING_RATES = {"adadelta": 1.0, "adam": 0.002}
@@ -41,6 +42,7 @@ class Recipe:
     epochs: int = 18
     distill_epochs: int = 3
     steps_per_epoch: int | None = None
+    group_by_image: bool = False
 
 
 def make_task(
@@ -109,13 +111,15 @@ def make_task(
         distill_epochs=recipe.distill_epochs,
         batch_size=recipe.batch_size,
         steps_per_epoch=steps,
+        batch_by=chosen["train"].images if recipe.group_by_image else None,
         prediction_batch_size=min(
             recipe.batch_size * block, max(recipe.batch_size, 1024)
         ),
         measure=measure,
         export=export,
         settings={
-            **asdict(recipe),
+            # The library records the grouping itself.
+            **{k: v for k, v in asdict(recipe).items() if k != "group_by_image"},
             "learning_rate": rate,
             "relations": list(names),
             "regions": msgspec.to_builtins(regions),
@@ -182,7 +186,7 @@ def _make_splits(
     for name, rows in chosen.items():
         x: Any = rows.tokens[:, : max(filled.sum(), 1)].astype("int32")
         if regions:
-            x = x, _by_row(source, np.searchsorted(used, rows.images))
+            x = x, SharedArray(source, np.searchsorted(used, rows.images))
         # Held-out rows are audited on every relation, trained with or not.
         kinds = names if name == "train" else relations.WEIGHTS
         splits[name] = Split(
@@ -193,11 +197,6 @@ def _make_splits(
             _Texts(rows, data.words),
         )
     return splits
-
-
-def _by_row(source: Any, places: np.ndarray) -> kc.LazyArray:
-    shape = len(places), *source.shape[1:]
-    return kc.LazyArray(shape, "float32", lambda rows: source[places[rows]])
 
 
 def _plan_steps(

@@ -25,7 +25,9 @@ def add_parser(subparsers: Any) -> None:
         type=_positive,
         help=f"of the constraints (default: {table_tasks.WEIGHT})",
     )
-    one.add_argument("--overwrite", action="store_true", help="replace a run in DIR")
+    again = one.add_mutually_exclusive_group()
+    again.add_argument("--overwrite", action="store_true", help="replace a run in DIR")
+    again.add_argument("--resume", action="store_true", help="go on with a run in DIR")
 
     summary = "train by every method, and say whether the relations help"
     many = _add_training_parser(subparsers, "compare", summary)
@@ -50,7 +52,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def fit(args: argparse.Namespace) -> None:
-    folders.check_writable(args.out, args.overwrite)
+    folders.check_writable(args.out, args.overwrite or args.resume)
     task = _task(args)
     metrics = experiments.run(
         task,
@@ -59,6 +61,7 @@ def fit(args: argparse.Namespace) -> None:
         args.seed,
         weight=args.weight,
         overwrite=args.overwrite,
+        resume=args.resume,
     )
     for name, split in {"validation": task.validation, "test": task.test}.items():
         if split:

@@ -46,3 +46,24 @@ class LazyArray:
     def _select(self, rows: np.ndarray) -> "LazyArray":
         shape = (len(rows), *self.shape[1:])
         return LazyArray(shape, self.dtype, lambda some: self._fetch(rows[some]))
+
+
+class SharedArray(LazyArray):
+    """Row `i` is `source[places[i]]`, as each question has one of a few images."""
+
+    def __init__(self, source: Any, places: np.ndarray) -> None:
+        shape = len(places), *source.shape[1:]
+        super().__init__(shape, source.dtype, self._read)
+        self.source, self.places = source, places
+
+    def distinct(self, rows: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values that these rows have, and which of them each row has."""
+        places, index = np.unique(self.places[rows], return_inverse=True)
+        return self.source[places], index.astype("int32")
+
+    def _read(self, rows: np.ndarray) -> np.ndarray:
+        values, index = self.distinct(rows)
+        return values[index]
+
+    def _select(self, rows: np.ndarray) -> "SharedArray":
+        return SharedArray(self.source, self.places[rows])

@@ -1,4 +1,4 @@
-"""Methods by seeds at an equal budget, resumable run by run."""
+"""Methods by seeds at an equal budget, which can be resumed."""
 
 import os
 import sys
@@ -37,7 +37,7 @@ def compare(
 ) -> dict[str, Any]:
     """Runs every method with every seed, and returns what `metrics.json` holds.
 
-    Called again on the same folder, it makes only the runs that are missing.
+    Called again on the same folder, it goes on from where it was interrupted.
 
     Args:
         methods: Gains are measured against the first.
@@ -55,7 +55,7 @@ def compare(
         )
     settings = task_settings(task)
     folders.check_writable(folder, True, folders.COMPARISON)
-    _check_resumable(folder, settings, folders.COMPARISON)
+    folders.check_same_settings(folder, settings, folders.COMPARISON)
     folder.mkdir(parents=True, exist_ok=True)
     folders.write_json(folder / folders.SETTINGS, settings, folders.COMPARISON)
 
@@ -103,26 +103,16 @@ def _finish(
     settings = run_settings(task, method, seed, weight)
     weighted = f"weight-{settings['weight']}-" if method.constrain else ""
     folder = root / method.name / f"{weighted}seed-{seed}"
-    _check_resumable(folder, settings, folders.RUN)
+    folders.check_same_settings(folder, settings)
     metrics = folders.read_json(folder / folders.METRICS)
     if metrics is None:
         metrics = run(
-            task, folder, method, seed, weight=weight, overwrite=True, verbose=False
+            task, folder, method, seed, weight=weight, resume=True, verbose=False
         )
     if verbose:
         accuracy = metrics["validation"]["accuracy"]
         print(f"{folder}: validation accuracy {accuracy:.1%}", file=sys.stderr)
     return Finished(folder, settings["weight"], metrics)
-
-
-def _check_resumable(folder: Path, settings: dict[str, Any], kind: str) -> None:
-    saved = folders.read_json(folder / folders.SETTINGS, kind)
-    changed = saved and [key for key in settings if saved.get(key) != settings[key]]
-    if changed:
-        raise ValueError(
-            f"{folder} was made with other data or settings ({', '.join(changed)}). "
-            "Choose another folder."
-        )
 
 
 def _summarize(

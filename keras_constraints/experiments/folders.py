@@ -1,24 +1,22 @@
-"""The files of a run folder, and the rules for replacing them."""
+"""The files of a run folder, and when they may be written."""
 
-import contextlib
 import json
-import shutil
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from keras_constraints.storage.files import staged_file
 
 FORMAT_VERSION = 1
 RUN, COMPARISON = "keras-constraints run", "keras-constraints comparison"
 SETTINGS, METRICS, REPORT = "settings.json", "metrics.json", "report.html"
 MODEL, SAVED_MODEL, LOGS, OUTPUTS = "model.keras", "saved_model", "logs", "outputs.npz"
+CHECKPOINT = "checkpoint"
 
 
 def write_json(path: Path, content: dict[str, Any], kind: str = RUN) -> None:
     stamped = {"format": kind, "format_version": FORMAT_VERSION, **content}
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(json.dumps(stamped, indent=1) + "\n", "utf-8")
-    partial.replace(path)
+    with staged_file(path) as partial:
+        partial.write_text(json.dumps(stamped, indent=1) + "\n", "utf-8")
 
 
 def read_json(path: Path, kind: str = RUN) -> dict[str, Any] | None:
@@ -38,44 +36,42 @@ def read_json(path: Path, kind: str = RUN) -> dict[str, Any] | None:
 
 
 def check_writable(folder: Path, overwrite: bool, kind: str = RUN) -> None:
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+    if not folder.exists() or (folder.is_dir() and _is_empty(folder)):
         return
     if read_json(folder / SETTINGS, kind) is None:
         raise FileExistsError(
             f"{folder} exists and is not a {kind}. Choose a new or empty folder."
         )
-    if not overwrite:
-        run = "a run" if (folder / METRICS).exists() else "an unfinished run"
+    if overwrite:
+        return
+    if (folder / METRICS).exists():
         raise FileExistsError(
-            f"{folder} already holds {run}. Choose another folder, or replace the run "
+            f"{folder} already holds a run. Choose another folder, or replace the run "
             "with --overwrite."
+        )
+    raise FileExistsError(
+        f"{folder} already holds an unfinished run. Go on with --resume, replace the "
+        "run with --overwrite, or choose another folder."
+    )
+
+
+def changed_settings(
+    folder: Path, settings: dict[str, Any], kind: str = RUN
+) -> list[str]:
+    saved = read_json(folder / SETTINGS, kind) or settings
+    return [key for key in settings if saved.get(key) != settings[key]]
+
+
+def check_same_settings(
+    folder: Path, settings: dict[str, Any], kind: str = RUN
+) -> None:
+    if changed := changed_settings(folder, settings, kind):
+        raise ValueError(
+            f"{folder} was made with other data or settings ({', '.join(changed)}). "
+            "Choose another folder."
         )
 
 
-@contextlib.contextmanager
-def new_run(folder: Path, settings: dict[str, Any]) -> Iterator[None]:
-    """Starts a run in `folder`. If it fails, a finished run that it replaces is back.
-
-    Files that the new run does not write again, such as the user's notes, stay.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    earlier = list(folder.iterdir())
-    aside = (
-        Path(tempfile.mkdtemp(prefix=".replaced-", dir=folder)) if earlier else folder
-    )
-    for entry in earlier:
-        entry.rename(aside / entry.name)
-    try:
-        write_json(folder / SETTINGS, settings)
-        yield
-    except BaseException:
-        if earlier and (aside / METRICS).exists():
-            for entry in set(folder.iterdir()) - {aside}:
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-        raise
-    finally:
-        for entry in earlier:
-            if not entry.exists():
-                (aside / entry.name).rename(entry)
-        if earlier:
-            shutil.rmtree(aside)
+def _is_empty(folder: Path) -> bool:
+    """A run that was killed at once has left half of its settings at most."""
+    return all(entry.match(f".{SETTINGS}.*partial") for entry in folder.iterdir())

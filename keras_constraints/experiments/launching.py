@@ -36,7 +36,7 @@ def run_command(
     except KeyboardInterrupt:
         print(f"{parser.prog}: interrupted", file=sys.stderr)
         return INTERRUPTED
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, FloatingPointError) as error:
         print(f"{parser.prog}: error: {_one_line(error)}", file=sys.stderr)
         return 1
     return status or 0

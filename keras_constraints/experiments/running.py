@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 
 from keras_constraints import __version__
+from keras_constraints.core.fingerprints import fingerprint
 from keras_constraints.core.lazy import LazyArray
-from keras_constraints.experiments import folders
+from keras_constraints.experiments import folders, takeover
 from keras_constraints.experiments.methods import Method, as_method
 from keras_constraints.experiments.task import Task, held_out, steps_per_epoch
+from keras_constraints.storage.files import explaining_full_disk
 
 MAX_SEED = 2**32 - 1
 
@@ -29,6 +31,8 @@ def run(
     weight: float | None = None,
     overwrite: bool = False,
     verbose: bool = True,
+    resume: bool = False,
+    strategy: Any = None,
 ) -> dict[str, Any]:
     """Trains, measures and exports a model, and returns what `metrics.json` holds.
 
@@ -36,21 +40,51 @@ def run(
         out: A new or empty folder, or with `overwrite`, an earlier run's.
         weight: The constraints' weight; by default the task's.
         verbose: Whether to show each epoch on standard error.
+        resume: Whether to go on with an interrupted run in `out`. If there is none,
+            a new one starts, and if it has finished, its metrics are returned.
+        strategy: The `tf.distribute` strategy to train under. Every worker makes
+            this call and gets the metrics, but only the chief uses `out`.
     """
     folder, method = Path(out), as_method(method)
     settings = run_settings(task, method, seed, weight)
-    folders.check_writable(folder, overwrite)
+    if resume and overwrite:
+        raise ValueError("A run is either resumed or overwritten. Ask for one of them.")
+    if strategy is None:
+        # A refusal need not wait for TensorFlow to load.
+        folders.check_writable(folder, overwrite or resume)
+
+    import tensorflow as tf
 
     from keras_constraints.experiments.reports import write_run_report
     from keras_constraints.experiments.trial import Trial
+    from keras_constraints.training.team import Team
 
-    with folders.new_run(folder, {**settings, "versions": _versions()}):
-        trial = Trial(task, method, settings["weight"], seed, folder, verbose)
-        metrics = trial.train()
+    team = Team(strategy or tf.distribute.get_strategy())
+
+    def begin() -> dict[str, Any] | None:
+        folders.check_writable(folder, overwrite or resume)
+        return takeover.begin(folder, settings, _versions(), resume)
+
+    @explaining_full_disk(folder)
+    def finish() -> None:
         trial.save()
         write_run_report(folder, settings, metrics)
-        # Written last: it marks the run as finished.
-        folders.write_json(folder / folders.METRICS, metrics)
+        takeover.finish(folder, metrics)
+
+    if not team.all_agree(json.dumps(settings)):
+        raise ValueError(
+            "The workers differ in their data or settings. Start the same run on each."
+        )
+    if finished := team.on_chief(begin):
+        return finished
+    try:
+        trial = Trial(task, method, settings["weight"], seed, folder, verbose, team)
+        with explaining_full_disk(folder):
+            metrics = trial.train()
+        team.on_chief(finish)
+    finally:
+        if team.is_chief:
+            takeover.end(folder)
     return metrics
 
 
@@ -99,6 +133,8 @@ def task_settings(task: Task) -> dict[str, Any]:
         "steps_per_epoch": steps_per_epoch(task),
         "batch_size": task.batch_size,
     }
+    if task.batch_by is not None:
+        settings["batch_by_sha256"] = fingerprint(task.batch_by)
     return json.loads(json.dumps(settings))
 
 

@@ -53,6 +53,7 @@ class Task:
         weight: The weight that a run uses unless it is given another.
         agreement_weight: That of `ConstrainedModel`, for methods that have the term.
         steps_per_epoch: By default, one pass over the labelled rows.
+        batch_by: That of `fit` and `distill`: an id for each training row.
         distill_arguments: Further arguments of `distill`, for the "full" phase 2.
         decide: Turns outputs into predictions. By default the largest column wins.
         correct: Given outputs and labels, which rows are right. By default, those
@@ -77,6 +78,7 @@ class Task:
     distill_epochs: int = 2
     batch_size: int = 32
     steps_per_epoch: int | None = None
+    batch_by: np.ndarray | None = None
     prediction_batch_size: int = 1024
     distill_arguments: Mapping[str, Any] = field(default_factory=dict)
     decide: Callable[[np.ndarray], np.ndarray] = lambda outputs: outputs.argmax(-1)

@@ -3,6 +3,7 @@
 import sys
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ from keras_constraints.experiments.methods import Method
 from keras_constraints.experiments.task import Task, held_out, score, steps_per_epoch
 from keras_constraints.projector import EmbeddingProjector
 from keras_constraints.training import arrays
+from keras_constraints.training.checkpoint import Checkpoint
 from keras_constraints.training.model import ConstrainedModel
 from keras_constraints.training.selection import KeepBest
+from keras_constraints.training.team import Team
 
 PROJECTOR_ROWS = 2000
 
@@ -29,19 +32,21 @@ class Trial:
         seed: int,
         folder: Path,
         verbose: bool,
+        team: Team,
     ) -> None:
         keras.backend.clear_session()
         keras.utils.set_random_seed(seed)
-        self.task, self.method, self.folder = task, method, folder
+        self.task, self.method, self.folder, self.team = task, method, folder, team
         self.verbose, self.started = verbose, time.monotonic()
-        encoder, head = task.build()
-        make = method.constraints or task.constraints
-        self.model = ConstrainedModel(
-            encoder,
-            head,
-            [] if weight is None else make(weight, method.project),
-            agreement_weight=task.agreement_weight if method.agree else 0.0,
-        )
+        with team.scope():
+            encoder, head = task.build()
+            make = method.constraints or task.constraints
+            self.model = ConstrainedModel(
+                encoder,
+                head,
+                [] if weight is None else make(weight, method.project),
+                agreement_weight=task.agreement_weight if method.agree else 0.0,
+            )
         self.outputs: dict[str, np.ndarray] = {}
         rows, logs = task.validation.scored, folder / folders.LOGS
         validation_x = arrays.as_arrays(task.validation.x)
@@ -54,6 +59,7 @@ class Trial:
             "batch_size": task.batch_size,
             "validation_batch_size": task.prediction_batch_size,
             "steps_per_epoch": steps_per_epoch(task),
+            "batch_by": task.batch_by,
             "seed": seed,
             "verbose": 0,
         }
@@ -67,6 +73,7 @@ class Trial:
                 max_rows=PROJECTOR_ROWS,
             ),
             keras.callbacks.LambdaCallback(on_epoch_end=self._show_epoch),
+            Checkpoint(folder / folders.CHECKPOINT),
         ]
 
     def train(self) -> dict[str, Any]:
@@ -78,18 +85,20 @@ class Trial:
             layer.relation in kinds for layer in self.model.constraints
         )
         epochs = task.epochs - (task.distill_epochs if distills else 0)
-        phases = [self._measure(self._fit(epochs))]
+        on_chief = self.team.on_chief
+        phases = [on_chief(partial(self._measure, self._fit(epochs)))]
         if distills:
             history = self._distill()
             kept = history.kept
-            phases.append(self._measure(history))
+            phases.append(on_chief(partial(self._measure, history)))
         name, shown = held_out(task).popitem()
+        points = on_chief(partial(inspection.embedding_map, self.model, shown))
         return {
             **phases[-1]["scores"],
             "kept": kept,
             "phases": phases,
-            "map": {"split": name, **inspection.embedding_map(self.model, shown)},
-            "seconds": round(time.monotonic() - self.started, 1),
+            "map": {"split": name, **points},
+            "seconds": on_chief(lambda: round(time.monotonic() - self.started, 1)),
         }
 
     def save(self) -> None:
@@ -102,7 +111,8 @@ class Trial:
 
     def _fit(self, epochs: int) -> keras.callbacks.History:
         train = self.task.train
-        self.task.compile(self.model, epochs * steps_per_epoch(self.task))
+        with self.team.scope():
+            self.task.compile(self.model, epochs * steps_per_epoch(self.task))
         best = KeepBest(self.model, "val_accuracy", "max", before=-np.inf)
         history = self.model.fit(
             train.x,

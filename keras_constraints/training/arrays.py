@@ -68,15 +68,6 @@ def emptied(x: Any, keep: Any) -> Any:
     return tree.map_structure(of, as_arrays(x))
 
 
-def streamed(data: tuple[Any, ...], batch_size: int | None) -> tf.data.Dataset:
-    """`(x, y, sample_weight)`, or as many as there are, in batches and in order."""
-    data = tuple(as_arrays(part) for part in data if part is not None)
-    size = batch_size or DEFAULT_BATCH_SIZE
-    dataset = generated(lambda: in_batches(data, size), data)
-    steps = math.ceil(count_rows(data=data) / size)
-    return dataset.apply(tf.data.experimental.assert_cardinality(steps))
-
-
 def generated(generate: Callable[[], Iterator[Any]], sample: Any) -> tf.data.Dataset:
     """A dataset of batches like `sample`, made ahead of the steps that use them."""
     signature = tree.map_structure(spec_of, sample)

@@ -4,6 +4,7 @@ import inspect
 import os
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +13,14 @@ import numpy as np
 import tensorflow as tf
 from keras import tree
 
+from keras_constraints.core.fingerprints import fingerprint
 from keras_constraints.core.relations import EQUIVALENT, Relations, check_relations
 from keras_constraints.layers.constraint import non_negative
 from keras_constraints.training import arrays, fitting, handover, selection, targets
+from keras_constraints.training.checkpoint import TARGETS, take_checkpoint
 from keras_constraints.training.distiller import Distiller
 from keras_constraints.training.feed import PairedFeed
+from keras_constraints.training.settling import resolve_seed, settle
 from keras_constraints.training.sources import Plan, open_source
 
 if TYPE_CHECKING:
@@ -55,6 +59,7 @@ def distill(
     validation_batch_size: int | None = None,
     validation_steps: int | None = None,
     seed: int | None = None,
+    batch_by: Any = None,
 ) -> keras.callbacks.History:
     """Phase 2: fits the encoder to the projected embeddings, under a frozen head.
 
@@ -77,8 +82,8 @@ def distill(
         monitor: The metric that decides. By default the first compiled metric
             whose direction is known, or else the loss.
         mode: "min" or "max", where "auto" cannot tell.
-        targets_path: Where to keep the targets as HDF5. By default they go to a
-            temporary file.
+        targets_path: Where to keep the targets as HDF5. By default they go to the
+            `Checkpoint`'s directory, or without one, to a temporary file.
 
     Returns:
         Phase 2's `History`. Its `kept` attribute is "phase 1" or "phase 2".
@@ -86,8 +91,13 @@ def distill(
     self._assert_compile_called("distill")
     fitting.check_not_pinned(self, "distill")
     check_relations(relations)
+    self._check_distributable()
+    team = self._team()
+    checkpoint, callbacks = take_checkpoint(tree.flatten(callbacks or []))
+    if checkpoint and targets_path is None:
+        targets_path = checkpoint.directory / TARGETS
     if targets_path is not None:
-        targets.check_replaceable(targets_path)
+        team.on_chief(lambda: targets.check_replaceable(targets_path))
     has_label = fitting.labelled_mask(labelled, relations.num_rows)
     if not isinstance(x, tf.data.Dataset):
         if y is None and (class_weight or sample_weight is not None):
@@ -112,10 +122,9 @@ def distill(
             non_negative("output_weight", output_weight),
         )
 
-    callbacks = tree.flatten(callbacks or [])
     validation = {
         "validation_data": fitting.validation_arrays(
-            validation_data, validation_batch_size or batch_size
+            self, validation_data, validation_batch_size or batch_size
         ),
         "validation_batch_size": validation_batch_size,
         "validation_steps": validation_steps,
@@ -127,29 +136,52 @@ def distill(
         before = float(np.mean(logs[monitor.removeprefix("val_")]))
         keeper = selection.KeepBest(self.encoder, monitor, mode, before)
 
+    plan = Plan(
+        np.ones(relations.num_rows, bool),
+        batch_size,
+        steps_per_epoch,
+        self.steps_per_execution,
+        shuffle=True,
+        seed=resolve_seed(seed),
+        groups=fitting.batch_groups(batch_by, relations.num_rows),
+    )
+    origin = {
+        "encoder": fingerprint(self.encoder.weights, [c.weights for c in active]),
+        "data": fingerprint(source.known, relations),
+    }
+    settings = {
+        "seed": seed,
+        "encoder": origin["encoder"],
+        "epochs": epochs,
+        "loss weights": [embedding_weight, output_weight, from_scratch],
+    }
+    plan, progress = settle(self, 2, checkpoint, source, relations, plan, settings)
+
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        path = Path(targets_path or Path(scratch, "targets.h5"))
-        inputs = source.encoder_inputs
-        size = batch_size or _ENCODING_BATCH_SIZE
-        identical = arrays.identical_rows(inputs)
-        targets.write_targets(
-            path,
-            targets.compute_targets(self, inputs, relations, active, identical, size),
+        # Other workers make their own, so that they need no disk in common.
+        kept = targets_path if team.is_chief else None
+        path = Path(kept or Path(scratch, TARGETS))
+        found_again = checkpoint and team.on_chief(
+            partial(targets.reusable, path, origin)
         )
+        with team.sharing_chiefs_error():
+            if not (found_again and team.is_chief):
+                inputs, size = source.encoder_inputs, batch_size or _ENCODING_BATCH_SIZE
+                identical = arrays.identical_rows(inputs)
+                found = targets.compute_targets(
+                    self, inputs, relations, active, identical, size
+                )
+                targets.write_targets(path, found, origin)
+                # From here on they are read from the file.
+                del found
         saved = targets.map_targets(path)
-        plan = Plan(
-            np.ones(relations.num_rows, bool),
-            batch_size,
-            steps_per_epoch,
-            self.steps_per_execution,
-            shuffle=True,
-            seed=fitting.resolve_seed(seed),
-        )
         feed = PairedFeed(
             source,
             relations,
             active,
             plan,
+            team,
+            share=self._shortcut is not None,
             extras=lambda rows: {"targets": saved[rows], "labelled": has_label[rows]},
         )
         with self.distribute_strategy.scope():
@@ -163,9 +195,11 @@ def distill(
             )
         try:
             if from_scratch:
-                _reinitialize(self.encoder, distiller.trainable_weights)
+                with self.distribute_strategy.scope():
+                    _reinitialize(self.encoder, distiller.trainable_weights)
             history = distiller._fit_feed(
                 feed,
+                progress,
                 initial_epoch=self._epochs_trained,
                 epochs=self._epochs_trained + epochs,
                 callbacks=[

@@ -8,9 +8,8 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from keras_constraints.training import steps
+from keras_constraints.training import shortcuts, steps
 from keras_constraints.training.blocks import BlockTrainer
-from keras_constraints.training.feed import INPUTS, is_paired
 
 if TYPE_CHECKING:
     from keras_constraints.training.model import ConstrainedModel
@@ -27,7 +26,7 @@ class Distiller(BlockTrainer):
         self, student: "ConstrainedModel", embedding_weight: float, output_weight: float
     ) -> None:
         super().__init__(name="distiller", dtype=student.dtype_policy, autocast=False)
-        self.student = student
+        self.student, self._shortcut = student, student._shortcut
         self.embedding_weight, self.output_weight = embedding_weight, output_weight
         self.earlier_steps = student._steps_trained
         self.built = True
@@ -50,12 +49,12 @@ class Distiller(BlockTrainer):
         return own if self.student.compiled else [self._loss_tracker, *own]
 
     def call(self, inputs: Any) -> Any:
-        return self.student(inputs[INPUTS] if is_paired(inputs) else inputs)
+        return self.student(inputs)
 
     def train_step(self, data: Any) -> dict[str, Any]:
         batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        student, x, targets = self.student, batch[INPUTS], batch["targets"]
-        own, side = student._layout.split(x, student.encoder)
+        student, targets = self.student, batch["targets"]
+        own, side = shortcuts.split_inputs(student, batch)
         with tf.GradientTape() as tape, _shared_layers_frozen(student):
             embeddings = student._encode(own, training=True)
             errors = ops.square(ops.cast(embeddings, "float32") - targets)
@@ -64,7 +63,8 @@ class Distiller(BlockTrainer):
             if regularizers := student.encoder.losses:
                 terms["regularizer_loss"] = steps.total(regularizers)
             if self.output_weight:
-                gaps = steps.output_gaps(student, targets, embeddings, side)
+                others = steps.borrowed(batch, side)
+                gaps = steps.output_gaps(student, targets, embeddings, others)
                 terms["output_match_loss"] = self.output_weight * ops.mean(gaps)
             if y is not None:
                 outputs = student._apply_head(embeddings, side)

@@ -7,6 +7,8 @@ from typing import Any
 import keras
 from keras import ops, tree
 
+from keras_constraints.training.shortcuts import map_rows
+
 Divergence = Callable[[Any, Any], Any]
 
 _REGRESSION = ("meansquarederror", "meanabsoluteerror", "huber", "logcosh")
@@ -35,9 +37,11 @@ def output_divergence(model: Any, first: Any, second: Any) -> Any:
     return total
 
 
-def other_rows(side_inputs: list[Any]) -> list[Any]:
-    """Gives each row its neighbour's side inputs: equivalence holds for any of them."""
-    return [ops.concatenate([tensor[1:], tensor[:1]]) for tensor in side_inputs]
+def other_rows(side_inputs: list[Any], distance: int = 1) -> list[Any]:
+    """Gives each row a later row's side inputs: equivalence holds for any of them."""
+    return map_rows(
+        lambda rows: ops.concatenate([rows[distance:], rows[:distance]]), side_inputs
+    )
 
 
 def loss_per_output(model: Any, outputs: Any) -> list[Any]:

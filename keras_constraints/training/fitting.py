@@ -1,7 +1,7 @@
 """Phase 1: checks the arguments of `fit`, and sets up its paired pipeline."""
 
-import random
 import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -14,12 +14,21 @@ from keras_constraints.core.relations import EQUIVALENT, Relations, check_relati
 from keras_constraints.core.summary import giant_class_warnings
 from keras_constraints.layers.constraint import Constraint
 from keras_constraints.layers.operations import Operations
-from keras_constraints.training import arrays
+from keras_constraints.training import arrays, batches, shortcuts
+from keras_constraints.training.checkpoint import take_checkpoint
 from keras_constraints.training.feed import PairedFeed
+from keras_constraints.training.settling import resolve_seed, settle
 from keras_constraints.training.sources import Plan, Source, open_source
 
 if TYPE_CHECKING:
     from keras_constraints.training.model import ConstrainedModel
+
+_STREAMS = (
+    tf.data.Dataset,
+    tf.distribute.DistributedDataset,
+    keras.utils.PyDataset,
+    Iterator,
+)
 
 
 def fit(
@@ -30,25 +39,32 @@ def fit(
     labelled: Any,
     augment: bool,
     seed: int | None,
+    batch_by: Any,
     callbacks: Any,
     **stock: Any,
 ) -> keras.callbacks.History:
     model._assert_compile_called("fit")
     check_not_pinned(model, "fit")
-    callbacks = [count_progress(model, model), *tree.flatten(callbacks or [])]
+    model._check_distributable()
+    team = model._team()
+    checkpoint, callbacks = take_checkpoint(tree.flatten(callbacks or []))
+    callbacks = [count_progress(model, model), *callbacks]
     validation_size = stock["validation_batch_size"] or stock["batch_size"]
     stock["validation_data"] = validation_arrays(
-        stock["validation_data"], validation_size
+        model, stock["validation_data"], validation_size
     )
     if relations is not None:
         check_relations(relations)
     plain = labelled is None and seed is None and not (relations and relations._kinds())
-    if plain and not arrays.is_lazy(x):
+    # Keras's own shuffling can be neither resumed nor repeated on another worker.
+    repeatable = checkpoint or (team.has_peers and not isinstance(x, _STREAMS))
+    if plain and not (repeatable or batch_by is not None or arrays.is_lazy(x)):
         x = arrays.text_as_tensors(x)
-        return keras.Model.fit(model, x, y, callbacks=callbacks, **stock)
+        return model._fit_batches(x, y, callbacks=callbacks, **stock)
 
     relations = relations or Relations(_count_rows(x, labelled))
     visited = labelled_mask(labelled, relations.num_rows)
+    groups = batch_groups(batch_by, relations.num_rows)
     data = x, y, stock.pop("sample_weight")
     split, class_weight = stock.pop("validation_split"), stock.pop("class_weight")
     if isinstance(x, tf.data.Dataset):
@@ -66,10 +82,11 @@ def fit(
                 arrays.select(part, held_out) for part in (*data[:2], weights)
             )
             stock["validation_data"] = validation_arrays(
-                tuple(held_out_data), validation_size
+                model, tuple(held_out_data), validation_size
             )
             data = tuple(arrays.select(part, kept) for part in data)
             relations, visited = relations.subset(kept), visited[kept]
+            groups = arrays.select(groups, kept)
 
     source = open_source(*data, relations, model._encoder_input, visited)
     active = prepare(model, source, relations)
@@ -86,12 +103,30 @@ def fit(
         model.steps_per_execution,
         bool(stock.pop("shuffle")),
         resolve_seed(seed),
+        groups,
     )
+    settings = {"seed": seed, "augment": augment}
+    plan, progress = settle(model, 1, checkpoint, source, relations, plan, settings)
     also_draw = [EQUIVALENT] if model.agreement_weight else []
     feed = PairedFeed(
-        source, relations, active, plan, also_draw=also_draw, augment=augment
+        source,
+        relations,
+        active,
+        plan,
+        team,
+        share=model._shortcut is not None,
+        also_draw=also_draw,
+        augment=augment,
     )
-    return model._fit_feed(feed, callbacks=callbacks, **stock)
+    return model._fit_feed(feed, progress, callbacks=callbacks, **stock)
+
+
+def batch_groups(batch_by: Any, num_rows: int) -> np.ndarray | None:
+    if batch_by is None:
+        return None
+    codes = validation.as_codes("batch_by", batch_by, num_rows)
+    # A row without an id is a group of its own.
+    return np.where(codes < 0, num_rows + np.arange(num_rows), codes)
 
 
 def prepare(
@@ -103,7 +138,7 @@ def prepare(
     kinds = relations._kinds()
     active = [layer for layer in model.constraints if layer.relation in kinds]
     with model.distribute_strategy.scope():
-        x, *labels = arrays.as_tensors(source.sample[1])
+        x, *labels = arrays.as_tensors(source.sample.read())
         forward = model(x, detailed=True)
         width = forward.embeddings.shape[-1]
         if labels and model.compiled:
@@ -145,7 +180,7 @@ def count_progress(
 ) -> keras.callbacks.Callback:
     def record(epoch: int, logs: Any) -> None:
         model._epochs_trained = epoch + 1
-        model._steps_trained = earlier_steps + int(trainer.optimizer.iterations)
+        model._steps_trained = earlier_steps + int(trainer.optimizer.iterations.numpy())
 
     return keras.callbacks.LambdaCallback(on_epoch_end=record)
 
@@ -161,16 +196,17 @@ def labelled_mask(labelled: Any, num_rows: int) -> np.ndarray:
     return mask
 
 
-def resolve_seed(seed: int | None) -> int:
-    return random.getrandbits(32) if seed is None else seed
-
-
-def validation_arrays(data: Any, batch_size: int | None) -> Any:
+def validation_arrays(
+    model: "ConstrainedModel", data: Any, batch_size: int | None
+) -> Any:
     if not isinstance(data, list | tuple):
         return data
-    if arrays.is_lazy(data[0]):
-        return arrays.streamed(tuple(data), batch_size)
-    return (arrays.text_as_tensors(data[0]), *data[1:])
+    if not arrays.is_lazy(data[0]):
+        return (arrays.text_as_tensors(data[0]), *data[1:])
+    share = model._shortcut is not None
+    if share and (order := shortcuts.sharing_order(data[0])) is not None:
+        data = [arrays.select(arrays.as_arrays(part), order) for part in data]
+    return batches.streamed(tuple(data), batch_size, share, model._team())
 
 
 def _numeric_labels(y: Any, visited: np.ndarray) -> Any:
@@ -198,7 +234,8 @@ def _count_rows(x: Any, labelled: Any) -> int:
         return len(labelled)
     if isinstance(x, tf.data.Dataset):
         raise ValueError(
-            "`seed` cannot order a dataset. Seed its own `shuffle` instead."
+            "`seed`, `batch_by` and `Checkpoint` need numbered rows, and a dataset "
+            "has none. Pass `relations=Relations(num_rows)`, or arrays."
         )
     return arrays.count_rows(x=arrays.as_arrays(x))
 

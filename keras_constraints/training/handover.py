@@ -66,7 +66,7 @@ def _config(optimizer: keras.Optimizer) -> dict[str, Any]:
     if not callable(rate):
         return optimizer.get_config()
     if isinstance(rate, LearningRateSchedule):
-        seen = np.geomspace(1, int(optimizer.iterations) + 1, 50) - 1
+        seen = np.geomspace(1, int(optimizer.iterations.numpy()) + 1, 50) - 1
         dtype = optimizer.iterations.dtype
         peak = max(float(rate(keras.ops.cast(step, dtype))) for step in seen)
     else:

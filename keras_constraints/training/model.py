@@ -13,15 +13,17 @@ from keras_constraints.core.relations import Relations
 from keras_constraints.layers.constraint import Constraint, non_negative
 from keras_constraints.training import (
     arrays,
+    batches,
     distillation,
     exporting,
     fitting,
     pinning,
+    shortcuts,
     steps,
     tying,
 )
+from keras_constraints.training.batches import INPUTS, is_paired
 from keras_constraints.training.blocks import BlockTrainer
-from keras_constraints.training.feed import INPUTS, is_paired
 from keras_constraints.training.layout import InputLayout, cut
 
 FORMAT_VERSION = 1
@@ -113,7 +115,7 @@ class ConstrainedModel(BlockTrainer):
         self, inputs: Any, training: bool | None = None, detailed: bool = False
     ) -> Any:
         batch = inputs if is_paired(inputs) else {INPUTS: inputs}
-        if self._seen_inputs is None:
+        if self._seen_inputs is None and batches.SHARED not in batch:
             self._seen_inputs = exporting.SeenInputs.of(batch[INPUTS])
         forward = steps.forward(self, batch, training)
         return forward if detailed else forward.outputs
@@ -121,7 +123,9 @@ class ConstrainedModel(BlockTrainer):
     def train_step(self, data: Any) -> dict[str, Any]:
         batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         if not is_paired(batch):
-            return steps.without_idle(self, super().train_step(data))
+            if tf.distribute.get_strategy().num_replicas_in_sync == 1:
+                return steps.without_idle(self, super().train_step(data))
+            batch = {INPUTS: batch}
         x = batch[INPUTS]
         with tf.GradientTape() as tape:
             forward = self(batch, training=True, detailed=True)
@@ -130,7 +134,7 @@ class ConstrainedModel(BlockTrainer):
             )
             terms = steps.split_loss(self, loss)
             if self.agreement_weight and forward.equivalent is not None:
-                terms["agreement_loss"] = steps.agreement_loss(self, forward)
+                terms["agreement_loss"] = steps.agreement_loss(self, batch, forward)
                 loss += steps.per_replica(terms["agreement_loss"])
             scaled_loss = self.optimizer.scale_loss(loss)
         self._descend(tape, scaled_loss, self.trainable_weights)
@@ -164,6 +168,7 @@ class ConstrainedModel(BlockTrainer):
         labelled: Any = None,
         augment: bool = False,
         seed: int | None = None,
+        batch_by: Any = None,
     ) -> keras.callbacks.History:
         """Phase 1: `keras.Model.fit`, with a fresh partner per row each epoch.
 
@@ -175,6 +180,8 @@ class ConstrainedModel(BlockTrainer):
                 random row of its class: the usual alternative to constraints.
             seed: Fixes the order of rows and the partners. By default it follows
                 from `keras.utils.set_random_seed`.
+            batch_by: An id for each row, such as its image's. Rows that share one
+                then come in runs of up to 16, so a batch holds few distinct ids.
         """
         arguments = {
             k: v for k, v in locals().items() if k not in ("self", "__class__")
@@ -196,7 +203,7 @@ class ConstrainedModel(BlockTrainer):
         **kwargs: Any,
     ) -> Any:
         if arrays.is_lazy(x):
-            x = arrays.streamed((x, y, sample_weight), batch_size)
+            x = fitting.validation_arrays(self, (x, y, sample_weight), batch_size)
             y = batch_size = sample_weight = None
         x = arrays.text_as_tensors(x)
         return super().evaluate(
@@ -206,9 +213,14 @@ class ConstrainedModel(BlockTrainer):
     def predict(
         self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any
     ) -> Any:
+        order = None
         if arrays.is_lazy(x):
-            x, batch_size = arrays.streamed((x,), batch_size), None
-        return super().predict(arrays.text_as_tensors(x), batch_size, *args, **kwargs)
+            share = self._shortcut is not None
+            if share and (order := shortcuts.sharing_order(x)) is not None:
+                x = arrays.select(x, order)
+            x, batch_size = batches.streamed((x,), batch_size, share, None), None
+        y = super().predict(arrays.text_as_tensors(x), batch_size, *args, **kwargs)
+        return y if order is None else arrays.take(y, order.argsort())
 
     def export(
         self,
@@ -294,6 +306,8 @@ class ConstrainedModel(BlockTrainer):
         return self._layout.split(x, self.encoder)[0]
 
     def _encode(self, encoder_input: Any, training: bool | None = False) -> Any:
+        if self._shortcut:
+            return self._shortcut.encode(encoder_input)
         embeddings = self.encoder(encoder_input, training=training)
         if tree.is_nested(embeddings) or len(embeddings.shape) != 2:
             raise ValueError(
@@ -306,5 +320,7 @@ class ConstrainedModel(BlockTrainer):
     def _apply_head(
         self, embeddings: Any, side: list[Any], training: bool | None = False
     ) -> Any:
+        if self._shortcut and shortcuts.is_shared(side):
+            return self._shortcut.head(embeddings, side)
         head_input = self._layout.head_input(embeddings, side, self.head)
         return self.head(head_input, training=training)

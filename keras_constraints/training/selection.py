@@ -40,6 +40,8 @@ class KeepBest(keras.callbacks.Callback):
     Of equal scores the later wins: it fits the constraints better.
     """
 
+    _remembered = "best last epoch _values"
+
     def __init__(
         self, layer: keras.Layer, monitor: str, mode: str, before: float
     ) -> None:
@@ -84,32 +86,18 @@ class KeepBest(keras.callbacks.Callback):
         return self._sign * score >= self._sign * other
 
 
-class Patience(keras.callbacks.Callback):
+class Patience(keras.callbacks.EarlyStopping):
     """Early stopping on the default monitor, which is known only after an epoch."""
 
     def __init__(self, patience: int, monitor: str | None, mode: str) -> None:
-        super().__init__()
-        self._patience, self._monitor, self._mode = patience, monitor, mode
-        self._stopping: keras.callbacks.EarlyStopping | None = None
+        super().__init__(patience=patience, restore_best_weights=True)
+        self._asked = monitor, mode
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         scores = {k[4:]: v for k, v in logs.items() if k.startswith("val_")}
-        if not scores:
-            return
-        if self._stopping is None:
-            monitor, mode = resolve_monitor(
-                self.model, scores, self._monitor, self._mode
-            )
-            self._stopping = keras.callbacks.EarlyStopping(
-                monitor, patience=self._patience, mode=mode, restore_best_weights=True
-            )
-            self._stopping.set_model(self.model)
-            self._stopping.on_train_begin()
-        self._stopping.on_epoch_end(epoch, logs)
-
-    def on_train_end(self, logs: Any = None) -> None:
-        if self._stopping:
-            self._stopping.on_train_end(logs)
+        if scores:
+            self.monitor, self.mode = resolve_monitor(self.model, scores, *self._asked)
+            super().on_epoch_end(epoch, logs)
 
 
 def _mode_of(metric: keras.Metric) -> str | None:

@@ -12,9 +12,29 @@ from keras import tree
 
 from keras_constraints.core.relations import Relations, check_relations
 from keras_constraints.training import arrays
+from keras_constraints.training.batches import GROUP_ROWS
 
-# The rows' numbers, and their `(x,)`, `(x, y)` or `(x, y, sample_weight)`.
-Block = tuple[np.ndarray, tuple[Any, ...]]
+
+@dataclass(frozen=True)
+class Block:
+    """Rows that have yet to be read.
+
+    Attributes:
+        rows: Their numbers.
+        data: `(x,)`, `(x, y)` or `(x, y, sample_weight)`, of these rows or of more.
+        places: Where they are in `data`.
+    """
+
+    rows: np.ndarray
+    data: tuple[Any, ...]
+    places: np.ndarray
+
+    @classmethod
+    def whole(cls, rows: np.ndarray, data: tuple[Any, ...]) -> "Block":
+        return cls(rows, data, np.arange(len(rows)))
+
+    def read(self) -> tuple[Any, ...]:
+        return arrays.take(self.data, self.places)
 
 
 @dataclass(frozen=True)
@@ -27,6 +47,8 @@ class Plan:
     steps_per_block: int
     shuffle: bool
     seed: int
+    # A code for each row; rows that share one are batched together.
+    groups: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +62,8 @@ class Source(Protocol):
     num_rows: int
     encoder_inputs: Any
     sample: Block
+    # As much of the data as can be had without a further pass.
+    known: Any
 
     def epochs(self, plan: Plan) -> Epochs: ...
 
@@ -53,6 +77,11 @@ def open_source(
     labelled: np.ndarray | None = None,
 ) -> Source:
     check_relations(relations)
+    if isinstance(x, tf.distribute.DistributedDataset):
+        raise TypeError(
+            "Partners are drawn for whole batches, which the model then shares out "
+            "itself. Pass the dataset as it was before you distributed it."
+        )
     if isinstance(x, tf.data.Dataset):
         if y is not None or sample_weight is not None:
             raise ValueError(
@@ -80,7 +109,7 @@ class ArraySource:
         self._data = (x,) if y is None else (x, y)
         if sample_weight is not None:
             self._data += (sample_weight,)
-        self.sample = self._block(np.arange(1))
+        self.sample, self.known = self._block(np.arange(1)), self._data
 
     def epochs(self, plan: Plan) -> Epochs:
         rows = np.flatnonzero(plan.visited)
@@ -95,7 +124,10 @@ class ArraySource:
 
         def one_pass(number: int) -> np.ndarray:
             random = np.random.default_rng([plan.seed, 0, number])
-            return random.permutation(rows) if plan.shuffle else rows
+            order = random.permutation(rows) if plan.shuffle else rows
+            if plan.groups is None:
+                return order
+            return _in_runs(order, plan.groups, random if plan.shuffle else None)
 
         def blocks(epoch: int) -> Iterator[Block]:
             # An epoch is a window on an endless series of passes over the rows.
@@ -110,7 +142,7 @@ class ArraySource:
         return Epochs(batch_size, math.ceil(length / batch_size), blocks)
 
     def _block(self, rows: np.ndarray) -> Block:
-        return rows, arrays.take(self._data, rows)
+        return Block(rows, self._data, rows)
 
 
 class DatasetSource:
@@ -141,18 +173,25 @@ class DatasetSource:
         self._dataset = (dataset if numbered else _number_in_order(dataset)).map(
             lambda rows, data: (rows, data if isinstance(data, tuple) else (data,))
         )
-        self.sample = next(self._dataset.as_numpy_iterator())
+        self.sample = Block.whole(*next(self._dataset.as_numpy_iterator()))
         self.encoder_inputs, self._steps = self._collect()
+        # A numbered dataset may transform its rows at random.
+        self.known = () if numbered else self.encoder_inputs
         if labelled is not None and not labelled.all():
             self._dataset = _without_placeholders(self._dataset, labelled)
-            self.sample = next(self._dataset.as_numpy_iterator())
+            self.sample = Block.whole(*next(self._dataset.as_numpy_iterator()))
         if not numbered:
             self._check_order_is_stable()
 
     def epochs(self, plan: Plan) -> Epochs:
+        if plan.groups is not None:
+            raise ValueError(
+                "`batch_by` cannot order a dataset. Pass arrays, or group its rows "
+                "in the pipeline."
+            )
         if self._endless and not plan.steps_per_epoch:
             raise ValueError("An endless dataset needs `steps_per_epoch`.")
-        dataset, steps, batch_size = self._dataset, self._steps, len(self.sample[0])
+        dataset, steps, batch_size = self._dataset, self._steps, len(self.sample.rows)
         if not plan.visited.all():
             visited = tf.constant(plan.visited)
             dataset = dataset.unbatch().filter(lambda row, _: visited[row])
@@ -165,7 +204,8 @@ class DatasetSource:
         def blocks(epoch: int) -> Iterator[Block]:
             for start in range(0, steps, plan.steps_per_block):
                 count = min(plan.steps_per_block, steps - start)
-                yield arrays.concatenate(list(itertools.islice(batches, count)))
+                taken = list(itertools.islice(batches, count))
+                yield Block.whole(*arrays.concatenate(taken))
 
         return Epochs(batch_size, steps, blocks)
 
@@ -173,7 +213,7 @@ class DatasetSource:
         """The encoder's input for every row, and the number of batches in a pass."""
         stored = tree.map_structure(
             lambda leaf: np.empty((self.num_rows, *leaf.shape[1:]), leaf.dtype),
-            self._encoder_input(self.sample[1][0]),
+            self._encoder_input(self.sample.data[0]),
         )
         seen, steps, count = np.zeros(self.num_rows, bool), 0, 0
         for rows, data in self._dataset.as_numpy_iterator():
@@ -218,6 +258,18 @@ _NUMBER_THE_ROWS = (
     "Number them before shuffling: `dataset.enumerate().shuffle(...).batch(...)`, "
     "on a dataset of tuples `(x, y)` or `(x,)`."
 )
+
+
+def _in_runs(
+    rows: np.ndarray, groups: np.ndarray, random: np.random.Generator | None
+) -> np.ndarray:
+    """Runs of rows from one group each. A large group would fill a whole batch."""
+    rows = rows[np.argsort(groups[rows], kind="stable")]
+    if random is None:
+        return rows
+    ranks = np.arange(len(rows)) - np.searchsorted(groups[rows], groups[rows])
+    runs = np.cumsum(ranks % GROUP_ROWS == 0) - 1
+    return rows[np.argsort(random.permutation(runs[-1] + 1)[runs], kind="stable")]
 
 
 def _is_numbered(spec: Any) -> bool:

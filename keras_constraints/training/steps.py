@@ -9,8 +9,9 @@ from keras import ops, tree
 
 from keras_constraints.core.relations import ENTAILS, EQUIVALENT, OPERATIONS
 from keras_constraints.layers.constraint import Constraint
+from keras_constraints.training import shortcuts
+from keras_constraints.training.batches import GROUP_ROWS, GROUPED
 from keras_constraints.training.divergence import other_rows, output_divergence
-from keras_constraints.training.feed import INPUTS
 
 if TYPE_CHECKING:
     from keras_constraints.training.model import ConstrainedModel
@@ -83,7 +84,7 @@ def in_projection_order(constraints: Iterable[Constraint]) -> list[Constraint]:
 def forward(
     model: "ConstrainedModel", batch: dict[str, Any], training: bool | None
 ) -> Forward:
-    own, side = model._layout.split(batch[INPUTS], model.encoder)
+    own, side = shortcuts.split_inputs(model, batch)
     if "substitutes" in batch:
         own = tree.pack_sequence_as(own, batch["substitutes"])
     embeddings, encoded = encode_with_partners(model, batch, own, training)
@@ -152,18 +153,34 @@ def split_loss(model: "ConstrainedModel", loss: Any) -> dict[str, Any]:
     return terms
 
 
-def agreement_loss(model: "ConstrainedModel", result: Forward) -> Any:
+def agreement_loss(
+    model: "ConstrainedModel", batch: dict[str, Any], result: Forward
+) -> Any:
     assert result.equivalent is not None
     partners, present = result.equivalent
-    gaps = output_gaps(model, result.embeddings, partners, result.side)
-    return model.agreement_weight * ops.mean(ops.where(present, gaps, 0.0))
+    side = borrowed(batch, result.side)
+    if not shortcuts.is_shared(side):
+        gaps = output_gaps(model, result.embeddings, partners, side)
+        return model.agreement_weight * ops.mean(ops.where(present, gaps, 0.0))
+    # Shapes may vary here, so the head runs once, on the rows that have a partner.
+    # The first row always goes along, to keep the batch from being empty.
+    rows = tf.where(present | (tf.range(tf.size(present)) == 0))[:, 0]
+    both = [tf.gather(part, rows) for part in (result.embeddings, partners)]
+    side = shortcuts.map_rows(lambda part: tf.gather(part, tf.tile(rows, [2])), side)
+    outputs = model._apply_head(tf.concat(both, 0), side)
+    gaps = output_divergence(model, *tf.split(outputs, 2))
+    total = ops.sum(ops.where(tf.gather(present, rows), gaps, 0.0))
+    return model.agreement_weight * total / ops.cast(tf.size(present), "float32")
+
+
+def borrowed(batch: dict[str, Any], side: list[Any]) -> list[Any]:
+    return other_rows(side, GROUP_ROWS if GROUPED in batch else 1)
 
 
 def output_gaps(
     model: "ConstrainedModel", first: Any, second: Any, side: list[Any]
 ) -> Any:
     """How far apart the head puts two embeddings of each row."""
-    side = other_rows(side)
     outputs = (model._apply_head(embeddings, side) for embeddings in (first, second))
     return output_divergence(model, *outputs)
 

@@ -1,7 +1,6 @@
 """Phase 2's targets: the jointly projected embeddings, and their HDF5 file."""
 
 import os
-import tempfile
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from keras_constraints.core.projection import check_embeddings
 from keras_constraints.core.relations import EQUIVALENT, OPERATIONS, Relations
 from keras_constraints.core.summary import giant_class_warnings
 from keras_constraints.layers.constraint import Constraint
+from keras_constraints.storage.hdf5 import staged_hdf5
 from keras_constraints.training import arrays, measures, steps
 
 if TYPE_CHECKING:
@@ -79,19 +79,36 @@ def compute_targets(
     return Targets(best.astype("float32"), classes)
 
 
-def write_targets(path: Path, targets: Targets) -> None:
-    """Writes one target per row, and replaces `path` only once all are on disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".targets-") as folder:
-        partial = Path(folder, path.name)
-        with h5py.File(partial, "w") as file:
-            file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION)
-            shape = len(targets.classes), targets.points.shape[1]
-            rows = file.create_dataset("targets", shape, "<f4")
-            for start in range(0, shape[0], _CHUNK_ROWS):
-                chunk = slice(start, start + _CHUNK_ROWS)
-                rows[chunk] = targets.points[targets.classes[chunk]]
-        partial.replace(path)
+def write_targets(path: Path, targets: Targets, origin: dict[str, str]) -> None:
+    """Writes one target per row. `origin` has the digests of what they come from."""
+    shape = len(targets.classes), targets.points.shape[1]
+    with staged_hdf5(path) as (file, check):
+        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, **origin)
+        rows = file.create_dataset("targets", shape, "<f4")
+        for start in range(0, shape[0], _CHUNK_ROWS):
+            chunk = slice(start, start + _CHUNK_ROWS)
+            rows[chunk] = targets.points[targets.classes[chunk]]
+            check()
+
+
+def reusable(path: Path, origin: dict[str, str]) -> bool:
+    """Whether an interrupted run left its targets here. Another's are refused."""
+    if not path.exists():
+        return False
+    stored = _attributes(path)
+    if stored["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format {stored['format_version']}, and this release reads up "
+            f"to {FORMAT_VERSION}. Upgrade keras-constraints."
+        )
+    others = {"data": "other data or relations", "encoder": "another encoder"}
+    for name, other in others.items():
+        if stored.get(name, origin[name]) != origin[name]:
+            raise ValueError(
+                f"The targets in {path} were made from {other}. Repeat that run as it "
+                "was, or delete the file to have them made anew."
+            )
+    return origin.keys() <= stored.keys()
 
 
 def map_targets(path: Path) -> np.ndarray:
@@ -104,14 +121,24 @@ def map_targets(path: Path) -> np.ndarray:
 def check_replaceable(path: str | os.PathLike[str]) -> None:
     if not Path(path).exists():
         return
-    if Path(path).is_file() and h5py.is_hdf5(path):
-        with h5py.File(path) as file:
-            if file.attrs.get("format") == FORMAT:
-                return
+    is_hdf5 = Path(path).is_file() and h5py.is_hdf5(path)
+    if is_hdf5 and _attributes(path).get("format") == FORMAT:
+        return
     raise FileExistsError(
         f"`targets_path` {os.fspath(path)!r} exists and is not a targets file. "
         "Choose another path."
     )
+
+
+def _attributes(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        with h5py.File(path) as file:
+            return dict(file.attrs)
+    except OSError as error:
+        raise ValueError(
+            f"{os.fspath(path)} is cut short or damaged. If it holds targets, delete "
+            "it to have them made anew."
+        ) from error
 
 
 def _class_means(

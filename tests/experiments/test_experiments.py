@@ -142,3 +142,36 @@ def test_a_gain_on_one_group_is_noise_even_if_the_seeds_agree():
         statistics.gain(better, worse, np.arange(100) // 10)["exceeds_noise"] is False
     )
     assert statistics.gain(better[:1], worse[:1], np.arange(100))["margin"] is None
+
+
+def test_an_interrupted_run_resumes_even_if_it_was_replacing_another(tmp_path):
+    def run(folder, task, seed=1, **arguments):
+        return experiments.run(task, folder, "full", seed, verbose=False, **arguments)
+
+    def interrupt(outputs, split):
+        raise KeyboardInterrupt
+
+    def untimed(metrics):
+        return {**metrics, "seconds": None}
+
+    task, folder = toy_task(), tmp_path / "run"
+    expected = run(tmp_path / "unbroken", task, resume=True)
+    earlier = run(folder, task, seed=0)
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(KeyboardInterrupt):
+        run(folder, toy_task(measure=interrupt), overwrite=True)
+    assert run(folder, task, seed=0, resume=True) == earlier
+    with pytest.raises(ValueError, match=r"other data or settings \(seed\)"):
+        run(folder, task, seed=2, resume=True)
+
+    # Phase 1 had finished, so its rate no longer matters.
+    frozen = toy_task(
+        compile=lambda model, steps: toys.compiled(
+            model, optimizer=keras.optimizers.Adam(0.0)
+        )
+    )
+    assert untimed(run(folder, frozen, resume=True)) == untimed(expected)
+    assert (folder / "notes.txt").read_text() == "mine"
+    names = {path.name for path in (tmp_path / "unbroken").iterdir()}
+    assert {path.name for path in folder.iterdir()} == {*names, "notes.txt"}
+    assert "checkpoint" not in names

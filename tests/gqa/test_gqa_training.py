@@ -196,14 +196,15 @@ def exported(spatial_run):
 
 
 def test_the_export_reads_words_as_training_does(spatial_run, exported):
-    from gqa.network.ensemble import Ensemble
+    from gqa.network.ensemble import Ensemble, load_run
     from gqa.vocabulary import read_vocabulary
 
     texts = ["Is the dog red?", "\t IS,  the-Dog\nRED !", "is the café\u00a0猫 É", ""]
     texts += ["the " * 13 + "dog red", "the " * 13 + "red dog"]
     regions = np.random.default_rng(0).random((1, 49, 2048), "float32")
     tokens = read_vocabulary(spatial_run).encode(texts)
-    expected, _ = Ensemble([spatial_run], sighted=True)(tokens, regions)
+    index = np.zeros(len(texts), "int32")
+    expected, _ = Ensemble([load_run(spatial_run)])(tokens, regions, index)
     scores = exported.serve(texts, regions.repeat(len(texts), axis=0))["scores"]
     np.testing.assert_allclose(scores, expected, rtol=1e-5)
     np.testing.assert_allclose(scores[0], scores[1], rtol=1e-5)
@@ -233,7 +234,7 @@ def test_attention_maps_follow_the_official_layout(
 def test_an_ensemble_averages_scores(spatial_run, tmp_path):
     import keras
 
-    from gqa.network.ensemble import Ensemble
+    from gqa.network.ensemble import Ensemble, load_run
 
     model = keras.saving.load_model(spatial_run / "model.keras", compile=False)
     tokens = np.array([[2, 3, 4], [5, 0, 0]], "int32")
@@ -242,8 +243,22 @@ def test_an_ensemble_averages_scores(spatial_run, tmp_path):
     first = model(inputs)
     model.set_weights([1.5 * weights for weights in model.get_weights()])
     model.save(tmp_path / "model.keras")
-    scores, _ = Ensemble([spatial_run, tmp_path], sighted=True)(tokens, regions)
+    ensemble = Ensemble([load_run(spatial_run), load_run(tmp_path)])
+    scores, _ = ensemble(tokens, regions, np.zeros(2, "int32"))
     np.testing.assert_allclose(scores, (first + model(inputs)) / 2, rtol=1e-4)
+
+
+def test_a_run_folders_code_is_not_executed(gqa, predict, paper_run, tmp_path):
+    import keras
+
+    marker = tmp_path / "marker"
+    name = str(marker)
+    planted = keras.layers.Lambda(lambda x: (open(name, "w").close(), x)[1])  # noqa: PTH123
+    shutil.copy(paper_run / "vocabulary.json", tmp_path)
+    keras.Sequential([keras.Input((1,)), planted]).save(tmp_path / "model.keras")
+    marker.unlink()
+    assert "Lambda" in gqa.fails(*predict(tmp_path))
+    assert not marker.exists()
 
 
 def test_predict_names_what_does_not_fit(

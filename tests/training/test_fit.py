@@ -340,3 +340,15 @@ def test_relations_that_nothing_reads_are_pointed_out():
 def test_from_model_names_the_layers_it_has():
     with pytest.raises(ValueError, match=r"no layer 'cod'.*'code'"):
         kc.ConstrainedModel.from_model(toys.with_side_input()[0], "cod")
+
+
+def test_batch_by_brings_rows_with_one_id_together():
+    x, y, _ = toys.problem()
+    ids, batches = np.arange(toys.ROWS) % 6, []
+    lazy = kc.LazyArray(x.shape, x.dtype, lambda rows: batches.append(rows) or x[rows])
+    toys.model().fit(lazy, y, 16, epochs=2, batch_by=ids, verbose=0)
+    epochs = np.reshape([rows for rows in batches if len(rows) == 16], (2, 3, 16))
+    for epoch in epochs:
+        assert sorted(epoch.ravel()) == list(range(toys.ROWS))
+        assert [len(set(ids[rows])) for rows in epoch] == [2, 2, 2]
+    assert (ids[epochs[0]] != ids[epochs[1]]).any()

@@ -14,7 +14,7 @@ from typing import Any
 
 import h5py
 
-from gqa.outputs import staged_file
+from keras_constraints.storage.files import staged_file
 
 
 class _PatientFile(io.FileIO):

@@ -1,0 +1,65 @@
+"""Chooses the devices and workers that a run trains on."""
+
+import os
+
+import tensorflow as tf
+
+_EXAMPLE = (
+    '{"cluster": {"worker": ["first:2222", "second:2222"]}, '
+    '"task": {"type": "worker", "index": 0}}'
+)
+
+
+def choose_strategy(count: int | None) -> tf.distribute.Strategy | None:
+    """`count` is this machine's share. It must be called before any tensor is made."""
+    if _has_cluster():
+        if count:
+            tf.config.set_visible_devices(_first_gpus(count, fallback=1), "GPU")
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    if (count or 1) == 1:
+        return None
+    assert count is not None
+    if _first_gpus(count, fallback=count):
+        return tf.distribute.MirroredStrategy([f"GPU:{n}" for n in range(count)])
+    # No faster than one, but it lets a job be tried out on a machine without GPUs.
+    parts = [tf.config.LogicalDeviceConfiguration()] * count
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, parts)
+    return tf.distribute.MirroredStrategy([f"CPU:{n}" for n in range(count)])
+
+
+def is_chief(strategy: tf.distribute.Strategy | None) -> bool:
+    return strategy is None or strategy.extended.should_checkpoint
+
+
+def _first_gpus(count: int, fallback: int) -> list[tf.config.PhysicalDevice]:
+    """`fallback` is how many replicas a machine without GPUs can have."""
+    gpus = tf.config.list_physical_devices("GPU")
+    if count > (len(gpus) or fallback):
+        raise ValueError(
+            f"--devices {count} is more than the {len(gpus)} GPUs that TensorFlow "
+            "finds here. Lower it, or leave it out."
+        )
+    return gpus[:count]
+
+
+def _has_cluster() -> bool:
+    if not os.environ.get("TF_CONFIG"):
+        return False
+    try:
+        resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+        cluster = resolver.cluster_spec()
+        if not cluster.jobs:
+            return False
+        cluster.task_address(resolver.task_type, resolver.task_id)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(
+            f"TF_CONFIG does not name a cluster and a task in it: {error}. Write it "
+            f"like {_EXAMPLE}, or unset it."
+        ) from error
+    if others := {*cluster.jobs} - {"chief", "worker"}:
+        raise ValueError(
+            f"TF_CONFIG has the jobs {sorted(others)}, which Keras 3 cannot train "
+            'with. Keep only "worker" and "chief".'
+        )
+    return True

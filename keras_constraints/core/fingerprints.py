@@ -1,0 +1,36 @@
+"""Digests that tell one set of data, relations or weights from another."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.core.lazy import LazyArray
+from keras_constraints.core.relations import Relations
+
+
+def fingerprint(*values: Any) -> str:
+    """Of nested arrays and relations. A lazy array's first row stands for it."""
+    digest = hashlib.sha256()
+    for part in _parts(values):
+        digest.update(part)
+    return digest.hexdigest()
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    if isinstance(value, Relations):
+        tags = value._operations.indptr, value._operations.indices, value._annotated
+        value = value.classes, dict(value.pairs), np.array(value.operation_names), tags
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, list | tuple):
+        for part in value:
+            yield from _parts(part)
+        return
+    array = value[:1] if isinstance(value, LazyArray) else np.asarray(value)
+    yield repr((getattr(value, "shape", ()), array.dtype.name)).encode()
+    if array.dtype == object:
+        yield repr(array.tolist()).encode()
+    else:
+        yield np.ascontiguousarray(array).reshape(-1).view("uint8")

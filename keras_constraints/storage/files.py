@@ -1,0 +1,62 @@
+"""Replaces a file all at once, or not at all."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def scratch_beside(path: Path) -> Path:
+    path = path.resolve()
+    return path.with_name(f".{path.name}.{os.getpid()}.partial")
+
+
+@contextlib.contextmanager
+def staged_file(path: Path) -> Iterator[Path]:
+    """Yields a scratch path, which becomes `path` if the block succeeds."""
+    scratch = scratch_beside(path)
+    with explaining_full_disk(path):
+        scratch.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            # Otherwise a power cut could leave the name on a file without its data.
+            with scratch.open("r+b") as stream:
+                os.fsync(stream.fileno())
+            scratch.replace(path.resolve())
+        finally:
+            scratch.unlink(missing_ok=True)
+    _sync_folder(scratch.parent)
+
+
+class _FullDiskError(OSError):
+    """Already names its output, which an enclosing one must not replace."""
+
+
+@contextlib.contextmanager
+def explaining_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # TensorFlow's errors are no OSErrors, but quote the system's words too.
+        code = next((c for c in _NO_ROOM if os.strerror(c) in str(error)), None)
+        if code is None or isinstance(error, _FullDiskError):
+            raise
+        raise _FullDiskError(
+            code,
+            f"{os.strerror(code)}. Any earlier version is intact. Make room or "
+            "choose another place, and run again",
+            str(path),
+        ) from error
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes a new name last. Windows and some network disks cannot do this."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

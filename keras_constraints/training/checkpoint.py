@@ -1,0 +1,171 @@
+"""Lets either phase go on from where it was interrupted."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_constraints.layers.constraint import non_negative
+from keras_constraints.training import callback_state, finite, snapshots
+from keras_constraints.training.team import Team
+
+TARGETS = "targets.h5"
+
+
+class Checkpoint(keras.callbacks.Callback):
+    """Saves the progress of `fit` and `distill`, and resumes from what it finds.
+
+    Pass it to both, and after an interruption run the same script again. A finished
+    phase is restored without training, and the other ends with the weights that it
+    would have had anyway. To start afresh, delete the directory.
+
+    Args:
+        directory: Where the chief keeps a file for each phase, and the targets.
+        every_seconds: Progress is saved after each epoch, and within an epoch, this
+            often.
+    """
+
+    def __init__(
+        self, directory: str | os.PathLike[str], every_seconds: float = 300
+    ) -> None:
+        super().__init__()
+        self.directory = Path(directory)
+        self.every_seconds = non_negative("every_seconds", every_seconds)
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        raise TypeError(
+            "`Checkpoint` is for a `ConstrainedModel`. For other models, use "
+            "`keras.callbacks.BackupAndRestore`."
+        )
+
+
+def take_checkpoint(callbacks: list[Any]) -> tuple[Checkpoint | None, list[Any]]:
+    """The checkpoint among these callbacks, and the others."""
+    found = [c for c in callbacks if isinstance(c, Checkpoint)]
+    if len(found) > 1:
+        raise ValueError(f"`callbacks` holds {len(found)} checkpoints. Pass one.")
+    return next(iter(found), None), [c for c in callbacks if c not in found]
+
+
+class Progress(keras.callbacks.Callback):
+    """One phase's file in a `Checkpoint`. It must come after all other callbacks.
+
+    Attributes:
+        seed: The one that the phase began with.
+        calls_done: How many calls of the train function the epoch had made.
+    """
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        phase: int,
+        team: Team,
+        settings: dict[str, Any],
+        seed: int,
+    ) -> None:
+        super().__init__()
+        self._path = checkpoint.directory / f"phase-{phase}.npz"
+        self._interval, self._team = checkpoint.every_seconds, team
+        self._settings, self.seed, self.calls_done = settings, seed, 0
+        self._saved: dict[str, Any] | None = None
+        if team.on_chief(self._path.exists):
+            content = team.bytes_from_chief(self._path.read_bytes)
+            self._saved = saved = snapshots.parse_snapshot(self._path, content)
+            self._refuse([k for k, v in settings.items() if saved["settings"][k] != v])
+            self.seed = saved["seed"]
+
+    def attach(
+        self, trainer: Any, callbacks: list[Any], first_epoch: int, epochs: int
+    ) -> int:
+        """Returns the epoch to go on from."""
+        self._callbacks, self._epoch = callbacks, first_epoch
+        self._student = getattr(trainer, "student", trainer)
+        if not self._saved:
+            return first_epoch
+        self._refuse(
+            [
+                part
+                for part, variables in _variables(trainer).items()
+                if [tuple(v.shape) for v in variables]
+                != [value.shape for value in self._saved[part]]
+            ]
+        )
+        for callback in callbacks:
+            if isinstance(callback, keras.callbacks.CSVLogger):
+                callback.append = True
+        self.calls_done = self._saved["calls_done"]
+        return epochs if self._saved["stopped"] else self._saved["epoch"]
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._last_saved = time.monotonic()
+        if self._saved:
+            self._restore()
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch, self._calls = epoch, 0
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._calls += 1
+        if self._calls == self.calls_done:
+            # Again, because the epoch's start reset metrics and ran schedules.
+            self._restore()
+        if self._calls <= self.calls_done or batch + 1 >= self.params["steps"]:
+            return
+        waited = time.monotonic() - self._last_saved
+        is_due = self._team.on_chief(lambda: waited >= self._interval)
+        if is_due and not self.model.stop_training:
+            self._save(self._epoch, self._calls)
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._saved, self.calls_done = None, 0
+        self._save(epoch + 1, 0)
+
+    def _save(self, epoch: int, calls_done: int) -> None:
+        if finite.non_finite_weight(self.model):
+            return
+        with self._team.connected():
+            metrics = [v.numpy() for v in _metric_variables(self.model)]
+        state = {
+            "settings": self._settings,
+            "seed": self.seed,
+            "epoch": epoch,
+            "calls_done": calls_done,
+            "stopped": bool(self.model.stop_training),
+            "trained": [self._student._epochs_trained, self._student._steps_trained],
+            "callbacks": callback_state.read_states(self._callbacks),
+            "metrics": metrics,
+            **_variables(self.model),
+        }
+        self._team.on_chief(lambda: snapshots.write_snapshot(self._path, state))
+        self._last_saved = time.monotonic()
+
+    def _restore(self) -> None:
+        saved = self._saved
+        assert saved is not None
+        groups = _variables(self.model)
+        metrics = _metric_variables(self.model)
+        # Other metrics are no reason to refuse; they then cover part of one epoch.
+        if [tuple(v.shape) for v in metrics] == [v.shape for v in saved["metrics"]]:
+            groups["metrics"] = metrics
+        for part, variables in groups.items():
+            for variable, value in zip(variables, saved[part], strict=True):
+                variable.assign(value)
+        self._student._epochs_trained, self._student._steps_trained = saved["trained"]
+        callback_state.write_states(self._callbacks, saved["callbacks"])
+
+    def _refuse(self, changed: list[str]) -> None:
+        if changed:
+            raise ValueError(
+                f"{self._path} is from a run that differs in its {', '.join(changed)}. "
+                "Repeat that run as it was, or use another checkpoint directory."
+            )
+
+
+def _variables(trainer: keras.Model) -> dict[str, list[keras.Variable]]:
+    return {"model": trainer.variables, "optimizer": trainer.optimizer.variables}
+
+
+def _metric_variables(trainer: keras.Model) -> list[keras.Variable]:
+    return [variable for metric in trainer.metrics for variable in metric.variables]

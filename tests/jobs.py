@@ -1,0 +1,162 @@
+"""Training scripts for the tests that kill processes, or spread work over several."""
+
+import json
+import os
+import signal
+import sys
+import threading
+
+import keras
+import numpy as np
+import tensorflow as tf
+import toys
+from keras import layers
+
+import keras_constraints as kc
+
+# Batches of 47 rows and 1: the first splits unevenly, and the second not at all.
+UNEVEN = 47
+EPOCHS, STEPS = 3, 6
+
+
+class Killer(keras.callbacks.Callback):
+    """Sends SIGKILL a moment after a step, so that it may land within a save."""
+
+    def __init__(self, phase=0, step=0, delay=0.0):
+        super().__init__()
+        self.phase, self.step, self.delay = phase, step, delay
+
+    def on_train_batch_end(self, batch, logs=None):
+        if (1 if isinstance(self.model, kc.ConstrainedModel) else 2) == self.phase:
+            late = int(self.model.optimizer.iterations.numpy()) - self.step
+            if late == 0 and self.delay:
+                threading.Timer(self.delay, _die).start()
+            elif late >= 0:
+                _die()
+
+
+def _die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _report(path, model, histories, **more):
+    result = {
+        "weights": np.concatenate([w.ravel() for w in model.get_weights()]).tolist(),
+        "histories": [history.history for history in histories],
+    }
+    path.write_text(json.dumps({**result, **more}))
+
+
+def stateful_job(folder, every_seconds=None, kill=()):
+    """Uses all that a resumed run must recall."""
+    keras.utils.set_random_seed(0)
+    steps = [layers.Dense(toys.WIDTH), layers.BatchNormalization(), layers.Dropout(0.2)]
+    encoder = keras.Sequential([keras.Input((toys.FEATURES,)), *steps])
+    model = kc.ConstrainedModel(encoder, toys.parts()[1], [kc.Equivalence()])
+    x, y, relations = toys.problem()
+    callbacks = [
+        Killer(*kill),
+        keras.callbacks.ReduceLROnPlateau("loss", 0.5, patience=1, min_delta=100),
+    ]
+    if every_seconds is not None:
+        callbacks.append(kc.Checkpoint(folder / "checkpoint", every_seconds))
+    histories = toys.compiled(model).fit_and_distill(
+        x,
+        y,
+        relations=relations,
+        validation_data=toys.problem(1)[:2],
+        epochs=EPOCHS,
+        batch_size=toys.ROWS // STEPS,
+        distill_arguments={"epochs": EPOCHS, "keep_best": False},
+        callbacks=callbacks,
+        verbose=0,
+    )
+    _report(folder / "result.json", model, histories)
+
+
+def shared_job(folder, kind, kill=()):
+    """`kind` is "alone", "mirrored" or "worker". If a peer is lost, it exits with 3."""
+    folder.mkdir(exist_ok=True)
+    with choose_strategy(kind).scope():
+        plain, images = toys.with_side_input()
+        model = kc.ConstrainedModel.from_model(plain, "code", toys.every_constraint())
+        optimizer = keras.optimizers.Adam(0.03, global_clipnorm=0.3)
+        toys.compiled(model, optimizer=optimizer)
+    x, y, relations = toys.problem()
+    rows_read = []
+    lazy = kc.LazyArray(
+        images.shape,
+        "float32",
+        lambda rows: rows_read.append(len(rows)) or images[rows],
+    )
+    shared = {
+        "relations": relations,
+        "validation_data": ((images[:5], x[:5]), y[:5]),
+        "batch_size": UNEVEN,
+        "epochs": EPOCHS,
+        "callbacks": [
+            Killer(*kill),
+            keras.callbacks.TensorBoard(folder / "logs", write_graph=False),
+            keras.callbacks.ModelCheckpoint(folder / "model.keras"),
+            kc.Checkpoint(folder / "checkpoint", every_seconds=0),
+        ],
+        "verbose": 0,
+    }
+    try:
+        first = model.fit((lazy, x), y, **shared)
+        second = model.distill((lazy, x), y, output_weight=0, keep_best=False, **shared)
+    except ConnectionError:
+        sys.exit(3)
+    outputs = model.predict((images, x), verbose=0).tolist()
+    more = {"outputs": outputs, "most_rows_read": max(rows_read)}
+    _report(folder / "result.json", model, [first, second], **more)
+
+
+def choose_strategy(kind):
+    if kind == "worker":
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    if kind == "alone":
+        return tf.distribute.get_strategy()
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    halves = [tf.config.LogicalDeviceConfiguration()] * 2
+    tf.config.set_logical_device_configuration(cpu, halves)
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+def without_relations(folder):
+    """Keras's own data adapters, on two replicas; and what must be refused there."""
+    x, y, relations = toys.problem()
+    results = {}
+    strategy = choose_strategy("mirrored")
+    for name, scope in {"one": tf.distribute.get_strategy(), "two": strategy}.items():
+        with scope.scope():
+            model = toys.model()
+        model.fit(x, y, UNEVEN, epochs=2, shuffle=False, verbose=0)
+        results[name] = model.evaluate(x, y, 7, verbose=0)
+    for name, make in {
+        "steps_per_execution": lambda: toys.model(steps_per_execution=2),
+        "gradient_accumulation_steps": lambda: toys.model(
+            optimizer=keras.optimizers.SGD(gradient_accumulation_steps=2)
+        ),
+    }.items():
+        with strategy.scope():
+            model = make()
+        try:
+            model.fit(x, y, relations=relations, verbose=0)
+        except ValueError as error:
+            results[name] = str(error)
+    (folder / "result.json").write_text(json.dumps(results))
+
+
+def command(main, words, kill=()):
+    """Runs a command line, with a `Killer` among the callbacks of its run."""
+    from keras_constraints.experiments.trial import Trial
+
+    train = Trial.train
+
+    def train_until_killed(trial):
+        trial.callbacks.append(Killer(*kill))
+        return train(trial)
+
+    Trial.train = train_until_killed
+    sys.exit(main([str(word) for word in words]))

@@ -1,0 +1,182 @@
+import contextlib
+import json
+import resource
+import shutil
+import signal
+
+import jobs
+import keras
+import numpy as np
+import pytest
+import toys
+from processes import together
+
+import keras_constraints as kc
+
+X, Y, RELATIONS = toys.problem()
+
+
+class Interrupt(keras.callbacks.Callback):
+    def __init__(self, iterations):
+        super().__init__()
+        self.iterations = iterations
+
+    def on_train_batch_end(self, batch, logs=None):
+        if int(self.model.optimizer.iterations) == self.iterations:
+            raise KeyboardInterrupt
+
+
+def train(model, folder, *callbacks, x=X, phase="fit", **changes):
+    arguments = {"relations": RELATIONS, "batch_size": 8, "epochs": 2, "verbose": 0}
+    callbacks = [*callbacks, kc.Checkpoint(folder, every_seconds=0)]
+    return getattr(model, phase)(x, Y, callbacks=callbacks, **arguments | changes)
+
+
+@contextlib.contextmanager
+def disk_full_beyond(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder, model = tmp_path_factory.mktemp("finished"), toys.model()
+    train(model, folder)
+    train(model, folder, phase="distill")
+    return folder, model
+
+
+@pytest.fixture
+def folder(finished, tmp_path):
+    return shutil.copytree(finished[0], tmp_path / "checkpoint")
+
+
+def restored(folder):
+    model = toys.model()
+    train(model, folder)
+    return model
+
+
+def test_a_run_killed_at_ten_random_points_ends_as_an_unbroken_one(tmp_path):
+    seed = np.random.SeedSequence().entropy
+    print("the points were drawn with the seed", seed)
+    random, steps = np.random.default_rng(seed), np.arange(1, jobs.EPOCHS * jobs.STEPS)
+    for phase in (1, 2):
+        for step in np.sort(random.choice(steps, 5, replace=False)):
+            every_seconds, kill = (
+                random.choice([0, 0, 300]),
+                (phase, step, random.random() / 100),
+            )
+            codes = together((jobs.stateful_job, tmp_path, every_seconds, kill))
+            assert codes == [-signal.SIGKILL]
+    unbroken = tmp_path / "unbroken"
+    unbroken.mkdir()
+    codes = together((jobs.stateful_job, tmp_path, 0), (jobs.stateful_job, unbroken))
+    assert codes == [0, 0]
+    found, expected = (
+        json.loads((place / "result.json").read_text())
+        for place in (tmp_path, unbroken)
+    )
+    assert found == expected
+
+
+def test_blocks_of_steps_resume_within_an_epoch_and_with_the_first_seed(tmp_path):
+    unbroken, first, second = (toys.model(steps_per_execution=2) for _ in range(3))
+    keras.utils.set_random_seed(1)
+    expected = train(unbroken, tmp_path / "unbroken")
+    keras.utils.set_random_seed(1)
+    with pytest.raises(KeyboardInterrupt):
+        train(first, tmp_path, Interrupt(10))
+    # A fresh start would pass step 6 again.
+    assert train(second, tmp_path, Interrupt(6)).history == expected.history
+    assert toys.same_weights(second, unbroken)
+
+
+def test_finished_phases_are_restored_without_training(finished, folder):
+    before, model = contents(folder), restored(folder)
+    history = train(model, folder, phase="distill")
+    assert toys.same_weights(model, finished[1])
+    assert (history.epoch, contents(folder)) == ([2, 3], before)
+
+
+def test_another_runs_checkpoint_or_targets_are_refused(folder):
+    with pytest.raises(ValueError, match=r"phase-1\.npz .* its data or relations\."):
+        train(toys.model(), folder, x=X + 1)
+    with pytest.raises(ValueError, match="differs in its batches"):
+        train(toys.model(), folder, batch_size=4)
+    with pytest.raises(ValueError, match="differs in its optimizer"):
+        train(toys.model(optimizer="sgd"), folder)
+    (folder / "phase-2.npz").unlink()
+    before = contents(folder)
+    with pytest.raises(ValueError, match=r"targets\.h5 were made from another encoder"):
+        train(toys.model(), folder, phase="distill")
+    with pytest.raises(ValueError, match="were made from other data"):
+        train(restored(folder), folder, phase="distill", x=X + 1)
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("name", ["phase-1.npz", "phase-2.npz", "targets.h5"])
+def test_a_truncated_file_is_named(folder, name):
+    (folder / name).write_bytes((folder / name).read_bytes()[:-100])
+    with pytest.raises(ValueError, match=f"{name} is cut short"):
+        train(restored(folder), folder, phase="distill")
+
+
+def test_a_checkpoint_that_holds_a_pickle_is_not_loaded(folder):
+    class Marker:
+        def __reduce__(self):
+            return open, (str(folder / "marker"), "w")
+
+    np.savez(folder / "phase-1.npz", contents=np.array([Marker()]))
+    with pytest.raises(ValueError, match="damaged"):
+        restored(folder)
+    assert not (folder / "marker").exists()
+
+
+def test_a_full_disk_leaves_the_last_good_checkpoint(folder):
+    for name in ("phase-2.npz", "targets.h5"):
+        (folder / name).unlink()
+    before, model = contents(folder), restored(folder)
+    with (
+        disk_full_beyond(1500),
+        pytest.raises(OSError, match=r"Make room.*targets\.h5"),
+    ):
+        train(model, folder, phase="distill")
+    with disk_full_beyond(1500), pytest.raises(OSError, match=r"intact.*phase-1\.npz"):
+        train(model, folder, epochs=3)
+    assert contents(folder) == before
+    assert train(model, folder, epochs=3).epoch == [0, 1, 2]
+
+
+class Breaking(kc.Constraint):
+    relation = "equivalent"
+
+    def penalty(self, first, second):
+        return keras.ops.log(-keras.ops.sum(keras.ops.square(first - second), -1) - 1)
+
+
+@pytest.mark.parametrize("steps", [1, 4])
+def test_a_nan_stops_the_run_and_names_its_term(steps, tmp_path):
+    model = toys.model([kc.Entailment(), Breaking()], steps_per_execution=steps)
+    with pytest.raises(FloatingPointError, match=r"step \d: breaking_loss is nan\. "):
+        train(model, tmp_path)
+    assert not contents(tmp_path)
+
+
+def test_a_nan_in_the_data_is_told_from_one_in_a_term():
+    with pytest.raises(FloatingPointError, match="NaN or infinity in the data"):
+        toys.model().fit(X * np.nan, Y, verbose=0)
+
+
+def test_a_checkpoint_on_a_plain_model_is_refused(tmp_path):
+    model = toys.compiled(keras.Sequential(toys.parts()))
+    with pytest.raises(TypeError, match="BackupAndRestore"):
+        model.fit(X, Y, callbacks=[kc.Checkpoint(tmp_path)], verbose=0)
