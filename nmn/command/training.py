@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from gqa.command.options import above_zero, at_least
 from keras_constraints.experiments import start_tensorflow
 from nmn.training import folders
 from nmn.training.examples import Splits
-from nmn.training.recipe import LEARNED_LAYOUTS, Recipe
+from nmn.training.recipe import EPOCHS, LEARNED_LAYOUTS, Recipe
 
 
 def add_training_options(
@@ -28,9 +29,10 @@ def add_training_options(
     )
     parser.add_argument(
         "--entropy",
-        type=above_zero(),
+        type=weight,
         metavar="WEIGHT",
-        help="of a bonus for the entropy of the scorer's choice",
+        help="of a bonus for the entropy of the scorer's choice "
+        f"(default: {default.entropy:g})",
     )
     parser.add_argument(
         "--modules",
@@ -40,7 +42,10 @@ def add_training_options(
         f"score for each entity (default: {default.family})",
     )
     parser.add_argument(
-        "--steps", type=at_least(1), metavar="N", help=f"default: {default.steps}"
+        "--steps",
+        type=at_least(1),
+        metavar="N",
+        help=f"rounded up to a multiple of {EPOCHS} (default: {default.steps})",
     )
     parser.add_argument("--seed", type=_seed, default=0, metavar="N", help="default: 0")
     parser.add_argument(
@@ -76,7 +81,13 @@ def recipe_from(args: argparse.Namespace, default: Recipe) -> Recipe:
         given["relations"] = tuple(sorted(set(given["relations"])))
     elif "relation_weight" in given:
         raise ValueError("--weight has no effect without --relations. Add those.")
-    return replace(default, **given)
+    recipe = replace(default, **given)
+    remedy = f"with --layouts {recipe.layouts} there is none. Drop one of them."
+    if recipe.relations and not recipe.has_encoder:
+        raise ValueError(f"--relations needs a question encoder, and {remedy}")
+    if args.entropy and not recipe.has_scorer:
+        raise ValueError(f"--entropy needs a layout scorer, and {remedy}")
+    return recipe if recipe.has_scorer else replace(recipe, entropy=0.0)
 
 
 def train_and_report(
@@ -99,6 +110,12 @@ def train_and_report(
 
 def format_score(score: dict[str, Any]) -> str:
     return f"{score['accuracy']:.1%} ({score['correct']} of {score['questions']})"
+
+
+def weight(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"give a number of 0 or more, not {text!r}")
+    return float(text)
 
 
 def _seed(text: str) -> int:

@@ -26,6 +26,7 @@ SET_KINDS = "set", "quantified"
 _MAX_SUBSETS = 15
 _ANYTHING = find("thing")
 _WH_WORDS = {"what", "which", "who", "where", "how"}
+_DEFINITE = {"the", "this", "these", "those"}
 
 
 @dataclass(frozen=True)
@@ -55,33 +56,37 @@ def parse_questions(
     """`names` are those of the world's entities. Each distinct text is parsed once."""
     distinct = list(dict.fromkeys(texts))
     parses = parse_units([split_units(text, names) for text in distinct])
-    questions = {
-        text: Question(scorer_tokens(text, names), _candidates(text, tokens, kind))
-        for text, tokens in zip(distinct, parses, strict=True)
-    }
+    questions, cut = {}, []
+    for text, tokens in zip(distinct, parses, strict=True):
+        topic, tokens = _split_topic(tokens) if kind == "label" else ("", tokens)
+        nested = list_fragments(tokens, nested=True)
+        usable = [fragment for fragment in nested if fragment.fits][:MAX_CONJUNCTS]
+        if len(usable) < len(nested):
+            cut.append(text)
+        bodies = _bodies(usable, list_fragments(tokens, nested=False))
+        candidates = _with_roots(bodies, kind, topic)
+        questions[text] = Question(scorer_tokens(text, names), candidates)
+    if cut:
+        others = f" and {len(cut) - 1:,} more" if cut[1:] else ""
+        warnings.warn(
+            f"Part of {cut[0]!r}{others} is left out: a layout nests at most "
+            f"{MAX_DEPTH} relations, and joins at most {MAX_CONJUNCTS} parts.",
+            stacklevel=1,
+        )
     return [questions[text] for text in texts]
 
 
-def _candidates(text: str, tokens: list[Token], kind: AnswerKind) -> tuple[Layout, ...]:
+def _with_roots(
+    bodies: list[Layout], kind: AnswerKind, topic: str
+) -> tuple[Layout, ...]:
     if kind == "label":
-        topic, tokens = _split_topic(tokens)
-        bodies = _bodies(text, tokens)
         return (*(describe(topic, body) for body in bodies), *map(exists, bodies))
-    bodies = _bodies(text, tokens)
     bare = [] if kind == "truth" else bodies
     return (*bare, *([] if kind == "set" else map(exists, bodies)))
 
 
-def _bodies(text: str, tokens: list[Token]) -> list[Layout]:
+def _bodies(usable: list[Layout], flat: list[Layout]) -> list[Layout]:
     """Conjunctions of the nested fragments, the longest first, then the flat one."""
-    nested, flat = list_fragments(tokens, True), list_fragments(tokens, False)
-    usable = [fragment for fragment in nested if fragment.fits][:MAX_CONJUNCTS]
-    if len(usable) < len(nested):
-        warnings.warn(
-            f"Part of {text!r} is left out: a layout nests at most {MAX_DEPTH} "
-            f"relations, and joins at most {MAX_CONJUNCTS} parts.",
-            stacklevel=1,
-        )
     subsets = itertools.chain.from_iterable(
         itertools.combinations(usable, size) for size in range(len(usable), 0, -1)
     )
@@ -106,8 +111,7 @@ def _split_topic(tokens: list[Token]) -> tuple[str, list[Token]]:
         if place != start + 1 and not before_of:
             break
         # "Which animal is red" needs the animal found; "what color is the dog" not.
-        has_subject = "the" in words[:start] + words[place + 1 : place + 3]
-        if has_subject:
+        if _DEFINITE & {*words[:start], *words[place + 1 : place + 3]}:
             tokens = list(tokens)
             tokens[place] = replace(tokens[place], role=Role.FILLER)
         return tokens[place].words[0], tokens

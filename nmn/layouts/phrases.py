@@ -5,6 +5,7 @@ in the place of each name and phrase.
 """
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,7 +30,8 @@ class Unit:
 
 
 def split_words(text: str) -> list[str]:
-    text = re.sub(r"\b(what|where|who|there|it) ?['’]s\b", r"\1 is", text.casefold())
+    text = unicodedata.normalize("NFKC", text).casefold()
+    text = re.sub(r"\b(what|where|who|there|it) ?['’]s\b", r"\1 is", text)
     return re.findall(r"[^\W_]+", text)
 
 

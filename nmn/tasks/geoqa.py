@@ -18,7 +18,12 @@ from nmn.training.recipe import Recipe
 from nmn.training.vocabulary import NO_AND_YES, Vocabulary, collect_vocabulary
 from nmn.world import stack_worlds
 
-RECIPES = {"reference": Recipe(), "full": Recipe(use_bias=True, namesakes=True)}
+# Without the bonus, the scorer often gives up `exists` before it can read "is".
+_REFERENCE = Recipe(layouts="reinforce-baseline", entropy=0.1)
+RECIPES = {
+    "reference": _REFERENCE,
+    "full": replace(_REFERENCE, use_bias=True, namesakes=True),
+}
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ def read_lines(path: Path) -> list[tuple[int, str]]:
     """Each line with its number, except blank lines and `#` comments."""
     try:
         text = path.read_text("utf-8-sig")
+    except FileNotFoundError:
+        raise ValueError(f"{path} does not exist. Add it, or check the path.") from None
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     lines = enumerate(map(str.strip, text.splitlines()), 1)

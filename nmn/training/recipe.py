@@ -37,13 +37,6 @@ class Recipe:
     batch_size: int = 10
     steps: int = 2400
 
-    def __post_init__(self) -> None:
-        remedy = f"with --layouts {self.layouts} there is none. Drop one of them."
-        if self.relations and not self.has_encoder:
-            raise ValueError(f"--relations needs a question encoder, and {remedy}")
-        if self.entropy and not self.has_scorer:
-            raise ValueError(f"--entropy needs a layout scorer, and {remedy}")
-
     @property
     def has_scorer(self) -> bool:
         return self.layouts in LEARNED_LAYOUTS

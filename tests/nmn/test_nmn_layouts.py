@@ -1,5 +1,6 @@
 """From text, and from the authors' expressions, to candidate layouts."""
 
+import random
 import sys
 
 import pytest
@@ -72,14 +73,17 @@ def test_what_is_nested_too_deeply_is_left_out_with_a_warning(parser):
 
 
 def test_any_order_of_words_gives_layouts_that_fit(parser, recwarn):
-    import random
-
     words = "what which is of in that and the city ohio east border bordering 猫 7 by"
     choose = random.Random(0).choices
     texts = [" ".join(choose(words.split(), k=1 + n % 12)) for n in range(300)]
     for question in parse_questions(texts, NAMES, "label"):
         assert question.candidates
         assert all(layout.fits for layout in question.candidates)
+
+
+def test_a_name_is_found_however_its_accent_is_encoded(parser):
+    [question] = parse_questions(["Is Zu\u0308rich a city?"], ["Z\u00fcrich"], "set")
+    assert str(question.candidates[0]) == "and(lookup[z\u00fcrich], find[city])"
 
 
 def test_the_authors_expressions():
