@@ -18,6 +18,7 @@ from nmn.training.vocabulary import collect_vocabulary
 
 RECIPE = Recipe(
     layouts="exact",
+    entropy=0.05,
     use_bias=True,
     stem_layers=2,
     optimizer="adam",
