@@ -16,13 +16,15 @@ from nmn.asking.picture import View, draw_picture
 from nmn.asking.reply import Reply
 from nmn.layouts.parsing import load_parser
 from nmn.layouts.phrases import check_question
-from nmn.tasks.geoqa import RECIPES, prepare_geoqa
+from nmn.tasks.geoqa import default_recipe, prepare_geoqa
 from nmn.tasks.geoqa_files import read_environment, read_facts
 from nmn.tasks.knowledge import make_world
 from nmn.training import folders
 from nmn.world import World
 
-_QUICK_RECIPE = replace(RECIPES["full"], layouts="exact", width=16, steps=1000)
+_QUICK_RECIPE = replace(
+    default_recipe("full", True), layouts="exact", width=16, steps=1000
+)
 _SHOWN_LAYOUTS, _SHOWN_ENTITIES, _LEAST_SHOWN_WEIGHT = 3, 6, 0.05
 # The options that only a network of these tasks can use.
 _TASKS = {"image": ("shapes", "gqa"), "picture": ("shapes", "gqa"), "photo": ("gqa",)}

@@ -12,7 +12,7 @@ from nmn.command.training import (
     format_score,
     recipe_from,
 )
-from nmn.tasks.geoqa import RECIPES, prepare_geoqa
+from nmn.tasks.geoqa import default_recipe, prepare_geoqa
 from nmn.tasks.geoqa_files import read_environments
 from nmn.training.examples import Splits
 from nmn.training.recipe import FAMILIES
@@ -24,6 +24,8 @@ def add_parser(subparsers: Any) -> None:
         help="score on GeoQA, leaving one environment out",
         description="Trains on all environments but one, and counts the exact answers "
         "in that one, for each in turn. With --out, it then trains on all of them.",
+        epilog="With --quantified or --features full, the defaults are --layouts "
+        "reinforce-baseline and --entropy 0.1.",
     )
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of GeoQA")
     parser.add_argument(
@@ -33,7 +35,7 @@ def add_parser(subparsers: Any) -> None:
     )
     parser.add_argument(
         "--features",
-        choices=RECIPES,
+        choices=("reference", "full"),
         default="reference",
         help="the authors' predicates (the default), or all that the worlds list",
     )
@@ -43,13 +45,14 @@ def add_parser(subparsers: Any) -> None:
         default="parser",
         help="layouts from spaCy's parse (the default), or from the authors' files",
     )
-    add_training_options(parser, RECIPES["reference"], FAMILIES, ("fixed", "rule"))
+    default = default_recipe("reference", False)
+    add_training_options(parser, default, FAMILIES, ("fixed", "rule"))
     add_relations(parser, ["equivalence"])
     parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    recipe = recipe_from(args, RECIPES[args.features])
+    recipe = recipe_from(args, default_recipe(args.features, args.quantified))
     environments = read_environments(args.folder)
     data = prepare_geoqa(
         environments, args.features, args.candidates, args.quantified, recipe.layouts

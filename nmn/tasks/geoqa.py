@@ -18,12 +18,16 @@ from nmn.training.recipe import Recipe
 from nmn.training.vocabulary import NO_AND_YES, Vocabulary, collect_vocabulary
 from nmn.world import stack_worlds
 
-# Without the bonus, the scorer often gives up `exists` before it can read "is".
-_REFERENCE = Recipe(layouts="reinforce-baseline", entropy=0.1)
-RECIPES = {
-    "reference": _REFERENCE,
-    "full": replace(_REFERENCE, use_bias=True, namesakes=True),
-}
+
+def default_recipe(features: str, quantified: bool) -> Recipe:
+    """Plain GeoQA with the reference features is trained as in the paper."""
+    if features == "reference" and not quantified:
+        return Recipe()
+    # Without the bonus, the scorer often gives up `exists` before it can read "is".
+    full = features == "full"
+    return Recipe(
+        layouts="reinforce-baseline", entropy=0.1, use_bias=full, namesakes=full
+    )
 
 
 @dataclass(frozen=True)
