@@ -1,6 +1,6 @@
-"""Runs a `python -m nmn` training command over several seeds, with each set of flags.
+"""Runs training commands of `python -m nmn` over several seeds.
 
-Example: benchmark_nmn.py "geoqa DIR" --rows "" "--layouts fixed" --results runs.json
+Example: benchmark_nmn.py "geoqa DIR" "geoqa DIR --layouts fixed" --results runs.json
 """
 
 import argparse
@@ -39,14 +39,7 @@ def summarize(scores: list[dict[str, Any]]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("command", help="in quotes, without --seed")
-    parser.add_argument(
-        "--rows",
-        nargs="+",
-        default=[""],
-        metavar="FLAGS",
-        help='further flags for each row, such as "--layouts fixed"',
-    )
+    parser.add_argument("commands", nargs="+", help="each in quotes, without --seed")
     parser.add_argument("--seeds", type=int, default=3, help="at least 2")
     parser.add_argument(
         "--results", type=Path, required=True, help="keeps finished runs, to resume"
@@ -54,10 +47,10 @@ def main() -> None:
     args = parser.parse_args()
     if args.seeds < 2:
         parser.error("--seeds must be at least 2, to give a standard deviation.")
-    for flags in args.rows:
-        words = shlex.split(f"{args.command} {flags}")
+    for command in args.commands:
+        words = shlex.split(command)
         runs = [run([*words, f"--seed={n}"], args.results) for n in range(args.seeds)]
-        line = f"{flags or '(default)'}: test {summarize(runs)}"
+        line = f"{command}: test {summarize(runs)}"
         if "validation" in runs[0]:
             line += f", validation {summarize([r['validation'] for r in runs])}"
         print(line, flush=True)

@@ -20,6 +20,7 @@ from nmn.training.vocabulary import Vocabulary, collect_vocabulary
 RECIPE = Recipe(
     family="sigmoid",
     layouts="exact",
+    entropy=0.05,
     normalize=True,
     passthrough=True,
     optimizer="adam",
