@@ -22,14 +22,12 @@ def encode(encoder: keras.Model, tokens: tf.Tensor) -> tf.Tensor:
     of_words = tf.matmul(tf.gather(vectors, distinct), cell.kernel) + input_bias
     parents, words, sizes, ends = _tree(rows.with_flat_values(codes), tf.size(distinct))
 
-    def by_level(values: tf.Tensor) -> tf.TensorArray:
-        levels = tf.TensorArray(values.dtype, tf.size(sizes), infer_shape=False)
-        return levels.split(values, sizes)
-
-    parents, of_nodes = by_level(parents), by_level(tf.gather(of_words, words))
+    starts = tf.cumsum(sizes, exclusive=True)
+    of_nodes = tf.TensorArray(tf.float32, tf.size(sizes), infer_shape=False)
+    of_nodes = of_nodes.split(tf.gather(of_words, words), sizes)
 
     def descend(level: Any, above: tf.Tensor, states: tf.TensorArray) -> Any:
-        before = tf.gather(above, tf.reshape(parents.read(level), [-1]))
+        before = tf.gather(above, parents[starts[level] :][: sizes[level]])
         of_state = tf.nn.bias_add(tf.matmul(before, recurrent_kernel), state_bias)
         after = _step(
             tf.reshape(of_nodes.read(level), tf.shape(of_state)), of_state, before
