@@ -34,6 +34,7 @@ BALANCED_PER_IMAGE, ALL_PER_IMAGE = 13, 190
 QUESTIONS = 130_000
 # More than a processor's cache holds. Images beyond these repeat their values.
 STORED_IMAGES = 1024
+MIN_REAL_QUESTIONS = 10_000
 
 
 class Data:
@@ -42,8 +43,13 @@ class Data:
     def __init__(self, path: Path) -> None:
         random = np.random.default_rng(0)
         texts = [record.question for _, record in read_questions(path)]
-        self.real = word_matrix(texts, MAX_WORDS, _Numbering())
-        self.real = self.real[:, (self.real != PADDING).any(axis=0)]
+        if len(texts) < MIN_REAL_QUESTIONS:
+            raise SystemExit(
+                f"{path} has {len(texts):,} questions, which would repeat within a "
+                f"batch. Give a file of {MIN_REAL_QUESTIONS:,} or more."
+            )
+        real = word_matrix(texts, MAX_WORDS, _Numbering())
+        real = real[:, (real != PADDING).any(axis=0)]
         owners = [
             np.flatnonzero(random.random(QUESTIONS) < share)
             for share in (EQUIVALENT_SHARE, ENTAILED_SHARE)
@@ -59,7 +65,10 @@ class Data:
             .tolist(),
         )
         self.labelled = np.arange(len(sources)) < QUESTIONS
-        self.tokens = random.choice(self.real, len(sources))
+        # We encode a repeated question only once, so repeats are kept far apart.
+        rounds = range(len(sources) // len(real) + 1)
+        self.tokens = np.concatenate([random.permutation(real) for _ in rounds])
+        self.tokens = self.tokens[: len(sources)]
         self.answers = random.integers(ANSWERS, size=len(sources))
         count = QUESTIONS // BALANCED_PER_IMAGE
         self.images = random.integers(count, size=QUESTIONS)[sources]
@@ -217,7 +226,7 @@ def time_prediction(data: Data, images: int, rounds: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("questions", type=Path, help="any file of GQA's questions")
+    parser.add_argument("questions", type=Path, help="such as GQA's balanced testdev")
     parser.add_argument("--rounds", type=int, default=5, help="default: 5")
     parser.add_argument("--steps", type=int, default=8, help="a round (default: 8)")
     args = parser.parse_args()

@@ -1,5 +1,6 @@
 """Training scripts for the tests that kill processes, or spread work over several."""
 
+import contextlib
 import json
 import os
 import signal
@@ -27,12 +28,37 @@ class Killer(keras.callbacks.Callback):
         self.phase, self.step, self.delay = phase, step, delay
 
     def on_train_batch_end(self, batch, logs=None):
-        if (1 if isinstance(self.model, kc.ConstrainedModel) else 2) == self.phase:
-            late = int(self.model.optimizer.iterations.numpy()) - self.step
+        phase, step = _position(self.model)
+        if phase == self.phase:
+            late = step - self.step
             if late == 0 and self.delay:
                 threading.Timer(self.delay, _die).start()
             elif late >= 0:
                 _die()
+
+
+class Witness(keras.callbacks.Callback):
+    """Notes the phase and step at which this process first trained."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.path = folder / "starts.txt"
+
+    def on_train_batch_end(self, batch, logs=None):
+        assert np.isfinite(logs["loss"])
+        if self.path:
+            with self.path.open("a") as file:
+                print(*_position(self.model), file=file)
+            self.path = None
+
+
+def starts(folder):
+    return [tuple(row) for row in np.loadtxt(folder / "starts.txt", int, ndmin=2)]
+
+
+def _position(model):
+    phase = 1 if isinstance(model, kc.ConstrainedModel) else 2
+    return phase, int(model.optimizer.iterations.numpy())
 
 
 def _die():
@@ -55,6 +81,7 @@ def stateful_job(folder, every_seconds=None, kill=()):
     model = kc.ConstrainedModel(encoder, toys.parts()[1], [kc.Equivalence()])
     x, y, relations = toys.problem()
     callbacks = [
+        Witness(folder),
         Killer(*kill),
         keras.callbacks.ReduceLROnPlateau("loss", 0.5, patience=1, min_delta=100),
     ]
@@ -95,6 +122,7 @@ def shared_job(folder, kind, kill=()):
         "batch_size": UNEVEN,
         "epochs": EPOCHS,
         "callbacks": [
+            Witness(folder),
             Killer(*kill),
             keras.callbacks.TensorBoard(folder / "logs", write_graph=False),
             keras.callbacks.ModelCheckpoint(folder / "model.keras"),
@@ -133,6 +161,25 @@ def without_relations(folder):
             model = toys.model()
         model.fit(x, y, UNEVEN, epochs=2, shuffle=False, verbose=0)
         results[name] = model.evaluate(x, y, 7, verbose=0)
+    with strategy.scope():
+        normalized = keras.Sequential(
+            [toys.parts()[0], layers.BatchNormalization(momentum=0.1)]
+        )
+        parts = normalized, toys.parts()[1]
+        model = toys.compiled(kc.ConstrainedModel(*parts))
+    model.fit(x[np.argsort(x[:, 0])], y, 48, shuffle=False, verbose=0)
+    served = keras.losses.get(toys.LOSS)(y, model.predict(x, verbose=0))
+    results["normalized"] = model.evaluate(x, y, verbose=0)[0], float(np.mean(served))
+    for name, wrap in {
+        "outside": contextlib.nullcontext,
+        "inside": strategy.scope,
+    }.items():
+        with wrap():
+            model = kc.ConstrainedModel(*parts)
+        try:
+            toys.compiled(model).fit(x, y, verbose=0)
+        except ValueError as error:
+            results[name] = str(error)
     for name, make in {
         "steps_per_execution": lambda: toys.model(steps_per_execution=2),
         "gradient_accumulation_steps": lambda: toys.model(
@@ -148,14 +195,14 @@ def without_relations(folder):
     (folder / "result.json").write_text(json.dumps(results))
 
 
-def command(main, words, kill=()):
+def command(main, words, folder, kill=()):
     """Runs a command line, with a `Killer` among the callbacks of its run."""
     from keras_constraints.experiments.trial import Trial
 
     train = Trial.train
 
     def train_until_killed(trial):
-        trial.callbacks.append(Killer(*kill))
+        trial.callbacks += [Witness(folder), Killer(*kill)]
         return train(trial)
 
     Trial.train = train_until_killed

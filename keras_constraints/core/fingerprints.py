@@ -1,6 +1,7 @@
 """Digests that tell one set of data, relations or weights from another."""
 
 import hashlib
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,13 @@ def fingerprint(*values: Any) -> str:
     for part in _parts(values):
         digest.update(part)
     return digest.hexdigest()
+
+
+def row_checksums(array: np.ndarray) -> list[int]:
+    rows = array.reshape(len(array), -1)
+    if array.dtype == object:
+        return [zlib.crc32(repr(row.tolist()).encode()) for row in rows]
+    return [zlib.crc32(row.tobytes()) for row in rows]
 
 
 def _parts(value: Any) -> Iterator[Any]:

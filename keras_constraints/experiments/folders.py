@@ -10,7 +10,7 @@ FORMAT_VERSION = 1
 RUN, COMPARISON = "keras-constraints run", "keras-constraints comparison"
 SETTINGS, METRICS, REPORT = "settings.json", "metrics.json", "report.html"
 MODEL, SAVED_MODEL, LOGS, OUTPUTS = "model.keras", "saved_model", "logs", "outputs.npz"
-CHECKPOINT = "checkpoint"
+CHECKPOINT, REPLACED = "checkpoint", ".replaced-"
 
 
 def write_json(path: Path, content: dict[str, Any], kind: str = RUN) -> None:
@@ -38,7 +38,9 @@ def read_json(path: Path, kind: str = RUN) -> dict[str, Any] | None:
 def check_writable(folder: Path, overwrite: bool, kind: str = RUN) -> None:
     if not folder.exists() or (folder.is_dir() and _is_empty(folder)):
         return
-    if read_json(folder / SETTINGS, kind) is None:
+    # A run that is killed as it takes the folder over has no settings in place.
+    places = [folder, *folder.glob(f"{REPLACED}*")]
+    if not any(read_json(place / SETTINGS, kind) for place in places):
         raise FileExistsError(
             f"{folder} exists and is not a {kind}. Choose a new or empty folder."
         )

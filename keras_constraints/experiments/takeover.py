@@ -12,9 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from keras_constraints.experiments import folders
-from keras_constraints.experiments.folders import CHECKPOINT, METRICS, SETTINGS
+from keras_constraints.experiments.folders import (
+    CHECKPOINT,
+    METRICS,
+    REPLACED,
+    SETTINGS,
+)
 
-_REPLACED, _INTERRUPTED = ".replaced-", ".interrupted"
+_INTERRUPTED = ".interrupted"
 
 
 def begin(
@@ -56,7 +61,7 @@ def finish(folder: Path, metrics: dict[str, Any]) -> None:
 
 def end(folder: Path) -> None:
     """Files that the new run has not written again, such as the user's notes, stay."""
-    for aside in folder.glob(f"{_REPLACED}*"):
+    for aside in folder.glob(f"{REPLACED}*"):
         if (aside / METRICS).exists() and not (folder / METRICS).exists():
             if (folder / CHECKPOINT).exists():
                 _move(_own_entries(folder), folder / _INTERRUPTED)
@@ -67,11 +72,11 @@ def end(folder: Path) -> None:
 
 def _set_aside(folder: Path) -> None:
     if earlier := _own_entries(folder):
-        _move(earlier, Path(tempfile.mkdtemp(prefix=_REPLACED, dir=folder)))
+        _move(earlier, Path(tempfile.mkdtemp(prefix=REPLACED, dir=folder)))
 
 
 def _own_entries(folder: Path) -> list[Path]:
-    hidden = _REPLACED, _INTERRUPTED
+    hidden = REPLACED, _INTERRUPTED
     return [entry for entry in folder.iterdir() if not entry.name.startswith(hidden)]
 
 
@@ -79,7 +84,7 @@ def _move(entries: Iterable[Path], place: Path) -> None:
     place.mkdir(exist_ok=True)
     # Metrics mark a run as finished, so they are the last to go aside, and the
     # first to come back.
-    going_aside = place.name.startswith(_REPLACED)
+    going_aside = place.name.startswith(REPLACED)
     for entry in sorted(entries, key=lambda e: (e.name == METRICS) == going_aside):
         entry.rename(place / entry.name)
 

@@ -87,6 +87,8 @@ class BlockTrainer(ReplicaTrainer):
         finally:
             self._block_batch_size, self._calls_to_skip = None, 0
             self._is_prepared = False
+            if progress:
+                progress.close()
 
     def _train_on_block(self, block: Any, batch_size: int) -> Logs:
         steps, rest = divmod(tree.flatten(block)[0].shape[0], batch_size)
@@ -98,8 +100,6 @@ class BlockTrainer(ReplicaTrainer):
 
         def is_sound() -> Any:
             # One step after a NaN, every term has it, and its source is lost.
-            if hasattr(self.optimizer, "dynamic_scale"):
-                return tf.constant(True)
             return tf.math.is_finite(self.metrics[0].result())
 
         if steps:

@@ -1,5 +1,6 @@
 """What callbacks remember from one epoch to the next."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -28,6 +29,22 @@ def write_states(callbacks: list[Any], states: dict[str, dict[str, Any]]) -> Non
     for key, callback, _ in _stateful(callbacks):
         for name, value in states.get(key, {}).items():
             setattr(callback, name, value)
+
+
+@contextlib.contextmanager
+def without_batches(callbacks: list[Any]) -> Iterator[None]:
+    """Keeps them from hearing again of the steps before an interruption."""
+    hooks = "on_train_batch_begin", "on_train_batch_end"
+    own = [{h: vars(c)[h] for h in hooks if h in vars(c)} for c in callbacks]
+    for callback in callbacks:
+        vars(callback).update(dict.fromkeys(hooks, lambda *args, **kwargs: None))
+    try:
+        yield
+    finally:
+        for callback, earlier in zip(callbacks, own, strict=True):
+            for hook in hooks:
+                vars(callback).pop(hook, None)
+            vars(callback).update(earlier)
 
 
 def _stateful(callbacks: list[Any]) -> Iterator[tuple[str, Any, list[str]]]:

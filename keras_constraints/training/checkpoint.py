@@ -1,7 +1,9 @@
 """Lets either phase go on from where it was interrupted."""
 
+import contextlib
 import os
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +69,8 @@ class Progress(keras.callbacks.Callback):
     ) -> None:
         super().__init__()
         self._path = checkpoint.directory / f"phase-{phase}.npz"
+        self._next_path = checkpoint.directory / f"phase-{phase + 1}.npz"
+        self._muted = contextlib.ExitStack()
         self._interval, self._team = checkpoint.every_seconds, team
         self._settings, self.seed, self.calls_done = settings, seed, 0
         self._saved: dict[str, Any] | None = None
@@ -80,7 +84,8 @@ class Progress(keras.callbacks.Callback):
         self, trainer: Any, callbacks: list[Any], first_epoch: int, epochs: int
     ) -> int:
         """Returns the epoch to go on from."""
-        self._callbacks, self._epoch = callbacks, first_epoch
+        self._callbacks, self._epoch, self._epochs = callbacks, first_epoch, epochs
+        self._first_rate = _rate(trainer.optimizer)
         self._student = getattr(trainer, "student", trainer)
         if not self._saved:
             return first_epoch
@@ -92,6 +97,13 @@ class Progress(keras.callbacks.Callback):
                 != [value.shape for value in self._saved[part]]
             ]
         )
+        # Phase 2 goes on from where phase 1 ended, so that end cannot move.
+        is_fixed = self._team.on_chief(self._next_path.exists)
+        if epochs < self._saved["epoch"] or (
+            is_fixed and epochs != self._saved["epochs"]
+        ):
+            self._refuse(["epochs"])
+        self._adopt_new_rate(trainer.optimizer, self._saved)
         for callback in callbacks:
             if isinstance(callback, keras.callbacks.CSVLogger):
                 callback.append = True
@@ -105,10 +117,13 @@ class Progress(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch, self._calls = epoch, 0
+        if self.calls_done:
+            self._muted.enter_context(callback_state.without_batches(self._callbacks))
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._calls += 1
         if self._calls == self.calls_done:
+            self.close()
             # Again, because the epoch's start reset metrics and ran schedules.
             self._restore()
         if self._calls <= self.calls_done or batch + 1 >= self.params["steps"]:
@@ -122,6 +137,24 @@ class Progress(keras.callbacks.Callback):
         self._saved, self.calls_done = None, 0
         self._save(epoch + 1, 0)
 
+    def close(self) -> None:
+        self._muted.close()
+
+    def _adopt_new_rate(self, optimizer: Any, saved: dict[str, Any]) -> None:
+        """A lower rate is the usual cure for a NaN, so the saved one gives way."""
+        rate = _rate_variable(optimizer)
+        for place, variable in enumerate(optimizer.variables):
+            last = saved["optimizer"][place]
+            if variable is rate and self._first_rate not in (saved["first_rate"], last):
+                saved["optimizer"][place] = self._first_rate
+                warnings.warn(
+                    f"{self._path} has a learning rate of {last:.3g}. Any steps that "
+                    f"remain are taken at the new one, {self._first_rate:.3g}.",
+                    stacklevel=1,
+                )
+                return
+        self._first_rate = saved["first_rate"]
+
     def _save(self, epoch: int, calls_done: int) -> None:
         if finite.non_finite_weight(self.model):
             return
@@ -131,6 +164,8 @@ class Progress(keras.callbacks.Callback):
             "settings": self._settings,
             "seed": self.seed,
             "epoch": epoch,
+            "epochs": self._epochs,
+            "first_rate": self._first_rate,
             "calls_done": calls_done,
             "stopped": bool(self.model.stop_training),
             "trained": [self._student._epochs_trained, self._student._steps_trained],
@@ -161,6 +196,17 @@ class Progress(keras.callbacks.Callback):
                 f"{self._path} is from a run that differs in its {', '.join(changed)}. "
                 "Repeat that run as it was, or use another checkpoint directory."
             )
+
+
+def _rate_variable(optimizer: Any) -> keras.Variable | None:
+    """None under a schedule, which is code and not state."""
+    rate = getattr(optimizer, "inner_optimizer", optimizer)._learning_rate
+    return rate if isinstance(rate, keras.Variable) else None
+
+
+def _rate(optimizer: Any) -> float | None:
+    variable = _rate_variable(optimizer)
+    return None if variable is None else float(variable.numpy())
 
 
 def _variables(trainer: keras.Model) -> dict[str, list[keras.Variable]]:

@@ -147,8 +147,11 @@ def distill(
     )
     origin = {
         "encoder": fingerprint(self.encoder.weights, [c.weights for c in active]),
-        "data": fingerprint(source.known, relations),
     }
+    # A dataset may give other rows on each pass, so its targets are never reused.
+    may_reuse = checkpoint and not isinstance(x, tf.data.Dataset)
+    if may_reuse:
+        origin["data"] = fingerprint(source.known(), relations)
     settings = {
         "seed": seed,
         "encoder": origin["encoder"],
@@ -161,7 +164,7 @@ def distill(
         # Other workers make their own, so that they need no disk in common.
         kept = targets_path if team.is_chief else None
         path = Path(kept or Path(scratch, TARGETS))
-        found_again = checkpoint and team.on_chief(
+        found_again = may_reuse and team.on_chief(
             partial(targets.reusable, path, origin)
         )
         with team.sharing_chiefs_error():

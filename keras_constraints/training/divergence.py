@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import keras
+import tensorflow as tf
 from keras import ops, tree
 
 from keras_constraints.training.shortcuts import map_rows
@@ -39,9 +40,14 @@ def output_divergence(model: Any, first: Any, second: Any) -> Any:
 
 def other_rows(side_inputs: list[Any], distance: int = 1) -> list[Any]:
     """Gives each row a later row's side inputs: equivalence holds for any of them."""
-    return map_rows(
-        lambda rows: ops.concatenate([rows[distance:], rows[:distance]]), side_inputs
-    )
+
+    def rolled(rows: Any) -> Any:
+        if distance == 1:
+            return ops.concatenate([rows[1:], rows[:1]])
+        # In a small batch, the full distance would lead back to the same row.
+        return tf.roll(rows, -tf.clip_by_value(tf.shape(rows)[0] // 2, 1, distance), 0)
+
+    return map_rows(rolled, side_inputs)
 
 
 def loss_per_output(model: Any, outputs: Any) -> list[Any]:

@@ -16,7 +16,7 @@ class FiniteLoss(keras.callbacks.Callback):
         self._epoch = epoch
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if math.isfinite(logs.get("loss", 0)) or _may_recover(self.model.optimizer):
+        if math.isfinite(logs.get("loss", 0)):
             return
         terms, advice = _blame(logs)
         values = ", ".join(f"{name} is {logs[name]}" for name in terms)
@@ -41,13 +41,12 @@ def guards(callbacks: list[Any]) -> list[keras.callbacks.Callback]:
 
 
 def non_finite_weight(model: keras.Model) -> str | None:
-    broken = (w for w in model.trainable_weights if not np.isfinite(w.numpy()).all())
-    return next((weight.path for weight in broken), None)
-
-
-def _may_recover(optimizer: Any) -> bool:
-    """Loss scaling skips a step that overflows, and tries a smaller scale."""
-    return hasattr(optimizer, "dynamic_scale") and float(optimizer.dynamic_scale) >= 1
+    for weight in model.weights:
+        # A constant, such as a mask, may be infinite on purpose.
+        is_broken = (lambda v: ~np.isfinite(v)) if weight.trainable else np.isnan
+        if "float" in weight.dtype and is_broken(weight.numpy()).any():
+            return weight.path
+    return None
 
 
 def _blame(logs: dict[str, Any]) -> tuple[list[str], str]:

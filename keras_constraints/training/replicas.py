@@ -86,7 +86,8 @@ class ReplicaTrainer(keras.Model):
             before = [tf.identity(variable.value) for variable in variables]
             _replica.weight = weight
             try:
-                logs = step(data)
+                with _averaging(self._statistics(step), weight / team.size):
+                    logs = step(data)
             finally:
                 del _replica.weight
             # A row that only stands in for an empty share is not counted.
@@ -133,8 +134,23 @@ class ReplicaTrainer(keras.Model):
         """Each replica's count in proportion to its rows."""
         return tape.gradient(loss, weights, getattr(_replica, "weight", None))
 
+    def _statistics(self, step: Any) -> list[keras.Variable]:
+        """What a step may set without a gradient, as batch normalization does."""
+        layers = self._flatten_layers() if step == self.train_step else []
+        return [
+            variable
+            for layer in layers
+            for variable in layer._non_trainable_variables
+            if layer.trainable and "float" in variable.dtype
+        ]
+
     def _check_distributable(self) -> None:
-        if not self._team().is_distributed or not self.compiled:
+        if not self.compiled:
+            return
+        is_distributed = self._team().is_distributed
+        if is_distributed or self._distribute_strategy is None:
+            self._check_scope()
+        if not is_distributed:
             return
         inner: Any = getattr(self.optimizer, "inner_optimizer", self.optimizer)
         if self.steps_per_execution > 1:
@@ -150,6 +166,22 @@ class ReplicaTrainer(keras.Model):
                 "and raise `batch_size`, which the replicas share."
             )
 
+    def _check_scope(self) -> None:
+        team = self._team()
+        variables = {"layers": self.weights, "optimizer": self.optimizer.variables}
+        for part, own in variables.items():
+            replicated = (
+                v.value for v in own if team.is_distributed or _is_replicated(v.value)
+            )
+            if not all(
+                map(team.strategy.extended.variable_created_in_scope, replicated)
+            ):
+                raise ValueError(
+                    f"This model and its {part} were not made under the same strategy. "
+                    "Build the layers, wrap them and compile, all within one "
+                    "`with strategy.scope():`."
+                )
+
     def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self.run_eagerly:
             return function
@@ -159,8 +191,7 @@ class ReplicaTrainer(keras.Model):
         return tf.function(unconverted, reduce_retracing=True)
 
     def _local_values(self, values: Any) -> tuple[Any, ...]:
-        leaves = tree.flatten(values)
-        if not any(isinstance(v, tf.distribute.DistributedValues) for v in leaves):
+        if not any(map(_is_replicated, tree.flatten(values))):
             return (values,)
         return self.distribute_strategy.experimental_local_results(values)
 
@@ -191,6 +222,10 @@ class _KeepsDatasetsWhole(wrapt.ObjectProxy):
         return dataset
 
 
+def _is_replicated(value: Any) -> bool:
+    return isinstance(value, tf.distribute.DistributedValues)
+
+
 def _share(team: Team, data: Any, replica: int) -> tuple[Any, Any]:
     """A replica's rows, and their number as a multiple of an even share."""
     x, *labels = data if isinstance(data, tuple) else (data,)
@@ -212,6 +247,17 @@ def _share(team: Team, data: Any, replica: int) -> tuple[Any, Any]:
     if is_paired(x):
         x = {**x, **tables} if len(x) > 1 or tables else x[INPUTS]
     return (x, *labels), weight
+
+
+@contextlib.contextmanager
+def _averaging(variables: list[keras.Variable], share: Any) -> Iterator[None]:
+    """Keras would leave each replica with values of its own."""
+    before = [tf.identity(variable.value) for variable in variables]
+    yield
+    for variable, value in zip(variables, before, strict=True):
+        change = (variable.value - value) * tf.cast(share, value.dtype)
+        total = tf.distribute.get_replica_context().all_reduce("SUM", change)
+        variable.assign(value + total)
 
 
 def _averaged(logs: Logs, share: Any) -> Logs:

@@ -5,6 +5,8 @@ import json
 import random
 from typing import TYPE_CHECKING, Any
 
+from keras import tree
+
 from keras_constraints.core.fingerprints import fingerprint
 from keras_constraints.core.relations import Relations
 from keras_constraints.training.checkpoint import Checkpoint, Progress
@@ -16,6 +18,14 @@ if TYPE_CHECKING:
 
 def resolve_seed(seed: int | None) -> int:
     return random.getrandbits(32) if seed is None else int(seed)
+
+
+def _name(loss: Any) -> str:
+    return (
+        loss
+        if isinstance(loss, str)
+        else getattr(loss, "__name__", type(loss).__name__)
+    )
 
 
 def settle(
@@ -32,7 +42,7 @@ def settle(
     if not (checkpoint or team.has_peers):
         return plan, None
     groups = () if plan.groups is None else plan.groups
-    data = fingerprint(source.known, relations, plan.visited, groups)
+    data = fingerprint(source.known(), relations, plan.visited, groups)
     batching = [plan.batch_size, plan.steps_per_epoch, plan.steps_per_block]
     if not team.all_agree(f"{data} {batching}"):
         raise ValueError(
@@ -48,6 +58,7 @@ def settle(
             "data or relations": data,
             "batches": [*batching, plan.shuffle],
             "constraints": [constraints, model.agreement_weight],
+            "loss": [_name(loss) for loss in tree.flatten(model.loss)],
             **settings,
         }
         described = json.loads(json.dumps(described, default=float))

@@ -12,6 +12,8 @@ from keras_constraints.storage.files import staged_file
 
 FORMAT, FORMAT_VERSION = "keras-constraints checkpoint", 1
 _CONTENTS, _ARRAY = "contents", "__array__"
+# A flipped bit in a header can make zipfile ask for a password or a newer version.
+_DAMAGE = zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, RuntimeError
 
 
 def write_snapshot(path: Path, state: dict[str, Any]) -> None:
@@ -37,7 +39,7 @@ def parse_snapshot(path: Path, content: bytes) -> dict[str, Any]:
                 arrays[_CONTENTS].tobytes(),
                 object_hook=lambda d: arrays[d[_ARRAY]][()] if _ARRAY in d else d,
             )
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError) as error:
+    except _DAMAGE as error:
         raise ValueError(
             f"{path} is cut short or damaged. Copy it again, or delete it to repeat "
             "that phase from its start."

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from keras import tree
 
+from keras_constraints.core.fingerprints import row_checksums
 from keras_constraints.core.relations import Relations, check_relations
 from keras_constraints.training import arrays
 from keras_constraints.training.batches import GROUP_ROWS
@@ -62,8 +64,9 @@ class Source(Protocol):
     num_rows: int
     encoder_inputs: Any
     sample: Block
-    # As much of the data as can be had without a further pass.
-    known: Any
+
+    def known(self) -> Any:
+        """Arrays that tell this data from other data."""
 
     def epochs(self, plan: Plan) -> Epochs: ...
 
@@ -109,7 +112,10 @@ class ArraySource:
         self._data = (x,) if y is None else (x, y)
         if sample_weight is not None:
             self._data += (sample_weight,)
-        self.sample, self.known = self._block(np.arange(1)), self._data
+        self.sample = self._block(np.arange(1))
+
+    def known(self) -> Any:
+        return self._data
 
     def epochs(self, plan: Plan) -> Epochs:
         rows = np.flatnonzero(plan.visited)
@@ -175,8 +181,6 @@ class DatasetSource:
         )
         self.sample = Block.whole(*next(self._dataset.as_numpy_iterator()))
         self.encoder_inputs, self._steps = self._collect()
-        # A numbered dataset may transform its rows at random.
-        self.known = () if numbered else self.encoder_inputs
         if labelled is not None and not labelled.all():
             self._dataset = _without_placeholders(self._dataset, labelled)
             self.sample = Block.whole(*next(self._dataset.as_numpy_iterator()))
@@ -208,6 +212,23 @@ class DatasetSource:
                 yield Block.whole(*arrays.concatenate(taken))
 
         return Epochs(batch_size, steps, blocks)
+
+    def known(self) -> Any:
+        # What the pipeline transforms at random says nothing.
+        passes = zip(self._checksums(), self._checksums(), strict=True)
+        return len(self.sample.rows), [a for a, b in passes if (a == b).all()]
+
+    def _checksums(self) -> list[np.ndarray]:
+        """One for each row of each of the encoder's inputs and the labels."""
+        sums: dict[int, np.ndarray] = defaultdict(lambda: np.full(self.num_rows, -1))
+        for rows, (x, *labels) in self._dataset.as_numpy_iterator():
+            for place, leaf in enumerate(
+                tree.flatten((self._encoder_input(x), labels))
+            ):
+                sums[place][rows] = row_checksums(leaf)
+            if self._endless and sums[0].min() >= 0:
+                break
+        return list(sums.values())
 
     def _collect(self) -> tuple[Any, int]:
         """The encoder's input for every row, and the number of batches in a pass."""

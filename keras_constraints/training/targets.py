@@ -2,6 +2,7 @@
 
 import os
 import warnings
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,10 +86,13 @@ def write_targets(path: Path, targets: Targets, origin: dict[str, str]) -> None:
     with staged_hdf5(path) as (file, check):
         file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, **origin)
         rows = file.create_dataset("targets", shape, "<f4")
+        checksum = 0
         for start in range(0, shape[0], _CHUNK_ROWS):
             chunk = slice(start, start + _CHUNK_ROWS)
-            rows[chunk] = targets.points[targets.classes[chunk]]
+            rows[chunk] = values = targets.points[targets.classes[chunk]]
+            checksum = zlib.crc32(values.astype("<f4").tobytes(), checksum)
             check()
+        file.attrs["crc32"] = checksum
 
 
 def reusable(path: Path, origin: dict[str, str]) -> bool:
@@ -108,7 +112,11 @@ def reusable(path: Path, origin: dict[str, str]) -> bool:
                 f"The targets in {path} were made from {other}. Repeat that run as it "
                 "was, or delete the file to have them made anew."
             )
-    return origin.keys() <= stored.keys()
+    if not origin.keys() <= stored.keys():
+        return False
+    if zlib.crc32(map_targets(path).data) != stored["crc32"]:
+        raise ValueError(f"{path} is damaged. Delete it to have the targets made anew.")
+    return True
 
 
 def map_targets(path: Path) -> np.ndarray:

@@ -164,13 +164,9 @@ def test_an_interrupted_run_resumes_even_if_it_was_replacing_another(tmp_path):
     with pytest.raises(ValueError, match=r"other data or settings \(seed\)"):
         run(folder, task, seed=2, resume=True)
 
-    # Phase 1 had finished, so its rate no longer matters.
-    frozen = toy_task(
-        compile=lambda model, steps: toys.compiled(
-            model, optimizer=keras.optimizers.Adam(0.0)
-        )
-    )
-    assert untimed(run(folder, frozen, resume=True)) == untimed(expected)
+    # Phase 1 had finished, so the weights that it began with no longer matter.
+    other_start = toy_task(build=lambda: toys.parts(seed=1000))
+    assert untimed(run(folder, other_start, resume=True)) == untimed(expected)
     assert (folder / "notes.txt").read_text() == "mine"
     names = {path.name for path in (tmp_path / "unbroken").iterdir()}
     assert {path.name for path in folder.iterdir()} == {*names, "notes.txt"}

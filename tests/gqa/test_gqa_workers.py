@@ -20,12 +20,13 @@ def test_two_workers_resume_and_match_two_devices(prepared, stand_in, tmp_path):
     def train(name, *more, kill=()):
         data = prepared, "--features", stand_in / "objects"
         words = "train", *data, "--out", tmp_path / name, *SMALL.split(), *more
-        return jobs.command, main, words, kill
+        return jobs.command, main, words, tmp_path, kill
 
     codes = as_workers(train("chief"), train("other", kill=(2, 1)))
     assert codes == [1, -signal.SIGKILL]
     assert (tmp_path / "chief/checkpoint/phase-1.npz").exists()
     assert as_workers(train("chief", "--resume"), train("other", "--resume")) == [0, 0]
+    assert jobs.starts(tmp_path) == [(1, 1), (1, 1), (2, 1), (2, 1)]
     assert not (tmp_path / "other").exists()
     assert together(train("devices", "--devices", 2)) == [0]
 

@@ -47,18 +47,23 @@ def test_two_workers_match_one_process_even_if_one_is_killed_in_each_phase(
     assert start(kill_other=(1, 4)) == [3, -signal.SIGKILL]
     assert start(kill_chief=(2, 4)) == [-signal.SIGKILL, 3]
     assert start() == [0, 0]
+    assert jobs.starts(chief) == jobs.starts(other) == [(1, 1), (1, 4), (2, 4)]
     assert result(chief)["weights"] == result(other)["weights"]
     for folder, share in {chief: 24, other: 23}.items():
         assert_matches(result(folder), alone)
         assert result(folder)["most_rows_read"] == share
     assert alone["most_rows_read"] == jobs.UNEVEN
     assert {"logs", "model.keras", "checkpoint"} < {p.name for p in chief.iterdir()}
-    assert [path.name for path in other.iterdir()] == ["result.json"]
+    assert {path.name for path in other.iterdir()} == {"result.json", "starts.txt"}
 
 
 def test_plain_fit_on_two_devices_and_what_keras_cannot_run_there(tmp_path):
     assert together((jobs.without_relations, tmp_path)) == [0]
     found = result(tmp_path)
     assert found["two"] == pytest.approx(found["one"], abs=1e-5)
+    validated, served = found["normalized"]
+    assert validated == pytest.approx(served, abs=1e-5)
+    assert "its layers were not made under the same strategy" in found["outside"]
+    assert "its optimizer were not made" in found["inside"]
     for name in ("steps_per_execution", "gradient_accumulation_steps"):
         assert f"Keras cannot run `{name}`" in found[name]

@@ -8,10 +8,12 @@ import jobs
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import toys
 from processes import together
 
 import keras_constraints as kc
+from keras_constraints.training import targets
 
 X, Y, RELATIONS = toys.problem()
 
@@ -69,8 +71,10 @@ def test_a_run_killed_at_ten_random_points_ends_as_an_unbroken_one(tmp_path):
     seed = np.random.SeedSequence().entropy
     print("the points were drawn with the seed", seed)
     random, steps = np.random.default_rng(seed), np.arange(1, jobs.EPOCHS * jobs.STEPS)
+    kills = []
     for phase in (1, 2):
         for step in np.sort(random.choice(steps, 5, replace=False)):
+            kills.append((phase, step))
             every_seconds, kill = (
                 random.choice([0, 0, 300]),
                 (phase, step, random.random() / 100),
@@ -86,6 +90,9 @@ def test_a_run_killed_at_ten_random_points_ends_as_an_unbroken_one(tmp_path):
         for place in (tmp_path, unbroken)
     )
     assert found == expected
+    # No restart goes back further than the start of the epoch that was cut.
+    for (phase, step), start in zip(kills, jobs.starts(tmp_path)[1:], strict=True):
+        assert start >= (phase, (step - 1) // jobs.STEPS * jobs.STEPS + 1)
 
 
 def test_blocks_of_steps_resume_within_an_epoch_and_with_the_first_seed(tmp_path):
@@ -95,8 +102,8 @@ def test_blocks_of_steps_resume_within_an_epoch_and_with_the_first_seed(tmp_path
     keras.utils.set_random_seed(1)
     with pytest.raises(KeyboardInterrupt):
         train(first, tmp_path, Interrupt(10))
-    # A fresh start would pass step 6 again.
-    assert train(second, tmp_path, Interrupt(6)).history == expected.history
+    assert train(second, tmp_path, jobs.Witness(tmp_path)).history == expected.history
+    assert jobs.starts(tmp_path) == [(1, 10)]
     assert toys.same_weights(second, unbroken)
 
 
@@ -114,6 +121,11 @@ def test_another_runs_checkpoint_or_targets_are_refused(folder):
         train(toys.model(), folder, batch_size=4)
     with pytest.raises(ValueError, match="differs in its optimizer"):
         train(toys.model(optimizer="sgd"), folder)
+    with pytest.raises(ValueError, match="differs in its loss"):
+        train(toys.model(loss="mse"), folder)
+    for epochs in (1, 3):
+        with pytest.raises(ValueError, match="differs in its epochs"):
+            train(toys.model(), folder, epochs=epochs)
     (folder / "phase-2.npz").unlink()
     before = contents(folder)
     with pytest.raises(ValueError, match=r"targets\.h5 were made from another encoder"):
@@ -128,6 +140,40 @@ def test_a_truncated_file_is_named(folder, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:-100])
     with pytest.raises(ValueError, match=f"{name} is cut short"):
         train(restored(folder), folder, phase="distill")
+
+
+def test_damaged_targets_are_not_trained_on(folder):
+    path = folder / "targets.h5"
+    rows = targets.map_targets(path)
+    np.memmap(path, rows.dtype, "r+", rows.offset, 4)[:] = 0
+    with pytest.raises(ValueError, match=r"targets\.h5 is damaged"):
+        train(restored(folder), folder, phase="distill")
+
+
+def test_a_new_learning_rate_applies_to_the_steps_that_remain(folder):
+    (folder / "phase-2.npz").unlink()
+    before, model = restored(folder), toys.model(optimizer=keras.optimizers.Adam(0.0))
+    with pytest.warns(UserWarning, match="learning rate of 0.03"):
+        assert train(model, folder, epochs=3).epoch == [0, 1, 2]
+    assert toys.same_weights(model, before)
+
+
+def test_a_dataset_is_known_by_what_does_not_change_between_passes(tmp_path):
+    def fit(labels):
+        rows = tf.data.Dataset.from_tensor_slices((X, labels))
+        noisy = rows.map(lambda x, y: (x + tf.random.normal(x.shape), y))
+        toys.model().fit(
+            noisy.enumerate().shuffle(48).batch(8),
+            relations=RELATIONS,
+            callbacks=[kc.Checkpoint(tmp_path), jobs.Witness(tmp_path)],
+            verbose=0,
+        )
+
+    fit(Y)
+    fit(Y)
+    assert jobs.starts(tmp_path) == [(1, 1)]
+    with pytest.raises(ValueError, match="differs in its data"):
+        fit(Y[::-1])
 
 
 def test_a_checkpoint_that_holds_a_pickle_is_not_loaded(folder):
@@ -171,7 +217,7 @@ def test_a_nan_stops_the_run_and_names_its_term(steps, tmp_path):
     assert not contents(tmp_path)
 
 
-def test_a_nan_in_the_data_is_told_from_one_in_a_term():
+def test_a_nan_in_the_data_is_named_even_under_loss_scaling(mixed_float16):
     with pytest.raises(FloatingPointError, match="NaN or infinity in the data"):
         toys.model().fit(X * np.nan, Y, verbose=0)
 
