@@ -171,13 +171,7 @@ class Operations(Constraint):
         points = points.copy()
         for start in range(0, len(points), _CHUNK_ROWS):
             chunk = slice(start, start + _CHUNK_ROWS)
-            rows = members[chunk].indices
-            tags = relations._tags(rows, self.names or ())
-            totals = members[chunk][:, rows]
-            present, absent = (
-                totals @ (tags == PRESENT) > 0,
-                totals @ (tags == ABSENT) > 0,
-            )
+            present, absent = self._votes(members[chunk], relations)
             # Where a class's rows disagree, no point can please them all.
             agreed = np.where(present == absent, UNKNOWN, present)
             tensors = (
@@ -185,3 +179,16 @@ class Operations(Constraint):
             )
             points[chunk] = ops.convert_to_numpy(self.projection(*tensors)[0])
         return points
+
+    def _votes(self, members: Any, relations: Relations) -> np.ndarray:
+        """Whether any row of each class has an operation, and whether any lacks it."""
+        votes = np.zeros((2, members.shape[0], len(self.names or ())), bool)
+        pairs = members.tocoo()
+        # A class may hold any number of rows, so those are taken in chunks too.
+        for start in range(0, pairs.nnz, _CHUNK_ROWS):
+            chunk = slice(start, start + _CHUNK_ROWS)
+            tags = relations._tags(pairs.col[chunk], self.names or ())
+            classes, firsts = np.unique(pairs.row[chunk], return_index=True)
+            for found, tag in zip(votes, (PRESENT, ABSENT), strict=True):
+                found[classes] |= np.logical_or.reduceat(tags == tag, firsts)
+        return votes
