@@ -2,6 +2,7 @@
 
 import os
 import warnings
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +12,7 @@ import numpy as np
 from nmn.asking.reply import Reply
 from nmn.layouts.candidates import Question, parse_questions
 from nmn.layouts.layout import AND, DESCRIBE, EXISTS, FIND, RELATE, Layout
+from nmn.layouts.limits import missing_module
 from nmn.layouts.phrases import check_question
 from nmn.layouts.tables import list_nodes
 from nmn.training import folders
@@ -74,11 +76,13 @@ class Answerer:
     def load(cls, folder: str | os.PathLike[str]) -> Self:
         """Opens a folder from `save`, or from `--out`. The model is uncompiled."""
         vocabulary, layouts = folders.read_network(Path(folder))
+        if not zipfile.is_zipfile(path := Path(folder, folders.MODEL)):
+            raise ValueError(f"{path} is missing or cut short. Train or copy it again.")
         import keras
 
         import nmn.layers  # noqa: F401
 
-        model = keras.saving.load_model(Path(folder, folders.MODEL))
+        model = keras.saving.load_model(path)
         return cls(model, vocabulary, layouts)
 
     def objective(
@@ -106,10 +110,18 @@ class Answerer:
         if answers is None:
             return x
         _check_count("answers", answers, questions)
-        return x, encode_answers(answers, worlds, self._vocabulary)
+        y = encode_answers(answers, worlds, self._vocabulary)
+        if y.ndim == 1 and (y < 0).any():
+            example = answers[int(y.argmin())]
+            warnings.warn(
+                f"{np.sum(y < 0)} answers, such as {example!r}, are not "
+                "among the network's labels. They teach nothing, and count as wrong.",
+                stacklevel=2,
+            )
+        return x, y
 
     def ask(self, question: str, world: World) -> Reply:
-        """Runs the most probable layout. Warns if it has words that are unknown."""
+        """Runs the most probable layout. Warns of what it does not understand."""
         from nmn.network.model import serving_view
 
         [parsed] = self._parse([question], [world])
@@ -120,6 +132,11 @@ class Answerer:
         order = np.argsort(-chances, kind="stable")
         layout = parsed.candidates[order[0]]
         self._warn_of_unknown_words(layout)
+        if lacking := missing_module(question, parsed):
+            warnings.warn(
+                f"No module expresses {lacking}, so the answer may be wrong.",
+                stacklevel=2,
+            )
         nodes = dict(zip(list_nodes(parsed.candidates), attention, strict=True))
         return Reply(
             self._decode(answer, layout, world),
@@ -182,6 +199,8 @@ def _parse(questions: Sequence[str], worlds: Sequence[World], kind: Any) -> list
         raise ValueError(
             f"`questions` must be a list of texts. Received: {questions!r}"
         )
+    if isinstance(worlds, World):
+        raise TypeError("`worlds` must be a list. Repeat the world for each question.")
     _check_count("worlds", worlds, questions)
     pairs = [(world.names, text) for world, text in zip(worlds, questions, strict=True)]
     texts: dict[tuple[str, ...], list[str]] = {}

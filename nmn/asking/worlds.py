@@ -14,16 +14,18 @@ EXAMPLE = Path(__file__).with_name("skerrow")
 
 
 def read_grid(path: Path, row: str | None) -> tuple[World, View]:
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder. Name a .npy file or an image in it.")
     if path.suffix == ".npy":
         images = grids.read_images(path)
         if row is None or not row.isdecimal() or int(row) >= len(images):
             raise ValueError(
-                f"{path} holds {len(images)} images. Choose one with --image, from 0 "
-                f"to {len(images) - 1}."
+                f"{path} holds {len(images)} images. Choose one with --image-id, from "
+                f"0 to {len(images) - 1}."
             )
         image = images[int(row)]
     elif row is not None:
-        raise ValueError(f"{path} is a single image. Drop --image.")
+        raise ValueError(f"{path} is a single image. Drop --image-id.")
     else:
         image = grids.read_picture(path)
     if image.shape != grids.IMAGE_SHAPE:
@@ -40,7 +42,7 @@ def read_regions(
     with open_features(path) as features:
         if image not in features.images:
             raise ValueError(
-                f"Choose an image of {path} with --image, such as "
+                f"Choose an image of {path} with --image-id, such as "
                 f"{next(iter(features.images))}. Received: {image!r}"
             )
         assert image is not None

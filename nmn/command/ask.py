@@ -14,6 +14,7 @@ from nmn.asking import worlds
 from nmn.asking.answerer import Answerer
 from nmn.asking.picture import View, draw_picture
 from nmn.asking.reply import Reply
+from nmn.layouts.candidates import ROOT_BY_RULE
 from nmn.layouts.parsing import load_parser
 from nmn.layouts.phrases import check_question
 from nmn.tasks.geoqa import default_recipe, prepare_geoqa
@@ -27,7 +28,11 @@ _QUICK_RECIPE = replace(
 )
 _SHOWN_LAYOUTS, _SHOWN_ENTITIES, _LEAST_SHOWN_WEIGHT = 3, 6, 0.05
 # The options that only a network of these tasks can use.
-_TASKS = {"image": ("shapes", "gqa"), "picture": ("shapes", "gqa"), "photo": ("gqa",)}
+_TASKS = {
+    "image_id": ("shapes", "gqa"),
+    "picture": ("shapes", "gqa"),
+    "background": ("gqa",),
+}
 
 
 def add_parser(subparsers: Any) -> None:
@@ -50,24 +55,23 @@ def add_parser(subparsers: Any) -> None:
         type=Path,
         metavar="PATH",
         help="a knowledge base's folder, a SHAPES image or .npy file, or GQA's "
-        "features (default: Skerrow, an invented archipelago)",
+        "features (default without --run: Skerrow, an invented archipelago)",
     )
     parser.add_argument(
-        "--image", metavar="ID", help="a row of the .npy file, or GQA's image id"
+        "--image-id", metavar="ID", help="a row of the .npy file, or GQA's image id"
     )
     parser.add_argument(
         "--picture", type=Path, metavar="FILE", help="draw the attentions to a new PNG"
     )
     parser.add_argument(
-        "--photo", type=Path, metavar="FILE", help="GQA's image, to draw them on"
+        "--background", type=Path, metavar="FILE", help="GQA's image, to draw them on"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = folders.read_json(args.run / folders.SETTINGS) if args.run else {}
-    task = settings.get("task", "geoqa")
+    task = _task_of(args.run) if args.run else "geoqa"
     _check_options(args, task)
     load_parser()
     world, view, answerer = _open(args, task) if args.run else _train(args.world)
@@ -82,13 +86,24 @@ def run(args: argparse.Namespace) -> None:
         _show(reply, world)
 
 
+def _task_of(run: Path) -> str:
+    if (run / folders.NETWORK).exists() and not (run / folders.SETTINGS).exists():
+        raise ValueError(
+            f"{run} is from `Answerer.save`, and does not say how its worlds are read. "
+            "Open it in Python with `nmn.Answerer.load`."
+        )
+    return folders.read_json(run / folders.SETTINGS)["task"]
+
+
 def _check_options(args: argparse.Namespace, task: str) -> None:
     check_question(args.question)
     for name, tasks in _TASKS.items():
         if getattr(args, name) is not None and task not in tasks:
-            raise ValueError(f"--{name} needs --run, from `{'` or `'.join(tasks)}`.")
-    if task != "geoqa" and not args.world:
-        raise ValueError(f"{args.run} answers about images. Name one with --world.")
+            flag = name.replace("_", "-")
+            raise ValueError(f"--{flag} needs --run, from `{'` or `'.join(tasks)}`.")
+    if args.run and not args.world:
+        kind = "knowledge bases" if task == "geoqa" else "images"
+        raise ValueError(f"{args.run} answers about {kind}. Name one with --world.")
     if task == "geoqa" and args.world and not args.world.is_dir():
         raise ValueError(
             f"{args.world} is not a knowledge base's folder. Name one, or for an "
@@ -103,12 +118,12 @@ def _check_options(args: argparse.Namespace, task: str) -> None:
 def _open(args: argparse.Namespace, task: str) -> tuple[World, View | None, Answerer]:
     view: View | None = None
     if task == "shapes":
-        world, view = worlds.read_grid(args.world, args.image)
+        world, view = worlds.read_grid(args.world, args.image_id)
     elif task == "gqa":
-        world, view = worlds.read_regions(args.world, args.image, args.photo)
+        world, view = worlds.read_regions(args.world, args.image_id, args.background)
     else:
         vocabulary, _ = folders.read_network(args.run)
-        facts = read_facts(args.world or worlds.EXAMPLE)
+        facts = read_facts(args.world)
         world = make_world(facts, vocabulary.categories, vocabulary.relations)
     start_tensorflow()
     return world, view, Answerer.load(args.run)
@@ -126,7 +141,8 @@ def _train(folder: Path | None) -> tuple[World, None, Answerer]:
     trainer = Trainer(recipe, vocabulary, data.examples)
     trainer.fit(data.examples, seed=0)
     world = make_world(environment.facts, vocabulary.categories, vocabulary.relations)
-    return world, None, Answerer(trainer.network, vocabulary, recipe.layouts)
+    # So few questions cannot teach the scorer which ones take yes or no.
+    return world, None, Answerer(trainer.network, vocabulary, ROOT_BY_RULE)
 
 
 def _show(reply: Reply, world: World) -> None:

@@ -23,6 +23,7 @@ from nmn.layouts.phrases import scorer_tokens, split_units
 # A set of entities; that, or yes or no; only yes or no; any label.
 AnswerKind = Literal["set", "quantified", "truth", "label"]
 SET_KINDS = "set", "quantified"
+ROOT_BY_RULE = "root by rule"
 _MAX_SUBSETS = 15
 _ANYTHING = find("thing")
 _WH_WORDS = {"what", "which", "who", "where", "how"}
@@ -42,7 +43,15 @@ class Question:
         return self.tokens[:1] in (("is",), ("are",))
 
     def narrowed(self, layouts: str) -> "Question":
-        """Keeps the one candidate that a network without a scorer runs."""
+        """Keeps the one candidate that a network without a scorer runs.
+
+        With ROOT_BY_RULE, it keeps all that give the right kind of answer.
+        """
+        if layouts == ROOT_BY_RULE:
+            kept = (
+                c for c in self.candidates if (c.module == EXISTS) == self.asks_truth
+            )
+            return replace(self, candidates=tuple(kept))
         if layouts not in ("fixed", "rule"):
             return self
         wanted = layouts == "rule" and self.asks_truth

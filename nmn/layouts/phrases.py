@@ -36,6 +36,8 @@ def split_words(text: str) -> list[str]:
 
 
 def check_question(text: str) -> None:
+    if not isinstance(text, str):
+        raise TypeError(f"A question must be one text. Received: {text!r:.60}")
     if not split_words(text):
         raise ValueError(f"{text!r} has no words. Write a question.")
 

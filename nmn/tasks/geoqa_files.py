@@ -132,5 +132,15 @@ def _items(field: str, separator: str = ",") -> list[str]:
 def _entity(name: str, names: list[str]) -> int:
     keys = list(map(name_key, names))
     if name_key(name) not in keys:
-        raise ValueError(f"{name!r} is not in {LOCATIONS}. Add it, or correct it.")
+        raise ValueError(f"{name!r} is not in {LOCATIONS}. {_remedy(name, names)}")
     return keys.index(name_key(name))
+
+
+def _remedy(unknown: str, names: list[str]) -> str:
+    if "#" in unknown:
+        return f"Pairs belong to a relation, whose name ends in `{_RELATION_SUFFIX}`."
+    if name_key(unknown) in ("yes", "no"):
+        return "For yes, list the entities that make it true, and for no, none."
+    if any(name.startswith(f"{unknown},") for name in names):
+        return "In a list, write a name without its comma."
+    return "Add it, or correct it."

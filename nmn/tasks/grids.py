@@ -4,7 +4,7 @@ import itertools
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from nmn.world import World
 
@@ -47,5 +47,8 @@ def read_images(path: Path) -> np.ndarray:
 
 
 def read_picture(path: Path) -> np.ndarray:
-    with Image.open(path) as picture:
-        return np.asarray(picture.convert("RGB"))
+    try:
+        with Image.open(path) as picture:
+            return np.asarray(picture.convert("RGB"))
+    except UnidentifiedImageError:
+        raise ValueError(f"{path} is not an image. Name a PNG or JPEG file.") from None

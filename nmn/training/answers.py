@@ -15,6 +15,7 @@ _UNSEEN = -1
 
 def describe_answers(answers: Sequence[Answer]) -> tuple[AnswerKind, list[str]]:
     """The kind of network that gives such answers, and its labels."""
+    _check_types(answers)
     labels = {answer for answer in answers if isinstance(answer, str)}
     if not all(isinstance(answer, str) for answer in answers):
         return "quantified" if labels else "set", NO_AND_YES
@@ -27,6 +28,7 @@ def encode_answers(
     answers: Sequence[Answer], worlds: Sequence[World], vocabulary: Vocabulary
 ) -> np.ndarray:
     """A label's position, or a row that marks no, yes or some entities."""
+    _check_types(answers)
     if not vocabulary.answers_sets:
         places = {label: place for place, label in enumerate(vocabulary.labels)}
         return np.array([places.get(str(a), _UNSEEN) for a in answers], "int32")
@@ -44,3 +46,12 @@ def encode_answers(
         else:
             entities[list(map(world.names.index, answer))] = 1
     return targets
+
+
+def _check_types(answers: Sequence[Answer]) -> None:
+    for row, answer in enumerate(answers):
+        if not isinstance(answer, Collection):
+            raise TypeError(
+                f"`answers[{row}]` is {answer!r}. Give a text, such as 'yes', or a "
+                "list of names."
+            )

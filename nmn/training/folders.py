@@ -1,6 +1,7 @@
 """The files of a run folder."""
 
 import json
+import os
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
@@ -19,6 +20,12 @@ MODEL, SAVED_MODEL, LOGS = "model.keras", "saved_model", "logs"
 def check_new(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ValueError(f"{folder} exists and is not an empty folder. Name a new one.")
+    nearest = next(p for p in (folder, *folder.absolute().parents) if p.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise ValueError(
+            f"{folder} cannot be made: {nearest} is no folder that you may write to. "
+            "Choose another place."
+        )
 
 
 def start_run(folder: Path, settings: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """The commands, from files to an answer."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -56,20 +57,32 @@ def test_ask_answers_a_new_nested_question_about_the_shipped_world(command, pars
 
 
 def test_geoqa_pools_its_folds_and_starts_each_afresh(command, parser, environments):
-    # Both folds now see the same data, so only weights carried over could differ.
+    # Two folds now see the same data, so only weights carried over could differ.
     questions = (environments / "a/training.txt").read_bytes()
     (environments / "b/training.txt").write_bytes(questions)
+    # A small third fold tells pooling from a mean of folds.
+    shutil.copytree(environments / "a", environments / "c")
+    (environments / "c/training.txt").write_text("Is Tolby a town?;Tolby\n")
     run = environments.parent / "run"
     flags = "--features=full", "--quantified", "--layouts=rule", "--steps=60"
     scores = command.json("geoqa", environments, *flags, "--out", run)
-    first, second = scores["folds"].values()
+    first, second, third = scores["folds"].values()
     assert first == second
     assert 0 < first["correct"] < first["questions"] == 27
-    assert scores["accuracy"] == pytest.approx(first["accuracy"])
+    assert scores["accuracy"] == (2 * first["correct"] + third["correct"]) / 55
     assert json.loads((run / "metrics.json").read_text())["test"] == scores
 
+    where = "--run", run, "--world", environments / "a"
+    assert "Name one with --world" in command.fails("ask", "What?", *where[:2])
+    for question, lacking in {
+        "Which towns aren't on Brenna?": "negation",
+        "Are Tolby and Marram towns?": "a list of names",
+    }.items():
+        with pytest.warns(UserWarning) as caught:
+            command.json("ask", question, *where)
+        assert any(f"No module expresses {lacking}" in str(w.message) for w in caught)
     with pytest.warns(UserWarning, match=r"does not know find\[volcano\]"):
-        reply = command.json("ask", "Is Tolby a volcano?", "--run", run)
+        reply = command.json("ask", "Is Tolby a volcano?", *where)
     assert reply["layout"] == "exists(and(lookup[tolby], find[volcano]))"
     assert reply["answer"] in ("yes", "no")
     assert reply["entities"][np.argmax(reply["attentions"]["lookup[tolby]"])] == "Tolby"
@@ -77,7 +90,7 @@ def test_geoqa_pools_its_folds_and_starts_each_afresh(command, parser, environme
     assert "not an empty folder" in command.fails("geoqa", environments, "--out", run)
     stored = json.loads((run / "network.json").read_text())
     (run / "network.json").write_text(json.dumps({**stored, "format_version": 2}))
-    assert "Upgrade" in command.fails("ask", "What is there?", "--run", run)
+    assert "Upgrade" in command.fails("ask", "What is there?", *where)
 
 
 def test_shapes_learns_and_ask_draws_its_attention(command, parser, shapes, tmp_path):
@@ -121,11 +134,11 @@ def test_gqa_trains_with_relations(command, parser, tmp_path, capsys):
 
     image = next(iter(json.loads((data / "objects/gqa_objects_info.json").read_text())))
     ask = "ask", "How is the weather?", "--run", run, "--world", data / "objects"
-    reply = command.json(*ask, "--image", image, "--picture", tmp_path / "a.png")
+    reply = command.json(*ask, "--image-id", image, "--picture", tmp_path / "a.png")
     assert sum(reply["candidates"].values()) == pytest.approx(1)
     assert len(reply["attentions"]["find[weather]"]) == len(reply["entities"])
     assert (tmp_path / "a.png").exists()
-    assert f"such as {image}" in command.fails(*ask, "--image", "none")
+    assert f"such as {image}" in command.fails(*ask, "--image-id", "none")
 
 
 @pytest.mark.parametrize(
@@ -140,6 +153,7 @@ def test_gqa_trains_with_relations(command, parser, tmp_path, capsys):
         (["geoqa", ".", "--layouts=fixed", "--entropy=1"], "needs a layout scorer"),
         (["geoqa", ".", "--layouts=fixed", "--relations=equivalence"], "encoder"),
         (["geoqa", ".", "--weight=1"], "without --relations"),
+        (["geoqa", ".", "--out=environments/a/world.txt/run"], "cannot be made"),
         (["shapes", "."], "Pass the folder of SHAPES"),
         (["gqa", "a.h5", "--features=."], "a.h5 does not exist"),
     ],

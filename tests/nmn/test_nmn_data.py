@@ -62,9 +62,9 @@ def test_a_held_out_environment_is_neither_trained_on_nor_a_partner(
     )
     train, held_out = data.without(1), data.only(1).rows
     assert sorted([*train.rows, *held_out]) == list(range(53))
-    assert train.relations.subset(held_out).classes.tolist() != (
-        data.without().relations.subset(held_out).classes.tolist()
-    )
+    for examples, alone in (train, True), (data.without(), False):
+        classes = examples.relations.classes
+        assert (np.bincount(classes)[classes[held_out]] == 1).all() == alone
 
 
 def test_the_real_geoqa_has_the_published_counts(real_geoqa):
