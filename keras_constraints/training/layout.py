@@ -126,10 +126,9 @@ def cut(model: keras.Model, layer: str) -> tuple[keras.Model, keras.Model, Input
     own = [index for index, tensor in enumerate(flat) if id(tensor) in before]
     side = [index for index, tensor in enumerate(flat) if id(tensor) in after]
     encoder_inputs = [flat[index] for index in own]
-    head_inputs = [embedding, *(flat[index] for index in side)]
     return (
         keras.Model(_unwrap(encoder_inputs), embedding, name="encoder"),
-        keras.Model(_unwrap(head_inputs), outputs, name="head"),
+        _head(embedding, [flat[index] for index in side], outputs),
         InputLayout([*input_names(inputs)], own, side),
     )
 
@@ -148,6 +147,16 @@ def last_hidden_layer(model: keras.Model) -> str:
     if len(feeding) != 1:
         raise ValueError("Name the layer that gives the embedding, with `layer=`.")
     return feeding[0]._keras_history[0].name
+
+
+def _head(embedding: Any, side: list[Any], outputs: Any) -> keras.Model:
+    origins = [tensor._keras_history for tensor in side]
+    copy = keras.Model(_unwrap([embedding, *side]), outputs, name="head")
+    # Keras has moved the side inputs into its copy of the graph, after which the
+    # user's own model could no longer be saved.
+    for tensor, origin in zip(side, origins, strict=True):
+        tensor._keras_history = origin
+    return keras.Model(copy.input, copy.output, name="head")
 
 
 def _unwrap(tensors: list[Any]) -> Any:

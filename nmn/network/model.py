@@ -81,7 +81,7 @@ def serving_view(model: keras.Model) -> keras.Model:
 
 
 def save_model(model: keras.Model, path: Path) -> None:
-    """Without the optimizer. Once cut in two, a model saves only as a new one."""
+    """Without the optimizer."""
     keras.Model(model.input, model.output, name=model.name).save(path)
 
 

@@ -197,3 +197,14 @@ def test_half_spaces_load_into_a_model_that_has_not_seen_the_relations(tmp_path)
     toys.compiled(fresh, optimizer=keras.optimizers.SGD(0.0))
     fresh.fit(x, y, relations=relations, verbose=0)
     assert toys.same_weights(fresh.constraints[0], model.constraints[0])
+
+
+def test_a_model_that_was_cut_still_saves(tmp_path):
+    plain, images = toys.with_side_input()
+    x = [images, toys.problem()[0]]
+    wrapped = [kc.ConstrainedModel.from_model(plain, "code") for _ in range(2)]
+    for model in (plain, *wrapped):
+        expected = model(x)
+        model.save(tmp_path / "model.keras")
+        loaded = keras.saving.load_model(tmp_path / "model.keras")
+        np.testing.assert_array_equal(loaded(x), expected)
