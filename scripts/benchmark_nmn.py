@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from keras_constraints.storage.files import staged_file
 from nmn.command.main import main as nmn
 
 
@@ -25,9 +26,8 @@ def run(words: list[str], results: Path) -> dict[str, Any]:
             if status := nmn([*words, "--json"]):
                 sys.exit(status)
         done[key] = json.loads(printed.getvalue())
-        partial = results.with_name(f".{results.name}.partial")
-        partial.write_text(json.dumps(done, indent=1), "utf-8")
-        partial.replace(results)
+        with staged_file(results) as scratch:
+            scratch.write_text(json.dumps(done, indent=1), "utf-8")
     return done[key]
 
 

@@ -32,12 +32,9 @@ class _Attention(msgspec.Struct, gc=False, rename="camel"):
 
 
 def read_predictions(
-    path: Path, known: Collection[str], wanted: Collection[str] | None = None
+    path: Path, known: Collection[str], wanted: Collection[str]
 ) -> dict[str, str]:
-    """The answers to the `known` questions, or to the `wanted` ones among them.
-
-    Other ids are ignored.
-    """
+    """The answers to the `wanted` among the `known` questions. Others are ignored."""
     keys: list[Any] = []
     answers: list[str] = []
     for shard in json_files.shards(path):
@@ -45,8 +42,6 @@ def read_predictions(
         keys += more_keys
         answers += more_answers
     pairs = zip(keys, answers, strict=True)
-    if wanted is None:
-        return _match(path, pairs, known)
     if int not in set(map(type, keys)) and _surely_distinct(keys):
         # No entry can be at odds with another, so there is nothing to check.
         return dict(itertools.compress(pairs, map(wanted.__contains__, keys)))

@@ -71,8 +71,10 @@ def _logits(
             return _chunk_logits(tf.gather(projected, chunk[0]), *chunk[1:], readout)
 
         def backward(upstream: tf.Tensor) -> Any:
+            ups = chunks(upstream)
+
             def step(
-                n: Any, to_projected: Any, to_questions: Any, to_readout: Any, ups: Any
+                n: Any, to_projected: Any, to_questions: Any, to_readout: Any
             ) -> Any:
                 parts = _chunk_gradients(
                     tf.gather(projected, places[n]),
@@ -87,7 +89,6 @@ def _logits(
                     ),
                     to_questions.write(n, parts[1]),
                     to_readout + parts[2],
-                    ups,
                 )
 
             count = tf.shape(places)[0]
@@ -96,8 +97,8 @@ def _logits(
                 tf.TensorArray(tf.float32, count),
                 tf.zeros_like(readout),
             )
-            _, to_projected, to_questions, to_readout, _ = tf.while_loop(
-                lambda n, *_: n < count, step, (0, *start, chunks(upstream))
+            _, to_projected, to_questions, to_readout = tf.while_loop(
+                lambda n, *_: n < count, step, (0, *start)
             )
             to_questions = joined(to_questions.stack())
             return (

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_constraints.storage.files import staged_file
+from keras_constraints.storage.versions import check_version
 
 FORMAT_VERSION = 1
 RUN, COMPARISON = "keras-constraints run", "keras-constraints comparison"
@@ -27,11 +28,7 @@ def read_json(path: Path, kind: str = RUN) -> dict[str, Any] | None:
         return None
     if not isinstance(content, dict) or content.get("format") != kind:
         return None
-    if content["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format {content['format_version']}, and this release reads up "
-            f"to {FORMAT_VERSION}. Upgrade keras-constraints."
-        )
+    check_version(path, content["format_version"], FORMAT_VERSION)
     return content
 
 

@@ -1,1 +1,1 @@
-"""Writes files whole or not at all."""
+"""Writes files whole or not at all, and checks their versions."""

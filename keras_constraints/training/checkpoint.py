@@ -159,7 +159,7 @@ class Progress(keras.callbacks.Callback):
         if finite.non_finite_weight(self.model):
             return
         with self._team.connected():
-            metrics = [v.numpy() for v in _metric_variables(self.model)]
+            metrics = [v.numpy() for v in self.model.metrics_variables]
         state = {
             "settings": self._settings,
             "seed": self.seed,
@@ -180,7 +180,7 @@ class Progress(keras.callbacks.Callback):
         saved = self._saved
         assert saved is not None
         groups = _variables(self.model)
-        metrics = _metric_variables(self.model)
+        metrics = self.model.metrics_variables
         # Other metrics are no reason to refuse; they then cover part of one epoch.
         if [tuple(v.shape) for v in metrics] == [v.shape for v in saved["metrics"]]:
             groups["metrics"] = metrics
@@ -211,7 +211,3 @@ def _rate(optimizer: Any) -> float | None:
 
 def _variables(trainer: keras.Model) -> dict[str, list[keras.Variable]]:
     return {"model": trainer.variables, "optimizer": trainer.optimizer.variables}
-
-
-def _metric_variables(trainer: keras.Model) -> list[keras.Variable]:
-    return [variable for metric in trainer.metrics for variable in metric.variables]

@@ -82,7 +82,7 @@ class ReplicaTrainer(keras.Model):
             return lambda iterator: whole(next(iterator))
 
         def weighted_step(data: Any, weight: Any) -> Logs:
-            variables = [v for metric in self.metrics for v in metric.variables]
+            variables = self.metrics_variables
             before = [tf.identity(variable.value) for variable in variables]
             _replica.weight = weight
             try:
@@ -206,7 +206,7 @@ class ReplicaTrainer(keras.Model):
     @contextlib.contextmanager
     def _own_metrics(self) -> Iterator[None]:
         """To read a metric is to wait for all workers, and the chief saves alone."""
-        variables = [v for metric in self.metrics for v in metric.variables]
+        variables = self.metrics_variables
         values = [variable.value for variable in variables]
         try:
             for variable, value in zip(variables, values, strict=True):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.storage.files import staged_file
+from keras_constraints.storage.versions import check_version
 
 FORMAT, FORMAT_VERSION = "keras-constraints checkpoint", 1
 _CONTENTS, _ARRAY = "contents", "__array__"
@@ -44,9 +45,5 @@ def parse_snapshot(path: Path, content: bytes) -> dict[str, Any]:
             f"{path} is cut short or damaged. Copy it again, or delete it to repeat "
             "that phase from its start."
         ) from error
-    if state["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format {state['format_version']}, and this release reads up "
-            f"to {FORMAT_VERSION}. Upgrade keras-constraints."
-        )
+    check_version(path, state["format_version"], FORMAT_VERSION)
     return state

@@ -17,6 +17,7 @@ from keras_constraints.core.relations import EQUIVALENT, OPERATIONS, Relations
 from keras_constraints.core.summary import giant_class_warnings
 from keras_constraints.layers.constraint import Constraint
 from keras_constraints.storage.hdf5 import staged_hdf5
+from keras_constraints.storage.versions import check_version
 from keras_constraints.training import arrays, measures, steps
 
 if TYPE_CHECKING:
@@ -100,11 +101,7 @@ def reusable(path: Path, origin: dict[str, str]) -> bool:
     if not path.exists():
         return False
     stored = _attributes(path)
-    if stored["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format {stored['format_version']}, and this release reads up "
-            f"to {FORMAT_VERSION}. Upgrade keras-constraints."
-        )
+    check_version(path, stored["format_version"], FORMAT_VERSION)
     others = {"data": "other data or relations", "encoder": "another encoder"}
     for name, other in others.items():
         if stored.get(name, origin[name]) != origin[name]:

@@ -6,6 +6,8 @@ from typing import Any, Self
 import keras
 from keras import ops
 
+from keras_constraints.storage.versions import check_version
+
 Tensor = Any
 # The logit of what is absent. It is finite, so that 0 times it is 0.
 IMPOSSIBLE = -1e9
@@ -32,11 +34,7 @@ class StoredLayer(keras.layers.Layer):
 
 def without_version(config: dict[str, Any]) -> dict[str, Any]:
     config = dict(config)
-    if (version := config.pop("format_version")) > FORMAT_VERSION:
-        raise ValueError(
-            f"This network has format {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade keras-constraints."
-        )
+    check_version("This network", config.pop("format_version"), FORMAT_VERSION)
     return config
 
 

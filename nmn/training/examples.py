@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import keras_constraints as kc
+from keras_constraints.core.lazy import SharedArray
 from nmn.layouts.candidates import Question
 from nmn.layouts.phrases import name_key
 from nmn.layouts.tables import encode_layouts, stack_tables
@@ -104,12 +105,7 @@ def encode_questions(
 
 def by_row(arrays: Mapping[str, Any], places: np.ndarray) -> dict[str, kc.LazyArray]:
     """Row i is row `places[i]` of each array. Nothing is copied until it is read."""
-
-    def spread(array: Any) -> kc.LazyArray:
-        shape = len(places), *array.shape[1:]
-        return kc.LazyArray(shape, array.dtype, lambda rows: array[places[rows]])
-
-    return {name: spread(array) for name, array in arrays.items()}
+    return {name: SharedArray(array, places) for name, array in arrays.items()}
 
 
 def _with_length(dataset: Any, length: int) -> Any:

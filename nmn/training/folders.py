@@ -10,6 +10,8 @@ from typing import Any
 import msgspec
 
 import keras_constraints as kc
+from gqa.outputs import check_new_folder
+from keras_constraints.storage.versions import check_version
 from nmn.training.vocabulary import Vocabulary
 
 FORMAT, FORMAT_VERSION = "nmn run", 1
@@ -18,8 +20,7 @@ MODEL, SAVED_MODEL, LOGS = "model.keras", "saved_model", "logs"
 
 
 def check_new(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ValueError(f"{folder} exists and is not an empty folder. Name a new one.")
+    check_new_folder(folder)
     nearest = next(p for p in (folder, *folder.absolute().parents) if p.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise ValueError(
@@ -71,11 +72,7 @@ def read_json(path: Path) -> dict[str, Any]:
         content = None
     match content:
         case {"format": name, "format_version": int(version)} if name == FORMAT:
-            if version > FORMAT_VERSION:
-                raise ValueError(
-                    f"{path} has format {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade keras-constraints."
-                )
+            check_version(path, version, FORMAT_VERSION)
             return content
     raise ValueError(
         f"{path} is missing or is not a module network's. Pass the folder of a "
