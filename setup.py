@@ -32,7 +32,7 @@ setup(
         "wrapt>=1.14",
     ],
     entry_points={
-        "console_scripts": ["keras-constraints = keras_constraints.command.main:main"]
+        "console_scripts": ["keras-constraints = keras_constraints.cli.main:main"]
     },
     extras_require={
         "dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff"],

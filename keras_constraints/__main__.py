@@ -1,6 +1,6 @@
 import sys
 
-from keras_constraints.command.main import main
+from keras_constraints.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

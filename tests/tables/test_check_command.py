@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from keras_constraints import __version__
-from keras_constraints.command import check
-from keras_constraints.command.main import main
+from keras_constraints.cli import check
+from keras_constraints.cli.main import main
 
 TABLE = """key,text,label,group,operations,split
 a,one,x,g,p|q,train

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_constraints import experiments
-from keras_constraints.command.options import add_table_options, table_from_options
+from keras_constraints.cli.options import add_table_options, table_from_options
 from keras_constraints.experiments import METHODS, folders
 from keras_constraints.tables import check_table
 from keras_constraints.text import task as table_tasks

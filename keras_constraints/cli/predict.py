@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from keras_constraints.command.options import add_table_options, table_from_options
+from keras_constraints.cli.options import add_table_options, table_from_options
 from keras_constraints.experiments import folders, start_tensorflow
 from keras_constraints.tables import Table, write_csv
 from keras_constraints.tables.columns import MissingColumn

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from keras_constraints import __version__
-from keras_constraints.command import check, predict, train
+from keras_constraints.cli import check, predict, train
 from keras_constraints.experiments import run_command
 
 # Each has `add_parser(subparsers)`, which sets `handler`. To keep `--help` and

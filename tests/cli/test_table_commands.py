@@ -13,7 +13,7 @@ from keras import layers
 from table_forms import FORMS, write_clean
 
 import keras_constraints as kc
-from keras_constraints.command.main import main
+from keras_constraints.cli.main import main
 from keras_constraints.tables import read_table
 from keras_constraints.text.task import table_task
 

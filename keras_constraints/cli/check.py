@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from keras_constraints.command.options import add_table_options, table_from_options
+from keras_constraints.cli.options import add_table_options, table_from_options
 from keras_constraints.tables import Findings, check_table
 from keras_constraints.tables.errors import quote
 
