@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
-from keras_constraints.core.lazy import LazyArray
+from keras_constraints.core.lazy import LazyArray, SharedArray
 from keras_constraints.core.projection import project
 from keras_constraints.core.relations import Relations
 
 if TYPE_CHECKING:
-    from keras_constraints.auditing import audit
+    from keras_constraints.auditing.audit import audit
+    from keras_constraints.auditing.projector import EmbeddingProjector
+    from keras_constraints.callbacks.checkpoint import Checkpoint
     from keras_constraints.layers.constraint import Constraint
     from keras_constraints.layers.entailment import Entailment
     from keras_constraints.layers.equivalence import Equivalence
     from keras_constraints.layers.operations import Operations
     from keras_constraints.metrics import RoundedAccuracy
-    from keras_constraints.projector import EmbeddingProjector
+    from keras_constraints.models.constrained_model import ConstrainedModel
     from keras_constraints.text.encoders import text_encoder
-    from keras_constraints.training.checkpoint import Checkpoint
-    from keras_constraints.training.model import ConstrainedModel
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "Operations",
     "Relations",
     "RoundedAccuracy",
+    "SharedArray",
     "audit",
     "project",
     "text_encoder",
@@ -41,25 +42,25 @@ __all__ = [
 
 # Imported on first use, so that relations and commands start without TensorFlow.
 _LAZY_NAMES = {
-    "Checkpoint": "training.checkpoint",
-    "ConstrainedModel": "training.model",
+    "Checkpoint": "callbacks.checkpoint",
+    "ConstrainedModel": "models.constrained_model",
     "Constraint": "layers.constraint",
-    "EmbeddingProjector": "projector",
+    "EmbeddingProjector": "auditing.projector",
     "Entailment": "layers.entailment",
     "Equivalence": "layers.equivalence",
     "Operations": "layers.operations",
     "RoundedAccuracy": "metrics",
-    "audit": "auditing",
+    "audit": "auditing.audit",
     "text_encoder": "text.encoders",
 }
 # The keys are written into users' `.keras` files and must never change.
 _SAVED_CLASSES = {
-    "ConstrainedModel": "training.model",
+    "ConstrainedModel": "models.constrained_model",
     "Entailment": "layers.entailment",
     "Equivalence": "layers.equivalence",
     "NgramBag": "text.ngrams",
     "Operations": "layers.operations",
-    "PinnedEncoder": "training.pinning",
+    "PinnedEncoder": "models.pinned_encoder",
     "RoundedAccuracy": "metrics",
 }
 

@@ -5,6 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_constraints import keras_internals
+
 
 @keras.saving.register_keras_serializable("keras_constraints")
 class RoundedAccuracy(keras.metrics.Mean):
@@ -13,10 +15,9 @@ class RoundedAccuracy(keras.metrics.Mean):
     It suits integer regression, and exact match of several sigmoid outputs.
     """
 
-    _direction = "up"
-
     def __init__(self, name: str = "accuracy", dtype: str | None = None) -> None:
         super().__init__(name=name, dtype=dtype)
+        keras_internals.set_metric_direction(self, "up")
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         rounded = ops.round(ops.cast(y_pred, self.dtype))

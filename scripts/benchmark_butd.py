@@ -24,7 +24,6 @@ from gqa.predicting import batches_by_image
 from gqa.text import PADDING, RESERVED, word_matrix
 from gqa.training.relations import WEIGHTS, make_constraints
 from gqa.training.task import Recipe
-from keras_constraints.core.lazy import SharedArray
 
 BATCH, WIDTH, REGIONS, DEPTH = Recipe.batch_size, Recipe.width, 36, 2048
 WORDS, ANSWERS, OPERATIONS, MAX_WORDS = 3000, 1840, 354, 30
@@ -74,7 +73,7 @@ class Data:
         self.images = random.integers(count, size=QUESTIONS)[sources]
         self.stored = random.random((STORED_IMAGES, REGIONS, DEPTH), "float32")
         by_image = kc.LazyArray((count, REGIONS, DEPTH), "float32", self.regions)
-        self.x = self.tokens, SharedArray(by_image, self.images)
+        self.x = self.tokens, kc.SharedArray(by_image, self.images)
 
     def regions(self, images: np.ndarray) -> np.ndarray:
         return self.stored[images % STORED_IMAGES]
@@ -91,7 +90,8 @@ class _Numbering(dict[bytes, int]):
 
 def make_model(constrained: bool, agree: bool = False) -> Any:
     keras.utils.set_random_seed(0)
-    model = kc.ConstrainedModel(
+    model = objective.make_model(
+        1,
         butd.build_encoder(RESERVED + WORDS, Recipe.word_size, WIDTH),
         butd.build_head(WIDTH, DEPTH, ANSWERS),
         make_constraints(WEIGHTS if constrained else (), 1.0, project=True),

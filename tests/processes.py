@@ -9,7 +9,9 @@ import socket
 TIMEOUT = 240
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["tensorflow", "keras", "keras_constraints.auditing"])
+_context.set_forkserver_preload(
+    ["tensorflow", "keras", "keras_constraints.auditing.audit"]
+)
 
 
 def together(*calls):

@@ -9,32 +9,37 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from gqa.network.shortcut import Shortcut
-from keras_constraints.training.arrays import compiled
+from gqa.network import attention, prefixes
+from gqa.network.fast_model import scores_and_attention
 
 
 class Ensemble:
     def __init__(self, models: Sequence[Any]) -> None:
         self._models = models
-        self._run = compiled(self._average)
+        self._traced = tf.function(self._average, autograph=False)
 
     def __call__(
         self, tokens: np.ndarray, regions: np.ndarray | None, index: np.ndarray
     ) -> list[Any]:
         """The scores, and given regions and each row's index in them, the attention."""
-        return self._run(tokens, () if regions is None else (regions, index))
+        arrays = [tokens] if regions is None else [tokens, regions, index]
+        # One trace serves any number of rows.
+        specs = [tf.TensorSpec((None, *a.shape[1:]), a.dtype) for a in arrays]
+        run = self._traced.get_concrete_function(*specs)
+        return [part.numpy() for part in run(*map(tf.constant, arrays))]
 
-    def _average(self, tokens: Any, seen: tuple[Any, ...]) -> list[Any]:
+    def _average(
+        self, tokens: Any, regions: Any = None, index: Any = None
+    ) -> list[Any]:
         outputs = []
         for model in self._models:
-            shortcut = Shortcut(model.encoder, model.head)
-            questions = shortcut.encode(tokens)
-            if not seen:
+            questions = prefixes.encode(model.encoder, tf.cast(tokens, tf.int32))
+            if regions is None:
                 outputs.append([model.head(questions)])
             else:
-                images = shortcut.prepare(seen[0])
+                images = attention.project(model.head, tf.cast(regions, tf.float32))
                 outputs.append(
-                    shortcut.scores_and_attention(questions, images, seen[1])
+                    scores_and_attention(model.head, questions, images, index)
                 )
         return [tf.add_n(parts) / len(parts) for parts in zip(*outputs, strict=True)]
 

@@ -6,7 +6,8 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from gqa.network.shortcut import Shortcut
+import keras_constraints as kc
+from gqa.network.fast_model import FastModel
 
 
 @keras.saving.register_keras_serializable("gqa")
@@ -24,15 +25,18 @@ def make_optimizer(name: str, rate: float, steps: int) -> keras.Optimizer:
     return keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, steps))
 
 
+def make_model(steps_per_execution: int, *args: Any, **kwargs: Any) -> keras.Model:
+    """The fast model, unless steps are small enough to gain more from XLA."""
+    in_blocks = steps_per_execution > 1 and not tf.distribute.has_strategy()
+    return (kc.ConstrainedModel if in_blocks else FastModel)(*args, **kwargs)
+
+
 def compile_model(
     model: keras.Model, optimizer: keras.Optimizer, steps_per_execution: int
 ) -> None:
     if tf.distribute.has_strategy():
         # Keras runs neither XLA nor several steps a call on replicas.
         steps_per_execution = 1
-    if steps_per_execution == 1:
-        # Its shapes change with every batch, which rules XLA out.
-        model._shortcut = Shortcut(model.encoder, model.head)
     model.compile(
         optimizer,
         summed_binary_crossentropy,

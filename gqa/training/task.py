@@ -17,7 +17,6 @@ from gqa.preparation.prepared import Prepared, Rows
 from gqa.text import PADDING, RESERVED
 from gqa.training import relations, selecting
 from gqa.vocabulary import Regions, Vocabulary, write_vocabulary
-from keras_constraints.core.lazy import SharedArray
 from keras_constraints.experiments import Split, Task
 
 LEARNING_RATES = {"adadelta": 1.0, "adam": 0.002}
@@ -79,6 +78,11 @@ def make_task(
             build_head(recipe.width, depth, len(data.answers)),
         )
 
+    def make_model(*args: Any, **kwargs: Any) -> Any:
+        from gqa.network.objective import make_model
+
+        return make_model(block, *args, **kwargs)
+
     def compile_model(model: Any, total_steps: int) -> None:
         from gqa.network.objective import compile_model, make_optimizer
 
@@ -103,6 +107,7 @@ def make_task(
         validation=splits["validation"],
         test=splits["test"],
         build=build,
+        make_model=make_model,
         compile=compile_model,
         constraints=partial(relations.make_constraints, names),
         agreement_weight=gap_weight if relations.EQUIVALENCE in names else 0.0,
@@ -186,7 +191,7 @@ def _make_splits(
     for name, rows in chosen.items():
         x: Any = rows.tokens[:, : max(filled.sum(), 1)].astype("int32")
         if regions:
-            x = x, SharedArray(source, np.searchsorted(used, rows.images))
+            x = x, kc.SharedArray(source, np.searchsorted(used, rows.images))
         # Held-out rows are audited on every relation, trained with or not.
         kinds = names if name == "train" else relations.WEIGHTS
         splits[name] = Split(

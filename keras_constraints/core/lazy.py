@@ -49,7 +49,14 @@ class LazyArray:
 
 
 class SharedArray(LazyArray):
-    """Row `i` is `source[places[i]]`, as each question has one of a few images."""
+    """A side input whose rows repeat, as when many questions ask about one image.
+
+    Row `i` is `source[places[i]]`. A batch reads each of its distinct values once.
+
+    Args:
+        source: The distinct values, as an array or a `LazyArray`.
+        places: For each row, the position of its value in `source`.
+    """
 
     def __init__(self, source: Any, places: np.ndarray) -> None:
         shape = len(places), *source.shape[1:]

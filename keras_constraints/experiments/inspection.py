@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.manifold import TSNE
 
-from keras_constraints.auditing import audit, embed
+from keras_constraints.auditing.audit import audit, embed
+from keras_constraints.auditing.projector import whole_groups
 from keras_constraints.core import graphs
+from keras_constraints.data import arrays
 from keras_constraints.experiments.task import Split, Task
-from keras_constraints.projector import whole_groups
-from keras_constraints.training import arrays
-from keras_constraints.training.model import ConstrainedModel
+from keras_constraints.models.constrained_model import ConstrainedModel
 
 AUDITED_ROWS, MAP_ROWS, MAP_ROWS_PER_GROUP = 10_000, 400, 5
 MAX_TEXT_LENGTH = 300
@@ -49,7 +49,9 @@ def embedding_map(model: ConstrainedModel, split: Split) -> dict[str, Any]:
     grouped = few[np.bincount(classes)[classes[few]] > 1]
     few = grouped if len(grouped) >= MAP_ROWS else few
     rows = few[whole_groups(classes[few], MAP_ROWS)]
-    inputs = arrays.select(model._encoder_input(arrays.as_arrays(split.x)), rows)
+    inputs = arrays.select(
+        model._inputs().encoder_input(arrays.as_arrays(split.x)), rows
+    )
     embeddings = embed(model, inputs, MAP_ROWS)
     if len(rows) < MAP_ROWS_PER_GROUP or not np.ptp(embeddings, axis=0).any():
         return {"points": [], "lines": []}

@@ -55,11 +55,11 @@ def run(
 
     import tensorflow as tf
 
+    from keras_constraints.backend.tensorflow.workers import Workers
     from keras_constraints.experiments.reports import write_run_report
     from keras_constraints.experiments.trial import Trial
-    from keras_constraints.training.team import Team
 
-    team = Team(strategy or tf.distribute.get_strategy())
+    team = Workers(strategy or tf.distribute.get_strategy())
 
     def begin() -> dict[str, Any] | None:
         folders.check_writable(folder, overwrite or resume)

@@ -47,6 +47,7 @@ class Task:
     Attributes:
         test: None if there are no labelled test rows.
         build: Returns a new encoder and head. The head has one output.
+        make_model: Takes the place of `ConstrainedModel`, as a subclass does.
         compile: Compiles a model, given the number of steps in phase 1. Its
             metrics include one named "accuracy", which picks the best epoch.
         constraints: Returns new constraints, given a weight and whether to project.
@@ -72,6 +73,7 @@ class Task:
     build: Callable[[], tuple[Any, Any]]
     compile: Callable[[Any, int], None]
     constraints: Callable[[float, bool], list[Any]]
+    make_model: Callable[..., Any] | None = None
     weight: float = 1.0
     agreement_weight: float = 1.0
     epochs: int = 10

@@ -10,15 +10,15 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_constraints.auditing.projector import EmbeddingProjector
+from keras_constraints.backend.tensorflow.workers import Workers
+from keras_constraints.callbacks.checkpoint import Checkpoint
+from keras_constraints.callbacks.keep_best import KeepBest
+from keras_constraints.data import arrays
 from keras_constraints.experiments import folders, inspection
 from keras_constraints.experiments.methods import Method
 from keras_constraints.experiments.task import Task, held_out, score, steps_per_epoch
-from keras_constraints.projector import EmbeddingProjector
-from keras_constraints.training import arrays
-from keras_constraints.training.checkpoint import Checkpoint
-from keras_constraints.training.model import ConstrainedModel
-from keras_constraints.training.selection import KeepBest
-from keras_constraints.training.team import Team
+from keras_constraints.models.constrained_model import ConstrainedModel
 
 PROJECTOR_ROWS = 2000
 
@@ -32,16 +32,16 @@ class Trial:
         seed: int,
         folder: Path,
         verbose: bool,
-        team: Team,
+        workers: Workers,
     ) -> None:
         keras.backend.clear_session()
         keras.utils.set_random_seed(seed)
-        self.task, self.method, self.folder, self.team = task, method, folder, team
-        self.verbose, self.started = verbose, time.monotonic()
-        with team.scope():
+        self.task, self.method, self.folder = task, method, folder
+        self.workers, self.verbose, self.started = workers, verbose, time.monotonic()
+        with workers.strategy.scope():
             encoder, head = task.build()
             make = method.constraints or task.constraints
-            self.model = ConstrainedModel(
+            self.model = (task.make_model or ConstrainedModel)(
                 encoder,
                 head,
                 [] if weight is None else make(weight, method.project),
@@ -85,7 +85,7 @@ class Trial:
             layer.relation in kinds for layer in self.model.constraints
         )
         epochs = task.epochs - (task.distill_epochs if distills else 0)
-        on_chief = self.team.on_chief
+        on_chief = self.workers.on_chief
         phases = [on_chief(partial(self._measure, self._fit(epochs)))]
         if distills:
             history = self._distill()
@@ -111,7 +111,7 @@ class Trial:
 
     def _fit(self, epochs: int) -> keras.callbacks.History:
         train = self.task.train
-        with self.team.scope():
+        with self.workers.strategy.scope():
             self.task.compile(self.model, epochs * steps_per_epoch(self.task))
         best = KeepBest(self.model, "val_accuracy", "max", before=-np.inf)
         history = self.model.fit(

@@ -147,7 +147,7 @@ class Constraint(keras.layers.Layer):
     def _project_classes(
         self, points: np.ndarray, classes: np.ndarray, relations: Relations
     ) -> np.ndarray:
-        """Projects one point per class for phase 2: the mean of its pairs' verdicts."""
+        """Projects one point per class for phase 2: the mean over its pairs."""
         pairs = classes[relations.pairs.get(self.relation, np.empty((0, 2), int))]
         if not len(pairs):
             return points

@@ -102,6 +102,17 @@ class Operations(Constraint):
             # A new model builds this layer only once it has seen the relations.
             self._loaded = {key: np.array(store[key]) for key in store.keys()}  # noqa: SIM118
 
+    def _build_for(self, relations: Relations, width: int) -> None:
+        if not self.built:
+            self.names = self.names or relations.operation_names
+            self(ops.zeros((1, width)))
+        if not set(self.names or ()) & set(relations.operation_names):
+            raise ValueError(
+                f"Operations knows {self.names!r:.80}, and `relations` names none of "
+                f"them: {relations.operation_names!r:.80}. Use the same names, or a "
+                "new layer."
+            )
+
     def penalty(self, first: Tensor, second: Tensor) -> Tensor:
         sides = self._sides(second)
         return ops.sum(ops.abs(sides) * ops.softplus(-sides * self._logits(first)), -1)

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 from keras import layers
 
+from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.text.ngrams import NgramBag, learn_vocabulary
-from keras_constraints.training.model import ConstrainedModel
 
 WIDTH, MAX_NGRAMS = 128, 30_000
 DROPOUT, VECTOR_DROPOUT = 0.3, 0.1

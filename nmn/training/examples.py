@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import keras_constraints as kc
-from keras_constraints.core.lazy import SharedArray
+from keras_constraints import SharedArray
 from nmn.layouts.candidates import Question
 from nmn.layouts.phrases import name_key
 from nmn.layouts.tables import encode_layouts, stack_tables

@@ -8,7 +8,7 @@ import toys
 from keras import layers
 
 import keras_constraints as kc
-from keras_constraints.training import pinning
+from keras_constraints.models import pinned_encoder
 
 
 def test_a_keras_file_continues_training_in_a_fresh_process(tmp_path):
@@ -183,7 +183,7 @@ def test_pinning_numbers_with_side_inputs_and_cycles():
     ],
 )
 def test_different_inputs_never_share_a_key(rows):
-    assert len(set(pinning._keys(tf.constant(rows)).numpy())) == len(rows)
+    assert len(set(pinned_encoder._keys(tf.constant(rows)).numpy())) == len(rows)
 
 
 def test_half_spaces_load_into_a_model_that_has_not_seen_the_relations(tmp_path):

@@ -1,0 +1,1 @@
+"""Measures and shows how far a trained model respects relations."""

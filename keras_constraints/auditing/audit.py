@@ -1,0 +1,208 @@
+"""Measures how far a model respects relations, on any rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+from keras import tree
+
+from keras_constraints import keras_internals
+from keras_constraints.core import graphs
+from keras_constraints.core.relations import ENTAILS, EQUIVALENT, OPERATIONS, Relations
+from keras_constraints.data import arrays
+from keras_constraints.data.source import ModelInputs
+from keras_constraints.data.training_data import open_source
+from keras_constraints.layers import violations
+from keras_constraints.layers.constraint import Constraint
+from keras_constraints.layers.entailment import Entailment
+from keras_constraints.layers.equivalence import Equivalence
+from keras_constraints.models.constrained_model import ConstrainedModel
+from keras_constraints.models.cutting import last_hidden_layer
+from keras_constraints.models.outputs import Output, describe_outputs
+
+NUM_WORST = 10
+COLLAPSED_BELOW = 1e-3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How far one relation holds.
+
+    Attributes:
+        count: The pairs measured, or for operations, the rows.
+        violation_rate: The share of them beyond the constraint's tolerance.
+        mean_violation: Their mean `Constraint.violation`.
+        max_violation: The largest one.
+        agreement: The share of pairs with the same prediction, given the first
+            row's side inputs. None for operations.
+        worst: The worst offenders, as (rows, violation).
+    """
+
+    count: int
+    violation_rate: float
+    mean_violation: float
+    max_violation: float
+    agreement: float | None
+    worst: list[tuple[tuple[int, ...], float]]
+
+
+@dataclass(frozen=True)
+class Audit:
+    """What `audit` found. `print` it, or index it by relation: `result["entails"]`.
+
+    Attributes:
+        findings: A `Finding` for each relation that could be measured.
+        spread: The root mean square distance of the embeddings from their mean.
+        within_class_share: The share of the embeddings' variance that lies within
+            equivalence classes. Shrinking or shifting them cannot lower it.
+        notes: Relations that could not be measured, and signs of collapse.
+    """
+
+    findings: dict[str, Finding]
+    spread: float
+    within_class_share: float | None
+    notes: list[str]
+
+    def __getitem__(self, relation: str) -> Finding:
+        return self.findings[relation]
+
+    def __str__(self) -> str:
+        lines = []
+        for name, found in self.findings.items():
+            agree = "" if found.agreement is None else f"; {found.agreement:.1%} agree"
+            lines.append(
+                f"{name}: {found.violation_rate:.1%} of {found.count} violated, by "
+                f"{found.mean_violation:.3g} on average{agree}"
+            )
+            lines += [f"  rows {rows}: {size:.3g}" for rows, size in found.worst[:3]]
+        if self.within_class_share is not None:
+            lines.append(f"variance within classes: {self.within_class_share:.2%}")
+        return "\n".join([*lines, f"spread: {self.spread:.3g}", *self.notes])
+
+
+def audit(
+    model: keras.Model,
+    x: Any,
+    relations: Relations,
+    *,
+    layer: str | None = None,
+    decide: Callable[[Any], np.ndarray] | None = None,
+    batch_size: int = 512,
+) -> Audit:
+    """Measures violations and agreement, without projecting anything.
+
+    Args:
+        model: A `ConstrainedModel`, or any functional model.
+        x: The rows, in any form that `fit` takes; usually held-out ones.
+        relations: The relations among those rows.
+        layer: In a plain model, the name of the layer that gives the embedding.
+            By default, the one that feeds the last layer with weights.
+        decide: Turns a batch of outputs into the predictions to compare. By
+            default the largest column wins, and a single column is rounded, or
+            if the compiled loss takes logits, compared with 0.
+        batch_size: The number of rows run at a time.
+    """
+    compiled = keras_internals.compile_arguments(model)
+    model = as_constrained(model, layer)
+    choose: Callable[[Any], Any] = decide or partial(_decide, model.head, compiled)
+    own, side = model._layout.split(all_inputs(x, relations), model.encoder)
+    embeddings = embed(model, own, batch_size)
+
+    def predictions(rows: np.ndarray, side_rows: np.ndarray) -> list[np.ndarray]:
+        outputs = model._outputs(embeddings[rows], arrays.take(side, side_rows))
+        decided = tree.flatten(choose(outputs))
+        return [np.reshape(part, (len(rows), -1)) for part in decided]
+
+    def agreement(pairs: np.ndarray) -> float:
+        same = []
+        for chunk in arrays.in_batches(pairs, batch_size):
+            firsts, places = np.unique(chunk[:, 0], return_inverse=True)
+            own = arrays.take(predictions(firsts, firsts), places)
+            both = zip(own, predictions(chunk[:, 1], chunk[:, 0]), strict=True)
+            same.append(np.all([(a == b).all(axis=1) for a, b in both], axis=0))
+        return float(np.concatenate(same).mean())
+
+    findings, notes = {}, []
+    for relation in relations._kinds():
+        judge = _judge(model, relation)
+        if judge is None:
+            notes.append(
+                f"{relation}: not measured; the model has no trained layer for it"
+            )
+            continue
+        cases = violations.cases(relation, relations)
+        sizes = violations.violation_sizes(
+            judge, cases, embeddings.__getitem__, relations
+        )
+        worst = np.argsort(-sizes, kind="stable")[:NUM_WORST]
+        findings[relation] = Finding(
+            count=len(cases),
+            violation_rate=float((sizes > judge.tolerance).mean()),
+            mean_violation=float(sizes.mean()),
+            max_violation=float(sizes.max()),
+            agreement=None if relation == OPERATIONS else agreement(cases),
+            worst=[
+                (tuple(cases[index].tolist()), float(sizes[index]))
+                for index in worst[sizes[worst] > judge.tolerance]
+            ],
+        )
+    spread = float(np.sqrt(embeddings.var(axis=0, dtype="float64").sum()))
+    if spread <= COLLAPSED_BELOW * np.linalg.norm(embeddings, axis=1).mean():
+        notes.append(
+            "The embeddings have collapsed to a point, which satisfies anything."
+        )
+    return Audit(findings, spread, _within_class_share(embeddings, relations), notes)
+
+
+def as_constrained(model: keras.Model, layer: str | None) -> ConstrainedModel:
+    if not isinstance(model, ConstrainedModel):
+        return ConstrainedModel.from_model(model, layer or last_hidden_layer(model))
+    if layer is not None:
+        raise ValueError("A ConstrainedModel knows its embedding. Leave `layer` out.")
+    return model
+
+
+def embed(model: ConstrainedModel, encoder_inputs: Any, batch_size: int) -> np.ndarray:
+    return np.concatenate(list(model._embeddings(encoder_inputs, batch_size)))
+
+
+def all_inputs(x: Any, relations: Relations) -> Any:
+    """Every row's whole input, side inputs included, as arrays."""
+    return open_source(x, relations, ModelInputs(lambda whole: whole)).encoder_inputs
+
+
+def _judge(model: ConstrainedModel, relation: str) -> Constraint | None:
+    for layer in model.constraints:
+        if layer.relation == relation and (layer.built or relation != OPERATIONS):
+            return layer
+    default = {EQUIVALENT: Equivalence, ENTAILS: Entailment}.get(relation)
+    return default() if default else None
+
+
+def _decide(
+    head: keras.Layer, compiled: dict[str, Any], outputs: Any
+) -> list[np.ndarray]:
+    def of(output: np.ndarray, described: Output) -> np.ndarray:
+        if output.ndim > 1 and output.shape[-1] > 1:
+            return output.argmax(axis=-1)
+        return output > 0 if described.from_logits else np.rint(output)
+
+    return list(
+        map(of, tree.flatten(outputs), describe_outputs(outputs, head, compiled))
+    )
+
+
+def _within_class_share(embeddings: np.ndarray, relations: Relations) -> float | None:
+    grouped = relations._covered(EQUIVALENT)
+    classes = np.unique(relations.classes[grouped], return_inverse=True)[1]
+    total = (
+        embeddings.var(axis=0, ddof=1, dtype="float64").sum() if grouped.any() else 0
+    )
+    if not total:
+        return None
+    vectors = embeddings[grouped].astype("float64")
+    errors = vectors - graphs.class_means(vectors, classes)[classes]
+    return float(np.square(errors).sum() / (len(classes) - classes.max() - 1) / total)

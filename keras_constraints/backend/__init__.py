@@ -1,0 +1,1 @@
+"""The training loop of each Keras backend. Today there is one, TensorFlow."""

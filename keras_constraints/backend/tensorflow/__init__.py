@@ -1,0 +1,1 @@
+"""Runs training steps on TensorFlow: compiled, on replicas and on workers."""

@@ -1,0 +1,283 @@
+"""The base class of both phases' models: how their steps are traced and run."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import tree
+
+from keras_constraints import keras_internals
+from keras_constraints.backend.tensorflow import replicas
+from keras_constraints.backend.tensorflow.replicas import Logs
+from keras_constraints.backend.tensorflow.workers import Workers
+from keras_constraints.data.partner_feed import PartnerFeed
+
+StepFunction = Callable[[Any], Logs]
+
+
+class Trainer(keras_internals.ModelWithHooks):
+    """A Keras model that can train on a `PartnerFeed`, on any number of replicas.
+
+    The loops stay Keras's. This replaces the function that they call for each step,
+    in three cases:
+
+    - Under a strategy, each step cuts its batch among the replicas.
+    - With `steps_per_execution` above 1, the feed gives a block of batches at once,
+      and the loop over them is compiled with the step. Keras would enter XLA once a
+      step, which costs a small model more than the step itself.
+    - With shared side inputs, whose number varies, a step is traced for any number.
+    """
+
+    _shares_side_inputs = False
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._made_under_strategy = tf.distribute.has_strategy()
+        self._in_distributed_loop = False
+        # While it trains on a feed: its batch size, and the calls that a resumed epoch
+        # has already made. Keras starts each epoch at its first step.
+        self._feed_batch_size: int | None = None
+        self._calls_to_skip = 0
+
+    @property
+    def distribute_strategy(self) -> Any:
+        strategy = super().distribute_strategy
+        in_loop = self._in_distributed_loop
+        return replicas.KeepsDatasetsWhole(strategy) if in_loop else strategy
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        with self._looping():
+            return super().fit(*args, **kwargs)
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        with self._looping():
+            return super().evaluate(*args, **kwargs)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        with self._looping():
+            return super().predict(*args, **kwargs)
+
+    def save(self, *args: Any, **kwargs: Any) -> Any:
+        with self._local_metrics():
+            return super().save(*args, **kwargs)
+
+    def save_weights(self, *args: Any, **kwargs: Any) -> Any:
+        with self._local_metrics():
+            return super().save_weights(*args, **kwargs)
+
+    def make_train_function(self, force: bool = False) -> None:
+        if self.train_function is not None and not force:  # type: ignore[has-type]
+            return
+        super().make_train_function(force=True)
+        stock: StepFunction = self.train_function  # type: ignore[has-type]
+        stepwise = self._step_function(self.train_step, self._statistics()) or stock
+        blockwise = self._train_on_block
+        if not self.run_eagerly:
+            blockwise = tf.function(
+                blockwise, jit_compile=self.jit_compile, autograph=False
+            )
+
+        def train_function(iterator: Any) -> Logs:
+            if self._calls_to_skip:
+                self._calls_to_skip -= 1
+                return {}
+            if self._feed_batch_size and self.steps_per_execution > 1:
+                return blockwise(next(iterator), self._feed_batch_size)
+            return stepwise(iterator)
+
+        self.train_function = train_function
+
+    def make_test_function(self, force: bool = False) -> None:
+        if self.test_function is None or force:  # type: ignore[has-type]
+            super().make_test_function(force=True)
+            stock: StepFunction = self.test_function  # type: ignore[has-type]
+            self.test_function = self._step_function(self.test_step, []) or stock
+
+    def make_predict_function(self, force: bool = False) -> None:
+        workers = self._workers()
+        if not (workers.is_distributed or self._shares_side_inputs):
+            super().make_predict_function(force)
+        elif force or self.predict_function is None:  # type: ignore[has-type]
+            # On one device, so that a worker can predict without the others.
+            step = self._traced(self.predict_step)
+
+            def predict_function(batches: list[Any]) -> Any:
+                outputs = [
+                    step(part)
+                    for batch in batches
+                    for part in replicas.local_values(workers, batch)
+                ]
+                return tree.map_structure(lambda *parts: tf.concat(parts, 0), *outputs)
+
+            self.predict_function = predict_function
+
+    def _workers(self) -> Workers:
+        return Workers(super().distribute_strategy)
+
+    def _check_can_train(self, action: str) -> None:
+        if not self.compiled:
+            raise ValueError(f"You must call `compile()` before `{action}()`.")
+        workers = self._workers()
+        if workers.is_distributed or not self._made_under_strategy:
+            replicas.check_same_strategy(workers, "layers", self.weights)
+            replicas.check_same_strategy(workers, "optimizer", self.optimizer.variables)
+        if self.steps_per_execution > 1 and self._shares_side_inputs:
+            raise ValueError(
+                "Batches of shared side inputs vary in shape, so they cannot be run "
+                "in blocks. Compile with `steps_per_execution=1`."
+            )
+        if not workers.is_distributed:
+            return
+        if self.steps_per_execution > 1:
+            raise ValueError(
+                "Keras cannot run `steps_per_execution` above 1 on several replicas: "
+                "they cannot exchange gradients from within its loop. Compile with "
+                "`steps_per_execution=1`."
+            )
+        if replicas.inner_optimizer(self.optimizer).gradient_accumulation_steps:
+            raise ValueError(
+                "Keras cannot run `gradient_accumulation_steps` on several replicas: "
+                "they cannot exchange gradients in only some of the steps. Remove it, "
+                "and raise `batch_size`, which the replicas share."
+            )
+
+    def _fit_feed(
+        self,
+        feed: PartnerFeed,
+        calls_done: int,
+        epochs: int,
+        callbacks: list[Any],
+        **fit_arguments: Any,
+    ) -> keras.callbacks.History:
+        """Keras's `fit` on a feed. The model and its optimizer must be built."""
+        self._feed_batch_size, self._calls_to_skip = feed.epochs.batch_size, calls_done
+        try:
+            return Trainer.fit(
+                self,
+                feed.dataset(epochs, calls_done),
+                epochs=epochs,
+                steps_per_epoch=feed.epochs.steps,
+                callbacks=[feed, *callbacks],
+                shuffle=False,
+                **fit_arguments,
+            )
+        finally:
+            self._feed_batch_size, self._calls_to_skip = None, 0
+
+    def _step_function(
+        self, step: StepFunction, statistics: list[keras.Variable]
+    ) -> StepFunction | None:
+        """Runs `step` on an iterator's next batch. None if Keras's function will do."""
+        workers = self._workers()
+        if not workers.is_distributed:
+            if not self._shares_side_inputs:
+                return None
+            whole = self._traced(step)
+            return lambda iterator: whole(next(iterator))
+
+        def run(data: Any, is_cut: bool) -> Logs:
+            return replicas.run_on_replicas(
+                workers, step, data, is_cut, lambda: self.metrics_variables, statistics
+            )
+
+        traced = self._traced(run)
+
+        def function(iterator: Any) -> Logs:
+            is_cut = isinstance(iterator, tf.distribute.DistributedIterator)
+            with workers.explaining_lost_peer():
+                return traced(next(iterator), is_cut)
+
+        return function
+
+    def _train_on_block(self, block: Any, batch_size: int) -> Logs:
+        steps, rest = divmod(tree.flatten(block)[0].shape[0], batch_size)
+        whole = steps * batch_size
+        reported: set[str] = set()
+
+        def train_on(batch: Any) -> None:
+            reported.update(self.train_step(batch))
+
+        def is_finite() -> Any:
+            # One step after a NaN, every term has it, and its source is lost.
+            return tf.math.is_finite(self.metrics[0].result())
+
+        if steps:
+            batches = tree.map_structure(
+                lambda t: tf.reshape(t[:whole], (steps, batch_size, *t.shape[1:])),
+                block,
+            )
+
+            def step(index: tf.Tensor) -> list[tf.Tensor]:
+                train_on(tree.map_structure(lambda t: t[index], batches))
+                return [index + 1]
+
+            tf.while_loop(
+                lambda i: (i < steps) & is_finite(), step, [0], parallel_iterations=1
+            )
+        if rest:
+            last = tree.map_structure(lambda t: t[whole:], block)
+            tf.cond(is_finite(), lambda: train_on(last), lambda: None)
+        return {k: v for k, v in self.get_metrics_result().items() if k in reported}
+
+    def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        if self.run_eagerly:
+            return function
+        unconverted = tf.autograph.experimental.do_not_convert(function)
+        if not self._shares_side_inputs:
+            return tf.function(unconverted, reduce_retracing=True)
+        traced = tf.function(unconverted)
+
+        def any_rows(leaf: Any) -> Any:
+            if not tf.is_tensor(leaf):
+                return leaf
+            return tf.TensorSpec((None, *leaf.shape[1:]), leaf.dtype)
+
+        def call(*arguments: Any) -> Any:
+            specs = tf.nest.map_structure(any_rows, arguments)
+            return traced.get_concrete_function(*specs)(*arguments)
+
+        return call
+
+    def _statistics(self) -> list[keras.Variable]:
+        """What a step may set without a gradient, as batch normalization does."""
+        frozen = [one for one in keras_internals.all_layers(self) if not one.trainable]
+        fixed = {id(weight) for layer in frozen for weight in layer.weights}
+        return [
+            weight
+            for weight in self.non_trainable_weights
+            if "float" in weight.dtype and id(weight) not in fixed
+        ]
+
+    def _batch_to_build_on(self, read_first: Callable[[], Any]) -> Any:
+        if self._feed_batch_size or not self._made_under_strategy:
+            return None
+        return replicas.local_values(self._workers(), read_first())[0]
+
+    def _final_logs(self, logs: Logs) -> Logs | None:
+        workers = self._workers()
+        if not workers.is_distributed:
+            return None
+        with workers.explaining_lost_peer():
+            exact = self.get_metrics_result()
+        return {name: exact.get(name, value) for name, value in logs.items()}
+
+    @contextlib.contextmanager
+    def _looping(self) -> Iterator[None]:
+        earlier = self._in_distributed_loop
+        self._in_distributed_loop = self._workers().is_distributed
+        try:
+            yield
+        finally:
+            self._in_distributed_loop = earlier
+
+    @contextlib.contextmanager
+    def _local_metrics(self) -> Iterator[None]:
+        """Lets the chief save alone: reading a metric would wait for all workers."""
+        workers = self._workers()
+        with contextlib.ExitStack() as stack:
+            for variable in self.metrics_variables:
+                local = replicas.local_values(workers, variable.value)[0]
+                stack.enter_context(keras_internals.replacing_value(variable, local))
+            yield

@@ -1,0 +1,1 @@
+"""Keras callbacks: checkpoints, keeping the best weights, stopping at a NaN."""

@@ -1,0 +1,183 @@
+"""Nested structures of NumPy arrays that share their first axis."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from keras import tree
+from scipy import sparse
+
+from keras_constraints.core import validation
+from keras_constraints.core.lazy import LazyArray
+
+DEFAULT_BATCH_SIZE = 32
+
+
+def as_arrays(data: Any) -> Any:
+    """Converts arrays, tensors, Series and lists of values, in any nesting."""
+    if data is None or isinstance(data, LazyArray):
+        return data
+    if isinstance(data, Iterator):
+        raise TypeError(
+            "Partners are fetched by row, so the data must be arrays or a dataset. "
+            f"Received a {type(data).__name__}; wrap it with `Dataset.from_generator`."
+        )
+    if isinstance(data, tf.RaggedTensor | tf.SparseTensor):
+        raise TypeError(
+            f"Rows must be dense and of one length. Received a {type(data).__name__}; "
+            "pad it with `.to_tensor()`, or convert it with `tf.sparse.to_dense`."
+        )
+    if sparse.issparse(data):
+        raise TypeError(
+            "Rows must be dense. Received a SciPy sparse matrix `m`; pass "
+            'LazyArray(m.shape, "float32", lambda rows: m[rows].toarray()).'
+        )
+    if isinstance(data, dict):
+        return {key: as_arrays(value) for key, value in data.items()}
+    if isinstance(data, list | tuple) and _is_structure(data):
+        return tuple(as_arrays(part) for part in data)
+    try:
+        array = np.asarray(data, dtype=object if _holds_text(data) else None)
+    except ValueError as error:
+        raise ValueError(
+            "The rows differ in length. Pad all to one length, as "
+            "`keras.utils.pad_sequences` does."
+        ) from error
+    return array.astype(object) if array.dtype.kind in "US" else array
+
+
+def text_as_tensors(data: Any) -> Any:
+    """Lets Keras's own data adapters take lists and NumPy arrays of strings."""
+    if isinstance(data, dict):
+        return {key: text_as_tensors(value) for key, value in data.items()}
+    if _holds_text(data):
+        return tf.constant(as_arrays(data))
+    if isinstance(data, list | tuple) and _is_structure(data):
+        return type(data)(text_as_tensors(part) for part in data)
+    return data
+
+
+def is_lazy(x: Any) -> bool:
+    if isinstance(x, dict):
+        return any(map(is_lazy, x.values()))
+    if isinstance(x, list | tuple) and _is_structure(x):
+        return any(map(is_lazy, x))
+    return isinstance(x, LazyArray)
+
+
+def without_lazy_columns(x: Any, keep: Any) -> Any:
+    """`x`, with no columns in the lazy arrays that are not among those to `keep`."""
+    kept = {id(leaf) for leaf in tree.flatten(keep)}
+
+    def of(leaf: Any) -> Any:
+        idle = isinstance(leaf, LazyArray) and id(leaf) not in kept
+        return np.empty((len(leaf), 0), "float32") if idle else leaf
+
+    return tree.map_structure(of, as_arrays(x))
+
+
+def count_rows(**structures: Any) -> int:
+    """The number of rows, which every array of every argument must share."""
+    sizes = {
+        name: [len(leaf) if leaf.ndim else 0 for leaf in tree.flatten(structure)]
+        for name, structure in structures.items()
+        if structure is not None
+    }
+    distinct = set(tree.flatten(sizes))
+    if len(distinct) != 1 or 0 in distinct:
+        raise ValueError(
+            f"Every array needs the same number of rows, at least one. Received row "
+            f"counts {sizes}. A row without a label still needs a placeholder in `y`."
+        )
+    return distinct.pop()
+
+
+def check_text(name: str, structure: Any) -> None:
+    for leaf in tree.flatten(structure):
+        for index, value in enumerate(leaf[:].flat if leaf.dtype == object else ()):
+            if not isinstance(value, str | bytes):
+                raise TypeError(
+                    f"Row {index * len(leaf) // math.prod(leaf.shape)} of `{name}` "
+                    f"holds {value!r}. Give arrays of numbers or of strings, with "
+                    '"" for a missing text.'
+                )
+
+
+def take(structure: Any, rows: Any) -> Any:
+    return (
+        None if structure is None else tree.map_structure(lambda a: a[rows], structure)
+    )
+
+
+def select(structure: Any, rows: np.ndarray) -> Any:
+    """As `take`, but a lazy array stays unread."""
+
+    def of(leaf: Any) -> Any:
+        return leaf._select(rows) if isinstance(leaf, LazyArray) else leaf[rows]
+
+    return None if structure is None else tree.map_structure(of, structure)
+
+
+def in_batches(structure: Any, batch_size: int) -> Iterator[Any]:
+    for start in range(0, len(tree.flatten(structure)[0]), batch_size):
+        yield take(structure, slice(start, start + batch_size))
+
+
+def concatenate(structures: list[Any]) -> Any:
+    return tree.map_structure(lambda *parts: np.concatenate(parts), *structures)
+
+
+def spec_of(array: Any) -> tf.TensorSpec:
+    """The tensor that Keras would make of this array, at any batch size."""
+    dtype = tf.as_dtype(array.dtype)
+    return tf.TensorSpec(
+        (None, *array.shape[1:]), tf.float32 if dtype == tf.float64 else dtype
+    )
+
+
+def as_tensors(structure: Any) -> Any:
+    return tree.map_structure(lambda a: tf.constant(a, spec_of(a).dtype), structure)
+
+
+def numpy_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Traces a function of tensors for any batch size, with NumPy in and out."""
+    traces: dict[str, Any] = {}
+
+    def call(*arguments: Any) -> Any:
+        specs = tree.map_structure(spec_of, arguments)
+        if repr(specs) not in traces:
+            traces[repr(specs)] = tf.function(function, specs, autograph=False)
+        results = traces[repr(specs)](*as_tensors(arguments))
+        return tree.map_structure(lambda tensor: tensor.numpy(), results)
+
+    return call
+
+
+def identical_rows(structure: Any) -> np.ndarray:
+    """An id per row, shared by the rows whose every value is the same."""
+    columns = []
+    for leaf in tree.flatten(take(structure, slice(None))):
+        if leaf.dtype == object:
+            codes = validation.as_codes("x", leaf.ravel(), leaf.size)
+            columns.append(codes.reshape(len(leaf), -1))
+            continue
+        # Adding zero gives -0.0 the bytes of 0.0.
+        flat = np.ascontiguousarray(leaf.reshape(len(leaf), -1) + leaf.dtype.type(0))
+        whole = flat.view(np.dtype((np.void, flat.shape[1] * flat.itemsize)))
+        columns.append(np.unique(whole.ravel(), return_inverse=True)[1][:, None])
+    return np.unique(np.hstack(columns), axis=0, return_inverse=True)[1].ravel()
+
+
+def _is_structure(data: list | tuple) -> bool:
+    """Tells a list of inputs from a list of rows, such as strings or token ids."""
+    if isinstance(data, tuple):
+        return bool(data) and not np.isscalar(data[0])
+    return any(isinstance(part, dict) or getattr(part, "ndim", 0) for part in data[:8])
+
+
+def _holds_text(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return bool(data) and isinstance(data[0], str | bytes)
+    return getattr(getattr(data, "dtype", None), "kind", None) in ("U", "S", "O")

@@ -1,0 +1,115 @@
+"""The form of the batches that the library makes, and how they are read.
+
+In place of `x`, such a batch has a dict with the keys below. Only INPUTS is always
+there, and each of the others has one entry for each row unless it says otherwise.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from keras import tree
+
+from keras_constraints.core.lazy import SharedArray
+from keras_constraints.data import arrays
+
+# The model's own `x`.
+INPUTS = "paired_batch_inputs"
+# By relation: the partners' encoder "inputs", and the masks "present" and "reverse".
+PARTNERS = "partners"
+# By layer: the call arguments of `Operations`.
+TAGS = "tags"
+# With `augment`: the encoder inputs to use in place of the rows' own.
+SUBSTITUTES = "substitutes"
+# In one worker's share of a batch: one number, that of the rows of the whole.
+WHOLE_ROWS = "whole_batch_rows"
+# The distinct values of each `SharedArray`, whose place in `x` then holds indices.
+SHARED = "shared_values"
+# Present with `batch_by`: runs of up to GROUP_ROWS rows have the same side inputs.
+GROUPED, GROUP_ROWS = "grouped", 16
+
+# Given a batch's number of rows, this worker's share. None stands for one worker.
+OwnRows = Callable[[int], slice] | None
+
+
+class SharedRows:
+    """A batch of a `SharedArray`: its distinct `values`, and each row's `index`."""
+
+    def __init__(self, values: Any, index: Any) -> None:
+        self.values, self.index = values, index
+
+
+def is_paired(x: Any) -> bool:
+    """Tells the library's batches from a user's own `x`."""
+    return isinstance(x, dict) and INPUTS in x
+
+
+def read_batch(data: tuple[Any, ...], rows: Any, share: bool) -> tuple[Any, ...]:
+    """These rows of `(x, *labels)`. `share` keeps a `SharedArray`'s values distinct."""
+    x, *labels = data
+    flat, tables = tree.flatten(x), {}
+    for place, leaf in enumerate(flat):
+        if share and isinstance(leaf, SharedArray):
+            tables[str(place)], flat[place] = leaf.distinct(rows)
+        else:
+            flat[place] = leaf[rows]
+    batch = {INPUTS: tree.pack_sequence_as(x, flat)}
+    return {**batch, SHARED: tables} if tables else batch, *arrays.take(labels, rows)
+
+
+def model_inputs(batch: dict[str, Any], prepare: Callable[[Any], Any]) -> Any:
+    """The batch's `x`, where each shared input is a `SharedRows` of prepared values."""
+    flat = tree.flatten(batch[INPUTS])
+    for place, values in batch.get(SHARED, {}).items():
+        flat[int(place)] = SharedRows(prepare(values), flat[int(place)])
+    return tree.pack_sequence_as(batch[INPUTS], flat)
+
+
+def map_rows(function: Callable[[Any], Any], side: list[Any]) -> list[Any]:
+    """Reorders or selects the rows of side inputs, shared or not."""
+    return [
+        SharedRows(part.values, function(part.index))
+        if isinstance(part, SharedRows)
+        else function(part)
+        for part in side
+    ]
+
+
+def sharing_order(x: Any) -> np.ndarray | None:
+    """An order of the rows that keeps those with the same shared value together."""
+    shared = (leaf for leaf in tree.flatten(x) if isinstance(leaf, SharedArray))
+    return next((np.argsort(leaf.places, kind="stable") for leaf in shared), None)
+
+
+def in_order(
+    data: tuple[Any, ...], batch_size: int | None, share: bool, own_rows: OwnRows
+) -> tf.data.Dataset:
+    """`(x, y, sample_weight)`, or as many as there are, read a batch at a time."""
+    data = tuple(arrays.as_arrays(part) for part in data if part is not None)
+    size, count = batch_size or arrays.DEFAULT_BATCH_SIZE, arrays.count_rows(data=data)
+
+    def read(rows: np.ndarray) -> tuple[Any, ...]:
+        own = rows[own_rows(len(rows))] if own_rows else rows
+        batch, *labels = read_batch(data, own, share)
+        if own_rows:
+            batch[WHOLE_ROWS] = np.array([len(rows)])
+        return batch if len(batch) > 1 else batch[INPUTS], *labels
+
+    def generate() -> Iterator[tuple[Any, ...]]:
+        return map(read, arrays.in_batches(np.arange(count), size))
+
+    dataset = prefetched(generate, read(np.arange(1)))
+    steps = math.ceil(count / size)
+    return dataset.apply(tf.data.experimental.assert_cardinality(steps))
+
+
+def prefetched(generate: Callable[[], Iterator[Any]], sample: Any) -> tf.data.Dataset:
+    """A dataset of batches like `sample`, made ahead of the steps that use them."""
+    signature = tree.map_structure(arrays.spec_of, sample)
+    dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
+    # The autotuner has nothing to tune here, and takes seconds to shut down.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.prefetch(2).with_options(options)

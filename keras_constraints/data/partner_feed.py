@@ -1,0 +1,108 @@
+"""The `tf.data` pipeline that adds randomly drawn partners to each batch."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import tree
+
+from keras_constraints.core.relations import OPERATIONS, Relations
+from keras_constraints.core.sampling import PartnerSampler
+from keras_constraints.data import arrays, batches
+from keras_constraints.data.source import Block, Plan, Source
+from keras_constraints.layers.constraint import Constraint
+from keras_constraints.layers.operations import Operations
+
+
+class PartnerFeed(keras.callbacks.Callback):
+    """Makes a phase's batches. It is a callback only to learn the first epoch.
+
+    Every draw depends on the seed and the epoch alone. Each worker draws for the
+    whole batch, and then reads its own share.
+
+    Args:
+        constraints: Partners or tags are added for each of these.
+        share: Whether a `SharedArray` gives its distinct values and indices.
+        also_draw: Relations to draw partners for, though no constraint reads them.
+        augment: Whether to draw a substitute from each row's class.
+        extras: Further entries for each batch, as arrays with one value a row.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        relations: Relations,
+        plan: Plan,
+        own_rows: batches.OwnRows,
+        constraints: Sequence[Constraint],
+        *,
+        share: bool,
+        also_draw: Sequence[str] = (),
+        augment: bool = False,
+        extras: dict[str, np.ndarray] | None = None,
+    ) -> None:
+        super().__init__()
+        self.epochs = source.epochs(plan)
+        self._source, self._relations, self._plan = source, relations, plan
+        self._own_rows, self._share = own_rows, share
+        self._augment, self._extras = augment, extras or {}
+        self._sampler = PartnerSampler(relations, plan.visited)
+        wanted = {*also_draw, *(constraint.relation for constraint in constraints)}
+        self._drawn = [
+            name for name in relations._kinds() if name in wanted and name != OPERATIONS
+        ]
+        self._tagged = [c for c in constraints if isinstance(c, Operations)]
+        self._epoch = 0
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch = epoch
+
+    def dataset(self, last_epoch: int, blocks_done: int = 0) -> tf.data.Dataset:
+        """All epochs' blocks, less the first `blocks_done`, which a resumed run had."""
+
+        def generate() -> Iterator[tuple[Any, ...]]:
+            first = self._epoch
+            for epoch in range(first, max(last_epoch, first + 1)):
+                random = np.random.default_rng([self._plan.seed, 1, epoch])
+                for number, block in enumerate(self.epochs.blocks(epoch)):
+                    draws = self._draw(block.rows, random)
+                    if epoch > first or number >= blocks_done:
+                        yield self._read(block, *draws)
+
+        sample = self._source.sample
+        draws = self._draw(sample.rows, np.random.default_rng(0))
+        return batches.prefetched(generate, self._read(sample, *draws))
+
+    def _draw(self, rows: np.ndarray, random: np.random.Generator) -> tuple[Any, Any]:
+        substitutes = self._sampler.substitute(rows, random) if self._augment else None
+        drawn = {name: self._sampler.draw(name, rows, random) for name in self._drawn}
+        return substitutes, drawn
+
+    def _read(self, block: Block, substitutes: Any, drawn: Any) -> tuple[Any, ...]:
+        own = self._own_rows(len(block.rows)) if self._own_rows else slice(None)
+        rows = block.rows[own]
+        batch, *labels = batches.read_batch(block.data, block.places[own], self._share)
+        batch.update(arrays.take(self._extras, rows))
+        if self._own_rows:
+            batch[batches.WHOLE_ROWS] = np.array([len(block.rows)])
+        if self._plan.batch_by is not None:
+            batch[batches.GROUPED] = np.ones(len(rows), bool)
+        if self._augment:
+            batch[batches.SUBSTITUTES] = self._fetch(substitutes[own])
+        for name, (partners, present, reverse) in drawn.items():
+            batch.setdefault(batches.PARTNERS, {})[name] = {
+                "inputs": self._fetch(partners[own]),
+                "present": present[own],
+                "reverse": reverse[own],
+            }
+        for layer in self._tagged:
+            batch.setdefault(batches.TAGS, {})[layer.metric_prefix] = {
+                "partners": self._relations._tags(rows, layer.names or ()),
+                "present": self._relations._annotated[rows],
+            }
+        return tree.lists_to_tuples((batch, *labels))
+
+    def _fetch(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        return tuple(leaf[rows] for leaf in tree.flatten(self._source.encoder_inputs))

@@ -1,0 +1,82 @@
+"""The HDF5 file of phase 2's targets: one projected embedding for each row."""
+
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from keras_constraints.storage.hdf5 import staged_hdf5
+from keras_constraints.storage.versions import check_version
+
+FORMAT, FORMAT_VERSION = "keras-constraints targets", 1
+_CHUNK_ROWS = 65536
+
+
+def write_targets(
+    path: Path, points: np.ndarray, classes: np.ndarray, origin: dict[str, str]
+) -> None:
+    """Writes `points[classes]`. `origin` has the digests of what they come from."""
+    shape = len(classes), points.shape[1]
+    with staged_hdf5(path) as (file, check):
+        file.attrs.update(format=FORMAT, format_version=FORMAT_VERSION, **origin)
+        rows = file.create_dataset("targets", shape, "<f4")
+        checksum = 0
+        for start in range(0, shape[0], _CHUNK_ROWS):
+            chunk = slice(start, start + _CHUNK_ROWS)
+            rows[chunk] = values = points[classes[chunk]]
+            checksum = zlib.crc32(values.astype("<f4").tobytes(), checksum)
+            check()
+        file.attrs["crc32"] = checksum
+
+
+def reusable(path: Path, origin: dict[str, str]) -> bool:
+    """Whether an interrupted run left its targets here. Another's are refused."""
+    if not path.exists():
+        return False
+    stored = _attributes(path)
+    check_version(path, stored["format_version"], FORMAT_VERSION)
+    others = {"data": "other data or relations", "encoder": "another encoder"}
+    for name, other in others.items():
+        if stored.get(name, origin[name]) != origin[name]:
+            raise ValueError(
+                f"The targets in {path} were made from {other}. Repeat that run as it "
+                "was, or delete the file to have them made anew."
+            )
+    if not origin.keys() <= stored.keys():
+        return False
+    if zlib.crc32(map_targets(path).data) != stored["crc32"]:
+        raise ValueError(f"{path} is damaged. Delete it to have the targets made anew.")
+    return True
+
+
+def map_targets(path: Path) -> np.ndarray:
+    """Maps the file's rows into memory: h5py itself is slow at random rows."""
+    with h5py.File(path) as file:
+        rows = file["targets"]
+        return np.memmap(path, rows.dtype, "r", rows.id.get_offset(), rows.shape)
+
+
+def check_replaceable(path: str | os.PathLike[str]) -> None:
+    if not Path(path).exists():
+        return
+    is_hdf5 = Path(path).is_file() and h5py.is_hdf5(path)
+    if is_hdf5 and _attributes(path).get("format") == FORMAT:
+        return
+    raise FileExistsError(
+        f"`targets_path` {os.fspath(path)!r} exists and is not a targets file. "
+        "Choose another path."
+    )
+
+
+def _attributes(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        with h5py.File(path) as file:
+            return dict(file.attrs)
+    except OSError as error:
+        raise ValueError(
+            f"{os.fspath(path)} is cut short or damaged. If it holds targets, delete "
+            "it to have them made anew."
+        ) from error

@@ -1,0 +1,190 @@
+"""Checks the data arguments of `fit` and `distill`, and opens them as a `Source`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import tree
+
+from keras_constraints.core import validation
+from keras_constraints.core.relations import Relations, check_relations
+from keras_constraints.data import arrays, streams
+from keras_constraints.data.array_source import ArraySource
+from keras_constraints.data.dataset_source import DatasetSource
+from keras_constraints.data.source import ModelInputs, Source
+
+# The kinds of input that come in batches and hold their own labels.
+_STREAM_READERS = {
+    tf.data.Dataset: streams.from_tf_dataset,
+    keras.utils.PyDataset: streams.from_py_dataset,
+}
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The rows to train on, without those that `validation_split` held out.
+
+    Attributes:
+        labelled: A mask of the rows that have a label.
+        batch_by: A code for each row, or None.
+        class_weight: A dataset's, for Keras to apply. Arrays have theirs already.
+        held_out: `(x, y, sample_weight)` of the rows held out, or None.
+    """
+
+    source: Source
+    relations: Relations
+    labelled: np.ndarray
+    batch_by: np.ndarray | None
+    class_weight: dict[int, float] | None
+    held_out: tuple[Any, ...] | None
+
+
+def is_dataset(x: Any) -> bool:
+    return isinstance(x, (*_STREAM_READERS, tf.distribute.DistributedDataset))
+
+
+def open_source(
+    x: Any,
+    relations: Relations,
+    model: ModelInputs,
+    y: Any = None,
+    sample_weight: Any = None,
+    labelled: np.ndarray | None = None,
+) -> Source:
+    """The one place that chooses how an `x` is read."""
+    check_relations(relations)
+    if isinstance(x, tf.distribute.DistributedDataset):
+        raise TypeError(
+            "Partners are drawn for whole batches, which the model then shares out "
+            "itself. Pass the dataset as it was before you distributed it."
+        )
+    for kind, read in _STREAM_READERS.items():
+        if isinstance(x, kind):
+            if y is not None or sample_weight is not None:
+                raise ValueError(
+                    "When `x` is a dataset, it must yield `y` and `sample_weight` "
+                    "itself."
+                )
+            stream = read(x, relations.num_rows, model)
+            return DatasetSource(stream, relations.num_rows, model, labelled)
+    source = ArraySource(x, y, sample_weight, model)
+    check_relations(relations, source.num_rows)
+    return source
+
+
+def open_training_data(
+    x: Any,
+    y: Any,
+    model: ModelInputs,
+    *,
+    relations: Relations | None,
+    labelled: Any,
+    sample_weight: Any,
+    class_weight: dict[int, float] | None,
+    batch_by: Any,
+    validation_split: float,
+) -> TrainingData:
+    """The arguments are those of `ConstrainedModel.fit`."""
+    relations = relations or Relations(_count_rows(x, labelled))
+    has_label = _labelled_mask(labelled, relations.num_rows)
+    groups, held_out = _batch_groups(batch_by, relations.num_rows), None
+    if is_dataset(x):
+        if validation_split:
+            raise ValueError(
+                "A dataset cannot be split. Pass `validation_data` instead."
+            )
+        source = open_source(x, relations, model, y, sample_weight, has_label)
+        return TrainingData(source, relations, has_label, groups, class_weight, None)
+
+    x, y, sample_weight = map(arrays.as_arrays, (x, y, sample_weight))
+    check_relations(relations, arrays.count_rows(x=x, y=y, sample_weight=sample_weight))
+    if y is not None:
+        y = _numeric_labels(y, has_label)
+    if validation_split:
+        kept, others = _split_rows(has_label, validation_split)
+        held_out = tuple(arrays.select(part, others) for part in (x, y, sample_weight))
+        x, y, sample_weight, has_label, groups = (
+            arrays.select(part, kept)
+            for part in (x, y, sample_weight, has_label, groups)
+        )
+        relations = relations.subset(kept)
+    if class_weight and y is not None:
+        sample_weight = _class_weights(class_weight, y, sample_weight)
+    source = open_source(x, relations, model, y, sample_weight)
+    return TrainingData(source, relations, has_label, groups, None, held_out)
+
+
+def _count_rows(x: Any, labelled: Any) -> int:
+    if labelled is not None:
+        return len(labelled)
+    if is_dataset(x):
+        raise ValueError(
+            "`seed`, `batch_by` and `Checkpoint` need numbered rows, and a dataset "
+            "has none. Pass `relations=Relations(num_rows)`, or arrays."
+        )
+    return arrays.count_rows(x=arrays.as_arrays(x))
+
+
+def _labelled_mask(labelled: Any, num_rows: int) -> np.ndarray:
+    if labelled is None:
+        return np.ones(num_rows, bool)
+    mask = validation.as_mask("labelled", labelled, num_rows)
+    if not mask.any():
+        raise ValueError(
+            "`labelled` is False for every row. Mark the rows with a label."
+        )
+    return mask
+
+
+def _batch_groups(batch_by: Any, num_rows: int) -> np.ndarray | None:
+    if batch_by is None:
+        return None
+    codes = validation.as_codes("batch_by", batch_by, num_rows)
+    # A row without an id is a group of its own.
+    return np.where(codes < 0, num_rows + np.arange(num_rows), codes)
+
+
+def _numeric_labels(y: Any, labelled: np.ndarray) -> Any:
+    """Overwrites the placeholders of unlabelled rows, which may be None or NaN."""
+    places = np.where(labelled, np.arange(len(labelled)), labelled.argmax())
+
+    def fill(labels: np.ndarray) -> np.ndarray:
+        filled = labels[places]
+        filled = np.array(filled.tolist()) if filled.dtype == object else filled
+        if filled.dtype.kind not in "biuf" or np.isnan(filled).any():
+            row = next(
+                (i for i, v in enumerate(filled.tolist()) if validation.is_missing(v)),
+                0,
+            )
+            raise ValueError(
+                f"`y` must hold numbers, but row {row} is {labels[row]!r:.60}. "
+                "Encode the labels, and mark rows that have none with `labelled=`."
+            )
+        return filled
+
+    return tree.map_structure(fill, y)
+
+
+def _class_weights(weights: dict[int, float], y: Any, sample_weight: Any) -> np.ndarray:
+    if sample_weight is not None or tree.is_nested(y):
+        raise ValueError(
+            "`class_weight` needs a single output and no `sample_weight`. Fold the "
+            "class weights into `sample_weight` instead."
+        )
+    columns = y.reshape(len(y), -1)
+    classes = columns.argmax(axis=1) if columns.shape[1] > 1 else columns[:, 0].round()
+    return np.array([weights.get(int(label), 1.0) for label in classes], "float32")
+
+
+def _split_rows(labelled: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the rows to train on, and the last labelled ones, which are held out."""
+    rows = np.flatnonzero(labelled)
+    count = int(len(rows) * (1 - share))
+    if not 0 < count < len(rows):
+        raise ValueError(
+            f"`validation_split={share}` of {len(rows)} labelled rows leaves one "
+            "side empty. Choose another share between 0 and 1."
+        )
+    return np.setdiff1d(np.arange(len(labelled)), rows[count:]), rows[count:]

@@ -1,0 +1,130 @@
+"""Every private name of Keras and TensorFlow that the library uses.
+
+No other module may use one. `tests/test_keras_internals.py` exercises each, and says
+which one a new release of Keras has changed.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+
+# The private counters of stock callbacks, which a checkpoint must restore.
+CALLBACK_COUNTERS = {
+    keras.callbacks.ModelCheckpoint: [
+        "_batches_seen_since_last_saving",
+        "_last_batch_seen",
+    ],
+    keras.callbacks.SwapEMAWeights: ["_ema_weights_in_model"],
+    keras.callbacks.TensorBoard: ["_global_train_batch", "_global_test_batch"],
+}
+
+
+class ModelWithHooks(keras.Model):
+    """Gives our own names to two private steps of `fit` and `evaluate`."""
+
+    def _batch_to_build_on(self, read_first: Callable[[], Any]) -> Any:
+        """The batch on which Keras builds the model under a strategy. None skips it."""
+        raise NotImplementedError
+
+    def _final_logs(self, logs: dict[str, Any]) -> dict[str, Any] | None:
+        """An epoch's metrics, given its last step's. None leaves them to Keras."""
+        raise NotImplementedError
+
+    def _maybe_symbolic_build(
+        self, iterator: Any = None, data_batch: Any = None
+    ) -> None:
+        batch = self._batch_to_build_on(
+            lambda: data_batch if iterator is None else next(next(iter(iterator))[2])
+        )
+        if batch is not None:
+            super()._maybe_symbolic_build(data_batch=batch)
+
+    def _get_metrics_result_or_logs(self, logs: dict[str, Any]) -> dict[str, Any]:
+        return self._final_logs(logs) or super()._get_metrics_result_or_logs(logs)
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """The layer and all that it contains, each before its own sublayers."""
+    return layer._flatten_layers()
+
+
+def compile_arguments(model: keras.Model) -> dict[str, Any]:
+    """As they were passed. `get_compile_config` fails on what it cannot serialize."""
+    return dict(model._compile_config.config) if model.compiled else {}
+
+
+def loss_tracker(model: keras.Model) -> keras.Metric:
+    return model._loss_tracker
+
+
+def producer(tensor: keras.KerasTensor) -> tuple[Any, list[keras.KerasTensor]]:
+    """The layer or operation that made a symbolic tensor, and what it was given."""
+    operation, node, _ = tensor._keras_history
+    return operation, operation._inbound_nodes[node].input_tensors
+
+
+@contextlib.contextmanager
+def keeping_producers(tensors: list[keras.KerasTensor]) -> Iterator[None]:
+    """Undoes Keras's move of these tensors into a copy of their graph."""
+    origins = [tensor._keras_history for tensor in tensors]
+    yield
+    for tensor, origin in zip(tensors, origins, strict=True):
+        tensor._keras_history = origin
+
+
+def replacing_value(variable: keras.Variable, value: Any) -> Any:
+    """A context in which another backend variable stands behind `variable`."""
+    return _replacing(variable, "_value", value)
+
+
+def learning_rate(optimizer: keras.Optimizer) -> Any:
+    """The variable, schedule or function. The public property gives only its value."""
+    return optimizer._learning_rate
+
+
+def config_at_rate(optimizer: keras.Optimizer, rate: float) -> dict[str, Any]:
+    """The config with a constant rate, even if the schedule cannot be serialized."""
+    with _replacing(optimizer, "_learning_rate", keras.ops.convert_to_tensor(rate)):
+        return optimizer.get_config()
+
+
+def copy_decay_exclusions(source: keras.Optimizer, target: keras.Optimizer) -> None:
+    """`exclude_from_weight_decay` is not part of an optimizer's config."""
+    for name in ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern"):
+        if hasattr(source, name):
+            setattr(target, name, getattr(source, name))
+
+
+def step_counter(optimizer: keras.Optimizer) -> keras.Variable:
+    """The variable behind `iterations`, which under accumulation is only a tensor."""
+    return optimizer._iterations
+
+
+def set_tensorboard_step(callback: keras.callbacks.TensorBoard, step: int) -> None:
+    callback._global_train_batch = step
+
+
+def metric_direction(metric: keras.Metric) -> str | None:
+    """Whether "up" or "down" is better, as `EarlyStopping` reads it."""
+    return getattr(metric, "_direction", None)
+
+
+def set_metric_direction(metric: keras.Metric, direction: str) -> None:
+    metric._direction = direction
+
+
+def dataset_inputs(dataset: Any) -> list[Any]:
+    """The `tf.data` datasets that this one reads from."""
+    return dataset._inputs()
+
+
+@contextlib.contextmanager
+def _replacing(owner: Any, name: str, value: Any) -> Iterator[None]:
+    earlier = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, earlier)

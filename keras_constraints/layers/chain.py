@@ -1,0 +1,56 @@
+"""Checks a model's list of constraints, and applies them one after another."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from keras import tree
+
+from keras_constraints.core.relations import ENTAILS, EQUIVALENT, OPERATIONS
+from keras_constraints.layers.constraint import Constraint, Tensor
+
+
+def check_constraints(constraints: Sequence[Constraint]) -> list[Constraint]:
+    constraints = tree.flatten(constraints or [])
+    for constraint in constraints:
+        if not isinstance(constraint, Constraint) or not constraint.relation:
+            raise TypeError(
+                "`constraints` must hold `Constraint` instances with a `relation`, "
+                f"such as Equivalence(). Received: {constraint!r}"
+            )
+    names = [constraint.metric_prefix for constraint in constraints]
+    if len(set(names)) < len(names):
+        raise ValueError(
+            f"The constraints' metrics would share names: {names}. Give each a "
+            "`name=` that differs by more than a final number."
+        )
+    return list(constraints)
+
+
+def in_projection_order(constraints: Iterable[Constraint]) -> list[Constraint]:
+    """The order in which each projection undoes the earlier ones least."""
+    ranks = {EQUIVALENT: 0, OPERATIONS: 2, ENTAILS: 3}
+    return sorted(constraints, key=lambda constraint: ranks.get(constraint.relation, 1))
+
+
+def apply_constraints(
+    constraints: Iterable[Constraint],
+    embeddings: Tensor,
+    partners: dict[str, dict[str, Any]],
+    tags: dict[str, dict[str, Any]],
+    training: bool | None,
+) -> tuple[Tensor, list[str]]:
+    """Returns the projected embeddings, and the names of the updated metrics.
+
+    Args:
+        partners: A layer's call arguments, by its relation.
+        tags: The same for layers that read tags, by their `metric_prefix`. A layer
+            that is in neither is skipped.
+    """
+    projected, measured = embeddings, []
+    for layer in in_projection_order(constraints):
+        if related := partners.get(layer.relation) or tags.get(layer.metric_prefix):
+            projected = layer(
+                embeddings, **related, projected=projected, training=training
+            )
+            measured += [metric.name for metric in layer.metrics]
+    return projected, measured

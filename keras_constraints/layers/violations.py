@@ -1,0 +1,53 @@
+"""Measures a constraint on all of a data set's pairs or rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+from keras import ops
+
+from keras_constraints.core import graphs
+from keras_constraints.core.relations import EQUIVALENT, OPERATIONS, Relations
+from keras_constraints.layers.constraint import Constraint
+from keras_constraints.layers.operations import Operations
+
+NEIGHBOURS = 8
+_CHUNK_ROWS = 16384
+
+
+def cases(relation: str, relations: Relations) -> np.ndarray:
+    """The pairs of a relation, or for operations, a column of annotated rows.
+
+    An equivalent row is paired with a few random rows of its class. That is every
+    pair of a small class, and a sample of a large one.
+    """
+    if relation == OPERATIONS:
+        return np.flatnonzero(relations._covered(OPERATIONS))[:, None]
+    if relation != EQUIVALENT:
+        return relations.pairs[relation]
+    order = np.random.default_rng(0).permutation(relations.num_rows)
+    rings = graphs.ClassRings(relations.classes, order)
+    rows = np.flatnonzero(rings.sizes > 1)
+    pairs = [
+        np.column_stack([rows, rings.step(rows, distance)])
+        for distance in range(1, NEIGHBOURS + 1)
+    ]
+    return graphs.distinct_pairs(np.sort(np.concatenate(pairs), axis=1))
+
+
+def violation_sizes(
+    layer: Constraint,
+    cases: np.ndarray,
+    embeddings_of: Callable[[np.ndarray], np.ndarray],
+    relations: Relations,
+) -> np.ndarray:
+    sizes = []
+    for start in range(0, len(cases), _CHUNK_ROWS):
+        chunk = cases[start : start + _CHUNK_ROWS]
+        if isinstance(layer, Operations):
+            second = relations._tags(chunk[:, 0], layer.names or ())
+        else:
+            second = embeddings_of(chunk[:, 1])
+        ends = embeddings_of(chunk[:, 0]), second
+        tensors = (ops.convert_to_tensor(end.astype("float32")) for end in ends)
+        sizes.append(ops.convert_to_numpy(layer.violation(*tensors)))
+    return np.concatenate(sizes)

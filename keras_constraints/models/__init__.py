@@ -1,0 +1,1 @@
+"""`ConstrainedModel`, the model that runs its phase 2, and their parts."""

@@ -1,0 +1,842 @@
+"""The model that users compile and fit: an encoder, constraints and a head."""
+
+import dataclasses
+import inspect
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import ops, tree
+
+from keras_constraints import keras_internals
+from keras_constraints.backend.tensorflow import replicas
+from keras_constraints.backend.tensorflow.trainer import Trainer
+from keras_constraints.callbacks.checkpoint import TARGETS
+from keras_constraints.callbacks.keep_best import KeepBest, Patience, resolve_monitor
+from keras_constraints.callbacks.training_count import CountTraining, TrainingCount
+from keras_constraints.core.fingerprints import fingerprint
+from keras_constraints.core.projection import check_embeddings
+from keras_constraints.core.relations import EQUIVALENT, Relations, check_relations
+from keras_constraints.core.summary import giant_class_warnings
+from keras_constraints.data import arrays, batches, targets_file
+from keras_constraints.data.batches import INPUTS, is_paired
+from keras_constraints.data.partner_feed import PartnerFeed
+from keras_constraints.data.source import ModelInputs, Plan, Source
+from keras_constraints.data.training_data import (
+    is_dataset,
+    open_source,
+    open_training_data,
+)
+from keras_constraints.layers.chain import apply_constraints, check_constraints
+from keras_constraints.layers.constraint import Constraint, non_negative
+from keras_constraints.layers.joint_projection import project_jointly
+from keras_constraints.layers.operations import Operations
+from keras_constraints.models import distiller, loss_terms, partners, shared_layers
+from keras_constraints.models.cutting import cut
+from keras_constraints.models.export import SeenInputs, ServedModel, serving_signature
+from keras_constraints.models.input_layout import InputLayout, declared_inputs
+from keras_constraints.models.outputs import Output, describe_outputs, output_divergence
+from keras_constraints.models.phase import Phase, describe_objective, resolve_seed
+from keras_constraints.models.phase_two_optimizer import optimizer_like
+from keras_constraints.models.pinned_encoder import PinnedEncoder, pin_encoder
+from keras_constraints.models.targets import open_targets
+
+FORMAT_VERSION = 1
+FINE_TUNING_RATE_SHARE = 0.1
+# A row is half as far from its class mean, squared, as from a partner. So 2 would
+# only hold phase 1's violation where it is.
+EMBEDDING_WEIGHT_FACTOR = 4
+_ENCODING_BATCH_SIZE = 512
+
+
+class _Forward(NamedTuple):
+    """A forward pass. `measured` names the constraints' metrics that it updated."""
+
+    outputs: Any
+    embeddings: Any
+    side: list[Any]
+    partners: partners.Partners
+    measured: list[str]
+
+
+@keras.saving.register_keras_serializable("keras_constraints")
+class ConstrainedModel(Trainer):
+    """An encoder and a head, trained so that relations hold between embeddings.
+
+    Outside `fit` and `distill` this is just `head(encoder(x))`. A subclass that can
+    compute the same more cheaply overrides `call_encoder`, `call_head` and
+    `prepare_side_input`.
+
+    Args:
+        encoder: Maps its input to embeddings of shape (batch, width).
+        head: Maps embeddings to outputs. A functional head may have side inputs
+            after the first; `x` is then `(encoder input, *side inputs)`, or a
+            dict by input name.
+        constraints: `Constraint` layers.
+        agreement_weight: The weight of a further phase 1 term, which asks that
+            the head's outputs agree on equivalent inputs, under side inputs
+            borrowed from other rows.
+        output_loss: The Keras loss that compares two outputs, for that term and
+            for `distill`. By default it follows from the compiled loss.
+
+    Example:
+        model = ConstrainedModel(encoder, head, [Equivalence()])
+        model.compile("adam", "sparse_categorical_crossentropy")
+        model.fit(x, y, relations=Relations(len(x), groups=paraphrase_ids))
+    """
+
+    def __init__(
+        self,
+        encoder: keras.Layer,
+        head: keras.Layer,
+        constraints: Sequence[Constraint] = (),
+        *,
+        agreement_weight: float = 0.0,
+        output_loss: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        for name, part in {"encoder": encoder, "head": head}.items():
+            if not isinstance(part, keras.Layer):
+                raise TypeError(
+                    f"`{name}` must be a Keras model or layer. Received: {part!r}"
+                )
+        # Loss scaling follows this model's policy, so it must be the encoder's.
+        kwargs.setdefault("dtype", encoder.dtype_policy)
+        super().__init__(**kwargs)
+        self.autocast = False
+        self.encoder, self.head = encoder, head
+        self.constraints = check_constraints(constraints)
+        self.agreement_weight = non_negative("agreement_weight", agreement_weight)
+        self.output_loss = output_loss
+        if hasattr(head, "output_names"):
+            self.output_names = list(head.output_names)
+        self._layout = InputLayout.infer(encoder, head)
+        self._seen_inputs: SeenInputs | None = None
+        self._trained = TrainingCount()
+        self._terms = loss_terms.LossTerms()
+        self._shares_side_inputs = (
+            type(self).prepare_side_input is not ConstrainedModel.prepare_side_input
+        )
+        # For NumPy batches outside training. Kept, because tracing takes a while.
+        self._embed = arrays.numpy_function(
+            lambda x: ops.cast(self._encode(x), "float32")
+        )
+        self._outputs = arrays.numpy_function(
+            lambda e, side: self.call_head(e, [*side])
+        )
+
+    @classmethod
+    def from_model(
+        cls,
+        model: keras.Model,
+        layer: str,
+        constraints: Sequence[Constraint] = (),
+        **kwargs: Any,
+    ) -> "ConstrainedModel":
+        """Wraps a functional model, whose weights it shares and trains.
+
+        Args:
+            model: Takes the same inputs as the result.
+            layer: The name of the layer whose output is the embedding.
+            constraints: As for the constructor, and so are `kwargs`.
+        """
+        encoder, head, layout = cut(model, layer)
+        kwargs.setdefault("dtype", model.dtype_policy)
+        wrapper = cls(encoder, head, constraints, **kwargs)
+        wrapper._layout = layout
+        return wrapper
+
+    def build(self, input_shape: Any = None) -> None:
+        """The parts build themselves when they are first called."""
+
+    def call(
+        self, inputs: Any, training: bool | None = None, detailed: bool = False
+    ) -> Any:
+        batch = inputs if is_paired(inputs) else {INPUTS: inputs}
+        if self._seen_inputs is None and batches.SHARED not in batch:
+            self._seen_inputs = SeenInputs.of(batch[INPUTS])
+        own, side = self._split(batch)
+        if batches.SUBSTITUTES in batch:
+            own = tree.pack_sequence_as(own, batch[batches.SUBSTITUTES])
+        encode = partial(self._encode, training=training)
+        embeddings, encoded = partners.encode_with_partners(encode, batch, own)
+        projected, measured = apply_constraints(
+            self.constraints, embeddings, encoded, batch.get(batches.TAGS, {}), training
+        )
+        outputs = self.call_head(projected, side, training)
+        if detailed:
+            return _Forward(outputs, embeddings, side, encoded, measured)
+        return outputs
+
+    def call_encoder(self, inputs: Any, training: bool | None = False) -> Any:
+        """The embeddings of a batch of the encoder's inputs."""
+        return self.encoder(inputs, training=training)
+
+    def call_head(
+        self, embeddings: Any, side: list[Any], training: bool | None = False
+    ) -> Any:
+        """The outputs, given embeddings and the list of the head's side inputs."""
+        head_input = self._layout.head_input(embeddings, side, self.head)
+        return self.head(head_input, training=training)
+
+    def prepare_side_input(self, values: Any) -> Any:
+        """The head's work on a `SharedArray`'s values in which no embedding takes part.
+
+        If a subclass overrides this, it runs once for each distinct value in a batch.
+        In place of that side input, `call_head` then gets an object with the result
+        in `values`, and each row's position within it in `index`.
+        """
+        return values
+
+    def train_step(self, data: Any) -> dict[str, Any]:
+        batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        if not is_paired(batch):
+            if replicas.num_replicas() == 1:
+                return self._without_idle_metrics(super().train_step(data), [])
+            batch = {INPUTS: batch}
+        x = batch[INPUTS]
+        with tf.GradientTape() as tape:
+            forward = self(batch, training=True, detailed=True)
+            loss = loss_terms.training_loss(
+                self.compute_loss, x, y, forward.outputs, sample_weight
+            )
+            terms = loss_terms.split_loss(loss, self.losses, self.constraints)
+            if self.agreement_weight and EQUIVALENT in forward.partners:
+                terms["agreement_loss"] = partners.agreement_loss(
+                    self.call_head,
+                    self._divergence,
+                    self.agreement_weight,
+                    forward.embeddings,
+                    forward.partners[EQUIVALENT],
+                    partners.borrowed_side_inputs(batch, forward.side),
+                )
+                loss += loss_terms.per_replica(terms["agreement_loss"])
+            scaled_loss = self.optimizer.scale_loss(loss)
+        replicas.apply_gradients(
+            self.optimizer, tape, scaled_loss, self.trainable_weights
+        )
+        tracker = keras_internals.loss_tracker(self)
+        recorded = self._terms.record(tracker, loss, terms, forward.embeddings)
+        logs = self.compute_metrics(x, y, forward.outputs, sample_weight)
+        return self._without_idle_metrics(logs, [*forward.measured, *recorded])
+
+    def test_step(self, data: Any) -> dict[str, Any]:
+        return self._without_idle_metrics(super().test_step(data), [])
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: int | str = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: dict[int, float] | None = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: int = 1,
+        *,
+        relations: Relations | None = None,
+        labelled: Any = None,
+        augment: bool = False,
+        seed: int | None = None,
+        batch_by: Any = None,
+    ) -> keras.callbacks.History:
+        """Phase 1: `keras.Model.fit`, with a fresh partner per row each epoch.
+
+        Args:
+            relations: The relations among the rows of `x`.
+            labelled: A mask of the rows that have a label. The others serve as
+                partners only, and their entries in `y` are never read.
+            augment: If True, each row's encoder input is replaced by that of a
+                random row of its class: the usual alternative to constraints.
+            seed: Fixes the order of rows and the partners. By default it follows
+                from `keras.utils.set_random_seed`.
+            batch_by: An id for each row, such as its image's. Rows that share one
+                then come in runs of up to 16, so a batch holds few distinct ids.
+        """
+        phase = self._begin_phase(1, "fit", callbacks)
+        callbacks = [CountTraining(self._trained), *phase.callbacks]
+        validation_size = validation_batch_size or batch_size
+        stock = {
+            "epochs": epochs,
+            "initial_epoch": initial_epoch,
+            "verbose": verbose,
+            "validation_data": self._validation_data(validation_data, validation_size),
+            "validation_steps": validation_steps,
+            "validation_batch_size": validation_batch_size,
+            "validation_freq": validation_freq,
+        }
+        if relations is not None:
+            check_relations(relations)
+        # Keras's own shuffling can be neither resumed nor repeated on another worker.
+        is_stream = is_dataset(x) or isinstance(x, Iterator)
+        repeats = phase.checkpoint or (phase.workers.has_peers and not is_stream)
+        ordered = repeats or any(a is not None for a in (labelled, seed, batch_by))
+        if not (ordered or arrays.is_lazy(x) or (relations and relations._kinds())):
+            return super().fit(
+                arrays.text_as_tensors(x),
+                y,
+                batch_size=batch_size,
+                callbacks=phase.own_callbacks(callbacks),
+                validation_split=validation_split,
+                shuffle=shuffle,
+                class_weight=class_weight,
+                sample_weight=sample_weight,
+                steps_per_epoch=steps_per_epoch,
+                **stock,
+            )
+
+        data = open_training_data(
+            x,
+            y,
+            self._inputs(),
+            relations=relations,
+            labelled=labelled,
+            sample_weight=sample_weight,
+            class_weight=class_weight,
+            batch_by=batch_by,
+            validation_split=validation_split if validation_data is None else 0.0,
+        )
+        if data.held_out:
+            held_out = self._validation_data(data.held_out, validation_size)
+            stock["validation_data"] = held_out
+        active = self._build_on(data.source, data.relations, for_training=True)
+        if self.constraints and data.relations._kinds() and not active:
+            warnings.warn(
+                f"No constraint reads any of {data.relations!r}, so they have no "
+                "effect. Add the matching constraint.",
+                stacklevel=2,
+            )
+        plan = Plan(
+            data.labelled,
+            batch_size,
+            steps_per_epoch,
+            self.steps_per_execution,
+            bool(shuffle),
+            resolve_seed(seed),
+            data.batch_by,
+        )
+        settings = {**self._objective(), "seed": seed, "augment": augment}
+        feed = PartnerFeed(
+            data.source,
+            data.relations,
+            phase.agree_on(plan, data, settings),
+            phase.workers.own_rows,
+            active,
+            share=self._shares_side_inputs,
+            also_draw=[EQUIVALENT] if self.agreement_weight else [],
+            augment=augment,
+        )
+        return phase.run(self, feed, callbacks, class_weight=data.class_weight, **stock)
+
+    def distill(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        relations: Relations,
+        labelled: Any = None,
+        sample_weight: Any = None,
+        class_weight: dict[int, float] | None = None,
+        validation_data: Any = None,
+        validation_split: float = 0.0,
+        epochs: int = 10,
+        batch_size: int | None = None,
+        steps_per_epoch: int | None = None,
+        optimizer: Any = None,
+        embedding_weight: float | None = None,
+        output_weight: float = 1.0,
+        from_scratch: bool = False,
+        keep_best: bool = True,
+        monitor: str | None = None,
+        mode: str = "auto",
+        targets_path: str | os.PathLike[str] | None = None,
+        callbacks: Any = None,
+        verbose: int | str = "auto",
+        validation_batch_size: int | None = None,
+        validation_steps: int | None = None,
+        seed: int | None = None,
+        batch_by: Any = None,
+    ) -> keras.callbacks.History:
+        """Phase 2: fits the encoder to the projected embeddings, under a frozen head.
+
+        Arguments that `fit` also has mean the same here.
+
+        Args:
+            x: All rows, labelled or not.
+            y: If given, or if a dataset yields it, the task loss stays in the objective.
+                Sample and class weights apply to that term alone.
+            epochs: The number of epochs, which are numbered on from phase 1's.
+            optimizer: By default a fresh one like phase 1's, whose rate decays from a
+                tenth of that one's peak, or from all of it with `from_scratch`.
+            embedding_weight: The weight of the squared distance to the target. By
+                default, four times the equivalence weight, or without one, 1.
+            output_weight: The weight of the gap between the head's outputs on embedding
+                and target. With 0 and no `y`, this is the paper's phase 2.
+            from_scratch: Whether to draw the encoder's weights afresh first.
+            keep_best: Given `validation_data`, whether to end with the weights that
+                validate best, even if those are phase 1's.
+            monitor: The metric that decides. By default the first compiled metric
+                whose direction is known, or else the loss.
+            mode: "min" or "max", where "auto" cannot tell.
+            targets_path: Where to keep the targets as HDF5. By default they go to the
+                `Checkpoint`'s directory, or without one, to a temporary file.
+
+        Returns:
+            Phase 2's `History`. Its `kept` attribute is "phase 1" or "phase 2".
+        """
+        phase = self._begin_phase(2, "distill", callbacks)
+        check_relations(relations)
+        if phase.checkpoint and targets_path is None:
+            targets_path = phase.checkpoint.directory / TARGETS
+        if targets_path is not None:
+            phase.workers.on_chief(lambda: targets_file.check_replaceable(targets_path))
+        weighted = class_weight or sample_weight is not None
+        if y is None and weighted and not is_dataset(x):
+            raise ValueError("Sample and class weights weight the task loss. Pass `y`.")
+        data = open_training_data(
+            x,
+            y,
+            self._inputs(),
+            relations=relations,
+            labelled=labelled,
+            sample_weight=sample_weight,
+            class_weight=class_weight,
+            batch_by=batch_by,
+            validation_split=validation_split if validation_data is None else 0.0,
+        )
+        relations = data.relations
+        active = self._build_to_project(data.source, relations, for_training=True)
+        if y is None and not output_weight and arrays.is_lazy(x):
+            # The head is never run, so its large side inputs need not be read.
+            x = arrays.without_lazy_columns(x, keep=data.source.encoder_inputs)
+            source = open_source(x, relations, self._inputs())
+            data = dataclasses.replace(data, source=source)
+        if embedding_weight is None:
+            pulls = [layer.weight for layer in active if layer.relation == EQUIVALENT]
+            embedding_weight = EMBEDDING_WEIGHT_FACTOR * sum(pulls) or 1.0
+        with self.distribute_strategy.scope():
+            trainer = distiller.Distiller(
+                self,
+                non_negative("embedding_weight", embedding_weight),
+                non_negative("output_weight", output_weight),
+            )
+        size = validation_batch_size or batch_size
+        validation_data = self._validation_data(data.held_out or validation_data, size)
+        keeper = None
+        if validation_data is not None:
+            keeper = self._keep_best(
+                validation_data, size, validation_steps, monitor, mode
+            )
+
+        origin = {
+            "encoder": fingerprint(self.encoder.weights, [c.weights for c in active])
+        }
+        settings = {
+            **self._objective(),
+            **origin,
+            "seed": seed,
+            "epochs": epochs,
+            "loss weights": [embedding_weight, output_weight, from_scratch],
+        }
+        # A dataset may give other rows on each pass, so its targets are never reused.
+        if phase.checkpoint and not is_dataset(x):
+            origin["data"] = fingerprint(data.source.identity(), relations)
+        plan = Plan(
+            np.ones(relations.num_rows, bool),
+            batch_size,
+            steps_per_epoch,
+            self.steps_per_execution,
+            True,
+            resolve_seed(seed),
+            data.batch_by,
+        )
+        plan = phase.agree_on(plan, data, settings)
+        inputs = data.source.encoder_inputs
+
+        def project() -> tuple[np.ndarray, np.ndarray]:
+            embeddings = self._embeddings(inputs, batch_size or _ENCODING_BATCH_SIZE)
+            identical = arrays.identical_rows(inputs)
+            return project_jointly(embeddings, relations, active, identical)
+
+        # The task loss is a mean over the labelled rows, however few they are.
+        label_weights = (data.labelled / data.labelled.mean()).astype("float32")
+        with open_targets(targets_path, phase.workers, origin, project) as targets:
+            feed = PartnerFeed(
+                data.source,
+                relations,
+                plan,
+                phase.workers.own_rows,
+                active,
+                share=self._shares_side_inputs,
+                extras={
+                    distiller.TARGETS: targets,
+                    distiller.LABEL_WEIGHTS: label_weights,
+                },
+            )
+            share = 1.0 if from_scratch else FINE_TUNING_RATE_SHARE
+            steps = epochs * feed.epochs.steps
+            with self.distribute_strategy.scope():
+                trainer.compile(
+                    optimizer
+                    or optimizer_like(self.optimizer, share, steps, phase.callbacks),
+                    run_eagerly=self.run_eagerly,
+                    steps_per_execution=self.steps_per_execution,
+                    jit_compile=self.jit_compile,
+                )
+            try:
+                if from_scratch:
+                    with self.distribute_strategy.scope():
+                        trainer.reinitialize()
+                history = phase.run(
+                    trainer,
+                    feed,
+                    trainer.continue_logs([*filter(None, [keeper]), *phase.callbacks]),
+                    initial_epoch=self._trained.epochs,
+                    epochs=self._trained.epochs + epochs,
+                    verbose=verbose,
+                    class_weight=data.class_weight,
+                    validation_data=validation_data,
+                    validation_batch_size=validation_batch_size,
+                    validation_steps=validation_steps,
+                )
+            finally:
+                # An error or Ctrl-C must not leave a worse model either.
+                if keeper and keep_best:
+                    keeper.restore()
+        history.kept = keeper.conclude(keep_best, verbose != 0) if keeper else "phase 2"
+        return history
+
+    def fit_and_distill(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        relations: Relations,
+        validation_data: Any = None,
+        epochs: int = 100,
+        patience: int = 3,
+        monitor: str | None = None,
+        mode: str = "auto",
+        distill_arguments: dict[str, Any] | None = None,
+        **fit_arguments: Any,
+    ) -> tuple[keras.callbacks.History, keras.callbacks.History]:
+        """Runs both phases on the paper's schedule, and returns both histories.
+
+        Phase 1 ends after `patience` epochs without a gain in `monitor`, or after
+        `epochs`. Phase 2 starts from its best weights.
+
+        Args:
+            distill_arguments: Arguments for `distill` alone.
+            **fit_arguments: Arguments for `fit`. Those that `distill` also has apply
+                to both phases.
+        """
+        if validation_data is None and not fit_arguments.get("validation_split"):
+            raise ValueError(
+                "The schedule needs `validation_data` or `validation_split`, to tell "
+                "when to switch."
+            )
+        common = {"relations": relations, "validation_data": validation_data}
+        callbacks = tree.flatten(fit_arguments.pop("callbacks", None) or [])
+        stop = Patience(patience, monitor, mode)
+        first = self.fit(
+            x, y, epochs=epochs, callbacks=[stop, *callbacks], **common, **fit_arguments
+        )
+        shared = inspect.signature(ConstrainedModel.distill).parameters
+        common.update({name: v for name, v in fit_arguments.items() if name in shared})
+        common.update(monitor=monitor, mode=mode, callbacks=callbacks)
+        return first, self.distill(x, y, **{**common, **(distill_arguments or {})})
+
+    def pin(
+        self, x: Any, relations: Relations, batch_size: int = 1024
+    ) -> "ConstrainedModel":
+        """Returns a model on which the relations hold exactly for the known rows.
+
+        It maps each encoder input that takes part in a constraint's relation to its
+        projected embedding, and any other input through the encoder. It shares this
+        model's layers, and is for inference: pin after all training.
+
+        Args:
+            x: The rows, in any form that `fit` takes.
+            relations: The relations among them.
+            batch_size: The number of rows encoded at a time.
+        """
+        self._check_not_pinned("pin")
+        source = open_source(x, relations, self._inputs())
+        active = self._build_to_project(source, relations, for_training=False)
+        inputs = source.encoder_inputs
+        covered = np.any([relations._covered(c.relation) for c in active], axis=0)
+        embeddings = self._embeddings(inputs, batch_size)
+        project = partial(project_jointly, embeddings, relations, active)
+        encoder = pin_encoder(
+            self.encoder, inputs, np.flatnonzero(covered), project, batch_size
+        )
+        model = ConstrainedModel(
+            encoder, self.head, self.constraints, dtype=self.dtype_policy
+        )
+        model._layout, model._seen_inputs = self._layout, self._seen_inputs
+        model.built = True
+        if self.compiled:
+            arguments = keras_internals.compile_arguments(self)
+            model.compile(**{**arguments, "optimizer": "sgd", "jit_compile": False})
+            model.optimizer.build(model.trainable_variables)
+        return model
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        if arrays.is_lazy(x):
+            x = self._validation_data((x, y, sample_weight), batch_size)
+            y = batch_size = sample_weight = None
+        x = arrays.text_as_tensors(x)
+        return super().evaluate(
+            x, y, batch_size, verbose, sample_weight, *args, **kwargs
+        )
+
+    def predict(
+        self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        order = None
+        if arrays.is_lazy(x):
+            share = self._shares_side_inputs
+            if share and (order := batches.sharing_order(x)) is not None:
+                x = arrays.select(x, order)
+            x, batch_size = batches.in_order((x,), batch_size, share, None), None
+        y = super().predict(arrays.text_as_tensors(x), batch_size, *args, **kwargs)
+        return y if order is None else arrays.take(y, order.argsort())
+
+    def export(
+        self,
+        filepath: str | os.PathLike[str],
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: list[Any] | None = None,
+        *,
+        return_embedding: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """`keras.Model.export` of the encoder and head alone, for any batch size.
+
+        Args:
+            return_embedding: If True, the export returns a dict that holds
+                "embedding" and "output", or several outputs by their names.
+        """
+        parts = self.encoder, self.head, self._layout
+        served = ServedModel(*parts, return_embedding, self.name)
+        signature = input_signature or [serving_signature(*parts, self._seen_inputs)]
+        served.export(os.fspath(filepath), format, verbose, signature, **kwargs)
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        """`keras.Model.load_weights`, which here also works before the first call."""
+        if not self.head.built and declared_inputs(self.encoder) is not None:
+            self.head(keras.Input(self.encoder.outputs[0].shape[1:]))
+        if not (self.built or (self.encoder.built and self.head.built)):
+            raise ValueError(
+                "The encoder or the head has no weights yet to load into. Call the "
+                "model on one batch first, or start the encoder with `keras.Input`."
+            )
+        self.built = True
+        super().load_weights(*args, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        serialize = keras.saving.serialize_keras_object
+        return {
+            **keras.Layer.get_config(self),
+            "format_version": FORMAT_VERSION,
+            "encoder": serialize(self.encoder),
+            "head": serialize(self.head),
+            "constraints": [serialize(constraint) for constraint in self.constraints],
+            "agreement_weight": self.agreement_weight,
+            "output_loss": serialize(self.output_loss),
+            "shared_layers": shared_layers.shared_layer_names(self.encoder, self.head),
+            "layout": dataclasses.asdict(self._layout),
+            "trained": [self._trained.epochs, self._trained.steps],
+        }
+
+    @classmethod
+    def from_config(
+        cls, config: dict[str, Any], custom_objects: Any = None
+    ) -> "ConstrainedModel":
+        config = dict(config)
+        version = config.pop("format_version")
+        if version > FORMAT_VERSION:
+            raise ValueError(
+                f"This model was saved in format {version}, and this release reads up "
+                f"to {FORMAT_VERSION}. Upgrade keras-constraints."
+            )
+        layout, trained = config.pop("layout"), config.pop("trained")
+        for key in ("encoder", "head", "constraints", "output_loss"):
+            config[key] = keras.saving.deserialize_keras_object(
+                config[key], custom_objects
+            )
+        shared = config.pop("shared_layers")
+        config["head"] = shared_layers.tied_head(
+            config["encoder"], config["head"], shared
+        )
+        model = cls(**config)
+        model._layout = InputLayout(**layout)
+        model._trained = TrainingCount(*trained)
+        return model
+
+    def get_build_config(self) -> dict[str, Any] | None:
+        # Keras would record shapes alone, and rebuild string inputs as float32.
+        return dataclasses.asdict(self._seen_inputs) if self._seen_inputs else None
+
+    def build_from_config(self, config: dict[str, Any] | None) -> None:
+        if config:
+            self._seen_inputs = SeenInputs(**config)
+            self.built = True
+
+    def _split(self, batch: dict[str, Any]) -> tuple[Any, list[Any]]:
+        """A batch's encoder input and side inputs."""
+        x = batches.model_inputs(batch, self.prepare_side_input)
+        return self._layout.split(x, self.encoder)
+
+    def _inputs(self) -> ModelInputs:
+        declared = tree.flatten(declared_inputs(self.encoder))
+        outputs = getattr(self.head, "outputs", None)
+        first = declared[0]
+        may_take_ids = len(self._layout.names) == 1 and (
+            first is None or (first.dtype != "string" and first.shape[1:] in ((), (1,)))
+        )
+        return ModelInputs(
+            lambda x: self._layout.split(x, self.encoder)[0],
+            may_take_ids,
+            len(outputs) if outputs else None,
+        )
+
+    def _encode(self, inputs: Any, training: bool | None = False) -> Any:
+        embeddings = self.call_encoder(inputs, training)
+        if tree.is_nested(embeddings) or len(embeddings.shape) != 2:
+            raise ValueError(
+                "The encoder must return one tensor of shape (batch, width). Received "
+                f"{tree.map_structure(lambda t: t.shape, embeddings)}; pool or "
+                "flatten it."
+            )
+        return embeddings
+
+    def _embeddings(self, inputs: Any, batch_size: int) -> Iterator[np.ndarray]:
+        """The embeddings of arrays of encoder inputs, a batch at a time."""
+        for number, batch in enumerate(arrays.in_batches(inputs, batch_size)):
+            embeddings = self._embed(batch)
+            check_embeddings(embeddings, first_row=number * batch_size)
+            yield embeddings
+
+    def _describe(self, outputs: Any) -> list[Output]:
+        compiled = keras_internals.compile_arguments(self)
+        return describe_outputs(outputs, self.head, compiled)
+
+    def _divergence(self, first: Any, second: Any) -> Any:
+        return output_divergence(self._describe(first), self.output_loss, first, second)
+
+    def _without_idle_metrics(
+        self, logs: dict[str, Any], updated: list[str]
+    ) -> dict[str, Any]:
+        """Drops our metrics that a step did not update, which would read as zero."""
+        layers = [self._terms, *self.constraints]
+        idle = {m.name for layer in layers for m in layer.metrics} - set(updated)
+        return {name: value for name, value in logs.items() if name not in idle}
+
+    def _begin_phase(self, number: int, action: str, callbacks: Any) -> Phase:
+        self._check_not_pinned(action)
+        self._check_can_train(action)
+        return Phase(number, self._workers(), self._trained, callbacks)
+
+    def _objective(self) -> dict[str, Any]:
+        compiled = keras_internals.compile_arguments(self)
+        return describe_objective(
+            self.constraints, self.agreement_weight, self.output_loss, compiled
+        )
+
+    def _check_not_pinned(self, action: str) -> None:
+        layers = keras_internals.all_layers(self.encoder)
+        if any(isinstance(layer, PinnedEncoder) for layer in layers):
+            raise ValueError(
+                f"A pinned model is for inference only. Call `{action}` on the model "
+                "that it came from, and pin last."
+            )
+
+    def _build_on(
+        self, source: Source, relations: Relations, for_training: bool
+    ) -> list[Constraint]:
+        """Builds the model, and returns the constraints that have relations to read."""
+        for text in giant_class_warnings(relations.classes):
+            warnings.warn(text, stacklevel=3)
+        kinds = relations._kinds()
+        active = [layer for layer in self.constraints if layer.relation in kinds]
+        with self.distribute_strategy.scope():
+            x, *labels = arrays.as_tensors(source.sample.read())
+            forward = self(x, detailed=True)
+            if for_training and labels and self.train_function is None:
+                # Built inside the step, these would have it traced twice.
+                y, outputs = labels[0], forward.outputs
+                loss_terms.training_loss(self.compute_loss, x, y, outputs, None)
+                self.compute_metrics(x, y, outputs, None)
+            for layer in active:
+                if not isinstance(layer, Operations):
+                    continue
+                if not layer.built and self.compiled and self.optimizer.built:
+                    raise ValueError(
+                        "Operations adds weights, but the optimizer has already been "
+                        "used without them. Call `compile` again first."
+                    )
+                layer._build_for(relations, forward.embeddings.shape[-1])
+        return active
+
+    def _build_to_project(
+        self, source: Source, relations: Relations, for_training: bool
+    ) -> list[Constraint]:
+        if active := self._build_on(source, relations, for_training):
+            return active
+        raise ValueError(
+            f"There is nothing to project: no constraint reads any of {relations!r}. "
+            "Give the model the matching constraints."
+        )
+
+    def _validation_data(self, data: Any, batch_size: int | None) -> Any:
+        """Held-out data in a form that Keras's `evaluate` takes."""
+        if not isinstance(data, list | tuple):
+            return data
+        if not arrays.is_lazy(data[0]):
+            return (arrays.text_as_tensors(data[0]), *data[1:])
+        share = self._shares_side_inputs
+        if share and (order := batches.sharing_order(data[0])) is not None:
+            data = [arrays.select(arrays.as_arrays(part), order) for part in data]
+        return batches.in_order(
+            tuple(data), batch_size, share, self._workers().own_rows
+        )
+
+    def _keep_best(
+        self,
+        validation_data: Any,
+        batch_size: int | None,
+        steps: int | None,
+        monitor: str | None,
+        mode: str,
+    ) -> KeepBest:
+        """A callback whose score to beat is that of the present weights."""
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(validation_data)
+        size = None if y is None else batch_size
+        logs = self.evaluate(x, y, size, 0, weights, steps, return_dict=True)
+        monitor, mode = resolve_monitor(self.metrics, logs, monitor, mode)
+        before = float(np.mean(logs[monitor.removeprefix("val_")]))
+        return KeepBest(self.encoder, monitor, mode, before)

@@ -1,0 +1,208 @@
+"""Phase 2's model: it trains the encoder alone, towards fixed targets."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import ops, tree
+from keras.callbacks import CSVLogger, TensorBoard
+
+from keras_constraints import keras_internals
+from keras_constraints.backend.tensorflow import replicas
+from keras_constraints.backend.tensorflow.trainer import Trainer
+from keras_constraints.callbacks.training_count import CountTraining
+from keras_constraints.data import batches
+from keras_constraints.layers.chain import apply_constraints
+from keras_constraints.models import loss_terms, partners
+from keras_constraints.models.shared_layers import frozen_statistics
+
+# A batch's further entries: each row's projected embedding, and its task loss weight.
+TARGETS, LABEL_WEIGHTS = "targets", "label_weights"
+
+
+class Distiller(Trainer):
+    """Fits the encoder of `student`, a `ConstrainedModel`, under its frozen head.
+
+    Validation and saving go to the student, so callbacks see the same metrics and
+    write the same files in both phases.
+    """
+
+    def __init__(
+        self, student: keras.Model, embedding_weight: float, output_weight: float
+    ) -> None:
+        super().__init__(name="distiller", dtype=student.dtype_policy, autocast=False)
+        self.student, self._shares_side_inputs = student, student._shares_side_inputs
+        self.embedding_weight, self.output_weight = embedding_weight, output_weight
+        self._earlier_steps = student._trained.steps
+        self.built = True
+        if not self.trainable_weights:
+            raise ValueError(
+                "Phase 2 has nothing to train: each of the encoder's weights is frozen "
+                "or shared with the head. Give it a trainable layer of its own."
+            )
+
+    @property
+    def trainable_weights(self) -> list[keras.Variable]:
+        frozen = {id(weight) for weight in self.student.head.weights}
+        return [
+            w for w in self.student.encoder.trainable_weights if id(w) not in frozen
+        ]
+
+    @property
+    def trainable_variables(self) -> list[keras.Variable]:
+        return self.trainable_weights
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        return self.student.metrics
+
+    def call(self, inputs: Any, encode: bool = False) -> Any:
+        if encode:
+            # A call of the outermost model clears the losses of earlier steps.
+            return self.student._encode(inputs, training=True)
+        return self.student(inputs)
+
+    def train_step(self, data: Any) -> dict[str, Any]:
+        batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        student, targets = self.student, batch[TARGETS]
+        own, side = student._split(batch)
+        with (
+            tf.GradientTape() as tape,
+            frozen_statistics(student.encoder, student.head),
+        ):
+            embeddings = self(own, encode=True)
+            errors = ops.square(ops.cast(embeddings, "float32") - targets)
+            distance = ops.mean(ops.sum(errors, axis=-1))
+            terms = {"embedding_match_loss": self.embedding_weight * distance}
+            if y is None and (regularizers := student.encoder.losses):
+                terms["regularizer_loss"] = loss_terms.total(regularizers)
+            if self.output_weight:
+                others = partners.borrowed_side_inputs(batch, side)
+                pair = (student.call_head(e, others) for e in (targets, embeddings))
+                gap = ops.mean(student._divergence(*pair))
+                terms["output_match_loss"] = self.output_weight * gap
+            loss = loss_terms.per_replica(loss_terms.total(terms.values()))
+            if y is not None:
+                task = self._task_loss(batch, embeddings, side, y, sample_weight)
+                terms.update(loss_terms.split_loss(task, student.losses, ()))
+                loss += task
+            scaled_loss = self.optimizer.scale_loss(loss)
+        logged = self._measure_violations(batch, own, embeddings)
+        replicas.apply_gradients(
+            self.optimizer, tape, scaled_loss, self.trainable_weights
+        )
+        tracker = keras_internals.loss_tracker(student)
+        logged += student._terms.record(tracker, loss, terms, embeddings)
+        return {m.name: m.result() for m in self.metrics if m.name in logged}
+
+    def get_metrics_result(self) -> dict[str, Any]:
+        # The student's compiled metrics have no result until its first evaluation.
+        results: dict[str, Any] = {}
+        for metric in self.metrics:
+            if getattr(metric, "built", True):
+                value = metric.result()
+                results.update(
+                    value if isinstance(value, dict) else {metric.name: value}
+                )
+        return results
+
+    def make_test_function(self, force: bool = False) -> None:
+        self.student.make_test_function(force)
+        self.test_function = self.student.test_function
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        # TensorBoard plots validation against the optimizer's count, which must
+        # go on from phase 1 there, yet start at 0 for the schedule.
+        counter = keras_internals.step_counter(replicas.inner_optimizer(self.optimizer))
+        counter.assign_add(self._earlier_steps)
+        try:
+            return super().evaluate(*args, **kwargs)
+        finally:
+            counter.assign_sub(self._earlier_steps)
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        self.student.save(*args, **kwargs)
+
+    def save_weights(self, *args: Any, **kwargs: Any) -> None:
+        self.student.save_weights(*args, **kwargs)
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        self.student.load_weights(*args, **kwargs)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.student.predict(*args, **kwargs)
+
+    def to_json(self, **kwargs: Any) -> str:
+        return self.student.to_json(**kwargs)
+
+    def continue_logs(self, callbacks: list[Any]) -> list[Any]:
+        """The callbacks, such that their logs go on from phase 1's."""
+
+        def set_steps(logs: Any) -> None:
+            # TensorBoard counts batches from 0 in each `fit`.
+            for callback in callbacks:
+                if isinstance(callback, TensorBoard):
+                    keras_internals.set_tensorboard_step(callback, self._earlier_steps)
+
+        def own_file(logger: Any) -> Any:
+            if not isinstance(logger, CSVLogger) or logger.model is not self.student:
+                return logger
+            # Phase 2 has other columns, so it needs another file.
+            path = Path(logger.filename)
+            path = path.with_stem(f"{path.stem}-phase2")
+            return CSVLogger(path, logger.sep, logger.append)
+
+        return [
+            CountTraining(self.student._trained, self._earlier_steps),
+            *map(own_file, callbacks),
+            keras.callbacks.LambdaCallback(on_train_begin=set_steps),
+        ]
+
+    def reinitialize(self) -> None:
+        """Copies the trainable weights from a new encoder of the same config."""
+        encoder = self.student.encoder
+        layers = keras_internals.all_layers(encoder)
+        classes = {type(layer).__name__: type(layer) for layer in layers}
+        with warnings.catch_warnings(action="ignore"):
+            config = keras.saving.serialize_keras_object(encoder)
+        # The config was made a line above, so any lambda in it is the user's own.
+        fresh = keras.saving.deserialize_keras_object(config, classes, safe_mode=False)
+        wanted = {id(weight) for weight in self.trainable_weights}
+        for old, new in zip(encoder.weights, fresh.weights, strict=True):
+            if id(old) in wanted:
+                old.assign(new)
+
+    def _task_loss(
+        self, batch: dict[str, Any], embeddings: Any, side: Any, y: Any, given: Any
+    ) -> Any:
+        """The student's own loss, on the rows that have a label."""
+        weights = batch[LABEL_WEIGHTS]
+        # An overridden `compute_loss` may ignore weights, and would learn placeholders.
+        labelled = weights[:, None] > 0
+        embeddings = ops.where(labelled, embeddings, ops.stop_gradient(embeddings))
+        outputs = self.student.call_head(embeddings, side)
+
+        def of_rank(rank: int) -> Any:
+            return ops.reshape(weights, (-1, *[1] * (rank - 1)))
+
+        if given is None:
+            # A loss has one value for each position of an output but its last axis.
+            both = tree.map_structure(lambda o: of_rank(len(o.shape) - 1), outputs)
+        else:
+            both = tree.map_structure(
+                lambda w: ops.cast(w, "float32") * of_rank(len(w.shape)), given
+            )
+        x = batch[batches.INPUTS]
+        return loss_terms.training_loss(self.student.compute_loss, x, y, outputs, both)
+
+    def _measure_violations(
+        self, batch: dict[str, Any], own: Any, embeddings: Any
+    ) -> list[str]:
+        encoded = partners.encode_partners(self.student._encode, batch, own)
+        tags = batch.get(batches.TAGS, {})
+        _, measured = apply_constraints(
+            self.student.constraints, embeddings, encoded, tags, training=True
+        )
+        return [name for name in measured if name.endswith("_violation")]

@@ -1,0 +1,138 @@
+"""What kind of thing each output of a head is, and how far apart two outputs are."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+from keras import losses, ops, tree
+
+from keras_constraints.keras_internals import producer
+
+CATEGORICAL, BINARY, REGRESSION = "categorical", "binary", "regression"
+
+_STOCK_LOSSES = {
+    CATEGORICAL: (
+        losses.categorical_crossentropy,
+        losses.categorical_focal_crossentropy,
+        losses.sparse_categorical_crossentropy,
+        losses.kl_divergence,
+    ),
+    BINARY: (losses.binary_crossentropy, losses.binary_focal_crossentropy),
+    REGRESSION: (
+        losses.mean_squared_error,
+        losses.mean_absolute_error,
+        losses.huber,
+        losses.log_cosh,
+    ),
+}
+_ACTIVATIONS = {
+    keras.activations.softmax: CATEGORICAL,
+    keras.activations.sigmoid: BINARY,
+}
+
+
+@dataclass(frozen=True)
+class Output:
+    """One output of a head.
+
+    Attributes:
+        kind: CATEGORICAL (one distribution a row), BINARY (a yes or no in each
+            column) or REGRESSION (any numbers).
+        distance: For REGRESSION, the Keras loss that compares two outputs.
+        weight: Its loss weight, which is 0 if it has no loss.
+    """
+
+    kind: str
+    from_logits: bool = False
+    distance: Any = "mean_squared_error"
+    weight: float | None = None
+
+    def divergence(self, a: Any, b: Any) -> Any:
+        """For probabilities, the mean of the KL divergences in both directions."""
+        if self.kind == CATEGORICAL:
+            a, b = (ops.log_softmax(t) if self.from_logits else _log(t) for t in (a, b))
+            return ops.sum((ops.exp(a) - ops.exp(b)) * (a - b), axis=-1) / 2
+        if self.kind == BINARY:
+            a, b = (t if self.from_logits else _log(t) - _log(1 - t) for t in (a, b))
+            return ops.mean((ops.sigmoid(a) - ops.sigmoid(b)) * (a - b), axis=-1) / 2
+        return _per_row(self.distance, a, b)
+
+
+def describe_outputs(
+    outputs: Any, head: keras.Layer, compiled: dict[str, Any]
+) -> list[Output]:
+    """One `Output` for each of the flattened `outputs`, given `compile`'s arguments.
+
+    A stock loss tells the kind. Under any other, the head's last activation does.
+    """
+    count = len(tree.flatten(outputs))
+
+    def per_output(given: Any) -> list[Any]:
+        if isinstance(given, dict):
+            names = sorted(outputs) if isinstance(outputs, dict) else head.output_names
+            return [given.get(name) for name in names]
+        return list(given) if isinstance(given, list | tuple) else [given] * count
+
+    described, last = [], _last_layers(head)
+    for loss, weight, layer in zip(
+        per_output(compiled.get("loss")),
+        per_output(compiled.get("loss_weights")),
+        last if len(last) == count else [None] * count,
+        strict=True,
+    ):
+        weight = 0.0 if loss is None and compiled.get("loss") else weight
+        # Keras resolves these two names only once it sees the labels.
+        loss = None if loss in ("crossentropy", "ce") else losses.get(loss)
+        function = getattr(loss, "fn", loss)
+        kind = next((k for k, known in _STOCK_LOSSES.items() if function in known), "")
+        if kind:
+            logits = getattr(loss, "from_logits", False)
+            described.append(Output(kind, logits, loss, weight))
+        else:
+            described.append(Output(_kind_of_activation(layer), weight=weight))
+    return described
+
+
+def output_divergence(
+    described: list[Output], output_loss: Any, first: Any, second: Any
+) -> Any:
+    """One number per row, summed over the outputs. `output_loss` overrides the kind."""
+    total = 0.0
+    for output, *pair in zip(
+        described, tree.flatten(first), tree.flatten(second), strict=True
+    ):
+        if output.weight == 0:
+            continue
+        a, b = (
+            ops.cast(t if len(t.shape) > 1 else t[:, None], "float32") for t in pair
+        )
+        values = _per_row(output_loss, a, b) if output_loss else output.divergence(a, b)
+        values = ops.mean(values, axis=tuple(range(1, len(values.shape))))
+        total += values if output.weight is None else output.weight * values
+    return total
+
+
+def _last_layers(layer: Any) -> list[Any]:
+    """The layers that give a model's outputs, within any nested models."""
+    if isinstance(layer, keras.Sequential):
+        return _last_layers(layer.layers[-1]) if layer.layers else [layer]
+    if isinstance(layer, keras.Function):
+        inner = (_last_layers(producer(t)[0]) for t in tree.flatten(layer.output))
+        return [found[0] if len(found) == 1 else None for found in inner]
+    return [layer]
+
+
+def _kind_of_activation(layer: Any) -> str:
+    if isinstance(layer, keras.layers.Softmax):
+        return CATEGORICAL
+    return _ACTIVATIONS.get(getattr(layer, "activation", None), REGRESSION)
+
+
+def _per_row(loss: Any, a: Any, b: Any) -> Any:
+    loss = losses.get(loss)
+    return loss.call(a, b) if isinstance(loss, losses.Loss) else loss(a, b)
+
+
+def _log(probabilities: Any) -> Any:
+    # A head without an activation gives any numbers, which Keras's losses clip too.
+    return ops.log(ops.maximum(probabilities, 0.0) + keras.config.epsilon())

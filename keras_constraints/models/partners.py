@@ -1,0 +1,78 @@
+"""The parts of a training step that pair a batch's rows with other rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from keras import ops, tree
+
+from keras_constraints.data import batches
+
+# By relation, a constraint's call arguments: "partners", "present" and "reverse".
+Partners = dict[str, dict[str, Any]]
+
+
+def encode_with_partners(
+    encode: Callable[[Any], Any], batch: dict[str, Any], own: Any
+) -> tuple[Any, Partners]:
+    """One pass for rows and partners, so the encoder's own regularizers count once."""
+    drawn = batch.get(batches.PARTNERS)
+    if not drawn:
+        return encode(own), {}
+    columns = zip(
+        tree.flatten(own), *(one["inputs"] for one in drawn.values()), strict=True
+    )
+    inputs = tree.pack_sequence_as(own, [ops.concatenate(parts) for parts in columns])
+    embeddings, *others = ops.split(encode(inputs), 1 + len(drawn))
+    return embeddings, _as_arguments(drawn, others)
+
+
+def encode_partners(
+    encode: Callable[[Any], Any], batch: dict[str, Any], own: Any
+) -> Partners:
+    drawn = batch.get(batches.PARTNERS, {})
+    inputs = (tree.pack_sequence_as(own, one["inputs"]) for one in drawn.values())
+    return _as_arguments(drawn, list(map(encode, inputs)))
+
+
+def borrowed_side_inputs(batch: dict[str, Any], side: list[Any]) -> list[Any]:
+    """Gives each row a later row's side inputs: equivalence holds for any of them."""
+
+    def rolled(rows: Any) -> Any:
+        if batches.GROUPED not in batch:
+            return ops.concatenate([rows[1:], rows[:1]])
+        # In a small batch, the full distance would lead back to the same row.
+        distance = tf.clip_by_value(tf.shape(rows)[0] // 2, 1, batches.GROUP_ROWS)
+        return tf.roll(rows, -distance, 0)
+
+    return batches.map_rows(rolled, side)
+
+
+def agreement_loss(
+    head: Callable[[Any, list[Any]], Any],
+    divergence: Callable[[Any, Any], Any],
+    weight: float,
+    embeddings: Any,
+    equivalent: dict[str, Any],
+    side: list[Any],
+) -> Any:
+    """How far the head's outputs differ between rows and their equivalent partners."""
+    pair, present = (embeddings, equivalent["partners"]), equivalent["present"]
+    if not any(isinstance(part, batches.SharedRows) for part in side):
+        gaps = divergence(*(head(part, side) for part in pair))
+        return weight * ops.mean(ops.where(present, gaps, 0.0))
+    # Shapes may vary here, so the head runs once, on the rows that have a partner.
+    # The first row always goes along, to keep the batch from being empty.
+    rows = tf.where(present | (tf.range(tf.size(present)) == 0))[:, 0]
+    both = [tf.gather(part, rows) for part in pair]
+    side = batches.map_rows(lambda part: tf.gather(part, tf.tile(rows, [2])), side)
+    gaps = divergence(*tf.split(head(tf.concat(both, 0), side), 2))
+    total = ops.sum(ops.where(tf.gather(present, rows), gaps, 0.0))
+    return weight * total / ops.cast(tf.size(present), "float32")
+
+
+def _as_arguments(drawn: dict[str, Any], encoded: list[Any]) -> Partners:
+    return {
+        name: {"partners": e, "present": one["present"], "reverse": one["reverse"]}
+        for (name, one), e in zip(drawn.items(), encoded, strict=True)
+    }

@@ -1,1 +1,0 @@
-"""The two training phases, their input pipelines and the export."""
