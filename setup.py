@@ -18,7 +18,7 @@ setup(
         "chardet>=7.7",
         "h5py>=3.11",
         "jinja2>=3.1",
-        "keras>=3.15",
+        "keras>=3.15,<3.17",
         "matplotlib>=3.8",
         "msgspec>=0.19",
         "numpy>=1.26",

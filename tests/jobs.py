@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+import traceback
 import threading
 
 import keras
@@ -193,6 +194,23 @@ def without_relations(folder):
         except ValueError as error:
             results[name] = str(error)
     (folder / "result.json").write_text(json.dumps(results))
+
+
+def failing_on_chief(folder):
+    from keras_constraints.backend.tensorflow.workers import Workers
+
+    def read_damaged_file():
+        return json.loads("{")
+
+    try:
+        Workers(choose_strategy("worker")).on_chief(read_damaged_file)
+    except ValueError as error:
+        found = {
+            "error": [type(error).__name__, error.pos],
+            "traceback": traceback.format_exc(),
+        }
+        folder.mkdir()
+        (folder / "result.json").write_text(json.dumps(found))
 
 
 def command(main, words, folder, kill=()):

@@ -21,7 +21,7 @@ from keras_constraints.callbacks.finite_loss import non_finite_weight
 from keras_constraints.callbacks.training_count import TrainingCount
 from keras_constraints.layers.constraint import non_negative
 
-TARGETS = "targets.h5"
+TARGETS_FILE = "targets.h5"
 
 
 class Checkpoint(keras.callbacks.Callback):

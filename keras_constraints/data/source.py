@@ -54,6 +54,7 @@ class Plan:
     Attributes:
         visited: A mask of the rows.
         steps_per_block: The number of batches in a `Block`.
+        seed: None until `Phase.agree_on` has drawn one.
         batch_by: A code for each row. Rows that share one are batched together.
     """
 
@@ -62,7 +63,7 @@ class Plan:
     steps_per_epoch: int | None
     steps_per_block: int
     shuffle: bool
-    seed: int
+    seed: int | None
     batch_by: np.ndarray | None = None
 
 

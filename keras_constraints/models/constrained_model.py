@@ -16,14 +16,12 @@ from keras import ops, tree
 from keras_constraints import keras_internals
 from keras_constraints.backend.tensorflow import replicas
 from keras_constraints.backend.tensorflow.trainer import Trainer
-from keras_constraints.callbacks.checkpoint import TARGETS
 from keras_constraints.callbacks.keep_best import KeepBest, Patience, resolve_monitor
 from keras_constraints.callbacks.training_count import CountTraining, TrainingCount
-from keras_constraints.core.fingerprints import fingerprint
 from keras_constraints.core.projection import check_embeddings
 from keras_constraints.core.relations import EQUIVALENT, Relations, check_relations
 from keras_constraints.core.summary import giant_class_warnings
-from keras_constraints.data import arrays, batches, targets_file
+from keras_constraints.data import arrays, batches
 from keras_constraints.data.batches import INPUTS, is_paired
 from keras_constraints.data.partner_feed import PartnerFeed
 from keras_constraints.data.source import ModelInputs, Plan, Source
@@ -36,22 +34,16 @@ from keras_constraints.layers.chain import apply_constraints, check_constraints
 from keras_constraints.layers.constraint import Constraint, non_negative
 from keras_constraints.layers.joint_projection import project_jointly
 from keras_constraints.layers.operations import Operations
-from keras_constraints.models import distiller, loss_terms, partners, shared_layers
+from keras_constraints.models import loss_terms, partners, shared_layers
 from keras_constraints.models.cutting import cut
+from keras_constraints.models.distiller import Distiller
 from keras_constraints.models.export import SeenInputs, ServedModel, serving_signature
 from keras_constraints.models.input_layout import InputLayout, declared_inputs
 from keras_constraints.models.outputs import Output, describe_outputs, output_divergence
-from keras_constraints.models.phase import Phase, describe_objective, resolve_seed
-from keras_constraints.models.phase_two_optimizer import optimizer_like
+from keras_constraints.models.phase import Phase, describe_objective
 from keras_constraints.models.pinned_encoder import PinnedEncoder, pin_encoder
-from keras_constraints.models.targets import open_targets
 
 FORMAT_VERSION = 1
-FINE_TUNING_RATE_SHARE = 0.1
-# A row is half as far from its class mean, squared, as from a partner. So 2 would
-# only hold phase 1's violation where it is.
-EMBEDDING_WEIGHT_FACTOR = 4
-_ENCODING_BATCH_SIZE = 512
 
 
 class _Forward(NamedTuple):
@@ -325,10 +317,10 @@ class ConstrainedModel(Trainer):
             steps_per_epoch,
             self.steps_per_execution,
             bool(shuffle),
-            resolve_seed(seed),
+            seed,
             data.batch_by,
         )
-        settings = {**self._objective(), "seed": seed, "augment": augment}
+        settings = {**self._objective(), "augment": augment}
         feed = PartnerFeed(
             data.source,
             data.relations,
@@ -376,8 +368,8 @@ class ConstrainedModel(Trainer):
 
         Args:
             x: All rows, labelled or not.
-            y: If given, or if a dataset yields it, the task loss stays in the objective.
-                Sample and class weights apply to that term alone.
+            y: If given, or if a dataset yields it, the task loss stays in the
+                objective. Sample and class weights apply to that term alone.
             epochs: The number of epochs, which are numbered on from phase 1's.
             optimizer: By default a fresh one like phase 1's, whose rate decays from a
                 tenth of that one's peak, or from all of it with `from_scratch`.
@@ -399,10 +391,6 @@ class ConstrainedModel(Trainer):
         """
         phase = self._begin_phase(2, "distill", callbacks)
         check_relations(relations)
-        if phase.checkpoint and targets_path is None:
-            targets_path = phase.checkpoint.directory / TARGETS
-        if targets_path is not None:
-            phase.workers.on_chief(lambda: targets_file.check_replaceable(targets_path))
         weighted = class_weight or sample_weight is not None
         if y is None and weighted and not is_dataset(x):
             raise ValueError("Sample and class weights weight the task loss. Pass `y`.")
@@ -417,22 +405,14 @@ class ConstrainedModel(Trainer):
             batch_by=batch_by,
             validation_split=validation_split if validation_data is None else 0.0,
         )
-        relations = data.relations
-        active = self._build_to_project(data.source, relations, for_training=True)
+        active = self._build_to_project(data.source, data.relations, for_training=True)
         if y is None and not output_weight and arrays.is_lazy(x):
             # The head is never run, so its large side inputs need not be read.
             x = arrays.without_lazy_columns(x, keep=data.source.encoder_inputs)
-            source = open_source(x, relations, self._inputs())
+            source = open_source(x, data.relations, self._inputs())
             data = dataclasses.replace(data, source=source)
-        if embedding_weight is None:
-            pulls = [layer.weight for layer in active if layer.relation == EQUIVALENT]
-            embedding_weight = EMBEDDING_WEIGHT_FACTOR * sum(pulls) or 1.0
         with self.distribute_strategy.scope():
-            trainer = distiller.Distiller(
-                self,
-                non_negative("embedding_weight", embedding_weight),
-                non_negative("output_weight", output_weight),
-            )
+            distiller = Distiller(self, active, embedding_weight, output_weight)
         size = validation_batch_size or batch_size
         validation_data = self._validation_data(data.held_out or validation_data, size)
         keeper = None
@@ -440,82 +420,34 @@ class ConstrainedModel(Trainer):
             keeper = self._keep_best(
                 validation_data, size, validation_steps, monitor, mode
             )
-
-        origin = {
-            "encoder": fingerprint(self.encoder.weights, [c.weights for c in active])
-        }
-        settings = {
-            **self._objective(),
-            **origin,
-            "seed": seed,
-            "epochs": epochs,
-            "loss weights": [embedding_weight, output_weight, from_scratch],
-        }
-        # A dataset may give other rows on each pass, so its targets are never reused.
-        if phase.checkpoint and not is_dataset(x):
-            origin["data"] = fingerprint(data.source.identity(), relations)
+            phase.callbacks.insert(0, keeper)
         plan = Plan(
-            np.ones(relations.num_rows, bool),
+            np.ones(data.relations.num_rows, bool),
             batch_size,
             steps_per_epoch,
             self.steps_per_execution,
             True,
-            resolve_seed(seed),
+            seed,
             data.batch_by,
         )
-        plan = phase.agree_on(plan, data, settings)
-        inputs = data.source.encoder_inputs
-
-        def project() -> tuple[np.ndarray, np.ndarray]:
-            embeddings = self._embeddings(inputs, batch_size or _ENCODING_BATCH_SIZE)
-            identical = arrays.identical_rows(inputs)
-            return project_jointly(embeddings, relations, active, identical)
-
-        # The task loss is a mean over the labelled rows, however few they are.
-        label_weights = (data.labelled / data.labelled.mean()).astype("float32")
-        with open_targets(targets_path, phase.workers, origin, project) as targets:
-            feed = PartnerFeed(
-                data.source,
-                relations,
+        try:
+            history = distiller.run(
+                phase,
+                data,
                 plan,
-                phase.workers.own_rows,
-                active,
-                share=self._shares_side_inputs,
-                extras={
-                    distiller.TARGETS: targets,
-                    distiller.LABEL_WEIGHTS: label_weights,
-                },
+                epochs,
+                optimizer,
+                from_scratch,
+                targets_path,
+                verbose=verbose,
+                validation_data=validation_data,
+                validation_batch_size=validation_batch_size,
+                validation_steps=validation_steps,
             )
-            share = 1.0 if from_scratch else FINE_TUNING_RATE_SHARE
-            steps = epochs * feed.epochs.steps
-            with self.distribute_strategy.scope():
-                trainer.compile(
-                    optimizer
-                    or optimizer_like(self.optimizer, share, steps, phase.callbacks),
-                    run_eagerly=self.run_eagerly,
-                    steps_per_execution=self.steps_per_execution,
-                    jit_compile=self.jit_compile,
-                )
-            try:
-                if from_scratch:
-                    with self.distribute_strategy.scope():
-                        trainer.reinitialize()
-                history = phase.run(
-                    trainer,
-                    feed,
-                    trainer.continue_logs([*filter(None, [keeper]), *phase.callbacks]),
-                    initial_epoch=self._trained.epochs,
-                    epochs=self._trained.epochs + epochs,
-                    verbose=verbose,
-                    class_weight=data.class_weight,
-                    validation_data=validation_data,
-                    validation_batch_size=validation_batch_size,
-                    validation_steps=validation_steps,
-                )
-            finally:
-                # An error or Ctrl-C must not leave a worse model either.
-                if keeper and keep_best:
-                    keeper.restore()
+        finally:
+            # An error or Ctrl-C must not leave a worse model either.
+            if keeper and keep_best:
+                keeper.restore()
         history.kept = keeper.conclude(keep_best, verbose != 0) if keeper else "phase 2"
         return history
 

@@ -1,10 +1,12 @@
 """Phase 2's model: it trains the encoder alone, towards fixed targets."""
 
+import os
 import warnings
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import ops, tree
 from keras.callbacks import CSVLogger, TensorBoard
@@ -12,12 +14,29 @@ from keras.callbacks import CSVLogger, TensorBoard
 from keras_constraints import keras_internals
 from keras_constraints.backend.tensorflow import replicas
 from keras_constraints.backend.tensorflow.trainer import Trainer
+from keras_constraints.callbacks.checkpoint import TARGETS_FILE
 from keras_constraints.callbacks.training_count import CountTraining
-from keras_constraints.data import batches
+from keras_constraints.core.fingerprints import fingerprint
+from keras_constraints.core.relations import EQUIVALENT
+from keras_constraints.data import arrays, batches, targets_file
+from keras_constraints.data.array_source import ArraySource
+from keras_constraints.data.partner_feed import PartnerFeed
+from keras_constraints.data.source import Plan
+from keras_constraints.data.training_data import TrainingData
 from keras_constraints.layers.chain import apply_constraints
+from keras_constraints.layers.constraint import Constraint, non_negative
+from keras_constraints.layers.joint_projection import project_jointly
 from keras_constraints.models import loss_terms, partners
+from keras_constraints.models.phase import Phase
+from keras_constraints.models.phase_two_optimizer import optimizer_like
 from keras_constraints.models.shared_layers import frozen_statistics
+from keras_constraints.models.targets import open_targets
 
+FINE_TUNING_RATE_SHARE = 0.1
+# A row is half as far from its class mean, squared, as from a partner. So 2 would
+# only hold phase 1's violation where it is.
+EMBEDDING_WEIGHT_FACTOR = 4
+_ENCODING_BATCH_SIZE = 512
 # A batch's further entries: each row's projected embedding, and its task loss weight.
 TARGETS, LABEL_WEIGHTS = "targets", "label_weights"
 
@@ -27,14 +46,26 @@ class Distiller(Trainer):
 
     Validation and saving go to the student, so callbacks see the same metrics and
     write the same files in both phases.
+
+    Args:
+        constraints: Those of the student that have relations to read.
     """
 
     def __init__(
-        self, student: keras.Model, embedding_weight: float, output_weight: float
+        self,
+        student: keras.Model,
+        constraints: list[Constraint],
+        embedding_weight: float | None,
+        output_weight: float,
     ) -> None:
         super().__init__(name="distiller", dtype=student.dtype_policy, autocast=False)
         self.student, self._shares_side_inputs = student, student._shares_side_inputs
-        self.embedding_weight, self.output_weight = embedding_weight, output_weight
+        self._active = constraints
+        if embedding_weight is None:
+            pulls = [c.weight for c in constraints if c.relation == EQUIVALENT]
+            embedding_weight = EMBEDDING_WEIGHT_FACTOR * sum(pulls) or 1.0
+        self.embedding_weight = non_negative("embedding_weight", embedding_weight)
+        self.output_weight = non_negative("output_weight", output_weight)
         self._earlier_steps = student._trained.steps
         self.built = True
         if not self.trainable_weights:
@@ -57,6 +88,77 @@ class Distiller(Trainer):
     @property
     def metrics(self) -> list[keras.Metric]:
         return self.student.metrics
+
+    def run(
+        self,
+        phase: Phase,
+        data: TrainingData,
+        plan: Plan,
+        epochs: int,
+        optimizer: Any,
+        from_scratch: bool,
+        targets_path: str | os.PathLike[str] | None,
+        **fit_arguments: Any,
+    ) -> keras.callbacks.History:
+        """Computes the targets, and trains on them. The arguments are `distill`'s."""
+        student, source, relations = self.student, data.source, data.relations
+        if phase.checkpoint and targets_path is None:
+            targets_path = phase.checkpoint.directory / TARGETS_FILE
+        if targets_path is not None:
+            phase.workers.on_chief(lambda: targets_file.check_replaceable(targets_path))
+        active = self._active
+        origin = {
+            "encoder": fingerprint(student.encoder.weights, [c.weights for c in active])
+        }
+        weights = [self.embedding_weight, self.output_weight, from_scratch]
+        settings = {**origin, "epochs": epochs, "loss weights": weights}
+        plan = phase.agree_on(plan, data, {**student._objective(), **settings})
+        # A dataset may give other rows on each pass, so its targets are never reused.
+        if phase.checkpoint and isinstance(source, ArraySource):
+            origin["data"] = fingerprint(source.identity(), relations)
+
+        def project() -> tuple[np.ndarray, np.ndarray]:
+            inputs, size = (
+                source.encoder_inputs,
+                plan.batch_size or _ENCODING_BATCH_SIZE,
+            )
+            embeddings = student._embeddings(inputs, size)
+            identical = arrays.identical_rows(inputs)
+            return project_jointly(embeddings, relations, active, identical)
+
+        # The task loss is a mean over the labelled rows, however few they are.
+        label_weights = (data.labelled / data.labelled.mean()).astype("float32")
+        with open_targets(targets_path, phase.workers, origin, project) as targets:
+            feed = PartnerFeed(
+                source,
+                relations,
+                plan,
+                phase.workers.own_rows,
+                active,
+                share=self._shares_side_inputs,
+                extras={TARGETS: targets, LABEL_WEIGHTS: label_weights},
+            )
+            share = 1.0 if from_scratch else FINE_TUNING_RATE_SHARE
+            steps = epochs * feed.epochs.steps
+            with self.distribute_strategy.scope():
+                self.compile(
+                    optimizer
+                    or optimizer_like(student.optimizer, share, steps, phase.callbacks),
+                    run_eagerly=student.run_eagerly,
+                    steps_per_execution=student.steps_per_execution,
+                    jit_compile=student.jit_compile,
+                )
+                if from_scratch:
+                    self._reinitialize()
+            return phase.run(
+                self,
+                feed,
+                self._continue_logs(phase.callbacks),
+                initial_epoch=student._trained.epochs,
+                epochs=student._trained.epochs + epochs,
+                class_weight=data.class_weight,
+                **fit_arguments,
+            )
 
     def call(self, inputs: Any, encode: bool = False) -> Any:
         if encode:
@@ -137,7 +239,7 @@ class Distiller(Trainer):
     def to_json(self, **kwargs: Any) -> str:
         return self.student.to_json(**kwargs)
 
-    def continue_logs(self, callbacks: list[Any]) -> list[Any]:
+    def _continue_logs(self, callbacks: list[Any]) -> list[Any]:
         """The callbacks, such that their logs go on from phase 1's."""
 
         def set_steps(logs: Any) -> None:
@@ -160,7 +262,7 @@ class Distiller(Trainer):
             keras.callbacks.LambdaCallback(on_train_begin=set_steps),
         ]
 
-    def reinitialize(self) -> None:
+    def _reinitialize(self) -> None:
         """Copies the trainable weights from a new encoder of the same config."""
         encoder = self.student.encoder
         layers = keras_internals.all_layers(encoder)

@@ -50,14 +50,16 @@ class Phase:
     def agree_on(
         self, plan: Plan, data: TrainingData, settings: dict[str, Any]
     ) -> Plan:
-        """Makes the plan the same on all workers, and the same as before a restart.
+        """Gives the plan a seed: the same on all workers, and as before a restart.
 
         Args:
             settings: What else decides the result, by the names that errors use.
         """
         workers = self.workers
+        given = None if plan.seed is None else int(plan.seed)
+        seed = random.getrandbits(32) if given is None else given
         if not (self.checkpoint or workers.has_peers):
-            return plan
+            return dataclasses.replace(plan, seed=seed)
         groups = () if plan.batch_by is None else plan.batch_by
         digest = fingerprint(
             data.source.identity(), data.relations, plan.visited, groups
@@ -68,11 +70,12 @@ class Phase:
                 "The workers differ in their data, relations or batch size. Give each "
                 "all of the rows; it will read only its own share."
             )
-        seed = workers.on_chief(lambda: plan.seed)
+        seed = workers.on_chief(lambda: seed)
         if self.checkpoint:
             described = {
                 "data or relations": digest,
                 "batches": [*batching, plan.shuffle],
+                "seed": given,
                 **settings,
             }
             described = json.loads(json.dumps(described, default=_as_json))
@@ -133,10 +136,6 @@ class Phase:
                 saved.close()
 
 
-def resolve_seed(seed: int | None) -> int:
-    return random.getrandbits(32) if seed is None else int(seed)
-
-
 def describe_objective(
     constraints: list[Any], agreement_weight: float, output_loss: Any, compiled: Any
 ) -> dict[str, Any]:
@@ -156,7 +155,7 @@ def describe_objective(
 
 
 def _as_json(value: Any) -> Any:
-    """A number or array by its values, a function by name, an object by its settings."""
+    """Arrays by their values, functions by name, and objects by their settings."""
     if isinstance(value, np.ndarray | np.generic):
         return np.asarray(value).tolist()
     if hasattr(value, "__name__") or not isinstance(value, keras.Layer | keras.Loss):

@@ -300,7 +300,7 @@ def test_a_datasets_placeholders_are_never_read(placeholder):
     dataset = tf.data.Dataset.from_tensor_slices((x, labels)).batch(16)
     model, common = toys.model(), {"relations": relations, "labelled": labelled}
     model.fit(dataset, verbose=0, **common)
-    expected = model.evaluate(x, y, sample_weight=labelled * 1.0, verbose=0)[0]
+    expected = model.evaluate(x[labelled], y[labelled], verbose=0)[0]
     still = keras.optimizers.SGD(0.0)
     history = model.distill(dataset, optimizer=still, epochs=1, verbose=0, **common)
     assert history.history["task_loss"] == pytest.approx([expected], 1e-5)

@@ -67,3 +67,14 @@ def test_plain_fit_on_two_devices_and_what_keras_cannot_run_there(tmp_path):
     assert "its optimizer were not made" in found["inside"]
     for name in ("steps_per_execution", "gradient_accumulation_steps"):
         assert f"Keras cannot run `{name}`" in found[name]
+
+
+def test_an_error_on_one_worker_reaches_the_other_with_its_type_and_traceback(tmp_path):
+    folders = tmp_path / "chief", tmp_path / "other"
+    assert as_workers(*((jobs.failing_on_chief, folder) for folder in folders)) == [
+        0,
+        0,
+    ]
+    chief, other = map(result, folders)
+    assert other["error"] == chief["error"] == ["JSONDecodeError", 1]
+    assert "in read_damaged_file" in other["traceback"]

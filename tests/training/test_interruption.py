@@ -226,3 +226,19 @@ def test_a_checkpoint_on_a_plain_model_is_refused(tmp_path):
     model = toys.compiled(keras.Sequential(toys.parts()))
     with pytest.raises(TypeError, match="BackupAndRestore"):
         model.fit(X, Y, callbacks=[kc.Checkpoint(tmp_path)], verbose=0)
+
+
+@pytest.mark.parametrize(
+    ("constraint", "compiled", "changed"),
+    [
+        ({"weight": 0.5}, {}, "constraints"),
+        ({"margin": 0.5}, {}, "constraints' arguments"),
+        ({}, {"loss_weights": 2.0}, "loss arguments"),
+    ],
+)
+def test_a_changed_constraint_or_weight_is_refused(
+    tmp_path, constraint, compiled, changed
+):
+    train(toys.model([kc.Entailment()]), tmp_path, epochs=1)
+    with pytest.raises(ValueError, match=f"differs in its {changed}"):
+        train(toys.model([kc.Entailment(**constraint)], **compiled), tmp_path)

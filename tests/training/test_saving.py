@@ -208,3 +208,19 @@ def test_a_model_that_was_cut_still_saves(tmp_path):
         model.save(tmp_path / "model.keras")
         loaded = keras.saving.load_model(tmp_path / "model.keras")
         np.testing.assert_array_equal(loaded(x), expected)
+
+
+def test_load_weights_works_on_a_model_that_was_never_called(tmp_path):
+    def make(seed):
+        head = keras.layers.Dense(toys.CLASSES, "softmax")
+        return kc.ConstrainedModel(toys.parts(seed)[0], head, toys.every_constraint())
+
+    (x, y, relations), path = toys.problem(), tmp_path / "model.weights.h5"
+    trained, fresh = toys.compiled(make(0)), make(1)
+    trained.fit(x, y, relations=relations, verbose=0)
+    trained.save_weights(path)
+    fresh.load_weights(path)
+    np.testing.assert_array_equal(fresh(x), trained(x))
+    undeclared = kc.ConstrainedModel(keras.layers.Dense(toys.WIDTH), fresh.head)
+    with pytest.raises(ValueError, match="Call the model on one batch first"):
+        undeclared.load_weights(path)

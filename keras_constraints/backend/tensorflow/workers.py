@@ -66,7 +66,7 @@ class Workers:
         return share if self.has_peers else None
 
     def on_chief(self, action: Callable[[], Any]) -> Any:
-        """Runs `action` on the chief. Every worker gets its JSON value, or its error."""
+        """Runs `action` on the chief. All workers get its JSON value or its error."""
         if not self.has_peers:
             return action()
         return json.loads(self.bytes_from_chief(lambda: json.dumps(action()).encode()))

@@ -1,0 +1,193 @@
+"""Each private Keras name that the library relies on still does what it did."""
+
+import ast
+import inspect
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import callbacks, layers
+
+from keras_constraints import keras_internals as internals
+
+ROOT = Path(__file__).parents[1]
+X = np.ones((4, 2), "float32")
+
+
+def model(**arguments):
+    inputs = keras.Input((2,))
+    made = keras.Model(inputs, layers.Dense(2, name="dense")(inputs))
+    made.compile(**{"optimizer": "sgd", "loss": "mse", **arguments})
+    return made
+
+
+def check_all_layers():
+    inner = model()
+    outer = keras.Sequential([inner])
+    found = [layer for layer in internals.all_layers(outer) if layer.name != "input"]
+    assert found.index(outer) < found.index(inner) < found.index(inner.layers[1])
+
+
+def check_compile_arguments():
+    found = internals.compile_arguments(model(loss_weights=[2.0]))
+    assert (found["loss"], found["loss_weights"]) == ("mse", [2.0])
+
+
+def check_loss_tracker():
+    made = model()
+    assert internals.loss_tracker(made) is made.metrics[0]
+
+
+def check_producer():
+    made = model()
+    layer, inputs = internals.producer(made.outputs[0])
+    assert layer.name == "dense" and inputs[0] is made.inputs[0]
+
+
+def check_keeping_producers():
+    first, second = keras.Input((2,)), keras.Input((2,))
+    hidden = layers.Dense(2)(first)
+    output, origin = layers.Add()([hidden, second]), internals.producer(second)[0]
+    with internals.keeping_producers([second]):
+        keras.Model([hidden, second], output)
+    assert internals.producer(second)[0] is origin
+
+
+def check_replacing_value():
+    variable = keras.Variable(1.0)
+    with internals.replacing_value(variable, tf.Variable(2.0)):
+        assert variable.numpy() == 2
+    assert variable.numpy() == 1
+
+
+def check_learning_rate():
+    schedule = keras.optimizers.schedules.CosineDecay(0.5, 10)
+    assert internals.learning_rate(keras.optimizers.SGD(schedule)) is schedule
+    assert isinstance(internals.learning_rate(keras.optimizers.SGD()), keras.Variable)
+
+
+def check_config_at_rate():
+    optimizer = keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(1.0, 10))
+    assert internals.config_at_rate(optimizer, 0.5)["learning_rate"] == 0.5
+
+
+def check_copy_decay_exclusions():
+    made = model(optimizer=keras.optimizers.SGD(1.0, weight_decay=0.5))
+    source, before = keras.optimizers.SGD(), made.get_weights()[0]
+    source.exclude_from_weight_decay(var_names=["kernel"])
+    internals.copy_decay_exclusions(source, made.optimizer)
+    made.optimizer.apply([w * 0 for w in made.weights], made.weights)
+    assert (made.get_weights()[0] == before).all()
+
+
+def check_step_counter():
+    optimizer = keras.optimizers.SGD()
+    internals.step_counter(optimizer).assign_add(3)
+    assert int(optimizer.iterations) == 3
+
+
+def check_set_tensorboard_step():
+    board = callbacks.TensorBoard()
+    before = dict(vars(board))
+    internals.set_tensorboard_step(board, 7)
+    changed = [name for name, value in vars(board).items() if before[name] is not value]
+    assert changed[0] in inspect.getsource(callbacks.TensorBoard.on_train_batch_begin)
+
+
+def check_metric_direction():
+    assert internals.metric_direction(keras.metrics.MeanAbsoluteError()) == "down"
+
+
+def check_set_metric_direction():
+    metric = keras.metrics.MeanAbsoluteError()
+    internals.set_metric_direction(metric, "up")
+    assert internals.metric_direction(metric) == "up"
+
+
+def check_dataset_inputs():
+    first = tf.data.Dataset.range(3)
+    assert internals.dataset_inputs(first.batch(2)) == [first]
+
+
+def check_CALLBACK_COUNTERS():
+    for kind, names in internals.CALLBACK_COUNTERS.items():
+        assert all(f"self.{name}" in inspect.getsource(kind) for name in names)
+
+
+def check_ModelWithHooks():
+    built_on = []
+
+    class Hooked(internals.ModelWithHooks):
+        def __init__(self):
+            super().__init__()
+            self.dense = layers.Dense(2)
+
+        def call(self, inputs):
+            return self.dense(inputs)
+
+        def _batch_to_build_on(self, read_first):
+            built_on.append(read_first())
+
+        def _final_logs(self, logs):
+            return {"loss": -1.0}
+
+    hooked = Hooked()
+    hooked.compile("sgd", "mse")
+    history = hooked.fit(X, X, batch_size=4, verbose=0).history
+    assert history == {"loss": [-1.0]}
+    assert built_on[0][0].shape == X.shape
+
+
+OWN = [
+    name
+    for name, value in vars(internals).items()
+    if name.isupper() or getattr(value, "__module__", "") == internals.__name__
+    if not name.startswith("_")
+]
+
+
+@pytest.mark.parametrize("name", OWN)
+def test_keras_still_has_what_this_relies_on(name):
+    check = globals()[f"check_{name}"]
+    try:
+        check()
+    except Exception as error:
+        pytest.fail(
+            f"Keras {keras.__version__} or TensorFlow {tf.__version__} has changed the "
+            f"private name behind `{name}`: {error!r}. Adapt it in keras_internals.py, "
+            "or keep this version outside the bounds in setup.py."
+        )
+
+
+def test_no_other_module_uses_a_private_name_that_is_not_our_own():
+    paths = [
+        path
+        for package in ("keras_constraints", "arith", "gqa", "nmn")
+        for path in (ROOT / package).rglob("*.py")
+        if path.name != "keras_internals.py"
+    ]
+    # Those of named tuples, and one of openpyxl.
+    defined, used = {"_replace", "_asdict", "_make", "_get_source"}, {}
+    for path in paths:
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                defined.add(node.name)
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                defined.add(node.id)
+            elif isinstance(node, ast.Attribute):
+                is_own = getattr(node.value, "id", "") == "self"
+                if is_own and isinstance(node.ctx, ast.Store):
+                    defined.add(node.attr)
+                used[node.attr] = path
+            elif isinstance(node, ast.ImportFrom):
+                assert not (node.module or "").startswith(
+                    ("keras.src", "tensorflow.python")
+                )
+    private = {n for n in used if n.startswith("_") and not n.startswith("__")}
+    assert len(private) > 50
+    assert not {name: used[name] for name in private - defined}
+    # Overriding or assigning a private name of Keras counts as using it.
+    of_keras = {*dir(model()), *dir(keras.optimizers.SGD()), *dir(callbacks.Callback())}
+    assert not {name: used[name] for name in private & of_keras}
