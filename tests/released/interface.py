@@ -144,6 +144,10 @@ def _parser(program):
     return parse.call_args.args[0]
 
 
+def _as_typed(value):
+    return " ".join(map(str, value if isinstance(value, list | tuple) else [value]))
+
+
 def _flags(command, parser):
     yield f"`{command}` exists"
     place = 0
@@ -159,5 +163,8 @@ def _flags(command, parser):
                 yield f"`{command}` takes {flag} with {count} value(s)"
             for choice in action.choices or ():
                 yield f"`{command}` takes {flag} {choice}"
+            # The default of --jobs depends on the machine.
+            if action.default is not None and action.nargs != 0 and flag != "--jobs":
+                yield f"`{command}` defaults to {flag} {_as_typed(action.default)}"
             if action.required:
                 yield f"`{command}`{REQUIRES}{flag}"

@@ -1,6 +1,6 @@
 """The data, models and training scripts behind the stored files.
 
-The files hold digests of the data and settings, so none of this may change.
+The files hold digests of the data and settings, so those may not change.
 """
 
 import contextlib
@@ -22,6 +22,10 @@ LOSS = "sparse_categorical_crossentropy"
 GROUPS = np.arange(ROWS) // 4
 TEXTS = ["red apple", "apple, red", "grüne Birne", "a green pear", "", "plum"]
 TEXT_LABELS = np.array([0, 0, 1, 1, 2, 2])
+
+# The arguments that make `distill(x, y)` train as it did in acf5802. Name here any
+# whose default changes.
+RELEASED_PHASE_2 = {}
 
 TABLE_RUN = "keras-constraints fit table.csv --out table-run --epochs 2"
 COMPARISON = (
@@ -115,11 +119,12 @@ def train(model, x, y, relations, **arguments):
 
 
 def distill_as_in_paper(model, **arguments):
+    arguments.update(RELEASED_PHASE_2)
     arguments.update(embedding_weight=1, output_weight=0, epochs=1, seed=3, verbose=0)
     return model.distill(rows()[0], relations=relations(), **arguments)
 
 
-def task(build=parts):
+def task(build=parts, **options):
     splits = [experiments.Split(*rows(seed), relations()) for seed in (1, 2)]
     return experiments.Task(
         name="generated",
@@ -134,6 +139,7 @@ def task(build=parts):
         distill_epochs=2,
         batch_size=16,
         export=lambda model, folder: None,
+        **options,
     )
 
 
@@ -148,7 +154,8 @@ def weights_of(model):
 
 def method_weights(method, out):
     """The weights that a method ends with, given a new folder for its run."""
-    experiments.run(task(), out, method, seed=4, verbose=False)
+    released = task(distill_arguments=RELEASED_PHASE_2)
+    experiments.run(released, out, method, seed=4, verbose=False)
     return weights_of(keras.saving.load_model(f"{out}/model.keras", compile=False))
 
 
@@ -195,6 +202,6 @@ def train_on_schedule(model, directory, *callbacks):
         monitor="val_loss",
         batch_size=16,
         verbose=0,
-        distill_arguments={"epochs": 3},
+        distill_arguments={"epochs": 3, **RELEASED_PHASE_2},
         callbacks=[spoil(model, {2, 3, 5, 6}), checkpoint, *callbacks],
     )

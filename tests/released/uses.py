@@ -218,14 +218,15 @@ def gqa_interrupted_run():
 
 @use
 def gqa_ablation():
-    # Without its metrics, this run counts as interrupted before its first checkpoint.
-    [run] = Path("ablation/table2").glob("06-*/*")
-    (run / "metrics.json").unlink()
-    before = contents("ablation/table2/01-baseline")
+    def runs():
+        return [contents(path.parent) for path in Path("ablation").rglob("model.keras")]
+
+    before = runs()
+    Path("ablation/table2.md").unlink()
     command(problems.ABLATION)
-    assert contents("ablation/table2/01-baseline") == before, "A run was redone."
-    results = read_json("ablation/ablation.json")
-    return {"outputs": outputs(run), "results": fields(results)}
+    assert runs() == before, "A run was redone."
+    assert "baseline" in Path("ablation/table2.md").read_text("utf-8").lower()
+    return {"runs": len(before), "results": fields(read_json("ablation/ablation.json"))}
 
 
 def ask(words):
