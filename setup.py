@@ -16,6 +16,7 @@ setup(
     },
     install_requires=[
         "chardet>=7.7",
+        "filelock>=4.0",
         "h5py>=3.11",
         "jinja2>=3.1",
         "keras>=3.15",

@@ -11,18 +11,14 @@ from keras_constraints import experiments
 
 
 def train(args: argparse.Namespace) -> None:
-    task = make_task(args.examples, args.annotated, args.recipe, args.steps)
     out = args.out or Path("runs", f"arith-{args.method}-{args.examples}-{args.seed}")
-    experiments.start_tensorflow()
-    test = experiments.run(
-        task,
-        out,
-        args.method,
-        args.seed,
-        weight=args.weight,
-        overwrite=args.overwrite,
-        resume=args.resume,
-    )["test"]
+    again = {"overwrite": args.overwrite, "resume": args.resume}
+    with experiments.RunFolder(out, **again):
+        task = make_task(args.examples, args.annotated, args.recipe, args.steps)
+        experiments.start_tensorflow()
+        test = experiments.run(
+            task, out, args.method, args.seed, weight=args.weight, **again
+        )["test"]
     unseen = test["accuracy_unseen"]
     print(
         f"{args.method}: test accuracy {test['accuracy']:.1%}"

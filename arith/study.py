@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import os
+import threading
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 
 from arith.data import make_splits
 from arith.task import make_task
-from keras_constraints import experiments
+from keras_constraints import experiments, storage
 
 # At full length only `soft`, the strongest rival, has its weight tuned.
 LONG_METHODS = ("baseline", "augment", "soft", "full")
@@ -94,6 +95,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run_study(args: argparse.Namespace) -> None:
+    with storage.lock_folder(args.out):
+        _run_grid(args)
+
+
+def _run_grid(args: argparse.Namespace) -> None:
     from arith.figure import write_summary
 
     if args.jobs < 1:
@@ -107,7 +113,9 @@ def run_study(args: argparse.Namespace) -> None:
     # A model this small runs fastest as one single-threaded process for each core.
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1")
     spawn = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(args.jobs, spawn, max_tasks_per_child=1)
+    pool = ProcessPoolExecutor(
+        args.jobs, spawn, _end_with_parent, max_tasks_per_child=1
+    )
 
     def start(cell: Cell, methods: Any, weights: Any) -> Any:
         common = args.out, args.recipe, args.seeds
@@ -130,6 +138,17 @@ def run_study(args: argparse.Namespace) -> None:
     finally:
         pool.shutdown(cancel_futures=True)
     print(write_summary(args.out, results, first))
+
+
+def _end_with_parent() -> None:
+    """Otherwise a killed study's workers would go on, and keep their folders locked."""
+
+    def watch(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    parent = multiprocessing.parent_process()
+    threading.Thread(target=watch, args=[parent], daemon=True).start()
 
 
 def _compare(

@@ -1,14 +1,11 @@
-"""Writes folders and JSON, and never over a user's own files."""
+"""Checks where a command may write its output, and writes large JSON files."""
 
 import contextlib
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
-
-from keras_constraints.storage.files import explaining_full_disk, scratch_beside
 
 
 def check_writable(path: Path, overwrite: bool, inputs: Any = ()) -> None:
@@ -25,30 +22,6 @@ def check_writable(path: Path, overwrite: bool, inputs: Any = ()) -> None:
         raise ValueError(f"{path} is also an input. Write to another file.")
     if not overwrite:
         raise ValueError(f"{path} exists. Choose another name, or pass --overwrite.")
-
-
-@contextlib.contextmanager
-def staged_folder(path: Path) -> Iterator[Path]:
-    """Yields a scratch folder, which becomes `path`. That must be new or empty."""
-    check_new_folder(path)
-    scratch = scratch_beside(path)
-    scratch.mkdir(parents=True)
-    try:
-        with explaining_full_disk(path):
-            yield scratch
-        if path.exists():
-            # The user may be standing in it, so the folder itself stays.
-            for entry in scratch.iterdir():
-                shutil.move(entry, path)
-        else:
-            scratch.rename(path)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-def check_new_folder(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise ValueError(f"{path} exists and is not an empty folder. Name a new one.")
 
 
 class JsonStream:

@@ -14,7 +14,7 @@ from gqa.outputs import json_stream
 from gqa.preparation.table import Codes, as_bytes, in_chunks
 from gqa.vocabulary import Vocabulary, read_vocabulary
 from keras_constraints.experiments import start_tensorflow
-from keras_constraints.storage.files import staged_file
+from keras_constraints.storage import staged_file
 
 _BATCH_SIZE, _BATCH_IMAGES = 2048, 64
 _DECIMALS = 5

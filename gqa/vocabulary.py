@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from gqa.formats import json_files
-from gqa.formats.stored import check_version
 from gqa.text import RESERVED, UNKNOWN, word_matrix
+from keras_constraints.storage import check_version
 
 FILE_NAME, FORMAT_VERSION = "vocabulary.json", 1
 _EXPECTED = "the folder that `python -m gqa train` wrote"

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from keras_constraints.storage.files import staged_file
+from keras_constraints.storage import staged_file
 from nmn.command.main import main as nmn
 
 

@@ -15,6 +15,7 @@ from gqa.training.ablation import ablate, check_folder
 from gqa.training.table2 import BASELINE_ROW, CURVE_ROW, ROWS
 from gqa.training.task import make_task
 from keras_constraints.experiments import Task, start_tensorflow
+from keras_constraints.storage import lock_folder
 
 
 def add_parser(subparsers: Any) -> None:
@@ -58,6 +59,11 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     check_folder(args.out)
+    with lock_folder(args.out):
+        _ablate(args)
+
+
+def _ablate(args: argparse.Namespace) -> None:
     recipe, data = recipe_from(args), read_prepared(args.data)
     default = [0.25, 0.5] if CURVE_ROW in args.rows else []
     fractions = sorted({*(default if args.fractions is None else args.fractions)} - {1})

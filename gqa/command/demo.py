@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from gqa.outputs import check_new_folder
+from keras_constraints.storage import check_new_folder
 
 _STEPS = (
     "synth --out {out}/data --images 1000",

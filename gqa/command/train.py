@@ -1,6 +1,7 @@
 """`train`: one model, into one run folder."""
 
 import argparse
+import os
 import warnings
 from typing import Any
 
@@ -59,6 +60,15 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if os.environ.get("TF_CONFIG"):
+        # Only the chief locks the folder, once it can tell the others of a refusal.
+        _train(args)
+        return
+    with experiments.RunFolder(args.out, overwrite=args.overwrite, resume=args.resume):
+        _train(args)
+
+
+def _train(args: argparse.Namespace) -> None:
     recipe, data = recipe_from(args), read_prepared(args.data)
     names = _choose_relations(args, data.splits["train"])
     with features_from(args) as features:

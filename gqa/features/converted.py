@@ -10,7 +10,7 @@ import numpy as np
 from gqa.features.store import FeatureStore
 from gqa.features.tsv import read_tsv
 from gqa.formats.stored import StoredFormat
-from keras_constraints.storage.hdf5 import staged_hdf5
+from keras_constraints.storage import staged_hdf5
 
 FORMAT = StoredFormat("gqa converted features", 1, "convert")
 _REGIONS_PER_CHUNK = 36

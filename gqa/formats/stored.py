@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import h5py
 
+from keras_constraints.storage import check_version
+
 
 class StoredFormat(NamedTuple):
     """`name` is written into users' files and must never change."""
@@ -40,11 +42,3 @@ def open_hdf5(path: Path, remedy: str) -> h5py.File:
         raise ValueError(
             f"{path} is damaged or is not HDF5: {error}. {remedy}"
         ) from None
-
-
-def check_version(path: Path, found: int, supported: int) -> None:
-    if found > supported:
-        raise ValueError(
-            f"{path} is in format {found}, and this release reads up to {supported}. "
-            "Upgrade keras-constraints."
-        )

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from gqa.formats.stored import StoredFormat
-from keras_constraints.storage.hdf5 import staged_hdf5
+from keras_constraints.storage import staged_hdf5
 
 FORMAT = StoredFormat("gqa prepared data", 1, "prepare")
 SPLITS = ("train", "validation", "test")

@@ -10,10 +10,11 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from gqa.outputs import JsonStream, json_stream, staged_folder
+from gqa.outputs import JsonStream, json_stream
 from gqa.synthetic.asking import ask
 from gqa.synthetic.regions import MAP_SIZE, Detector, ShardWriter
 from gqa.synthetic.scenes import MAX_THINGS, ToyScene, random_scene
+from keras_constraints.storage import staged_folder
 
 # Raise this whenever the same settings give other data: results depend on it.
 GENERATOR_VERSION = 1

@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from gqa.formats import json_files
-from gqa.formats.stored import check_version
-from gqa.outputs import check_new_folder
 from gqa.training.table2 import BASELINE_ROW, CURVE_ROW, ROWS, Row
 from keras_constraints.experiments import Task, compare
-from keras_constraints.storage.files import staged_file
+from keras_constraints.storage import check_new_folder, check_version, staged_file
 
 RESULTS, TABLE, FIGURE = "ablation.json", "table2.md", "figure4.svg"
 FORMAT_VERSION = 1

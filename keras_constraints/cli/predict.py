@@ -8,6 +8,7 @@ from typing import Any
 
 from keras_constraints.cli.options import add_table_options, table_from_options
 from keras_constraints.experiments import folders, start_tensorflow
+from keras_constraints.storage import read_json
 from keras_constraints.tables import Table, write_csv
 from keras_constraints.tables.columns import MissingColumn
 from keras_constraints.text.task import NAME
@@ -54,9 +55,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:
-    if compared := folders.read_json(folder / folders.METRICS, folders.COMPARISON):
+    if compared := read_json(folder / folders.METRICS, folders.COMPARISON):
         folder /= compared["methods"][compared["best"]]["runs"][0]
-    settings = folders.read_json(folder / folders.SETTINGS)
+    settings = read_json(folder / folders.SETTINGS, folders.RUN)
     if (
         not settings
         or settings["task"] != NAME

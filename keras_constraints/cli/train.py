@@ -8,6 +8,7 @@ from typing import Any
 from keras_constraints import experiments
 from keras_constraints.cli.options import add_table_options, table_from_options
 from keras_constraints.experiments import METHODS, folders
+from keras_constraints.storage import lock_folder
 from keras_constraints.tables import check_table
 from keras_constraints.text import task as table_tasks
 from keras_constraints.text.vectors import read_vectors
@@ -52,17 +53,12 @@ def add_parser(subparsers: Any) -> None:
 
 
 def fit(args: argparse.Namespace) -> None:
-    folders.check_writable(args.out, args.overwrite or args.resume)
-    task = _task(args)
-    metrics = experiments.run(
-        task,
-        args.out,
-        args.method,
-        args.seed,
-        weight=args.weight,
-        overwrite=args.overwrite,
-        resume=args.resume,
-    )
+    again = {"overwrite": args.overwrite, "resume": args.resume}
+    with experiments.RunFolder(args.out, **again):
+        task = _task(args)
+        metrics = experiments.run(
+            task, args.out, args.method, args.seed, weight=args.weight, **again
+        )
     for name, split in {"validation": task.validation, "test": task.test}.items():
         if split:
             accuracy = metrics[name]["accuracy"]
@@ -75,12 +71,13 @@ def fit(args: argparse.Namespace) -> None:
 
 
 def compare(args: argparse.Namespace) -> None:
-    folders.check_writable(args.out, True, folders.COMPARISON)
-    task = _task(args)
-    methods = args.methods if _has_relations(task) else ["baseline"]
-    metrics = experiments.compare(
-        task, args.out, methods, args.seeds, weights=args.weights
-    )
+    folders.check_kind(args.out, folders.COMPARISON)
+    with lock_folder(args.out):
+        task = _task(args)
+        methods = args.methods if _has_relations(task) else ["baseline"]
+        metrics = experiments.compare(
+            task, args.out, methods, args.seeds, weights=args.weights
+        )
     print(f"{'method':16}{metrics['split']} accuracy, with its standard deviation")
     for name, result in metrics["methods"].items():
         accuracy = result[metrics["split"]]["accuracy"]

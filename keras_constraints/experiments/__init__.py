@@ -3,15 +3,17 @@
 Importing this does not import TensorFlow.
 """
 
+from keras_constraints.experiments.commands import run_command, start_tensorflow
 from keras_constraints.experiments.comparison import compare
-from keras_constraints.experiments.launching import run_command, start_tensorflow
 from keras_constraints.experiments.methods import METHODS, Method
+from keras_constraints.experiments.run_folder import RunFolder
 from keras_constraints.experiments.running import run
 from keras_constraints.experiments.task import Split, Task
 
 __all__ = [
     "METHODS",
     "Method",
+    "RunFolder",
     "Split",
     "Task",
     "compare",

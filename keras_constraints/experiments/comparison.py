@@ -1,4 +1,4 @@
-"""Methods by seeds at an equal budget, which can be resumed."""
+"""Trains a task by several methods and seeds, and compares their scores."""
 
 import os
 import sys
@@ -11,12 +11,14 @@ import numpy as np
 
 from keras_constraints.experiments import folders, statistics
 from keras_constraints.experiments.methods import METHODS, Method, as_method
-from keras_constraints.experiments.running import run, run_settings, task_settings
+from keras_constraints.experiments.running import run
+from keras_constraints.experiments.settings import run_weight, task_settings
 from keras_constraints.experiments.task import Task, held_out, right_rows, score
+from keras_constraints.storage import lock_folder, write_json
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedRun:
     folder: Path
     weight: float | None
     metrics: dict[str, Any]
@@ -53,20 +55,31 @@ def compare(
             "A comparison needs at least one seed, and methods of different names. "
             f"Received {seeds} seeds and the methods {names}."
         )
-    settings = task_settings(task)
-    folders.check_writable(folder, True, folders.COMPARISON)
+    folders.check_kind(folder, folders.COMPARISON)
+    with lock_folder(folder):
+        return _compare(task, folder, chosen, seeds, weights, verbose)
+
+
+def _compare(
+    task: Task,
+    folder: Path,
+    chosen: list[Method],
+    seeds: int,
+    weights: Sequence[float] | Mapping[str, Sequence[float]],
+    verbose: bool,
+) -> dict[str, Any]:
+    settings, names = task_settings(task), [method.name for method in chosen]
     folders.check_same_settings(folder, settings, folders.COMPARISON)
-    folder.mkdir(parents=True, exist_ok=True)
-    folders.write_json(folder / folders.SETTINGS, settings, folders.COMPARISON)
+    write_json(folder / folders.SETTINGS, settings, folders.COMPARISON)
 
     runs, results = {}, {}
     for method in chosen:
         offered = weights.get(method.name) if isinstance(weights, Mapping) else weights
         candidates = offered if offered and method.constrain else [task.weight]
-        tried = [_finish(task, folder, method, w, 0, verbose) for w in candidates]
+        tried = [_run_once(task, folder, method, w, 0, verbose) for w in candidates]
         best = max(tried, key=lambda one: one.metrics["validation"]["accuracy"])
         runs[method.name] = [best] + [
-            _finish(task, folder, method, best.weight, seed, verbose)
+            _run_once(task, folder, method, best.weight, seed, verbose)
             for seed in range(1, seeds)
         ]
         results[method.name] = _summarize(task, folder, runs[method.name], tried)
@@ -93,30 +106,26 @@ def compare(
 
     firsts = {method: made[0].metrics for method, made in runs.items()}
     write_comparison_report(folder, settings, metrics, firsts)
-    folders.write_json(folder / folders.METRICS, metrics, folders.COMPARISON)
+    write_json(folder / folders.METRICS, metrics, folders.COMPARISON)
     return metrics
 
 
-def _finish(
+def _run_once(
     task: Task, root: Path, method: Method, weight: Any, seed: int, verbose: bool
-) -> Finished:
-    settings = run_settings(task, method, seed, weight)
-    weighted = f"weight-{settings['weight']}-" if method.constrain else ""
+) -> FinishedRun:
+    """Trains the run, resumes it, or reads it if it has finished."""
+    weight = run_weight(task, method, weight)
+    weighted = "" if weight is None else f"weight-{weight}-"
     folder = root / method.name / f"{weighted}seed-{seed}"
-    folders.check_same_settings(folder, settings)
-    metrics = folders.read_json(folder / folders.METRICS)
-    if metrics is None:
-        metrics = run(
-            task, folder, method, seed, weight=weight, resume=True, verbose=False
-        )
+    metrics = run(task, folder, method, seed, weight=weight, resume=True, verbose=False)
     if verbose:
         accuracy = metrics["validation"]["accuracy"]
         print(f"{folder}: validation accuracy {accuracy:.1%}", file=sys.stderr)
-    return Finished(folder, settings["weight"], metrics)
+    return FinishedRun(folder, weight, metrics)
 
 
 def _summarize(
-    task: Task, root: Path, runs: list[Finished], tried: list[Finished]
+    task: Task, root: Path, runs: list[FinishedRun], tried: list[FinishedRun]
 ) -> dict[str, Any]:
     summary: dict[str, Any] = {
         "weight": runs[0].weight,

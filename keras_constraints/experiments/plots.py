@@ -35,7 +35,7 @@ def run_curves(metrics: Metrics) -> str:
         panel.set(title=title, xlabel="epoch")
         below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.22)}
         panel.legend(fontsize=7, ncols=2, frameon=False, **below)
-    return _as_address(figure)
+    return _data_url(figure)
 
 
 def validation_curves(runs: dict[str, Metrics]) -> str:
@@ -45,7 +45,7 @@ def validation_curves(runs: dict[str, Metrics]) -> str:
         _curve(panel, metrics, "val_accuracy", method, f"C{index}")
     panel.set(xlabel="epoch", ylabel="validation accuracy")
     figure.legend(loc="outside right upper", fontsize=8)
-    return _as_address(figure)
+    return _data_url(figure)
 
 
 def maps(runs: dict[str, Metrics]) -> str:
@@ -56,7 +56,7 @@ def maps(runs: dict[str, Metrics]) -> str:
         panel.add_collection(LineCollection(lines, colors="grey", linewidths=0.6))
         panel.scatter(points[:, 0], points[:, 1], s=5, zorder=2)
         panel.set(title=title, xticks=[], yticks=[])
-    return _as_address(figure)
+    return _data_url(figure)
 
 
 def _curve(panel: Axes, metrics: Metrics, name: str, label: str, colour: str) -> None:
@@ -75,7 +75,7 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
     return figure, [figure.add_subplot(rows, columns, n + 1) for n in range(count)]
 
 
-def _as_address(figure: Figure) -> str:
+def _data_url(figure: Figure) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()

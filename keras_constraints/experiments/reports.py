@@ -1,5 +1,6 @@
 """Writes `report.html`: one file, with no scripts and no links to the network."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,14 @@ def write_run_report(
     folder: Path, settings: dict[str, Any], metrics: dict[str, Any]
 ) -> None:
     method = settings["method"]["name"]
-    _render(
+    page = _render(
         "run.html",
-        folder,
         settings=settings,
         metrics=metrics,
         curves=plots.run_curves(metrics),
         maps=plots.maps({method: metrics}),
     )
+    (folder / folders.REPORT).write_text(page, "utf-8")
 
 
 def write_comparison_report(
@@ -28,18 +29,32 @@ def write_comparison_report(
     metrics: dict[str, Any],
     first_runs: dict[str, dict[str, Any]],
 ) -> None:
-    _render(
+    page = _render(
         "comparison.html",
-        folder,
         settings=settings,
         metrics=metrics,
         first_runs=first_runs,
         curves=plots.validation_curves(first_runs),
         maps=plots.maps(first_runs),
     )
+    (folder / folders.REPORT).write_text(page, "utf-8")
 
 
-def _render(template: str, folder: Path, **values: Any) -> None:
+def summary_page(
+    title: str,
+    settings: dict[str, Any],
+    scores: Mapping[str, Mapping[str, float]],
+    history: Mapping[str, Sequence[float]],
+) -> str:
+    """The report of a run that has one phase and no audit."""
+    phase = {"history": history, "epochs": range(1, len(history["loss"]) + 1)}
+    curves = plots.run_curves({"phases": [phase]})
+    return _render(
+        "summary.html", title=title, settings=settings, scores=scores, curves=curves
+    )
+
+
+def _render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("keras_constraints.experiments"),
         autoescape=True,
@@ -47,8 +62,7 @@ def _render(template: str, folder: Path, **values: Any) -> None:
         trim_blocks=True,
     )
     environment.filters["figure"] = _figure
-    page = environment.get_template(template).render(values)
-    (folder / folders.REPORT).write_text(page, "utf-8")
+    return environment.get_template(template).render(values)
 
 
 def _figure(value: Any, name: str = "accuracy") -> str:

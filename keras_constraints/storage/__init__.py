@@ -1,1 +1,24 @@
-"""Writes files whole or not at all, and checks their versions."""
+"""Atomic writes, format versions and folder locks.
+
+Importing this does not import TensorFlow.
+"""
+
+from keras_constraints.storage.files import staged_file
+from keras_constraints.storage.folders import (
+    check_new_folder,
+    lock_folder,
+    staged_folder,
+)
+from keras_constraints.storage.hdf5 import staged_hdf5
+from keras_constraints.storage.versions import check_version, read_json, write_json
+
+__all__ = [
+    "check_new_folder",
+    "check_version",
+    "lock_folder",
+    "read_json",
+    "staged_file",
+    "staged_folder",
+    "staged_hdf5",
+    "write_json",
+]

@@ -37,6 +37,7 @@ class _FullDiskError(OSError):
 
 @contextlib.contextmanager
 def explaining_full_disk(path: Path) -> Iterator[None]:
+    """Turns a full disk's error into an OSError that names `path` and the remedy."""
     try:
         yield
     except Exception as error:
@@ -53,7 +54,7 @@ def explaining_full_disk(path: Path) -> Iterator[None]:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Makes a new name last. Windows and some network disks cannot do this."""
+    """Flushes a rename to disk. Windows and some network disks cannot do this."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -10,14 +10,15 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
-
-import h5py
+from typing import TYPE_CHECKING, Any
 
 from keras_constraints.storage.files import staged_file
 
+if TYPE_CHECKING:
+    import h5py
 
-class _PatientFile(io.FileIO):
+
+class _DeferredErrorFile(io.FileIO):
     """Keeps its first failure for `check`, and drops all that is written after it."""
 
     failure: BaseException | None = None
@@ -44,18 +45,24 @@ class _PatientFile(io.FileIO):
 
 
 @contextlib.contextmanager
-def staged_hdf5(path: Path) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
-    """Yields a new file, and a check to call between writes, which stops early."""
-    with staged_file(path) as scratch, _PatientFile(scratch, "w+") as stream:
+def staged_hdf5(path: Path) -> Iterator[tuple["h5py.File", Callable[[], None]]]:
+    """Yields a new HDF5 file, which becomes `path` if the block succeeds.
+
+    Also yields a function to call between writes. It raises any failure so far, such
+    as a full disk or Ctrl-C, which would otherwise wait for the end of the block.
+    """
+    import h5py
+
+    with staged_file(path) as scratch, _DeferredErrorFile(scratch, "w+") as stream:
         try:
-            with _holding_interrupts(stream), h5py.File(stream, "w") as file:
+            with _deferring_interrupts(stream), h5py.File(stream, "w") as file:
                 yield file, stream.check
         finally:
             stream.check()
 
 
 @contextlib.contextmanager
-def _holding_interrupts(stream: _PatientFile) -> Iterator[None]:
+def _deferring_interrupts(stream: _DeferredErrorFile) -> Iterator[None]:
     """Ctrl-C inside one of the stream's methods would be a failed write too."""
     if (
         threading.current_thread() is not threading.main_thread()

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from keras_constraints.storage import check_new_folder
 from nmn.asking.reply import Reply
 from nmn.layouts.candidates import Question, parse_questions
 from nmn.layouts.layout import AND, DESCRIBE, EXISTS, FIND, RELATE, Layout
@@ -151,7 +152,7 @@ class Answerer:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes `model.keras`, `saved_model/` and `network.json` to a new folder."""
-        folders.check_new(Path(folder))
+        check_new_folder(Path(folder))
         folders.write_network(Path(folder), self.model, self._vocabulary, self._layouts)
 
     def _parse(

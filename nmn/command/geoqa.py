@@ -5,17 +5,18 @@ import json
 from pathlib import Path
 from typing import Any
 
-from keras_constraints.experiments import start_tensorflow
+from keras_constraints.experiments import RunFolder, start_tensorflow
 from nmn.command.training import (
     add_relations,
     add_training_options,
     format_score,
+    open_folder,
     recipe_from,
 )
 from nmn.tasks.geoqa import default_recipe, prepare_geoqa
 from nmn.tasks.geoqa_files import read_environments
 from nmn.training.examples import Splits
-from nmn.training.recipe import FAMILIES
+from nmn.training.recipe import FAMILIES, Recipe
 
 
 def add_parser(subparsers: Any) -> None:
@@ -53,6 +54,11 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     recipe = recipe_from(args, default_recipe(args.features, args.quantified))
+    with open_folder(args) as folder:
+        _train(args, folder, recipe)
+
+
+def _train(args: argparse.Namespace, folder: RunFolder | None, recipe: Recipe) -> None:
     environments = read_environments(args.folder)
     data = prepare_geoqa(
         environments, args.features, args.candidates, args.quantified, recipe.layouts
@@ -61,19 +67,33 @@ def run(args: argparse.Namespace) -> None:
     from nmn.training import running
     from nmn.training.trainer import Trainer
 
+    names = "features", "candidates", "quantified"
+    settings = {"task": "geoqa", **{name: getattr(args, name) for name in names}}
+    splits = Splits(data.vocabulary, data.without())
+    if finished := running.start(folder, settings, recipe, splits, args.seed):
+        for name, score in finished["test"]["folds"].items():
+            _show_fold(args, name, score)
+        _show_pooled(args, finished["test"])
+        return
     trainer, folds = Trainer(recipe, data.vocabulary, data.examples), {}
     for fold, environment in enumerate(environments):
-        trainer.fit(data.without(fold), args.seed)
+        checkpoint = running.fold_checkpoint(folder, fold)
+        trainer.fit(data.without(fold), args.seed, checkpoint=checkpoint)
         name = environment.folder.name
         folds[name] = trainer.score(data.only(fold))
-        if not args.json:
-            print(f"{name}: {format_score(folds[name])}", flush=True)
+        _show_fold(args, name, folds[name])
     correct, count = sum(f["correct"] for f in folds.values()), len(data.folds)
     pooled = {"accuracy": correct / count, "correct": correct, "questions": count}
     scores = {**pooled, "folds": folds}
-    print(json.dumps(scores) if args.json else f"pooled: {format_score(pooled)}")
-    if args.out:
-        names = "features", "candidates", "quantified"
-        settings = {"task": "geoqa", **{name: getattr(args, name) for name in names}}
-        splits = Splits(data.vocabulary, data.without())
-        running.run(trainer, splits, args.seed, args.out, settings, test=scores)
+    _show_pooled(args, scores)
+    if folder:
+        running.train(folder, "geoqa", trainer, splits, args.seed, test=scores)
+
+
+def _show_fold(args: argparse.Namespace, name: str, score: dict[str, Any]) -> None:
+    if not args.json:
+        print(f"{name}: {format_score(score)}", flush=True)
+
+
+def _show_pooled(args: argparse.Namespace, scores: dict[str, Any]) -> None:
+    print(json.dumps(scores) if args.json else f"pooled: {format_score(scores)}")

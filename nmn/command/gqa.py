@@ -11,6 +11,7 @@ from gqa.training import relations
 from nmn.command.training import (
     add_relations,
     add_training_options,
+    open_folder,
     recipe_from,
     train_and_report,
 )
@@ -46,8 +47,11 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    recipe, data = recipe_from(args, RECIPE), read_prepared(args.data)
-    for name in recipe.relations:
-        relations.require(data.splits["train"], name, "--relations")
-    with open_features(args.features) as features:
-        train_and_report(args, "gqa", recipe, prepare_gqa(data, features, recipe))
+    recipe = recipe_from(args, RECIPE)
+    with open_folder(args) as folder:
+        data = read_prepared(args.data)
+        for name in recipe.relations:
+            relations.require(data.splits["train"], name, "--relations")
+        with open_features(args.features) as features:
+            splits = prepare_gqa(data, features, recipe)
+            train_and_report(args, folder, "gqa", recipe, splits)

@@ -4,7 +4,12 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from nmn.command.training import add_training_options, recipe_from, train_and_report
+from nmn.command.training import (
+    add_training_options,
+    open_folder,
+    recipe_from,
+    train_and_report,
+)
 from nmn.tasks.shapes import RECIPE, prepare_shapes
 from nmn.training.recipe import FAMILIES
 
@@ -23,5 +28,6 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> None:
     recipe = recipe_from(args, RECIPE)
-    splits = prepare_shapes(args.folder, recipe.layouts, args.seed)
-    train_and_report(args, "shapes", recipe, splits)
+    with open_folder(args) as folder:
+        splits = prepare_shapes(args.folder, recipe.layouts, args.seed)
+        train_and_report(args, folder, "shapes", recipe, splits)

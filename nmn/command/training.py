@@ -1,6 +1,7 @@
-"""The options, and the last steps, that the training commands share."""
+"""What the training commands share: their options, run folder and printed scores."""
 
 import argparse
+import contextlib
 import json
 import math
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from gqa.command.options import above_zero, at_least
-from keras_constraints.experiments import start_tensorflow
+from keras_constraints.experiments import RunFolder, start_tensorflow
 from nmn.training import folders
 from nmn.training.examples import Splits
 from nmn.training.recipe import EPOCHS, LEARNED_LAYOUTS, Recipe
@@ -51,6 +52,13 @@ def add_training_options(
     parser.add_argument(
         "--out", type=Path, metavar="FOLDER", help="write a run folder, for `ask`"
     )
+    again = parser.add_mutually_exclusive_group()
+    again.add_argument(
+        "--overwrite", action="store_true", help="replace a run in FOLDER"
+    )
+    again.add_argument(
+        "--resume", action="store_true", help="go on with a run in FOLDER"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -71,10 +79,18 @@ def add_relations(parser: argparse.ArgumentParser, names: Sequence[str]) -> None
     )
 
 
-def recipe_from(args: argparse.Namespace, default: Recipe) -> Recipe:
-    """Also checks --out, so that a bad one is reported before any long work."""
+def open_folder(
+    args: argparse.Namespace,
+) -> contextlib.AbstractContextManager[RunFolder | None]:
+    """Enter this before any long work, so that a bad --out is refused at once."""
     if args.out:
-        folders.check_new(args.out)
+        return folders.run_folder(args.out, args.overwrite, args.resume)
+    if args.overwrite or args.resume:
+        raise ValueError("--resume and --overwrite need a run folder. Add --out.")
+    return contextlib.nullcontext()
+
+
+def recipe_from(args: argparse.Namespace, default: Recipe) -> Recipe:
     values = {field.name: getattr(args, field.name, None) for field in fields(Recipe)}
     given = {name: value for name, value in values.items() if value is not None}
     if "relations" in given:
@@ -91,21 +107,27 @@ def recipe_from(args: argparse.Namespace, default: Recipe) -> Recipe:
 
 
 def train_and_report(
-    args: argparse.Namespace, task: str, recipe: Recipe, splits: Splits
+    args: argparse.Namespace,
+    folder: RunFolder | None,
+    task: str,
+    recipe: Recipe,
+    splits: Splits,
 ) -> None:
     start_tensorflow()
-    from nmn.training.running import run
+    from nmn.training import running
     from nmn.training.trainer import Trainer
 
-    trainer = Trainer(recipe, splits.vocabulary, splits.train)
-    scores = run(trainer, splits, args.seed, args.out, {"task": task})
+    scores = running.start(folder, {"task": task}, recipe, splits, args.seed)
+    if not scores:
+        trainer = Trainer(recipe, splits.vocabulary, splits.train)
+        scores = running.train(folder, task, trainer, splits, args.seed)
     if args.json:
         print(json.dumps({**scores["test"], "validation": scores["validation"]}))
         return
     for name, score in scores.items():
         print(f"{name}: {format_score(score)}")
     if args.out:
-        print(f"Wrote {args.out}")
+        print(f"Wrote {args.out}; see {args.out / folders.REPORT}")
 
 
 def format_score(score: dict[str, Any]) -> str:

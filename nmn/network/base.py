@@ -6,7 +6,7 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from keras_constraints.storage.versions import check_version
+from keras_constraints.storage import check_version
 
 Tensor = Any
 # The logit of what is absent. It is finite, so that 0 times it is 0.

@@ -45,7 +45,12 @@ class Examples:
         return _with_length(dataset, len(blocks))
 
     def blocks(
-        self, names: Iterable[str], steps: int, batch_size: int, seed: int
+        self,
+        names: Iterable[str],
+        steps: int,
+        batch_size: int,
+        seed: int,
+        skipped_steps: int = 0,
     ) -> Any:
         """Shuffled and endless. Every batch is full, so that XLA compiles one shape."""
         shape = steps, batch_size
@@ -53,7 +58,8 @@ class Examples:
         def blocks() -> Iterator[np.ndarray]:
             random = np.random.default_rng(seed)
             passes = (random.permutation(self.rows) for _ in itertools.count())
-            stream = itertools.chain.from_iterable(passes)
+            rows = itertools.chain.from_iterable(passes)
+            stream = itertools.islice(rows, skipped_steps * batch_size, None)
             while True:
                 yield np.fromiter(stream, int, math.prod(shape)).reshape(shape)
 

@@ -1,40 +1,24 @@
-"""The files of a run folder."""
+"""A module network's run folder, and the files in it that hold the network."""
 
-import json
-import os
 from dataclasses import asdict
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-import keras_constraints as kc
-from gqa.outputs import check_new_folder
-from keras_constraints.storage.versions import check_version
+from keras_constraints import storage
+from keras_constraints.experiments import RunFolder
 from nmn.training.vocabulary import Vocabulary
 
-FORMAT, FORMAT_VERSION = "nmn run", 1
-SETTINGS, METRICS, NETWORK = "settings.json", "metrics.json", "network.json"
-MODEL, SAVED_MODEL, LOGS = "model.keras", "saved_model", "logs"
+FORMAT = "nmn run"
+SETTINGS, NETWORK, REPORT = "settings.json", "network.json", "report.html"
+MODEL, SAVED_MODEL = "model.keras", "saved_model"
 
 
-def check_new(folder: Path) -> None:
-    check_new_folder(folder)
-    nearest = next(p for p in (folder, *folder.absolute().parents) if p.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise ValueError(
-            f"{folder} cannot be made: {nearest} is no folder that you may write to. "
-            "Choose another place."
-        )
-
-
-def start_run(folder: Path, settings: dict[str, Any]) -> None:
-    check_new(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    versions = {name: metadata.version(name) for name in ("keras", "numpy")}
-    versions["keras-constraints"] = kc.__version__
-    write_json(folder / SETTINGS, {**settings, "versions": versions})
+def run_folder(path: Path, overwrite: bool, resume: bool) -> RunFolder:
+    return RunFolder(
+        path, overwrite=overwrite, resume=resume, kind=FORMAT, legacy_files=[NETWORK]
+    )
 
 
 def write_network(
@@ -46,7 +30,8 @@ def write_network(
     save_model(model, folder / MODEL)
     export_model(model, folder / SAVED_MODEL)
     # Written last, it marks the network as whole.
-    write_json(folder / NETWORK, {"layouts": layouts, "vocabulary": asdict(vocabulary)})
+    content = {"layouts": layouts, "vocabulary": asdict(vocabulary)}
+    storage.write_json(folder / NETWORK, content, FORMAT)
 
 
 def read_network(folder: Path) -> tuple[Vocabulary, str]:
@@ -60,21 +45,11 @@ def read_network(folder: Path) -> tuple[Vocabulary, str]:
         ) from None
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    stamped = {"format": FORMAT, "format_version": FORMAT_VERSION, **content}
-    path.write_text(json.dumps(stamped, indent=1) + "\n", "utf-8")
-
-
 def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        content = None
-    match content:
-        case {"format": name, "format_version": int(version)} if name == FORMAT:
-            check_version(path, version, FORMAT_VERSION)
-            return content
-    raise ValueError(
-        f"{path} is missing or is not a module network's. Pass the folder of a "
-        "finished run, as written by `python -m nmn` with --out."
-    )
+    content = storage.read_json(path, FORMAT)
+    if content is None:
+        raise ValueError(
+            f"{path} is missing or is not a module network's. Pass the folder of a "
+            "finished run, as written by `python -m nmn` with --out."
+        )
+    return content

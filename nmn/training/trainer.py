@@ -1,4 +1,4 @@
-"""Fits a network, many times over if need be, with one traced graph."""
+"""Trains and scores a network. Repeated trainings share one traced graph."""
 
 import sys
 from pathlib import Path
@@ -11,6 +11,7 @@ import keras_constraints as kc
 from nmn.network.model import QUESTION, build_model
 from nmn.network.objective import objective
 from nmn.training.blocks import Blockwise
+from nmn.training.checkpoint import EpochCheckpoint
 from nmn.training.examples import Examples
 from nmn.training.recipe import EPOCHS, Recipe
 from nmn.training.vocabulary import Vocabulary
@@ -47,32 +48,43 @@ class Trainer:
         seed: int,
         validation: Examples | None = None,
         logs: Path | None = None,
+        checkpoint: Path | None = None,
     ) -> dict[str, list[float]]:
-        """Starts from new weights. With `validation`, ends with its best epoch's."""
+        """Starts from new weights. With `validation`, ends with its best epoch's.
+
+        With a `checkpoint` folder, it goes on from the last epoch saved there.
+        """
         self._reset(seed)
         callbacks = [keras.callbacks.TerminateOnNaN()]
         if logs:
             callbacks.append(keras.callbacks.TensorBoard(str(logs), write_graph=False))
+        best = keras.callbacks.EarlyStopping(
+            "val_accuracy", patience=EPOCHS, mode="max", restore_best_weights=True
+        )
         if validation:
             callbacks += [
-                keras.callbacks.EarlyStopping(
-                    "val_accuracy",
-                    patience=EPOCHS,
-                    mode="max",
-                    restore_best_weights=True,
-                ),
+                best,
                 keras.callbacks.LambdaCallback(on_epoch_end=_show_epoch),
             ]
-        history = self._model.fit(
-            **self._feed(train, seed),
+        first_epoch = 0
+        if checkpoint and self.recipe.relations:
+            callbacks.append(kc.Checkpoint(checkpoint))
+        elif checkpoint:
+            history = keras.callbacks.History()
+            saver = EpochCheckpoint(checkpoint, history, best)
+            callbacks += [history, saver]
+            first_epoch = saver.epochs_done
+        logged = self._model.fit(
+            **self._feed(train, seed, first_epoch),
+            initial_epoch=first_epoch,
             epochs=EPOCHS,
             validation_data=validation and self._in_order(validation),
             callbacks=callbacks,
             verbose=0,
         ).history
-        if not np.isfinite(history["loss"]).all():
+        if not np.isfinite(logged["loss"]).all():
             raise ValueError("The loss is no longer finite. Check the world's values.")
-        return {name: list(map(float, values)) for name, values in history.items()}
+        return {name: list(map(float, values)) for name, values in logged.items()}
 
     def score(self, examples: Examples) -> dict[str, float]:
         batches, count = self._in_order(examples), len(examples.rows)
@@ -80,11 +92,14 @@ class Trainer:
         correct = round(scores["accuracy"] * count)
         return {"accuracy": correct / count, "correct": correct, "questions": count}
 
-    def _feed(self, train: Examples, seed: int) -> dict[str, Any]:
+    def _feed(self, train: Examples, seed: int, first_epoch: int) -> dict[str, Any]:
         names, recipe = self.network.input, self.recipe
         if not recipe.relations:
+            done = first_epoch * recipe.steps_per_epoch
             return {
-                "x": train.blocks(names, self._block_steps, recipe.batch_size, seed),
+                "x": train.blocks(
+                    names, self._block_steps, recipe.batch_size, seed, done
+                ),
                 "steps_per_epoch": recipe.steps_per_epoch // self._block_steps,
                 "shuffle": False,
             }

@@ -10,7 +10,7 @@ import pytest
 
 from gqa.features import converted, open_features
 from gqa.preparation.prepared import read_prepared
-from keras_constraints.storage.files import staged_file
+from keras_constraints.storage import staged_file
 
 # A limit on the size of files makes real writes fail part way, as a full disk does.
 # It runs apart, since HDF5 crashes only as its process ends.

@@ -1,4 +1,4 @@
-"""What every command does first and last."""
+"""Runs a command line with one-line errors, and imports TensorFlow quietly."""
 
 import argparse
 import io

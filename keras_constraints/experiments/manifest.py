@@ -1,0 +1,157 @@
+"""Records which files in a folder a run wrote, and moves or deletes only those.
+
+A name is recorded before its file is written, so the record is right even after a
+kill. Names are relative glob patterns; one that ends in "/" is an empty folder.
+"""
+
+import contextlib
+import glob
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Any
+
+from keras_constraints.experiments.folders import MANIFEST, METRICS, SETTINGS
+from keras_constraints.storage import read_json, write_json
+
+_KIND = "keras-constraints manifest"
+
+
+class Manifest:
+    """The files of the run in `folder`.
+
+    Args:
+        legacy: What a run is taken to have written if it has no manifest, as those
+            of release 0.1.0 do not.
+    """
+
+    def __init__(self, folder: Path, legacy: Sequence[str]) -> None:
+        self.folder, self._legacy = folder, legacy
+
+    @property
+    def exists(self) -> bool:
+        return self._read() is not None
+
+    @property
+    def is_finished(self) -> bool:
+        return METRICS in self.files()
+
+    def files(self) -> list[str]:
+        """Those that exist, beginning with the two that readers take for a run."""
+        names = _matching(self.folder, self._patterns())
+        return sorted(names, key=lambda name: (name != METRICS, name != SETTINGS, name))
+
+    def add(self, patterns: Sequence[str]) -> None:
+        """Records files that are about to be written. Refuses if one is the user's."""
+        self._refuse_others(_matching(self.folder, patterns))
+        self._write([*self._patterns(), *patterns])
+
+    def delete(self, prefix: str = "") -> None:
+        """Deletes the files whose names begin so, and records only those left."""
+        names = self.files()
+        self._write(map(glob.escape, names))
+        for name in names:
+            if name.startswith(prefix):
+                if not name.endswith("/"):
+                    (self.folder / name).unlink()
+                remove_empty_folders(self.folder, name)
+        self._write(map(glob.escape, self.files()))
+
+    def discard(self) -> None:
+        """Deletes the files, and the manifest too."""
+        if self.exists or self.files():
+            self.delete()
+            (self.folder / MANIFEST).unlink()
+
+    def move_to(self, folder: Path) -> None:
+        """Moves the run to a folder that has none. `finish_move` completes it."""
+        names = list(map(glob.escape, self.files()))
+        Manifest(folder, ())._refuse_others(_matching(folder, names))
+        to = PurePath(os.path.relpath(folder, self.folder)).as_posix()
+        self._write(names, moving_to=to, is_legacy=not self.exists)
+        self.finish_move()
+
+    def finish_move(self) -> None:
+        """Completes a move that was interrupted, if there is one."""
+        record = self._read()
+        if not record or "moving_to" not in record:
+            return
+        target = Manifest(self.folder / record["moving_to"], ())
+        target.folder.mkdir(exist_ok=True)
+        # metrics.json marks a run as finished. It is the first to leave the run
+        # folder, and the last to come back.
+        names = self.files()
+        for name in reversed(names) if record["moving_to"] == ".." else names:
+            move_file(name, self.folder, target.folder)
+        if not record["is_legacy"]:
+            target._write(record["files"])
+        (self.folder / MANIFEST).unlink()
+
+    def _patterns(self) -> Sequence[str]:
+        if record := self._read():
+            return record["files"]
+        return self._legacy if (self.folder / SETTINGS).exists() else ()
+
+    def _refuse_others(self, names: set[str]) -> None:
+        others = {name for name in names if not name.endswith("/")} - {*self.files()}
+        if others:
+            raise _in_the_way(self.folder / min(others))
+
+    def _read(self) -> dict[str, Any] | None:
+        return read_json(self.folder / MANIFEST, _KIND)
+
+    def _write(self, patterns: Iterable[str], **more: Any) -> None:
+        path = self.folder / MANIFEST
+        if path.exists() and not self.exists:
+            raise _in_the_way(path)
+        write_json(path, {"files": sorted({*patterns}), **more}, _KIND)
+
+
+def list_files(folder: Path) -> list[str]:
+    """The files, links and empty folders at any depth, named as in a manifest."""
+    names = []
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if path.is_symlink() or not path.is_dir():
+            names.append(name)
+        elif not any(path.iterdir()):
+            names.append(f"{name}/")
+    return names
+
+
+def move_file(name: str, source: Path, target: Path) -> None:
+    if name.endswith("/"):
+        (target / name).mkdir(parents=True, exist_ok=True)
+    else:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(source / name, target / name)
+    remove_empty_folders(source, name)
+
+
+def remove_empty_folders(root: Path, name: str) -> None:
+    """Those between `root` and the file `name`."""
+    with contextlib.suppress(OSError):
+        while name := name.rpartition("/")[0]:
+            (root / name).rmdir()
+
+
+def _matching(folder: Path, patterns: Iterable[str]) -> set[str]:
+    """Includes the scratch files that a killed `staged_file` leaves."""
+    found = set()
+    for pattern in patterns:
+        path = PurePosixPath(pattern)
+        # A damaged or edited manifest must not reach outside the folder.
+        if PurePath(pattern).anchor or ".." in PurePath(pattern).parts:
+            continue
+        for wanted in pattern, str(path.with_name(f".{path.name}.*.partial")):
+            names = glob.glob(wanted, root_dir=folder)  # noqa: PTH207
+            found |= {name.replace(os.sep, "/") for name in names}
+    return found
+
+
+def _in_the_way(path: Path) -> FileExistsError:
+    return FileExistsError(
+        f"{path} was not written by this run, which needs that name. Move the file, "
+        "and run the command again. With --resume it keeps any progress."
+    )

@@ -1,0 +1,287 @@
+"""Starts, resumes, overwrites and finishes the run in a folder.
+
+While a finished run is being overwritten, its files wait in `.replaced-*/`. If the new
+run fails, the earlier one is put back, and the new one waits in `.interrupted/` to be
+resumed. Only files in a run's manifest are moved or deleted.
+"""
+
+import contextlib
+import glob
+import os
+import platform
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from keras_constraints import __version__
+from keras_constraints.experiments import folders
+from keras_constraints.experiments.folders import (
+    CHECKPOINT,
+    INTERRUPTED,
+    LOGS,
+    MANIFEST,
+    METRICS,
+    REPLACED,
+    SETTINGS,
+)
+from keras_constraints.experiments.manifest import Manifest, list_files, move_file
+from keras_constraints.experiments.settings import as_json
+from keras_constraints.storage import lock_folder, read_json, write_json
+from keras_constraints.storage.files import explaining_full_disk
+
+# What `kc.Checkpoint` and `kc.EmbeddingProjector` write.
+TRAINING_FILES = (
+    f"{CHECKPOINT}/phase-[12].npz",
+    f"{CHECKPOINT}/targets.h5",
+    f"{LOGS}/phase_[12].tsv",
+    f"{LOGS}/metadata.tsv",
+    f"{LOGS}/projector_config.pbtxt",
+)
+_SAVED_MODEL_FILES = (
+    "saved_model/saved_model.pb",
+    "saved_model/fingerprint.pb",
+    "saved_model/variables/variables.index",
+    "saved_model/variables/variables.data-?????-of-?????",
+    "saved_model/assets/",
+)
+_STAGING = ".unfinished-files"
+
+
+class RunFolder:
+    """A run folder, for a command that has its own training loop.
+
+    Entering the `with` block locks the folder, and refuses one that may not be
+    written. Do that before any slow work. Then call `start`, train, and call
+    `finish`. Or call `experiments.run` in the block, which does those three.
+
+    Args:
+        path: A new or empty folder, or with `overwrite` or `resume`, a run's.
+        kind: The `format` of its JSON files. Another kind's folder is refused.
+        legacy_files: What runs of this kind wrote before they had manifests, apart
+            from the settings, metrics, models and event files.
+
+    Attributes:
+        logs: The folder to give to `keras.callbacks.TensorBoard`.
+        checkpoint: The folder for what a resumed run needs.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        resume: bool = False,
+        kind: str = folders.RUN,
+        legacy_files: Sequence[str] = (
+            folders.REPORT,
+            folders.OUTPUTS,
+            *TRAINING_FILES,
+        ),
+    ) -> None:
+        if resume and overwrite:
+            raise ValueError(
+                "A run is either resumed or overwritten. Ask for one of them."
+            )
+        self.path = Path(path)
+        self.logs, self.checkpoint = self.path / LOGS, self.path / CHECKPOINT
+        self._overwrite, self._resume, self._kind = overwrite, resume, kind
+        common = SETTINGS, METRICS, folders.MODEL, *_SAVED_MODEL_FILES
+        self._legacy = [*common, *_event_files("*"), *legacy_files]
+        self._current = Manifest(self.path, self._legacy)
+        self._waiting = Manifest(self.path / INTERRUPTED, self._legacy)
+        self._on_exit = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        folders.check_kind(self.path, self._kind)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(lock_folder(self.path))
+            if not (self._overwrite or self._resume):
+                self._refuse_existing_run()
+            self._on_exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._on_exit.close()
+
+    def start(
+        self, settings: Mapping[str, Any], files: Sequence[str] = TRAINING_FILES
+    ) -> dict[str, Any] | None:
+        """Prepares for training. Returns the metrics if a resumed run has finished.
+
+        Args:
+            settings: All that decides the result. A run resumes only with the same.
+            files: Relative glob patterns for the files that training writes into
+                `checkpoint` and `logs`, apart from TensorBoard's event files.
+        """
+        self._settings = settings = as_json(settings)
+        self._recover()
+        self._on_exit.callback(self._recover)
+        current, waiting = self._current, self._waiting
+        if not self._resume:
+            waiting.discard()
+            self._make_room()
+        elif SETTINGS in waiting.files() and not folders.changed_settings(
+            waiting.folder, settings, self._kind
+        ):
+            self._make_room()
+            waiting.move_to(self.path)
+        else:
+            folders.check_same_settings(self.path, settings, self._kind)
+            if current.is_finished:
+                return read_json(self.path / METRICS, self._kind)
+            if not self._can_resume():
+                current.delete()
+        with contextlib.suppress(OSError):
+            waiting.folder.rmdir()
+        current.add([SETTINGS, *files, *_event_files(os.getpid())])
+        stored = {**settings, "versions": _versions()}
+        write_json(self.path / SETTINGS, stored, self._kind)
+        return None
+
+    def finish(self, metrics: dict[str, Any], save: Callable[[Path], None]) -> None:
+        """Stores the results, deletes the checkpoint, and marks the run as finished.
+
+        Args:
+            metrics: The content of `metrics.json`.
+            save: Writes the model, the report and anything else into the scratch
+                folder that it is given. Its files then move to the run folder.
+        """
+        staging = self.path / _STAGING
+        with explaining_full_disk(self.path):
+            # `save` may expect the layout of a run folder.
+            (staging / LOGS).mkdir(parents=True)
+            shutil.copy(self.path / SETTINGS, staging)
+            save(staging)
+            names = list_files(staging)
+            self._set_aside_legacy_export(names)
+            self._current.add([METRICS, *map(glob.escape, names)])
+            for name in names:
+                move_file(name, staging, self.path)
+            write_json(self.path / METRICS, metrics, self._kind)
+
+    def report(
+        self,
+        title: str,
+        scores: Mapping[str, Mapping[str, float]],
+        history: Mapping[str, Sequence[float]],
+    ) -> str:
+        """A page for `report.html`: rows of scores, training curves and the settings.
+
+        Args:
+            scores: For each row, such as "test", the same figures by name.
+            history: As in `keras.callbacks.History`.
+        """
+        from keras_constraints.experiments.reports import summary_page
+
+        return summary_page(title, self._settings, scores, history)
+
+    def _refuse_existing_run(self) -> None:
+        if (self.path / METRICS).exists():
+            raise FileExistsError(
+                f"{self.path} already holds a run. Choose another folder, or replace "
+                "the run with --overwrite."
+            )
+        if self._current.files() or self._replaced():
+            raise FileExistsError(
+                f"{self.path} already holds an unfinished run. Go on with --resume, "
+                "replace the run with --overwrite, or choose another folder."
+            )
+
+    def _replaced(self) -> list[Manifest]:
+        places = sorted(self.path.glob(f"{REPLACED}*"))
+        return [Manifest(place, self._legacy) for place in places]
+
+    def _can_resume(self) -> bool:
+        names = self._current.files()
+        return SETTINGS in names and any(n.startswith(f"{CHECKPOINT}/") for n in names)
+
+    def _make_room(self) -> None:
+        """Sets a finished run aside, and deletes an unfinished one."""
+        if self._current.is_finished:
+            aside = tempfile.mkdtemp(prefix=REPLACED, dir=self.path)
+            self._current.move_to(Path(aside))
+        else:
+            self._current.delete()
+
+    def _recover(self) -> None:
+        """Leaves a finished run in place if there is one, and cleans up.
+
+        It runs after every run, and before each, in case the last was killed.
+        """
+        current, waiting, replaced = self._current, self._waiting, self._replaced()
+        shutil.rmtree(self.path / _STAGING, ignore_errors=True)
+        for run in current, waiting, *replaced:
+            run.finish_move()
+            for scratch in run.folder.glob(f".{MANIFEST}.*.partial"):
+                scratch.unlink()
+        for run in *replaced, waiting:
+            if run.folder.is_dir() and not run.exists:
+                self._return_hidden_files(run)
+        for earlier in replaced:
+            if current.is_finished or not earlier.is_finished:
+                earlier.discard()
+                continue
+            if self._can_resume():
+                waiting.discard()
+                current.move_to(waiting.folder)
+            current.discard()
+            earlier.move_to(self.path)
+        if current.is_finished and self._can_resume():
+            current.delete(f"{CHECKPOINT}/")
+        for run in waiting, *replaced:
+            with contextlib.suppress(OSError):
+                run.folder.rmdir()
+
+    def _return_hidden_files(self, aside: Manifest) -> None:
+        """Release 0.1.0 set the user's files aside along with the run's."""
+        was_moving = (self.path / METRICS).exists() and not aside.is_finished
+        if was_moving and aside is not self._waiting and not self._current.exists:
+            # It was killed as it moved a finished run, part of which is here.
+            for entry in list(aside.folder.iterdir()):
+                if not os.path.lexists(self.path / entry.name):
+                    entry.rename(self.path / entry.name)
+        for name in sorted({*list_files(aside.folder)} - {*aside.files()}):
+            if name.endswith("/") or not os.path.lexists(self.path / name):
+                move_file(name, aside.folder, self.path)
+            else:
+                warnings.warn(
+                    f"{aside.folder / name} cannot be put back, because "
+                    f"{self.path / name} exists. Move or delete one of them.",
+                    stacklevel=1,
+                )
+
+    def _set_aside_legacy_export(self, names: list[str]) -> None:
+        """Without a manifest, a run of the same task is taken to have saved `names`."""
+        own = self._current.files()
+        for earlier in self._replaced():
+            saved = read_json(earlier.folder / SETTINGS, self._kind)
+            if earlier.exists or not saved:
+                continue
+            if saved.get("task") == self._settings.get("task"):
+                old = [n for n in names if n not in own and (self.path / n).is_file()]
+                earlier.add(list(map(glob.escape, old)))
+                for name in old:
+                    move_file(name, self.path, earlier.folder)
+
+
+def _event_files(process: int | str) -> list[str]:
+    """TensorFlow puts the id of the writing process into an event file's name."""
+    name = f"events.out.tfevents.*.{process}.*.v2"
+    return [f"{LOGS}/{split}/{name}" for split in ("train", "validation")]
+
+
+def _versions() -> dict[str, str]:
+    import keras
+    import numpy as np
+    import tensorflow as tf
+
+    return {
+        "keras-constraints": __version__,
+        "python": platform.python_version(),
+        "tensorflow": tf.__version__,
+        "keras": keras.__version__,
+        "numpy": np.__version__,
+    }

@@ -1,0 +1,122 @@
+"""Describes all that decides a run's result, as JSON values for `settings.json`."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.core.fingerprints import fingerprint
+from keras_constraints.core.lazy import LazyArray
+from keras_constraints.experiments.methods import Method
+from keras_constraints.experiments.task import Task, held_out, steps_per_epoch
+
+MAX_SEED = 2**32 - 1
+
+
+def run_settings(
+    task: Task, method: Method, seed: int, weight: float | None
+) -> dict[str, Any]:
+    """Builds the constraints to describe them, and so imports Keras."""
+    if not 0 <= seed <= MAX_SEED:
+        raise ValueError(f"The seed must be from 0 to {MAX_SEED}. Received: {seed}")
+    weight, make = (
+        run_weight(task, method, weight),
+        method.constraints or task.constraints,
+    )
+    described = dataclasses.asdict(dataclasses.replace(method, constraints=None))
+    del described["constraints"]
+    settings = {
+        **task_settings(task),
+        "method": described,
+        "seed": seed,
+        "weight": weight,
+        "constraints": [] if weight is None else as_json(make(weight, method.project)),
+        "agreement_weight": task.agreement_weight if method.agree else 0.0,
+    }
+    return json.loads(json.dumps(settings))
+
+
+def run_weight(task: Task, method: Method, weight: float | None) -> float | None:
+    """None for a method without constraints."""
+    if not method.constrain:
+        return None
+    return float(task.weight if weight is None else weight)
+
+
+def task_settings(task: Task) -> dict[str, Any]:
+    splits = {"train": task.train, **held_out(task)}
+    digest = hashlib.sha256()
+    for split in splits.values():
+        relations, rows = split.relations, split.scored
+        for array in (
+            split.y[rows],
+            rows,
+            relations.classes,
+            *relations.pairs.values(),
+        ):
+            digest.update(np.ascontiguousarray(array, "<f8").data)
+        operations = relations._operations
+        tags = operations.indptr, operations.indices, relations._annotated
+        for part in _as_bytes((split.x, np.array(relations.operation_names), tags)):
+            digest.update(part)
+    settings = {
+        "task": task.name,
+        "task_settings": dict(task.settings),
+        "rows": {name: len(split.y) for name, split in splits.items()},
+        "data_sha256": digest.hexdigest(),
+        "epochs": task.epochs,
+        "distill_epochs": task.distill_epochs,
+        "steps_per_epoch": steps_per_epoch(task),
+        "batch_size": task.batch_size,
+        "distill_arguments": as_json(task.distill_arguments),
+    }
+    if task.batch_by is not None:
+        settings["batch_by_sha256"] = fingerprint(task.batch_by)
+    return json.loads(json.dumps(settings))
+
+
+def as_json(value: Any) -> Any:
+    """A description that is the same for equal values, in any process.
+
+    An array becomes its digest, a Keras object its class and config, and any other
+    object the name of its function or class.
+    """
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {str(key): as_json(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(part) for part in value]
+    if isinstance(value, LazyArray) or hasattr(value, "__array__"):
+        return {"sha256": fingerprint(value)}
+    if hasattr(value, "get_config") and not isinstance(value, type):
+        return {"class": type(value).__name__, **_unnamed(as_json(value.get_config()))}
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def _unnamed(config: Any) -> Any:
+    """Keras numbers its objects, so their names differ from one call to the next."""
+    if not isinstance(config, dict):
+        return config
+    return {key: _unnamed(part) for key, part in config.items() if key != "name"}
+
+
+def _as_bytes(x: Any) -> Iterator[bytes]:
+    """The values of nested arrays. Lazy ones are too large to read for this."""
+    parts = [x[key] for key in sorted(x)] if isinstance(x, dict) else x
+    if isinstance(parts, list | tuple):
+        for part in parts:
+            yield from _as_bytes(part)
+    elif not isinstance(x, LazyArray):
+        array = np.asarray(x)
+        yield (
+            repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+        )
