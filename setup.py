@@ -16,7 +16,7 @@ setup(
     },
     install_requires=[
         "chardet>=7.7",
-        "filelock>=4.0",
+        "filelock>=4.7",
         "h5py>=3.11",
         "jinja2>=3.1",
         "keras>=3.15",

@@ -7,21 +7,26 @@ from typing import Any, BinaryIO
 
 import msgspec
 
+from keras_constraints.storage import lock_file
 
-def check_writable(path: Path, overwrite: bool, inputs: Any = ()) -> None:
-    """Call this before long work whose result goes to the file `path`.
+
+@contextlib.contextmanager
+def reserve_file(path: Path, overwrite: bool, inputs: Any = ()) -> Iterator[None]:
+    """Checks and locks the file `path`, around long work whose result goes there.
 
     `inputs` are files, or folders whose files are read.
     """
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Name a file to write.")
-    if not path.exists():
-        return
-    places = path.resolve(), path.resolve().parent
-    if any(source.resolve() in places for source in inputs):
-        raise ValueError(f"{path} is also an input. Write to another file.")
-    if not overwrite:
-        raise ValueError(f"{path} exists. Choose another name, or pass --overwrite.")
+    with lock_file(path):
+        places = path.resolve(), path.resolve().parent
+        if path.exists() and any(source.resolve() in places for source in inputs):
+            raise ValueError(f"{path} is also an input. Write to another file.")
+        if path.exists() and not overwrite:
+            raise ValueError(
+                f"{path} exists. Choose another name, or pass --overwrite."
+            )
+        yield
 
 
 class JsonStream:

@@ -6,7 +6,7 @@ from typing import Any
 
 from gqa.command.options import add_overwrite
 from gqa.features.converted import convert
-from gqa.outputs import check_writable
+from gqa.outputs import reserve_file
 
 
 def add_parser(subparsers: Any) -> None:
@@ -23,8 +23,9 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    check_writable(args.out, args.overwrite, args.files)
-    for path in args.files:
-        if not path.exists():
-            raise ValueError(f"{path} does not exist. Check the path.")
-    print(f"Wrote {convert(args.files, args.out):,} images to {args.out}")
+    with reserve_file(args.out, args.overwrite, args.files):
+        for path in args.files:
+            if not path.exists():
+                raise ValueError(f"{path} does not exist. Check the path.")
+        count = convert(args.files, args.out)
+    print(f"Wrote {count:,} images to {args.out}")

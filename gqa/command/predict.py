@@ -1,12 +1,13 @@
 """`predict`: the official submission file, and attention maps on request."""
 
 import argparse
+import contextlib
 from pathlib import Path
 from typing import Any
 
 from gqa.command.options import add_features, add_overwrite
 from gqa.command.training_options import features_from
-from gqa.outputs import check_writable
+from gqa.outputs import reserve_file
 from gqa.predicting import predict
 
 _RUN_FILES = "model.keras", "vocabulary.json", "metrics.json", "settings.json"
@@ -50,8 +51,9 @@ def run(args: argparse.Namespace) -> None:
         raise ValueError("--attentions and --out name one file. Give each its own.")
     models = [run / name for run in args.runs for name in _RUN_FILES]
     inputs = [*args.questions, *models, *filter(None, [args.features])]
-    for path in filter(None, (args.out, args.attentions)):
-        check_writable(path, args.overwrite, inputs)
-    with features_from(args) as features:
+    with contextlib.ExitStack() as stack:
+        for path in filter(None, (args.out, args.attentions)):
+            stack.enter_context(reserve_file(path, args.overwrite, inputs))
+        features = stack.enter_context(features_from(args))
         count = predict(args.runs, args.questions, features, args.out, args.attentions)
     print(f"Wrote {count:,} predictions to {args.out}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from gqa.command.options import add_overwrite, at_least
 from gqa.formats.json_files import locate
-from gqa.outputs import check_writable
+from gqa.outputs import reserve_file
 from gqa.preparation.building import build
 from gqa.preparation.collecting import all_files, collect
 from gqa.preparation.prepared import SPLITS, UNSEEN, Prepared, write_prepared
@@ -80,10 +80,10 @@ def run(args: argparse.Namespace) -> None:
         )
     partners = args.all or []
     inputs = [path for paths in sources.values() for path in paths]
-    check_writable(args.out, args.overwrite, inputs + all_files(partners, inputs))
-    collection = collect(sources, partners, args.max_words, args.seed)
-    prepared = build(collection, args.min_operation_count)
-    write_prepared(args.out, prepared)
+    with reserve_file(args.out, args.overwrite, inputs + all_files(partners, inputs)):
+        collection = collect(sources, partners, args.max_words, args.seed)
+        prepared = build(collection, args.min_operation_count)
+        write_prepared(args.out, prepared)
     if not prepared.operations and prepared.splits["train"].annotated.any():
         warnings.warn(
             f"No operation occurs {args.min_operation_count:,} times in training. "

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_constraints.storage import read_json
-from keras_constraints.storage.folders import LOCK
+from keras_constraints.storage.locks import LOCK
 
 RUN, COMPARISON = "keras-constraints run", "keras-constraints comparison"
 SETTINGS, METRICS, REPORT = "settings.json", "metrics.json", "report.html"
@@ -13,7 +13,7 @@ CHECKPOINT, MANIFEST = "checkpoint", "written-files.json"
 REPLACED, INTERRUPTED = ".replaced-", ".interrupted"
 
 # Older folders do not record these, and resume without comparing them.
-_NEWER_SETTINGS = {"constraints", "distill_arguments", "data_sha256"}
+_NEWER_SETTINGS = {"distill_arguments", "data_sha256"}
 
 
 def check_kind(folder: Path, kind: str) -> None:

@@ -22,8 +22,8 @@ class Manifest:
     """The files of the run in `folder`.
 
     Args:
-        legacy: What a run is taken to have written if it has no manifest, as those
-            of release 0.1.0 do not.
+        legacy: What a run is taken to have written if it has no manifest, as older
+            run folders do not.
     """
 
     def __init__(self, folder: Path, legacy: Sequence[str]) -> None:
@@ -38,7 +38,7 @@ class Manifest:
         return METRICS in self.files()
 
     def files(self) -> list[str]:
-        """Those that exist, beginning with the two that readers take for a run."""
+        """The recorded files that exist, with metrics.json and settings.json first."""
         names = _matching(self.folder, self._patterns())
         return sorted(names, key=lambda name: (name != METRICS, name != SETTINGS, name))
 
@@ -48,7 +48,7 @@ class Manifest:
         self._write([*self._patterns(), *patterns])
 
     def delete(self, prefix: str = "") -> None:
-        """Deletes the files whose names begin so, and records only those left."""
+        """Deletes the files whose names start with `prefix`, and records the rest."""
         names = self.files()
         self._write(map(glob.escape, names))
         for name in names:
@@ -65,7 +65,7 @@ class Manifest:
             (self.folder / MANIFEST).unlink()
 
     def move_to(self, folder: Path) -> None:
-        """Moves the run to a folder that has none. `finish_move` completes it."""
+        """Moves the run to a folder that has none, recording the move first."""
         names = list(map(glob.escape, self.files()))
         Manifest(folder, ())._refuse_others(_matching(folder, names))
         to = PurePath(os.path.relpath(folder, self.folder)).as_posix()
@@ -130,14 +130,14 @@ def move_file(name: str, source: Path, target: Path) -> None:
 
 
 def remove_empty_folders(root: Path, name: str) -> None:
-    """Those between `root` and the file `name`."""
+    """Removes the folders between `root` and the file `name`, if they are empty."""
     with contextlib.suppress(OSError):
         while name := name.rpartition("/")[0]:
             (root / name).rmdir()
 
 
 def _matching(folder: Path, patterns: Iterable[str]) -> set[str]:
-    """Includes the scratch files that a killed `staged_file` leaves."""
+    """The files that match, and any scratch copies left by a killed `staged_file`."""
     found = set()
     for pattern in patterns:
         path = PurePosixPath(pattern)

@@ -98,7 +98,9 @@ class RunFolder:
         folders.check_kind(self.path, self._kind)
         with contextlib.ExitStack() as stack:
             stack.enter_context(lock_folder(self.path))
-            if not (self._overwrite or self._resume):
+            if self._overwrite or self._resume:
+                self._recover()
+            else:
                 self._refuse_existing_run()
             self._on_exit = stack.pop_all()
         return self
@@ -117,7 +119,6 @@ class RunFolder:
                 `checkpoint` and `logs`, apart from TensorBoard's event files.
         """
         self._settings = settings = as_json(settings)
-        self._recover()
         self._on_exit.callback(self._recover)
         current, waiting = self._current, self._waiting
         if not self._resume:
@@ -209,7 +210,7 @@ class RunFolder:
     def _recover(self) -> None:
         """Leaves a finished run in place if there is one, and cleans up.
 
-        It runs after every run, and before each, in case the last was killed.
+        It runs after every run, and before the next in case that one was killed.
         """
         current, waiting, replaced = self._current, self._waiting, self._replaced()
         shutil.rmtree(self.path / _STAGING, ignore_errors=True)
@@ -236,7 +237,7 @@ class RunFolder:
                 run.folder.rmdir()
 
     def _return_hidden_files(self, aside: Manifest) -> None:
-        """Release 0.1.0 set the user's files aside along with the run's."""
+        """Puts back the user's files, which runs without a manifest also set aside."""
         was_moving = (self.path / METRICS).exists() and not aside.is_finished
         if was_moving and aside is not self._waiting and not self._current.exists:
             # It was killed as it moved a finished run, part of which is here.
@@ -254,7 +255,11 @@ class RunFolder:
                 )
 
     def _set_aside_legacy_export(self, names: list[str]) -> None:
-        """Without a manifest, a run of the same task is taken to have saved `names`."""
+        """Makes way for `names`, if the run being replaced has no manifest.
+
+        Nothing records what its `Task.export` wrote. If the task is the same, it is
+        taken to have written the same names as the new run.
+        """
         own = self._current.files()
         for earlier in self._replaced():
             saved = read_json(earlier.folder / SETTINGS, self._kind)

@@ -38,37 +38,35 @@ def run(
             this call and gets the metrics, but only the chief uses `out`.
     """
     folder, method = Path(out), as_method(method)
+    settings = run_settings(task, method, seed, weight)
     run_folder = RunFolder(folder, overwrite=overwrite, resume=resume)
-    with contextlib.ExitStack() as stack:
-        if strategy is None:
-            # A refusal need not wait for TensorFlow to load.
-            stack.enter_context(run_folder)
+    if strategy is None:
+        # A refusal need not wait for TensorFlow to load.
+        with run_folder:
+            pass
 
-        import tensorflow as tf
+    import tensorflow as tf
 
-        from keras_constraints.experiments.reports import write_run_report
-        from keras_constraints.experiments.trial import Trial
-        from keras_constraints.training.team import Team
+    from keras_constraints.experiments.reports import write_run_report
+    from keras_constraints.experiments.trial import Trial
+    from keras_constraints.training.team import Team
 
-        team = Team(strategy or tf.distribute.get_strategy())
-        settings = run_settings(task, method, seed, weight)
+    team = Team(strategy or tf.distribute.get_strategy())
 
-        def start() -> dict[str, Any] | None:
-            if strategy is not None:
-                stack.enter_context(run_folder)
-            return run_folder.start(settings)
+    def begin() -> dict[str, Any] | None:
+        return on_exit.enter_context(run_folder).start(settings)
 
-        def save(staging: Path) -> None:
-            trial.folder = staging
-            trial.save()
-            write_run_report(staging, settings, metrics)
+    def save(staging: Path) -> None:
+        trial.folder = staging
+        trial.save()
+        write_run_report(staging, settings, metrics)
 
-        if not team.all_agree(json.dumps(settings)):
-            raise ValueError(
-                "The workers differ in their data or settings. Start the same run on "
-                "each."
-            )
-        if finished := team.on_chief(start):
+    if not team.all_agree(json.dumps(settings)):
+        raise ValueError(
+            "The workers differ in their data or settings. Start the same run on each."
+        )
+    with contextlib.ExitStack() as on_exit:
+        if finished := team.on_chief(begin):
             return finished
         trial = Trial(task, method, settings["weight"], seed, folder, verbose, team)
         with explaining_full_disk(folder):

@@ -1,5 +1,6 @@
 """Describes all that decides a run's result, as JSON values for `settings.json`."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -20,21 +21,15 @@ MAX_SEED = 2**32 - 1
 def run_settings(
     task: Task, method: Method, seed: int, weight: float | None
 ) -> dict[str, Any]:
-    """Builds the constraints to describe them, and so imports Keras."""
     if not 0 <= seed <= MAX_SEED:
         raise ValueError(f"The seed must be from 0 to {MAX_SEED}. Received: {seed}")
-    weight, make = (
-        run_weight(task, method, weight),
-        method.constraints or task.constraints,
-    )
     described = dataclasses.asdict(dataclasses.replace(method, constraints=None))
     del described["constraints"]
     settings = {
         **task_settings(task),
         "method": described,
         "seed": seed,
-        "weight": weight,
-        "constraints": [] if weight is None else as_json(make(weight, method.project)),
+        "weight": run_weight(task, method, weight),
         "agreement_weight": task.agreement_weight if method.agree else 0.0,
     }
     return json.loads(json.dumps(settings))
@@ -98,7 +93,10 @@ def as_json(value: Any) -> Any:
     if isinstance(value, LazyArray) or hasattr(value, "__array__"):
         return {"sha256": fingerprint(value)}
     if hasattr(value, "get_config") and not isinstance(value, type):
-        return {"class": type(value).__name__, **_unnamed(as_json(value.get_config()))}
+        # Keras's base classes raise this where a subclass has no config.
+        with contextlib.suppress(NotImplementedError):
+            config = _unnamed(as_json(value.get_config()))
+            return {"class": type(value).__name__, **config}
     return getattr(value, "__name__", type(value).__name__)
 
 

@@ -1,20 +1,18 @@
-"""Atomic writes, format versions and folder locks.
+"""Atomic writes, format versions and locks.
 
 Importing this does not import TensorFlow.
 """
 
 from keras_constraints.storage.files import staged_file
-from keras_constraints.storage.folders import (
-    check_new_folder,
-    lock_folder,
-    staged_folder,
-)
+from keras_constraints.storage.folders import check_new_folder, staged_folder
 from keras_constraints.storage.hdf5 import staged_hdf5
+from keras_constraints.storage.locks import lock_file, lock_folder
 from keras_constraints.storage.versions import check_version, read_json, write_json
 
 __all__ = [
     "check_new_folder",
     "check_version",
+    "lock_file",
     "lock_folder",
     "read_json",
     "staged_file",

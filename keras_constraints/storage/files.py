@@ -31,6 +31,16 @@ def staged_file(path: Path) -> Iterator[Path]:
     _sync_folder(scratch.parent)
 
 
+def check_can_create(path: Path) -> None:
+    """Raises ValueError unless `path` is a folder to write in, or can be made."""
+    nearest = next(p for p in (path, *path.absolute().parents) if p.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise ValueError(
+            f"{path} cannot be made: {nearest} is no folder that you may write to. "
+            "Choose another place."
+        )
+
+
 class _FullDiskError(OSError):
     """Already names its output, which an enclosing one must not replace."""
 
