@@ -45,6 +45,10 @@ class Manifest:
     def add(self, patterns: Sequence[str]) -> None:
         """Records files that are about to be written. Refuses if one is the user's."""
         self._refuse_others(_matching(self.folder, patterns))
+        self.adopt(patterns)
+
+    def adopt(self, patterns: Sequence[str]) -> None:
+        """Records files as the run's, even if they exist already."""
         self._write([*self._patterns(), *patterns])
 
     def delete(self, prefix: str = "") -> None:

@@ -212,12 +212,13 @@ class RunFolder:
 
         It runs after every run, and before the next in case that one was killed.
         """
-        current, waiting, replaced = self._current, self._waiting, self._replaced()
+        current, waiting = self._current, self._waiting
         shutil.rmtree(self.path / _STAGING, ignore_errors=True)
-        for run in current, waiting, *replaced:
+        for run in current, waiting, *self._replaced():
             run.finish_move()
             for scratch in run.folder.glob(f".{MANIFEST}.*.partial"):
                 scratch.unlink()
+        replaced = self._replaced()
         for run in *replaced, waiting:
             if run.folder.is_dir() and not run.exists:
                 self._return_hidden_files(run)
@@ -267,9 +268,10 @@ class RunFolder:
                 continue
             if saved.get("task") == self._settings.get("task"):
                 old = [n for n in names if n not in own and (self.path / n).is_file()]
-                earlier.add(list(map(glob.escape, old)))
                 for name in old:
                     move_file(name, self.path, earlier.folder)
+                # After a kill before this, `_return_hidden_files` puts them back.
+                earlier.adopt(list(map(glob.escape, old)))
 
 
 def _event_files(process: int | str) -> list[str]:

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -9,7 +10,7 @@ import toys
 from scipy import stats
 
 import keras_constraints as kc
-from keras_constraints import experiments
+from keras_constraints import experiments, storage
 from keras_constraints.experiments import statistics
 
 MARKUP = '<script>alert("row")</script>'
@@ -88,7 +89,9 @@ def test_a_run_is_replaced_only_when_asked_and_only_by_one_that_finishes(tmp_pat
     metrics = experiments.run(task, tmp_path, "distill-scratch", verbose=False)
     assert (metrics["kept"], "test" in metrics) == ("phase 2", False)
     assert "output_match_loss" not in metrics["phases"][1]["history"]
-    (tmp_path / "notes.txt").write_text("mine")
+    notes = [tmp_path / place / "notes.txt" for place in (".", "logs", "saved_model")]
+    for path in notes:
+        path.write_text("mine")
 
     def contents():
         return {p: p.read_bytes() for p in tmp_path.rglob("*") if p.is_file()}
@@ -107,8 +110,12 @@ def test_a_run_is_replaced_only_when_asked_and_only_by_one_that_finishes(tmp_pat
     settings = json.loads((tmp_path / "settings.json").read_text())
     assert (settings["method"]["name"], settings["seed"]) == ("augment", 5)
     assert settings["versions"]["keras"] == keras.__version__
-    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert [path.read_text() for path in notes] == ["mine"] * 3
     assert len(list((tmp_path / "logs" / "train").iterdir())) == 1
+    # Whatever training writes must be recorded, or it would outlast an overwrite.
+    recorded = json.loads((tmp_path / "written-files.json").read_text())["files"]
+    others = {*contents()} - {tmp_path / name for name in recorded}
+    assert others == {*notes, tmp_path / "written-files.json"}
 
 
 def test_other_folders_and_newer_formats_are_refused(tmp_path):
@@ -119,6 +126,30 @@ def test_other_folders_and_newer_formats_are_refused(tmp_path):
     path.write_text('{"format": "keras-constraints run", "format_version": 2}')
     with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
         experiments.run(toy_task(), tmp_path, overwrite=True)
+
+
+def test_distill_arguments_are_compared_if_the_folder_has_them(tmp_path):
+    def resume(rate, **more):
+        arguments = {"optimizer": keras.optimizers.Adam(rate), **more}
+        task = toy_task(test=None, epochs=2, distill_arguments=arguments)
+        return experiments.run(task, tmp_path, resume=True, verbose=False)
+
+    metrics = resume(0.01)
+    assert resume(0.01) == metrics
+    for rate, more in (0.02, {}), (0.01, {"output_weight": 2.0}):
+        with pytest.raises(ValueError, match=r"settings \(distill_arguments\)"):
+            resume(rate, **more)
+    settings = json.loads((tmp_path / "settings.json").read_text())
+    del settings["distill_arguments"]
+    (tmp_path / "settings.json").write_text(json.dumps(settings))
+    assert resume(0.02) == metrics
+
+
+def test_a_folder_in_use_is_refused(tmp_path):
+    with storage.lock_folder(tmp_path), ThreadPoolExecutor(1) as other:
+        for call in experiments.run, experiments.compare:
+            with pytest.raises(FileExistsError, match="in use"):
+                other.submit(call, toy_task(), tmp_path).result()
 
 
 def test_the_noise_of_seeds_alone_is_welchs_interval():

@@ -5,12 +5,15 @@ import shutil
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pytest
 from PIL import Image
 
 from gqa.command.main import main as gqa
+from nmn.command.main import main
 from nmn.tasks import scenes
+from nmn.training.recipe import EPOCHS
 
 QUERIES = {
     "is a circle red": "(is circle red)",
@@ -87,7 +90,7 @@ def test_geoqa_pools_its_folds_and_starts_each_afresh(command, parser, environme
     assert reply["answer"] in ("yes", "no")
     assert reply["entities"][np.argmax(reply["attentions"]["lookup[tolby]"])] == "Tolby"
 
-    assert "not an empty folder" in command.fails("geoqa", environments, "--out", run)
+    assert "already holds a run" in command.fails("geoqa", environments, "--out", run)
     stored = json.loads((run / "network.json").read_text())
     (run / "network.json").write_text(json.dumps({**stored, "format_version": 2}))
     assert "Upgrade" in command.fails("ask", "What is there?", *where)
@@ -113,6 +116,56 @@ def test_shapes_learns_and_ask_draws_its_attention(command, parser, shapes, tmp_
     assert "30 by 30" in command.fails(*ask, picture)
     assert "from 0 to 99" in command.fails(*ask, shapes / "test.input.npy")
     assert "new file" in command.fails(*ask, picture, "--picture", picture)
+
+
+def interrupt_at(monkeypatch, count):
+    """Stops training as its `count`th epoch begins. Returns the epochs begun."""
+    begun = []
+
+    def on_epoch_begin(self, epoch, logs=None):
+        begun.append(epoch)
+        if len(begun) == count:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(
+        keras.callbacks.TerminateOnNaN, "on_epoch_begin", on_epoch_begin
+    )
+    return begun
+
+
+# These two resume by different checkpoints: nmn's own, and the library's.
+@pytest.mark.parametrize("flag", ["--layouts=reinforce", "--relations=equivalence"])
+def test_a_resumed_run_ends_as_an_unbroken_one(
+    command, parser, environments, tmp_path, monkeypatch, flag
+):
+    def save_weights(folder, model, vocabulary, layouts):
+        np.savez(folder / "weights.npz", *model.get_weights())
+
+    def results():
+        with np.load(run / "weights.npz") as weights:
+            return json.loads((run / "metrics.json").read_text()), dict(weights)
+
+    # Exporting is slow, and other tests do it.
+    monkeypatch.setattr("nmn.training.folders.write_network", save_weights)
+    run, stop = tmp_path / "run", EPOCHS + 3
+    words = "geoqa", environments, flag, f"--steps={EPOCHS}", "--out", run
+    unbroken = interrupt_at(monkeypatch, None)
+    scores, expected = command.json(*words), results()
+    (run / "logs/notes.txt").write_text("mine")
+
+    begun = interrupt_at(monkeypatch, stop)
+    assert main([*map(str, words), "--overwrite", "--json"]) == 130
+    assert command.json(*words, "--resume") == scores
+    assert begun == unbroken[:stop] + unbroken[stop - 1 :]
+    np.testing.assert_equal(results(), expected)
+
+    assert command.json(*words, "--resume") == scores
+    assert len(begun) == len(unbroken) + 1
+    assert "settings (seed)" in command.fails(*words, "--resume", "--seed=1")
+    assert f"{100 * scores['accuracy']:.1f}" in (run / "report.html").read_text("utf-8")
+    assert list(run.glob("logs/train/events.*"))
+    assert (run / "logs/notes.txt").exists()
+    assert not (run / "checkpoint").exists()
 
 
 def test_gqa_trains_with_relations(command, parser, tmp_path, capsys):
@@ -154,6 +207,8 @@ def test_gqa_trains_with_relations(command, parser, tmp_path, capsys):
         (["geoqa", ".", "--layouts=fixed", "--relations=equivalence"], "encoder"),
         (["geoqa", ".", "--weight=1"], "without --relations"),
         (["geoqa", ".", "--out=environments/a/world.txt/run"], "cannot be made"),
+        (["geoqa", ".", "--out=environments"], "is not a"),
+        (["geoqa", ".", "--resume"], "Add --out"),
         (["shapes", "."], "Pass the folder of SHAPES"),
         (["gqa", "a.h5", "--features=."], "a.h5 does not exist"),
     ],
