@@ -1,4 +1,4 @@
-"""What a run folder must hold beside its model, to answer new questions."""
+"""Writes and reads `vocabulary.json`, which a run's model needs for new questions."""
 
 from collections import defaultdict
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Tells from a path which form of features it names."""
+"""Opens image features with the reader that suits the path."""
 
 import re
 from pathlib import Path

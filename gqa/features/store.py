@@ -1,4 +1,4 @@
-"""What every form of image features offers."""
+"""The base class of the readers of image features."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence

@@ -1,4 +1,4 @@
-"""The ways to use relations that a run can choose from."""
+"""The training methods, such as "baseline" and "full", that a run can use."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A network together with the words that it knows."""
+"""`Answerer`: a network and its vocabulary, for answering typed questions."""
 
 import os
 import warnings

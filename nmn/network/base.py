@@ -1,4 +1,4 @@
-"""What the layers share: their stored form, word vectors, and attentions."""
+"""The layers' base class, and helpers for word vectors and attentions."""
 
 import inspect
 from typing import Any, Self
