@@ -6,6 +6,7 @@ resumed. Only files in a run's manifest are moved or deleted.
 """
 
 import contextlib
+import filecmp
 import glob
 import os
 import platform
@@ -158,6 +159,9 @@ class RunFolder:
             save(staging)
             names = list_files(staging)
             self._set_aside_legacy_export(names)
+            # An unfinished run without a manifest may have saved the same before.
+            same = filecmp.cmpfiles(staging, self.path, names, shallow=False)[0]
+            self._current.adopt(list(map(glob.escape, same)))
             self._current.add([METRICS, *map(glob.escape, names)])
             for name in names:
                 move_file(name, staging, self.path)

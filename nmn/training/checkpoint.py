@@ -18,7 +18,9 @@ FILE_NAME, FORMAT_VERSION = "epoch.npz", 1
 
 
 class EpochCheckpoint(keras.callbacks.Callback):
-    """Must come after `history` and `best` among the callbacks, which it restores.
+    """Saves and restores the model, its optimizer, `history` and `best`.
+
+    It must follow those two in the list of callbacks, and the optimizer must be built.
 
     Attributes:
         epochs_done: The `initial_epoch` to give to `fit`.

@@ -152,6 +152,12 @@ def test_files_hidden_by_a_killed_overwrite_from_before_manifests_return(tmp_pat
     assert_holds_only(tmp_path, "new")
 
 
+def test_a_run_that_was_killed_while_saving_resumes(folder):
+    (folder / "metrics.json").unlink()
+    run(folder, "old", resume=True)
+    assert_holds_only(folder, "old")
+
+
 def test_a_linked_log_folder_stays_a_link(tmp_path):
     folder, elsewhere = tmp_path / "run", tmp_path / "elsewhere"
     run(folder, "old")

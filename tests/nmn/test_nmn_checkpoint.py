@@ -11,6 +11,7 @@ def fit(folder, epochs):
         [keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="zeros")]
     )
     model.compile(keras.optimizers.Adam(0.1), "mse")
+    model.optimizer.build(model.trainable_variables)
     history = keras.callbacks.History()
     best = keras.callbacks.EarlyStopping(patience=9, restore_best_weights=True)
     saver, x = EpochCheckpoint(folder, history, best), np.ones((1, 1))

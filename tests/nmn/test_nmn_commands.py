@@ -14,6 +14,7 @@ from gqa.command.main import main as gqa
 from nmn.command.main import main
 from nmn.tasks import scenes
 from nmn.training.recipe import EPOCHS
+from nmn.training.trainer import Trainer
 
 QUERIES = {
     "is a circle red": "(is circle red)",
@@ -145,7 +146,13 @@ def test_a_resumed_run_ends_as_an_unbroken_one(
         with np.load(run / "weights.npz") as weights:
             return json.loads((run / "metrics.json").read_text()), dict(weights)
 
-    # Exporting is slow, and other tests do it.
+    def shared_trainer(*arguments):
+        trainers[:] = trainers or [Trainer(*arguments)]
+        return trainers[0]
+
+    # Tracing and exporting are slow. A trainer starts each `fit` from new weights.
+    trainers = []
+    monkeypatch.setattr("nmn.training.trainer.Trainer", shared_trainer)
     monkeypatch.setattr("nmn.training.folders.write_network", save_weights)
     run, stop = tmp_path / "run", EPOCHS + 3
     words = "geoqa", environments, flag, f"--steps={EPOCHS}", "--out", run
