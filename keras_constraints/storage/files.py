@@ -31,12 +31,23 @@ def staged_file(path: Path) -> Iterator[Path]:
     _sync_folder(scratch.parent)
 
 
+def check_can_create(path: Path) -> None:
+    """Raises ValueError unless `path` is a folder to write in, or can be made."""
+    nearest = next(p for p in (path, *path.absolute().parents) if p.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise ValueError(
+            f"{path} cannot be made: {nearest} is no folder that you may write to. "
+            "Choose another place."
+        )
+
+
 class _FullDiskError(OSError):
     """Already names its output, which an enclosing one must not replace."""
 
 
 @contextlib.contextmanager
 def explaining_full_disk(path: Path) -> Iterator[None]:
+    """Turns a full disk's error into an OSError that names `path` and the remedy."""
     try:
         yield
     except Exception as error:
@@ -53,7 +64,7 @@ def explaining_full_disk(path: Path) -> Iterator[None]:
 
 
 def _sync_folder(folder: Path) -> None:
-    """Makes a new name last. Windows and some network disks cannot do this."""
+    """Flushes a rename to disk. Windows and some network disks cannot do this."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -1,4 +1,4 @@
-"""What the layers share: their stored form, word vectors, and attentions."""
+"""The layers' base class, and helpers for word vectors and attentions."""
 
 import inspect
 from typing import Any, Self
@@ -6,7 +6,7 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from keras_constraints.storage.versions import check_version
+from keras_constraints.storage import check_version
 
 Tensor = Any
 # The logit of what is absent. It is finite, so that 0 times it is 0.
