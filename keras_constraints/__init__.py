@@ -8,6 +8,7 @@ import wrapt
 
 from keras_constraints.core.lazy import LazyArray
 from keras_constraints.core.projection import project
+from keras_constraints.core.reconciling import reconcile
 from keras_constraints.core.relations import Relations
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ __all__ = [
     "RoundedAccuracy",
     "audit",
     "project",
+    "reconcile",
     "text_encoder",
 ]
 

@@ -29,7 +29,8 @@ def row_checksums(array: np.ndarray) -> list[int]:
 def _parts(value: Any) -> Iterator[Any]:
     if isinstance(value, Relations):
         tags = value._operations.indptr, value._operations.indices, value._annotated
-        value = value.classes, dict(value.pairs), np.array(value.operation_names), tags
+        names = np.array(value.operation_names)
+        value = value.classes, dict(value.pairs), names, tags, value._rule_arrays()
     if isinstance(value, dict):
         value = [value[key] for key in sorted(value)]
     if isinstance(value, list | tuple):

@@ -43,6 +43,12 @@ def stable_order(ids: np.ndarray) -> np.ndarray:
     return keys
 
 
+def compact(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct ids, and each id's place among them."""
+    distinct, places = np.unique(ids, return_inverse=True)
+    return distinct, places.reshape(ids.shape)
+
+
 def subgraph(pairs: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """The pairs among the nodes in the mask `kept`, renumbered."""
     inside = kept[pairs[:, 0]] & kept[pairs[:, 1]]
@@ -64,6 +70,20 @@ def component_batches(
     groups = np.split(pairs, np.searchsorted(pairs[:, 0], bounds[1:-1]))
     for (start, end), group in zip(itertools.pairwise(bounds), groups, strict=False):
         yield nodes[start:end], group - start
+
+
+def component_members(
+    blocks: np.ndarray, pairs: np.ndarray, size: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Whole components, about `size` nodes at a time: their nodes and pair numbers."""
+    counts = np.bincount(blocks)
+    batches = compact((np.cumsum(counts) - counts) // size)[1][blocks]
+
+    def members(ids: np.ndarray) -> list[np.ndarray]:
+        ends = np.cumsum(np.bincount(ids, minlength=batches.max(initial=-1) + 1))
+        return np.split(stable_order(ids), ends)[:-1]
+
+    return zip(members(batches), members(batches[pairs[:, 0]]), strict=True)
 
 
 def _places(order: np.ndarray) -> np.ndarray:

@@ -27,14 +27,48 @@ class _Part(NamedTuple):
 
 
 def isotonic_regression(
-    values: np.ndarray, weights: np.ndarray, pairs: np.ndarray
+    values: np.ndarray,
+    weights: np.ndarray,
+    pairs: np.ndarray,
+    bounds: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> np.ndarray:
-    """The weighted least-squares fit with `fit[a] >= fit[b]` for each pair (a, b)."""
+    """The weighted least-squares fit with `fit[a] >= fit[b]` for each pair (a, b).
+
+    `bounds` are each node's lower and upper one, and must obey the pairs themselves.
+    """
+    if bounds is not None:
+        lower, upper = _narrow(values, weights, pairs, *bounds)
+        first, second = pairs.T
+        pairs = pairs[lower[first] < upper[second]]
+        return np.clip(isotonic_regression(values, weights, pairs), lower, upper)
     cycles = graphs.components(len(values), pairs, "strong")
     cycle_weights = np.bincount(cycles, weights)
     cycle_values = np.bincount(cycles, weights * values) / cycle_weights
     edges = graphs.distinct_pairs(cycles[pairs])
     return _fit_acyclic(cycle_values, cycle_weights, edges)[cycles]
+
+
+def _narrow(
+    values: np.ndarray,
+    weights: np.ndarray,
+    pairs: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Finds by bisection the two neighbouring bounds between which each node ends."""
+    levels = np.unique(np.concatenate([lower, upper, [-np.inf, np.inf]]))
+    free, pairs = lower < upper, graphs.distinct_pairs(pairs)
+    places = np.zeros(len(values), int)
+    for bit in reversed(range((len(levels) - 2).bit_length())):
+        middle = levels.take(places + 2**bit, mode="clip")
+        above = middle <= lower
+        doubtful = ~above & (middle < upper)
+        pairs = pairs[places[pairs[:, 0]] == places[pairs[:, 1]]]
+        above[doubtful] = heaviest_closure(
+            (weights * (values - middle))[doubtful], graphs.subgraph(pairs, doubtful)
+        )
+        places += above * 2**bit
+    return levels[places], levels[places + free]
 
 
 def _fit_acyclic(

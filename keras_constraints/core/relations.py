@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.core import graphs, validation
+from keras_constraints.core.rules import YES, Rules
 from keras_constraints.core.summary import Summary, summarize
 
 EQUIVALENT, ENTAILS, OPERATIONS = "equivalent", "entails", "operations"
+EXCLUDES, LABEL_RULES = "excludes", "label_rules"
 PRESENT, ABSENT, UNKNOWN = 1, 0, -1
 
 
 class Relations:
-    """Equivalences, entailments and operation sets among the rows of a data set.
+    """Equivalences, rules and operation sets among the rows of a data set.
 
     Rows are positions in the data, and any relation may cover a few rows only.
 
@@ -24,15 +26,21 @@ class Relations:
             and "" mean no group.
         equivalent: Pairs of equivalent rows. Equivalence is transitive, so
             pairs and groups are merged into classes.
-        entails: Pairs of rows, premise first.
+        entails: Pairs of rows, premise first: if the first is "yes", so is the
+            second. Four numbers (first, second, first_label, second_label) are a
+            label rule: if the first has its label, the second has its own.
+            Labels are column numbers. Only pairs order the embeddings' norms.
         operations: A list of names per row, or None where it is not annotated.
+        excludes: Pairs of rows that cannot both be "yes", and label rules: if the
+            first has its label, the second lacks its own.
         pairs: Your own directed relations, as `{name: pairs of rows}`, for a
             `Constraint` subclass with that `relation`.
 
     Attributes:
         classes: Each row's equivalence class, numbered from 0. A row without
             equivalents is alone in its class.
-        pairs: The distinct pairs of each directed relation, "entails" included.
+        pairs: The distinct pairs of each directed relation, "entails" included,
+            but not `excludes=` or label rules.
         operation_names: The sorted names of all operations.
 
     Example:
@@ -49,6 +57,7 @@ class Relations:
         entails: Any = None,
         operations: Any = None,
         *,
+        excludes: Any = None,
         pairs: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(num_rows, int | np.integer) or num_rows < 0:
@@ -65,10 +74,18 @@ class Relations:
 
         for name in {EQUIVALENT, ENTAILS, OPERATIONS}.intersection(pairs or {}):
             raise ValueError(f"`pairs` cannot hold {name!r}. Pass it as `{name}=`.")
+        lines = validation.as_rules(ENTAILS, entails, num_rows)
+        plain = lines[:, 2] == YES
         self.pairs = {
             name: graphs.distinct_pairs(validation.as_pairs(name, values, num_rows))
-            for name, values in {ENTAILS: entails, **(pairs or {})}.items()
+            for name, values in {ENTAILS: lines[plain, :2], **(pairs or {})}.items()
         }
+        # These speak of answers alone, so constraints on embeddings never see them.
+        self._rules = Rules.of(
+            lines[~plain], validation.as_rules(EXCLUDES, excludes, num_rows)
+        ).distinct()
+        # Which of two columns plain pairs speak of. With None, they only order norms.
+        self._yes: int | None = 1
         self.operation_names, self._operations, self._annotated = (
             validation.as_operations(operations, num_rows)
         )
@@ -105,12 +122,32 @@ class Relations:
             )
             for name, pairs in self.pairs.items()
         }
+        rules = self._rules.renumber(positions)
+        subset._rules = rules[(rules.rows >= 0).all(axis=1)].distinct()
         subset._operations = self._operations[rows]
         subset._annotated = self._annotated[rows]
         return subset
 
     def __repr__(self) -> str:
-        return f"Relations({self.num_rows} rows: {', '.join(self._kinds()) or 'none'})"
+        kinds = dict.fromkeys([*self._kinds(), *self._rule_kinds()])
+        return f"Relations({self.num_rows} rows: {', '.join(kinds) or 'none'})"
+
+    def _answer_rules(self) -> Rules:
+        """Every directed rule on answers. Plain pairs have the label YES."""
+        pairs = self.pairs[ENTAILS]
+        plain = Rules(pairs, np.full_like(pairs, YES), np.zeros(len(pairs), bool))
+        return plain + self._rules
+
+    def _rule_kinds(self) -> dict[str, np.ndarray]:
+        """The rows of the plain exclusions and of the label rules, if there are any."""
+        rows, plain = self._rules.rows, self._rules.plain
+        kinds = {EXCLUDES: rows[plain], LABEL_RULES: rows[~plain]}
+        return {name: pairs for name, pairs in kinds.items() if len(pairs)}
+
+    def _rule_arrays(self) -> list[np.ndarray]:
+        """What a digest adds for exclusions and label rules: without any, nothing."""
+        rules, yes = self._rules, np.array([-1 if self._yes is None else self._yes])
+        return [rules.rows, rules.labels, rules.excludes, yes] if len(rules) else []
 
     def _covered(self, relation: str) -> np.ndarray:
         """A mask of the rows that take part in a relation."""
@@ -123,7 +160,7 @@ class Relations:
         return covered
 
     def _kinds(self) -> list[str]:
-        """The names of the relations that cover at least one row."""
+        """The relations for constraints on embeddings that cover at least one row."""
         names = [EQUIVALENT, *self.pairs, OPERATIONS]
         return [name for name in names if self._covered(name).any()]
 

@@ -29,6 +29,8 @@ class Summary:
         num_label_conflicts: Groups with more than one label; None without labels.
         label_conflicts: For the first few of them, two rows that disagree.
         warnings: What deserves a look before training.
+        num_exclusions: Distinct pairs that cannot both be "yes".
+        num_label_rules: Distinct rules that name their labels.
     """
 
     num_rows: int
@@ -41,6 +43,8 @@ class Summary:
     num_label_conflicts: int | None
     label_conflicts: list[tuple[int, int]]
     warnings: list[str]
+    num_exclusions: int = 0
+    num_label_rules: int = 0
 
     def __str__(self) -> str:
         coverage = [f"{name} {share:.1%}" for name, share in self.coverage.items()]
@@ -51,6 +55,11 @@ class Summary:
             f"entailments: {self.num_entailments}, cycles: {self.num_cycles}",
             f"operations: {self.num_operations}",
         ]
+        if self.num_exclusions or self.num_label_rules:
+            lines.append(
+                f"exclusions: {self.num_exclusions}, "
+                f"label rules: {self.num_label_rules}"
+            )
         if self.num_label_conflicts is not None:
             lines.append(f"groups with conflicting labels: {self.num_label_conflicts}")
         return "\n".join(lines + [f"warning: {text}" for text in self.warnings])
@@ -73,11 +82,18 @@ def summarize(relations: "Relations", labels: Any) -> Summary:
             f"as rows {conflicts[0, 0]} and {conflicts[0, 1]}. Correct the label or "
             "the link, unless side inputs explain the difference."
         )
+    covered = {
+        name: relations._covered(name)
+        for name in ["equivalent", *relations.pairs, "operations"]
+    }
+    rules = relations._rule_kinds()
+    for name, pairs in rules.items():
+        covered.setdefault(name, np.zeros(relations.num_rows, bool))[pairs] = True
     return Summary(
         num_rows=relations.num_rows,
         coverage={
-            name: float(relations._covered(name).sum() / max(relations.num_rows, 1))
-            for name in ["equivalent", *relations.pairs, "operations"]
+            name: float(mask.sum() / max(relations.num_rows, 1))
+            for name, mask in covered.items()
         },
         num_groups=len(group_sizes),
         largest_groups=group_sizes[:NUM_EXAMPLES].tolist(),
@@ -87,6 +103,8 @@ def summarize(relations: "Relations", labels: Any) -> Summary:
         num_label_conflicts=None if labels is None else len(conflicts),
         label_conflicts=[(int(a), int(b)) for a, b in conflicts[:NUM_EXAMPLES]],
         warnings=warnings,
+        num_exclusions=len(rules.get("excludes", ())),
+        num_label_rules=len(rules.get("label_rules", ())),
     )
 
 

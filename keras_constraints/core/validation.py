@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from keras_constraints.core.rules import YES
+
 
 def is_missing(value: Any) -> bool:
     """True for None, NaN, pandas' NA and the empty string: all mean an empty cell."""
@@ -75,6 +77,47 @@ def as_pairs(name: str, values: Any, num_rows: int) -> np.ndarray:
             f"`{name}` must have the shape (pairs, 2). Received shape {pairs.shape}."
         )
     return as_rows(name, pairs.reshape(-1, 2), num_rows)
+
+
+def as_rules(name: str, values: Any, num_rows: int) -> np.ndarray:
+    """Pairs and label rules as lines of four numbers; a pair's labels are YES."""
+    if isinstance(values, Iterable) and not hasattr(values, "shape"):
+        values = list(values)
+        ruled = np.array([isinstance(v, Sized) and len(v) == 4 for v in values], bool)
+        labels = np.asarray([list(v)[2:] for v in itertools.compress(values, ruled)])
+        for index in np.flatnonzero(ruled):
+            values[index] = list(values[index])[:2]
+    elif np.ndim(values) == 2 and values.shape[1] == 4:
+        values, labels = np.hsplit(np.asarray(values), 2)
+        ruled = np.ones(len(values), bool)
+    else:
+        ruled, labels = np.empty(0, bool), np.empty(0)
+    pairs = as_pairs(name, values, num_rows)
+    lines = np.column_stack([pairs, np.full_like(pairs, YES)])
+    if labels.size:
+        if labels.dtype.kind not in "iu" or labels.min() < 0:
+            wrong = labels.min() if labels.dtype.kind in "iu" else labels.flat[0]
+            raise ValueError(
+                f"The labels in `{name}` must be column numbers, counted from 0. "
+                f"Received {labels.dtype} values such as {wrong}."
+            )
+        lines[ruled, 2:] = labels
+    return lines
+
+
+def as_weights(values: Any, num_rows: int) -> np.ndarray:
+    """Positive weights, scaled so that the largest is 1."""
+    if values is None:
+        return np.ones(num_rows)
+    check_length("weights", values, num_rows)
+    weights = np.asarray(values, "float64")
+    if weights.ndim != 1:
+        raise ValueError(
+            f"`weights` must hold one number per row. Received shape {weights.shape}."
+        )
+    for row in np.flatnonzero(~(np.isfinite(weights) & (weights > 0)))[:1]:
+        raise ValueError(f"`weights[{row}]` is {weights[row]}. Give a positive number.")
+    return weights / weights.max(initial=0)
 
 
 def as_codes(name: str, values: Any, num_rows: int) -> np.ndarray:

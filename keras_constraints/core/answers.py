@@ -1,0 +1,191 @@
+"""Reads a model's answers: their kind, the rules on them, and which of those break."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.core import graphs
+from keras_constraints.core.relations import (
+    ENTAILS,
+    EQUIVALENT,
+    EXCLUDES,
+    Relations,
+    check_relations,
+)
+from keras_constraints.core.rules import YES, Rules
+
+KINDS = SINGLE_LABEL, MULTI_LABEL, REGRESSION = (
+    "single_label",
+    "multi_label",
+    "regression",
+)
+# Wide enough for a softmax that was computed in half precision.
+SUM_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A model's checked outputs, with the rules that apply to them.
+
+    Attributes:
+        values: Of shape (rows, labels). A lone probability of "yes" is column 1 of 2.
+        rules: Every label in them is a column of `values`.
+        num_skipped: The plain pairs that say nothing about answers of this kind.
+    """
+
+    values: np.ndarray
+    kind: str
+    rules: Rules
+    num_skipped: int
+
+    @classmethod
+    def read(cls, outputs: Any, relations: Relations, kind: str | None) -> "Answers":
+        values = _as_matrix(outputs)
+        check_relations(relations, len(values), "probabilities")
+        rules = relations._answer_rules()
+        _check_kind(values, rules, kind)
+        kind = kind or SINGLE_LABEL
+        if kind == SINGLE_LABEL and values.shape[1] == 1:
+            values = np.column_stack([1 - values, values])
+        width = values.shape[1]
+        _check_rules(rules, kind, width)
+
+        columns = list(range(width)) if kind == REGRESSION or width == 1 else []
+        if kind == SINGLE_LABEL and width == 2 and relations._yes is not None:
+            columns = [relations._yes]
+        pairs, rules = rules[rules.plain], rules[~rules.plain]
+        for column in columns:
+            rules += Rules(pairs.rows, np.full_like(pairs.rows, column), pairs.excludes)
+        skipped = not columns and relations._yes is not None
+        return cls(values, kind, rules, len(pairs) if skipped else 0)
+
+
+@dataclass(frozen=True)
+class Breaks:
+    """How the decisions fare under one kind of rule.
+
+    Attributes:
+        worst: The broken rules with the largest `size`, each with its two `rows` and
+            `labels`. The size is how far the answers are from obeying.
+    """
+
+    checked: int
+    broken: int
+    worst: list[dict[str, Any]]
+
+
+def count_breaks(
+    outputs: Any, relations: Relations, kind: str | None = None, num_worst: int = 10
+) -> dict[str, Breaks]:
+    """The breaks of "equivalent", "entails" and "excludes".
+
+    A group of n rows counts as n - 1 rules: each other row agrees with the first row
+    that makes the group's commonest decision. In regression, values are the decisions.
+    """
+    answers = Answers.read(outputs, relations, kind)
+    values, rules = answers.values, answers.rules
+    sizes = rules.excess(values)
+    if answers.kind == SINGLE_LABEL:
+        decisions = values.argmax(axis=1)
+        broken = rules.broken_by(decisions)
+    else:
+        decisions = values if answers.kind == REGRESSION else values > 0.5
+        broken = rules.excess(decisions) > 0
+
+    def tally(rules: Rules, broken: np.ndarray, sizes: np.ndarray) -> Breaks:
+        worst = np.flatnonzero(broken)[np.argsort(-sizes[broken], kind="stable")]
+        examples = [
+            {
+                "rows": rules.rows[index].tolist(),
+                "labels": rules.labels[index].tolist(),
+                "size": max(float(sizes[index]), 0.0),
+            }
+            for index in worst[:num_worst]
+        ]
+        return Breaks(len(rules), len(worst), examples)
+
+    return {
+        EQUIVALENT: tally(*_disagreements(values, decisions, relations.classes)),
+        **{
+            name: tally(rules[chosen], broken[chosen], sizes[chosen])
+            for name, chosen in [(ENTAILS, ~rules.excludes), (EXCLUDES, rules.excludes)]
+        },
+    }
+
+
+def _disagreements(
+    values: np.ndarray, decisions: np.ndarray, classes: np.ndarray
+) -> tuple[Rules, np.ndarray, np.ndarray]:
+    """Each row against its group's spokesman: the pair, whether it differs, how far."""
+    codes = np.unique(decisions, axis=0, return_inverse=True)[1].ravel()
+    camps = graphs.compact(classes * len(classes) + codes)[1]
+    order = np.argsort(-np.bincount(camps)[camps], kind="stable")
+    pairs = order[graphs.star_pairs(classes[order])]
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    first, second = pairs.T
+    gaps = abs(values[first].astype("float64") - values[second])
+    if decisions.ndim == 1:
+        labels = decisions[pairs]
+    else:
+        differing = gaps * (decisions[first] != decisions[second])
+        labels = differing.argmax(axis=1)[:, None].repeat(2, axis=1)
+    rules = Rules(pairs, labels, np.zeros(len(pairs), bool))
+    return rules, codes[first] != codes[second], gaps.max(axis=1)
+
+
+def _as_matrix(outputs: Any) -> np.ndarray:
+    values = np.asarray(outputs)
+    if values.dtype.kind in "OSU" or values.ndim not in (1, 2) or 0 in values.shape[1:]:
+        raise ValueError(
+            "`probabilities` must be numbers of shape (rows,) or (rows, labels). "
+            f"Received {values.dtype} values of shape {values.shape}."
+        )
+    values = values if values.dtype.kind == "f" else values.astype("float64")
+    values = values[:, None] if values.ndim == 1 else values
+    for row in np.flatnonzero(~np.isfinite(values).all(axis=1))[:1]:
+        raise ValueError(
+            f"The answer of row {row} holds NaN or infinity. Check that row's input, "
+            "and whether training diverged."
+        )
+    return values
+
+
+def _check_kind(values: np.ndarray, rules: Rules, kind: str | None) -> None:
+    if kind not in (None, *KINDS):
+        raise ValueError(f"`kind` must be one of {KINDS}. Received: kind={kind!r}")
+    if kind == REGRESSION:
+        return
+    for row, column in np.argwhere((values < 0) | (values > 1))[:1]:
+        raise ValueError(
+            f"The answer of row {row} holds {values[row, column]}, which is not a "
+            "probability. Apply a sigmoid or softmax to logits, or pass "
+            "kind='regression' for unbounded values."
+        )
+    if kind != MULTI_LABEL and values.shape[1] > 1:
+        sums = values.sum(axis=1, dtype="float64")
+        for row in np.flatnonzero(abs(sums - 1) > SUM_TOLERANCE)[:1]:
+            raise ValueError(
+                f"The probabilities of row {row} sum to {sums[row]:.4g}, not 1. Pass "
+                "kind='multi_label' if each column is a yes/no of its own."
+            )
+    if kind is None and values.shape[1] == 1 and rules.labels.max(initial=YES) == 0:
+        raise ValueError(
+            "With one column, the label 0 in a rule has two readings. Pass "
+            "kind='single_label' if it means no, or kind='multi_label' if it means "
+            "that column."
+        )
+
+
+def _check_rules(rules: Rules, kind: str, width: int) -> None:
+    for index, side in np.argwhere(rules.labels >= width)[:1]:
+        raise ValueError(
+            f"A rule gives row {rules.rows[index, side]} the label "
+            f"{rules.labels[index, side]}, but the answers have the labels 0 to "
+            f"{width - 1}. Use column numbers, counted from 0."
+        )
+    if kind == REGRESSION and rules.excludes.any():
+        raise ValueError(
+            "`excludes` has no meaning for kind='regression'. Leave it out, and use "
+            "`entails` to say that one value is at most another."
+        )
