@@ -48,10 +48,17 @@ def _lines(found: Findings) -> Iterator[str]:
     yield f"groups: {found.groups:,}, {covered('equivalent')}{largest}"
     yield from map(_example, found.largest_groups)
     yield f"entailments: {found.entailments:,}, {covered('entails')}"
+    if found.exclusions:
+        yield f"exclusions: {found.exclusions:,}, {covered('excludes')}"
+    if found.label_rules:
+        yield f"label rules: {found.label_rules:,}, {covered('label_rules')}"
+    if found.yes_label is not None and (found.entailments or found.exclusions):
+        yield f"the label that means yes: {quote(found.yes_label)}"
     yield f"operations: {found.operations:,}, {covered('operations')}"
     for title, cases in [
         ("cycles of entailment", found.cycles),
         ("groups with label conflicts", found.label_conflicts),
+        ("rules that the labels break", found.broken_rules),
         ("groups that span splits", found.groups_spanning_splits),
     ]:
         yield f"{title}: {cases.count:,}"
@@ -69,4 +76,7 @@ def _example(example: dict[str, Any]) -> str:
         " + ".join(map(quote, names)) for names in example["labels"]
     ]
     pairs = zip(ids, values, strict=True)
-    return "  " + ", ".join(f"id {name} is {value}" for name, value in pairs)
+    text = ", ".join(f"id {name} is {value}" for name, value in pairs)
+    if "relation" in example:
+        text += f" ({example['relation']}, in row {example['row']} of the pairs)"
+    return f"  {text}"

@@ -12,25 +12,30 @@ ROLES = tuple(field.name for field in fields(Columns))
 def add_table_options(
     parser: argparse.ArgumentParser, need_labels: bool = True
 ) -> None:
-    """Without `need_labels`, adds only the options that concern ids and texts."""
+    """Without `need_labels`, adds only the options for ids, texts and relations."""
     parser.add_argument(
         "table", type=Path, metavar="TABLE", help="a CSV, TSV, JSON Lines or xlsx file"
     )
     group = parser.add_argument_group("reading the table")
-    for role in ROLES if need_labels else ("id", "text"):
+    for role in ROLES if need_labels else ("id", "text", "group"):
         group.add_argument(
             f"--{role}-column",
             metavar="NAME",
             help=f"the header of the {role} column (default: {role})",
         )
+    group.add_argument(
+        "--pairs",
+        type=Path,
+        metavar="FILE",
+        help="pairs of ids, in the columns first, second, relation (equivalent, "
+        "entails or excludes) and optionally first_label and second_label",
+    )
+    group.add_argument(
+        "--yes-label",
+        metavar="NAME",
+        help="the label that means yes in those pairs (default: yes, true or 1)",
+    )
     if need_labels:
-        group.add_argument(
-            "--pairs",
-            type=Path,
-            metavar="FILE",
-            help="pairs of ids, in the columns first, second and relation "
-            "(equivalent or entails)",
-        )
         group.add_argument(
             "--label-separator",
             metavar="TEXT",
@@ -44,13 +49,17 @@ def add_table_options(
     group.add_argument("--sheet", metavar="NAME", help="the sheet of an xlsx file")
 
 
-def table_from_options(args: argparse.Namespace, need_labels: bool = True) -> Table:
+def table_from_options(
+    args: argparse.Namespace, need_labels: bool = True, need_relations: bool = False
+) -> Table:
     options = vars(args)
     return read_table(
         args.table,
         Columns(**{role: options.get(f"{role}_column") for role in ROLES}),
         pairs=options.get("pairs"),
         need_labels=need_labels,
+        need_relations=need_relations,
+        yes_label=options.get("yes_label"),
         label_separator=options.get("label_separator"),
         encoding=args.encoding,
         sheet=args.sheet,

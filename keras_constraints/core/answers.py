@@ -56,7 +56,7 @@ class Answers:
             columns = [relations._yes]
         pairs, rules = rules[rules.plain], rules[~rules.plain]
         for column in columns:
-            rules += Rules(pairs.rows, np.full_like(pairs.rows, column), pairs.excludes)
+            rules += pairs.with_label(column)
         skipped = not columns and relations._yes is not None
         return cls(values, kind, rules, len(pairs) if skipped else 0)
 

@@ -49,6 +49,11 @@ class Relations:
         [0, 0, 1, 2]
     """
 
+    # Exclusions and label rules speak of answers alone, not of embeddings.
+    _rules = Rules.none()
+    # Which of two columns plain pairs speak of. With None, they only order norms.
+    _yes: int | None = 1
+
     def __init__(
         self,
         num_rows: int,
@@ -80,12 +85,9 @@ class Relations:
             name: graphs.distinct_pairs(validation.as_pairs(name, values, num_rows))
             for name, values in {ENTAILS: lines[plain, :2], **(pairs or {})}.items()
         }
-        # These speak of answers alone, so constraints on embeddings never see them.
         self._rules = Rules.of(
             lines[~plain], validation.as_rules(EXCLUDES, excludes, num_rows)
         ).distinct()
-        # Which of two columns plain pairs speak of. With None, they only order norms.
-        self._yes: int | None = 1
         self.operation_names, self._operations, self._annotated = (
             validation.as_operations(operations, num_rows)
         )
@@ -131,6 +133,14 @@ class Relations:
     def __repr__(self) -> str:
         kinds = dict.fromkeys([*self._kinds(), *self._rule_kinds()])
         return f"Relations({self.num_rows} rows: {', '.join(kinds) or 'none'})"
+
+    def _with_rules(self, rules: Rules, yes: int | None) -> "Relations":
+        """A copy with these directed rules, where column `yes` of two means "yes"."""
+        changed, ordering = copy.copy(self), rules.plain & ~rules.excludes
+        entails = graphs.distinct_pairs(rules.rows[ordering])
+        changed.pairs = {**self.pairs, ENTAILS: entails}
+        changed._rules, changed._yes = rules[~ordering].distinct(), yes
+        return changed
 
     def _answer_rules(self) -> Rules:
         """Every directed rule on answers. Plain pairs have the label YES."""

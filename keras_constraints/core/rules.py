@@ -32,6 +32,10 @@ class Rules:
         lines = np.concatenate([entails, excludes])
         return cls(lines[:, :2], lines[:, 2:], np.arange(len(lines)) >= len(entails))
 
+    @classmethod
+    def none(cls) -> "Rules":
+        return cls.of(*np.empty((2, 0, 4), "int64"))
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -51,6 +55,10 @@ class Rules:
 
     def renumber(self, numbers: np.ndarray) -> "Rules":
         return Rules(numbers[self.rows], self.labels, self.excludes)
+
+    def with_label(self, label: int) -> "Rules":
+        """The same rules, about one label of both rows."""
+        return Rules(self.rows, np.full_like(self.rows, label), self.excludes)
 
     def among(self, kept: np.ndarray) -> "Rules":
         """The rules among the rows in the mask `kept`, renumbered."""

@@ -36,11 +36,15 @@ class Findings:
     labels: dict[str, int]
     groups: int
     entailments: int
+    exclusions: int
+    label_rules: int
+    yes_label: str | None
     operations: int
     coverage: dict[str, float]
     largest_groups: list[dict[str, Any]]
     cycles: Cases
     label_conflicts: Cases
+    broken_rules: Cases
     groups_spanning_splits: Cases
     splits: dict[str, dict[str, int]] | None
     warnings: list[str]
@@ -59,6 +63,8 @@ def check_table(table: Table) -> Findings:
     conflicts = _disagreements(
         table, "labels", [names or None for names in table.labels]
     )
+    yes = table.find_yes(table.label_names, table.multi_label)
+    broken = _broken_rules(table, yes)
     spanning = Cases(0, [])
     if table.split is not None:
         spanning = _disagreements(table, "splits", table.split.tolist())
@@ -80,6 +86,17 @@ def check_table(table: Table) -> Findings:
         warnings.append(
             f"Equivalent rows have different labels in {conflicts.count:,} group(s). "
             "Correct the label or the link."
+        )
+    if broken.count:
+        warnings.append(
+            f"The labels break {broken.count:,} rule(s), such as that between the ids "
+            f"{quote_some(broken.examples[0]['ids'])}. Correct the label or the rule."
+        )
+    if overview.num_entailments and yes is None:
+        warnings.append(
+            "It is unclear which label means yes, so 'entails' pairs only order the "
+            "norms of embeddings and do not reach the answers. Name it with "
+            "--yes-label, or fill the columns first_label and second_label."
         )
     if spanning.count:
         warnings.append(
@@ -107,11 +124,15 @@ def check_table(table: Table) -> Findings:
         labels=labels,
         groups=overview.num_groups,
         entailments=overview.num_entailments,
+        exclusions=overview.num_exclusions,
+        label_rules=overview.num_label_rules,
+        yes_label=yes,
         operations=overview.num_operations,
         coverage=overview.coverage,
         largest_groups=largest_groups,
         cycles=_cycles(table),
         label_conflicts=conflicts,
+        broken_rules=broken,
         groups_spanning_splits=spanning,
         splits=splits,
         warnings=warnings,
@@ -137,6 +158,29 @@ def _disagreements(table: Table, field: str, values: list[Any]) -> Cases:
         ids = [table.ids[row] for row in rows]
         examples.append({"ids": ids, field: [values[row] for row in rows]})
     return Cases(len(mixed), examples)
+
+
+def _broken_rules(table: Table, yes: str | None) -> Cases:
+    """The rules between two labelled rows that do not hold."""
+    rules, names = table.pairs.rules, dict(enumerate(table.pairs.label_names))
+    judged = table.labelled[rules.rows].all(axis=1)
+    count, examples = 0, []
+    for rule in np.flatnonzero(judged).tolist():
+        rows, excludes = rules.rows[rule].tolist(), rules.excludes[rule]
+        first, second = (names.get(label, yes) for label in rules.labels[rule].tolist())
+        labels = [table.labels[row] for row in rows]
+        if first in labels[0] and (second in labels[1]) == excludes:
+            count += 1
+            if count <= NUM_EXAMPLES:
+                examples.append(
+                    {
+                        "ids": [table.ids[row] for row in rows],
+                        "labels": labels,
+                        "relation": "excludes" if excludes else "entails",
+                        "row": table.pairs.numbers[rule],
+                    }
+                )
+    return Cases(count, examples)
 
 
 def _cycles(table: Table) -> Cases:

@@ -1,44 +1,105 @@
-"""The pairs file: equivalences and entailments, by id."""
+"""The pairs file: equivalences and rules, by id."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from keras_constraints.core.relations import ENTAILS, EQUIVALENT, EXCLUDES
+from keras_constraints.core.rules import YES, Rules
 from keras_constraints.tables.columns import Wanted
-from keras_constraints.tables.errors import quote
-from keras_constraints.tables.records import read_records
+from keras_constraints.tables.errors import TableError, quote
+from keras_constraints.tables.records import Records, read_records
 
 ROLES = ("first", "second", "relation")
-RELATIONS = ("equivalent", "entails")
+LABEL_ROLES = ("first_label", "second_label")
+RELATIONS = (EQUIVALENT, ENTAILS, EXCLUDES)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """A pairs file's content, with rows as positions in the table.
+
+    Attributes:
+        rules: The entailments and exclusions. Their labels are places in `label_names`.
+        numbers: Where each rule is in the file.
+    """
+
+    path: Path = Path()
+    equivalent: np.ndarray = field(default_factory=lambda: np.empty((0, 2), "int64"))
+    rules: Rules = field(default_factory=Rules.none)
+    label_names: Sequence[str] = ()
+    numbers: Sequence[int] = ()
+
+    def error(self, rule: int, problem: str) -> TableError:
+        return TableError.at(self.path, self.numbers[rule], problem)
 
 
 def read_pairs(
     path: Path, row_of_id: Mapping[str, int], id_source: str, encoding: str | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The equivalent and the entailed pairs, as positions in the table."""
-    wanted = Wanted({role: role for role in ROLES}, ROLES, has_flags=False)
+) -> Pairs:
+    headers = {role: role for role in ROLES + LABEL_ROLES}
+    wanted = Wanted(headers, ROLES, has_flags=False)
     records = read_records(path, wanted, encoding, sheet=None)
-    first, second, relations = (records.columns[role] for role in ROLES)
+    equivalent, _, excludes = _relations(records) == np.arange(3)[:, None]
+    rows = _rows(records, row_of_id, id_source)
+    names, labels = _labels(records, equivalent)
+    rules = Rules(rows, labels, excludes)[~equivalent]
+    numbers = np.asarray(records.numbers)[~equivalent].tolist()
+    return Pairs(path, rows[equivalent], rules, names, numbers)
 
-    for name in dict.fromkeys(relations):
+
+def _relations(records: Records) -> np.ndarray:
+    """Each row's relation, as a place in RELATIONS."""
+    cells, places = records.columns["relation"], {}
+    for name in dict.fromkeys(cells):
         if name.casefold() not in RELATIONS:
             raise records.error(
-                relations.index(name),
-                f"the relation is {quote(name)}. Use 'equivalent' or 'entails'.",
+                cells.index(name),
+                f"the relation is {quote(name)}. Use 'equivalent', 'entails' or "
+                "'excludes'.",
             )
-    ends = [[row_of_id.get(name, -1) for name in ids] for ids in (first, second)]
-    pairs = np.array(ends, "int64").T
-    unknown = np.argwhere(pairs < 0)
+        places[name] = RELATIONS.index(name.casefold())
+    return np.array([places[name] for name in cells], int)
+
+
+def _rows(records: Records, row_of_id: Mapping[str, int], id_source: str) -> np.ndarray:
+    sides = records.columns["first"], records.columns["second"]
+    ends = [[row_of_id.get(name, -1) for name in ids] for ids in sides]
+    rows = np.array(ends, "int64").T
+    unknown = np.argwhere(rows < 0)
     if len(unknown):
         index, side = unknown[0]
-        name = (first, second)[side][index]
         num_more = len(np.unique(unknown[:, 0])) - 1
         more = f"; {num_more:,} more row(s) have unknown ids" if num_more else ""
         raise records.error(
             index,
-            f"the id {quote(name)} is not among {id_source}{more}. Correct or delete "
-            "the pair; ids match as text, so 007 is not 7.",
+            f"the id {quote(sides[side][index])} is not among {id_source}{more}. "
+            "Correct or delete the pair; ids match as text, so 007 is not 7.",
         )
-    entails = np.array([name.casefold() == "entails" for name in relations], bool)
-    return pairs[~entails], pairs[entails]
+    return rows
+
+
+def _labels(records: Records, equivalent: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The labels' names, and each row's two as places among them, or YES."""
+    blank = [""] * len(equivalent)
+    sides = [records.columns.get(role, blank) for role in LABEL_ROLES]
+    names = sorted({*sides[0], *sides[1]} - {""})
+    places = {"": YES} | {name: place for place, name in enumerate(names)}
+    labels = np.array([[places[name] for name in side] for side in sides], "int64").T
+    num_named = (labels != YES).sum(axis=1)
+    for index in np.flatnonzero(~equivalent & (num_named == 1))[:1]:
+        raise records.error(
+            index,
+            "only one of first_label and second_label is filled. Fill both, or neither "
+            "for a rule between two yes/no answers.",
+        )
+    differing = (num_named == 2) & (labels[:, 0] != labels[:, 1])
+    for index in np.flatnonzero(equivalent & differing)[:1]:
+        raise records.error(
+            index,
+            "equivalent rows share their whole answer, but the two labels "
+            "differ. Empty them, or state two 'entails' rules, one in each direction.",
+        )
+    return names, labels

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_constraints.tables.columns import Columns, Wanted, header_key
 from keras_constraints.tables.errors import TableError, quote
-from keras_constraints.tables.pairs import read_pairs
+from keras_constraints.tables.pairs import Pairs, read_pairs
 from keras_constraints.tables.records import Records, read_records
 from keras_constraints.tables.table import TEST, TRAIN, VALIDATION, Table
 
@@ -28,6 +28,8 @@ def read_table(
     *,
     pairs: str | Path | None = None,
     need_labels: bool = True,
+    need_relations: bool = False,
+    yes_label: str | None = None,
     label_separator: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
@@ -37,12 +39,15 @@ def read_table(
     Args:
         pairs: A file with the columns first, second and relation.
         need_labels: If false, only ids and texts are read, and no pairs.
+        need_relations: Reads groups and pairs even without `need_labels`.
+        yes_label: The label that means "yes" in pairs that name no labels.
         label_separator: What joins a cell's labels: "|" if None, nothing if "".
         encoding: That of the table and the pairs, unless it is one of Excel's.
         sheet: The table's sheet, if a workbook has several that could be it.
     """
     path = Path(path)
-    records = read_records(path, _wanted(path, columns, need_labels), encoding, sheet)
+    wanted = _wanted(path, columns, need_labels, need_relations)
+    records = read_records(path, wanted, encoding, sheet)
     texts = records.columns["text"]
     if not texts:
         raise TableError.at(path, None, "there are no data rows. Add some.")
@@ -58,12 +63,12 @@ def read_table(
         SEPARATOR if label_separator is None else label_separator,
     )
     operations = _split_cells(records.columns.get("operations", blank), SEPARATOR)
-    equivalent = entails = np.empty((0, 2), "int64")
-    if pairs is not None and need_labels:
+    stated = Pairs()
+    if pairs is not None and (need_labels or need_relations):
         id_source = f"the ids of {path}"
         if not records.filled("id"):
             id_source += f", which has no id column, and so the ids 1 to {len(texts)}"
-        equivalent, entails = read_pairs(Path(pairs), row_of_id, id_source, encoding)
+        stated = read_pairs(Path(pairs), row_of_id, id_source, encoding)
     return Table(
         path=path,
         ids=list(row_of_id),
@@ -71,18 +76,22 @@ def read_table(
         labels=labels,
         groups=[name or None for name in records.columns.get("group", blank)],
         operations=[names or None for names in operations],
-        equivalent=equivalent,
-        entails=entails,
+        pairs=stated,
         split=_read_split(records, labels),
+        yes_label=yes_label,
     )
 
 
-def _wanted(path: Path, columns: Columns, need_labels: bool) -> Wanted:
-    overrides = {
-        role: name
-        for role, name in asdict(columns).items()
-        if need_labels or role in ("id", "text")
-    }
+def _wanted(
+    path: Path, columns: Columns, need_labels: bool, need_relations: bool
+) -> Wanted:
+    given, read = asdict(columns), ["id", "text"]
+    # A column that gave the labels in training must not give groups in prediction.
+    if need_relations and (
+        columns.group or "group" not in map(header_key, given.values())
+    ):
+        read.append("group")
+    overrides = given if need_labels else {role: given[role] for role in read}
     named = {role: name for role, name in overrides.items() if name is not None}
     essential = ["text", "label"] if need_labels else ["text"]
     # After `--label-column group`, that column no longer gives groups unasked.

@@ -1,5 +1,6 @@
 """A table that has been read and validated."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,8 +10,16 @@ import numpy as np
 
 from keras_constraints.core import validation
 from keras_constraints.core.relations import Relations
+from keras_constraints.core.rules import Rules
+from keras_constraints.tables.errors import TableError, quote, quote_some
+from keras_constraints.tables.pairs import Pairs
 
 SPLITS = TRAIN, VALIDATION, TEST = "train", "validation", "test"
+# A label that means yes, and the labels that may stand beside it; None for any.
+YES_SPELLINGS = {
+    **dict.fromkeys(["yes", "true"]),
+    **dict.fromkeys(["1", "1.0"], ("0", "0.0", "-1", "-1.0", "no", "false")),
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,9 +31,9 @@ class Table:
         labels: Sorted names; none for an unlabelled row.
         groups: None for a row in no group.
         operations: Sorted names; None for a row that is not annotated.
-        equivalent: The pairs file's equivalent pairs, as positions.
-        entails: Its entailments, premise first.
+        pairs: What the pairs file holds.
         split: "train", "validation" or "test"; None without a split column.
+        yes_label: The label that was named as meaning "yes".
     """
 
     path: Path
@@ -33,9 +42,9 @@ class Table:
     labels: list[tuple[str, ...]]
     groups: list[str | None]
     operations: list[tuple[str, ...] | None]
-    equivalent: np.ndarray
-    entails: np.ndarray
+    pairs: Pairs
     split: np.ndarray | None
+    yes_label: str | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -45,6 +54,10 @@ class Table:
         return any(len(names) > 1 for names in self.labels)
 
     @cached_property
+    def label_names(self) -> list[str]:
+        return sorted({name for names in set(self.labels) for name in names})
+
+    @cached_property
     def labelled(self) -> np.ndarray:
         """A mask of the rows that have a label."""
         return np.fromiter(map(bool, self.labels), bool, len(self))
@@ -52,15 +65,23 @@ class Table:
     @cached_property
     def relations(self) -> Relations:
         """The relations among all rows, whatever their split."""
-        return Relations(
-            len(self), self.groups, self.equivalent, self.entails, self.operations
-        )
+        return self.relations_among(np.arange(len(self)))
 
-    def relations_among(self, rows: Any) -> Relations:
+    def relations_among(
+        self,
+        rows: Any,
+        label_names: Sequence[str] | None = None,
+        multi_label: bool | None = None,
+    ) -> Relations:
         """The relations of `rows` (positions or a mask), as if there were no others.
 
         Unlike `relations.subset`, this breaks a chain of pairs that passes through
         another row, so nothing known about held-out rows can reach training.
+
+        Args:
+            label_names: The label of each of a model's output columns. By default,
+                the table's own labels, sorted.
+            multi_label: Whether that model is multi-label. By default, as the table is.
         """
         if np.asarray(rows).dtype == bool:
             rows = np.flatnonzero(validation.as_mask("rows", rows, len(self)))
@@ -70,14 +91,69 @@ class Table:
         if (positions >= 0).sum() != len(rows):
             raise ValueError("`rows` must list each row at most once.")
 
-        def inside(pairs: np.ndarray) -> np.ndarray:
-            moved = positions[pairs]
-            return moved[(moved >= 0).all(axis=1)]
-
+        names = list(self.label_names if label_names is None else label_names)
+        multi_label = self.multi_label if multi_label is None else multi_label
+        rules, yes = self._rules_for(names, multi_label)
+        rules, equivalent = rules.renumber(positions), positions[self.pairs.equivalent]
         return Relations(
             len(rows),
-            groups=[self.groups[row] for row in rows],
-            equivalent=inside(self.equivalent),
-            entails=inside(self.entails),
-            operations=[self.operations[row] for row in rows],
-        )
+            groups=[self.groups[row] for row in rows.tolist()],
+            equivalent=equivalent[(equivalent >= 0).all(axis=1)],
+            operations=[self.operations[row] for row in rows.tolist()],
+        )._with_rules(rules[(rules.rows >= 0).all(axis=1)], yes)
+
+    def find_yes(self, label_names: Sequence[str], multi_label: bool) -> str | None:
+        """The label that pairs without labels speak of: as named, or where plain."""
+        if self.yes_label is not None:
+            if self.yes_label not in label_names:
+                problem = (
+                    f"--yes-label is {quote(self.yes_label)}, but the labels are "
+                    f"{quote_some(label_names)}. Give one of them."
+                )
+                raise TableError.at(self.path, None, problem)
+            return self.yes_label
+        if multi_label or len(label_names) != 2:
+            return None
+        found = []
+        for name, other in (label_names, label_names[::-1]):
+            beside = YES_SPELLINGS.get(name.casefold(), ())
+            if beside is None or other.casefold() in beside:
+                found.append(name)
+        return found[0] if len(found) == 1 else None
+
+    def _rules_for(
+        self, names: list[str], multi_label: bool
+    ) -> tuple[Rules, int | None]:
+        """The rules with their labels as columns, and the "yes" column of two."""
+        rules, yes = self.pairs.rules, self.find_yes(names, multi_label)
+        if yes is None:
+            for rule in np.flatnonzero(rules.plain & rules.excludes)[:1]:
+                raise self.pairs.error(
+                    rule,
+                    "'excludes' says that two rows are not both yes, but it is unclear "
+                    f"which of the labels {quote_some(names)} means yes. Name it with "
+                    "--yes-label, or fill the columns first_label and second_label.",
+                )
+        plain, labelled = rules[rules.plain], self._label_rules(names)
+        if yes is None:
+            return plain + labelled, None
+        if len(names) == 2 and not multi_label:
+            return plain + labelled, names.index(yes)
+        spelled_out = plain.with_label(names.index(yes))
+        return plain[~plain.excludes] + spelled_out + labelled, None
+
+    def _label_rules(self, names: list[str]) -> Rules:
+        """Leaves out the rules about a label that only held-out rows have."""
+        rules, stated = self.pairs.rules, self.pairs.label_names
+        columns = dict.fromkeys(self.label_names, -1)
+        columns |= {name: column for column, name in enumerate(names)}
+        unknown = [place for place, name in enumerate(stated) if name not in columns]
+        for rule, side in np.argwhere(np.isin(rules.labels, unknown))[:1]:
+            raise self.pairs.error(
+                rule,
+                f"the label {quote(stated[rules.labels[rule, side]])} is not among "
+                f"{quote_some(names)}. Correct or delete the rule.",
+            )
+        rules = rules[~rules.plain]
+        labels = np.array([columns.get(name, -1) for name in stated], int)[rules.labels]
+        return Rules(rules.rows, labels, rules.excludes)[(labels >= 0).all(axis=1)]

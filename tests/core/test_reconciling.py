@@ -1,13 +1,10 @@
 import itertools
-import pickle
 
 import numpy as np
 import pytest
 from scipy import optimize
 
 import keras_constraints as kc
-from keras_constraints.core import assignment
-from keras_constraints.core.answers import count_breaks
 from keras_constraints.core.reconciling import reconcile_noisy
 
 # The kind and the width of each form of answers.
