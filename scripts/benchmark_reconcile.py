@@ -33,9 +33,11 @@ def _tangles(rows: int, size: int) -> np.ndarray:
 
 
 SHAPES: dict[str, Callable[[int], np.ndarray]] = {
+    "couples": lambda rows: _steps(rows, 1)[::2],
     "small": lambda rows: _tangles(rows, SMALL),
     "chain": lambda rows: _steps(rows, 1),
     "shortcuts": lambda rows: _steps(rows, 1, 2),
+    "braid": lambda rows: _steps(rows, 2, 3),
     "ladder": lambda rows: _grid(rows, 2),
     "grid": lambda rows: _grid(rows, int(rows**0.5)),
     "tree": _tree,

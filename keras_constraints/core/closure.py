@@ -1,5 +1,7 @@
 """The heaviest closed set of a directed graph."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -19,6 +21,23 @@ def heaviest_closure(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
     `edges` are distinct pairs (a, b). Of several such sets, this is the smallest.
     """
+    return _merge_ties(gains, edges, _simplify)
+
+
+def _simplify(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Cycles and shortcuts hide ties, so merging goes on once they are gone."""
+    cycles = graphs.components(len(gains), edges, "strong")
+    gains, edges = np.bincount(cycles, gains), graphs.distinct_pairs(cycles[edges])
+    edges = graphs.without_shortcuts(len(gains), edges)
+    return _merge_ties(gains, edges, _cut_by_component)[cycles]
+
+
+def _merge_ties(
+    gains: np.ndarray,
+    edges: np.ndarray,
+    fallback: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """Solves the merged problem, by `fallback` if it is not much smaller."""
     if not len(edges):
         return gains > 0
     groups = graphs.components(len(gains) + 2, _ties(gains, edges))
@@ -28,7 +47,7 @@ def heaviest_closure(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
     merged_gains = np.bincount(groups, gains, len(doubtful))[doubtful]
     merged_edges = graphs.distinct_pairs(graphs.subgraph(groups[edges], doubtful))
     shrinking = len(merged_gains) < _WORTHWHILE_SHARE * len(gains)
-    solve = heaviest_closure if shrinking else _cut_by_component
+    solve = heaviest_closure if shrinking else fallback
     chosen = np.arange(len(doubtful)) == inside
     chosen[doubtful] = solve(merged_gains, merged_edges)
     return chosen[groups]

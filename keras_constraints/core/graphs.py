@@ -30,6 +30,18 @@ def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
     return np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) != 0], base))
 
 
+def without_shortcuts(num_nodes: int, pairs: np.ndarray) -> np.ndarray:
+    """Drops pairs that two others imply. The graph must have no cycles."""
+    entering, leaving = (
+        np.bincount(ends, minlength=num_nodes) for ends in pairs.T[::-1]
+    )
+    # Paths through hubs are too many to list.
+    small = entering * leaving <= 8 * (entering + leaving)
+    graph = adjacency(num_nodes, pairs)
+    detours = adjacency(num_nodes, pairs[small[pairs[:, 1]]]) @ graph
+    return np.column_stack((graph > detours).nonzero()).astype("int64")
+
+
 def stable_order(ids: np.ndarray) -> np.ndarray:
     """A stable `argsort` of ids that are row or class numbers.
 

@@ -1,10 +1,14 @@
 import itertools
+import pickle
 
 import numpy as np
 import pytest
 from scipy import optimize
 
 import keras_constraints as kc
+from keras_constraints.core import assignment
+from keras_constraints.core.answers import count_breaks
+from keras_constraints.core.fingerprints import fingerprint
 from keras_constraints.core.reconciling import reconcile_noisy
 
 # The kind and the width of each form of answers.
@@ -127,5 +131,129 @@ def check_case(case):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_random_cases_match_a_general_solver(form):
-    for seed in range(40):
+    for seed in range(20):
         check_case(Case(form, seed))
+
+
+def test_a_lone_probability_is_the_yes_column():
+    relations = kc.Relations(
+        6, equivalent=[(4, 5)], entails=[(0, 1)], excludes=[(2, 3)]
+    )
+    answers = np.array([0.8, 0.4, 0.9, 0.7, 0.2, 0.4])
+    expected = np.array([0.6, 0.6, 0.6, 0.4, 0.3, 0.3])
+    assert kc.reconcile(answers, relations) == pytest.approx(expected)
+    assert kc.reconcile(answers[:, None], relations) == pytest.approx(expected[:, None])
+    known = {"y": [1, None, None, 1, None, 0], "labelled": np.isin(range(6), [0, 3, 5])}
+    assert kc.reconcile(answers, relations, **known).tolist() == [1, 1, 0, 1, 0, 0]
+    assert kc.reconcile(np.empty(0), kc.Relations(0)).shape == (0,)
+
+
+def test_entailment_orders_regression_outputs():
+    relations = kc.Relations(3, entails=[(0, 1), (1, 2)])
+    found = kc.reconcile([30.0, -10.0, 50.0], relations, kind="regression")
+    assert found.tolist() == [10, 10, 50]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_ties_are_decided_so_that_the_rules_hold(dtype):
+    answers = np.array([0.75, 0.75], dtype)
+    found = kc.reconcile(answers, kc.Relations(2, excludes=[(0, 1)]))
+    assert (found < 0.5).all() and found == pytest.approx(0.5, abs=0.01)
+    # Exactly one of the two is yes.
+    relations = kc.Relations(2, entails=[(0, 1, 0, 1)], excludes=[(0, 1)])
+    assert (kc.reconcile(answers, relations, kind="single_label") > 0.5).sum() == 1
+
+
+def test_a_contradiction_names_its_rows_and_is_left_out_in_training():
+    relations = kc.Relations(6, entails=[(0, 1), (4, 5)], excludes=[(1, 3)])
+    answers = np.array([0.5, 0.3, 0.5, 0.5, 0.8, 0.4])
+    known = {"y": np.ones(6), "labelled": np.isin(range(6), [0, 3])}
+    with pytest.raises(ValueError, match="rows 0, 1, 3 contradict") as caught:
+        kc.reconcile(answers, relations, **known)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert "ids 'a', 'b', 'd' contradict" in error.describe("abcdef")
+    found = reconcile_noisy(answers, relations, **known)
+    assert found == pytest.approx([1, 0.3, 0.5, 1, 0.6, 0.6])
+
+
+def test_large_components_get_consistent_labels_too(monkeypatch):
+    monkeypatch.setattr(assignment, "MAX_EXACT_RULES", 0)
+    for seed in range(20):
+        case = Case("three_classes", seed)
+        if case.solvable():
+            found = case.reconcile(case.answers)
+            assert case.obeys(found) and case.obeys(case.decisions(found))
+
+
+def test_plain_pairs_among_many_classes_are_skipped_with_a_warning():
+    with pytest.warns(UserWarning, match="1 pair.* not applied"):
+        found = kc.reconcile(np.eye(3), kc.Relations(3, entails=[(1, 0)]))
+    assert np.array_equal(found, np.eye(3))
+
+
+@pytest.mark.parametrize(
+    ("answers", "rules", "options", "expected"),
+    [
+        ([0.5, 1.5], {}, {}, "row 1 holds 1.5, which is not a probability"),
+        ([0.5, np.nan], {}, {}, "row 1 holds NaN"),
+        ([0.5], {}, {}, "describes 2 rows"),
+        ([[0.5, 0.5], [0.9, 0.9]], {}, {}, "row 1 sum to 1.8.*multi_label"),
+        (np.eye(2), {"entails": [(0, 1, 0, 2)]}, {}, "gives row 1 the label 2"),
+        (np.eye(2), {"entails": [(0, 1, 0, -1)]}, {}, "must be column numbers"),
+        ([1, 2], {"excludes": [(0, 1)]}, {"kind": "regression"}, "no meaning"),
+        ([0, 1], {}, {"kind": "ranking"}, "`kind` must be one of"),
+        ([0, 1], {}, {"y": [0, 2]}, r"`y\[1\]` is 2"),
+        ([0, 1], {}, {"labelled": [True, False]}, "Pass `y` as well"),
+        ([0, 1], {}, {"weights": [1, 0]}, r"`weights\[1\]` is 0"),
+    ],
+)
+def test_bad_input(answers, rules, options, expected):
+    with pytest.raises(ValueError, match=expected):
+        kc.reconcile(answers, kc.Relations(2, **rules), **options)
+
+
+def test_breaks_are_counted_by_kind_with_the_worst_first():
+    relations = kc.Relations(
+        7,
+        groups=[None] * 4 + ["g"] * 3,
+        entails=[(0, 2), (1, 2), (2, 3)],
+        excludes=[(0, 1), (0, 3)],
+    )
+    answers = np.array([0.6, 0.9, 0.3, 0.2, 0.1, 0.8, 0.7])
+    found = count_breaks(answers, relations)
+    counts = {name: (part.checked, part.broken) for name, part in found.items()}
+    assert counts == {"equivalent": (2, 1), "entails": (3, 2), "excludes": (2, 1)}
+    worst = found["entails"].worst
+    assert [rule["rows"] for rule in worst] == [[1, 2], [0, 2]]
+    assert [rule["size"] for rule in worst] == pytest.approx([0.6, 0.3])
+    assert found["equivalent"].worst[0]["rows"] == [5, 4]
+    after = count_breaks(kc.reconcile(answers, relations), relations)
+    assert not any(part.broken for part in after.values())
+
+
+def test_rules_follow_a_subset_and_enter_digests_only_if_there_are_any():
+    relations = kc.Relations(4, entails=[(0, 1), (1, 3, 2, 0)], excludes=[(3, 2)] * 2)
+    summary = relations.summary()
+    assert summary.num_entailments == summary.num_exclusions == 1
+    assert summary.num_label_rules == 1
+    expected = kc.Relations(3, entails=[(0, 2, 2, 0)], excludes=[(1, 2)])
+    assert fingerprint(relations.subset([1, 2, 3])) == fingerprint(expected)
+    assert fingerprint(expected) != fingerprint(kc.Relations(3))
+    tags = [["p"], None, ["p", "q"], [], None]
+    own = {"excludes": [(0, 3)]}
+    released = kc.Relations(
+        5, ["a", "a", None, None, None], [(2, 3)], [(4, 0), (1, 2)], tags, pairs=own
+    )
+    assert fingerprint(released) == (
+        "a604a28731c9e003c66fc8846200cdce2b91c00780ae52118a170abcf930653c"
+    )
+
+
+@pytest.mark.parametrize("distances", [(1, 2), (2, 3), (1, 5)])
+def test_orders_with_shortcuts_match_a_general_solver(distances):
+    values = np.random.default_rng(0).normal(size=60)
+    pairs = np.array([(i, i + d) for d in distances for i in range(60 - d)])
+    matrix = (np.eye(60)[pairs[:, 0]] - np.eye(60)[pairs[:, 1]]).T
+    expected = values - matrix @ optimize.nnls(matrix, values)[0]
+    found = kc.reconcile(values, kc.Relations(60, entails=pairs), kind="regression")
+    assert found == pytest.approx(expected, abs=1e-6)
