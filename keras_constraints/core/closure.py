@@ -75,8 +75,27 @@ def _cut_by_component(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
     totals = np.bincount(blocks, abs(gains))
     shares = gains / np.where(totals > 0, totals, 1)[blocks]
     for nodes, inner in graphs.component_batches(blocks, edges, BATCH_NODES):
-        chosen[nodes] = _minimum_cut(shares[nodes], inner)
+        chosen[nodes] = _minimum_cut(shares[nodes], _with_jumps(len(nodes), inner))
     return chosen
+
+
+def _with_jumps(count: int, edges: np.ndarray) -> np.ndarray:
+    """Adds implied edges, as in a skip list, if the graph is long and thin.
+
+    They leave the cut as it is, and shorten the paths that a flow must walk.
+    """
+    random = np.random.default_rng(0)
+    cycles = graphs.components(count, edges, "strong")
+    steps = random.permutation(edges[cycles[edges[:, 0]] != cycles[edges[:, 1]]])
+    ahead, length, jumps = np.arange(count), 1, [edges]
+    ahead[steps[:, 0]] = steps[:, 1]
+    while (ahead[ahead] != ahead).any():
+        ahead, length = ahead[ahead], 2 * length
+        starts = random.integers(count, size=2 * count // length + 1)
+        jumps.append(np.column_stack([starts, ahead[starts]]))
+    # In a graph as wide as it is long, such as a grid, they cost more than they save.
+    thin = length > 4 * count**0.5
+    return graphs.distinct_pairs(np.concatenate(jumps)) if thin else edges
 
 
 def _minimum_cut(shares: np.ndarray, edges: np.ndarray) -> np.ndarray:

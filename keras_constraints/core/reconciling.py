@@ -296,7 +296,8 @@ def _settle_yes_or_no(
     costs = np.tile([0.0, 1.0], (hard.sum(), 1))
     chosen[hard] = choose_labels(costs, -costs, among.among(hard), costs >= 0)
     if (chosen < 0).any():
-        stuck = np.isin(rules.rows, np.flatnonzero(tied)[chosen < 0]).all(axis=1)
+        ends = np.isin(rules.rows, np.flatnonzero(tied)[chosen < 0])
+        stuck = ends[:, 0] & ends[:, 1]
         groups.report(stated, _one_component(rules, stuck))
     values[tied] = np.where(chosen == 1, 0.5 + margin, 0.5 - margin)
     return values

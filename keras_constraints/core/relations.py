@@ -124,8 +124,7 @@ class Relations:
             )
             for name, pairs in self.pairs.items()
         }
-        rules = self._rules.renumber(positions)
-        subset._rules = rules[(rules.rows >= 0).all(axis=1)].distinct()
+        subset._rules = self._rules.moved_to(positions).distinct()
         subset._operations = self._operations[rows]
         subset._annotated = self._annotated[rows]
         return subset

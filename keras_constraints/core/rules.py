@@ -56,6 +56,10 @@ class Rules:
     def renumber(self, numbers: np.ndarray) -> "Rules":
         return Rules(numbers[self.rows], self.labels, self.excludes)
 
+    def moved_to(self, positions: np.ndarray) -> "Rules":
+        """Renumbered, without the rules on a row whose position is -1."""
+        return self.among(positions >= 0).renumber(positions[positions >= 0])
+
     def with_label(self, label: int) -> "Rules":
         """The same rules, about one label of both rows."""
         return Rules(self.rows, np.full_like(self.rows, label), self.excludes)

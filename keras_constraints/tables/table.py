@@ -94,13 +94,13 @@ class Table:
         names = list(self.label_names if label_names is None else label_names)
         multi_label = self.multi_label if multi_label is None else multi_label
         rules, yes = self._rules_for(names, multi_label)
-        rules, equivalent = rules.renumber(positions), positions[self.pairs.equivalent]
+        equivalent = positions[self.pairs.equivalent]
         return Relations(
             len(rows),
             groups=[self.groups[row] for row in rows.tolist()],
             equivalent=equivalent[(equivalent >= 0).all(axis=1)],
             operations=[self.operations[row] for row in rows.tolist()],
-        )._with_rules(rules[(rules.rows >= 0).all(axis=1)], yes)
+        )._with_rules(rules.moved_to(positions), yes)
 
     def find_yes(self, label_names: Sequence[str], multi_label: bool) -> str | None:
         """The label that pairs without labels speak of: as named, or where plain."""

@@ -251,9 +251,9 @@ def test_rules_follow_a_subset_and_enter_digests_only_if_there_are_any():
 
 @pytest.mark.parametrize("distances", [(1, 2), (2, 3), (1, 5)])
 def test_orders_with_shortcuts_match_a_general_solver(distances):
-    values = np.random.default_rng(0).normal(size=60)
-    pairs = np.array([(i, i + d) for d in distances for i in range(60 - d)])
-    matrix = (np.eye(60)[pairs[:, 0]] - np.eye(60)[pairs[:, 1]]).T
+    values = np.random.default_rng(0).normal(size=200)
+    pairs = np.array([(i, i + d) for d in distances for i in range(200 - d)])
+    matrix = (np.eye(200)[pairs[:, 0]] - np.eye(200)[pairs[:, 1]]).T
     expected = values - matrix @ optimize.nnls(matrix, values)[0]
-    found = kc.reconcile(values, kc.Relations(60, entails=pairs), kind="regression")
+    found = kc.reconcile(values, kc.Relations(200, entails=pairs), kind="regression")
     assert found == pytest.approx(expected, abs=1e-6)
