@@ -8,6 +8,7 @@ import wrapt
 
 from keras_constraints.core.lazy import LazyArray, SharedArray
 from keras_constraints.core.projection import project
+from keras_constraints.core.reconciling import reconcile
 from keras_constraints.core.relations import Relations
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ __all__ = [
     "SharedArray",
     "audit",
     "project",
+    "reconcile",
     "text_encoder",
 ]
 

@@ -1,5 +1,7 @@
 """The heaviest closed set of a directed graph."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -19,6 +21,23 @@ def heaviest_closure(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
     `edges` are distinct pairs (a, b). Of several such sets, this is the smallest.
     """
+    return _merge_ties(gains, edges, _simplify)
+
+
+def _simplify(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Cycles and shortcuts hide ties, so merging goes on once they are gone."""
+    cycles = graphs.components(len(gains), edges, "strong")
+    gains, edges = np.bincount(cycles, gains), graphs.distinct_pairs(cycles[edges])
+    edges = graphs.without_shortcuts(len(gains), edges)
+    return _merge_ties(gains, edges, _cut_by_component)[cycles]
+
+
+def _merge_ties(
+    gains: np.ndarray,
+    edges: np.ndarray,
+    fallback: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """Solves the merged problem, by `fallback` if it is not much smaller."""
     if not len(edges):
         return gains > 0
     groups = graphs.components(len(gains) + 2, _ties(gains, edges))
@@ -28,7 +47,7 @@ def heaviest_closure(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
     merged_gains = np.bincount(groups, gains, len(doubtful))[doubtful]
     merged_edges = graphs.distinct_pairs(graphs.subgraph(groups[edges], doubtful))
     shrinking = len(merged_gains) < _WORTHWHILE_SHARE * len(gains)
-    solve = heaviest_closure if shrinking else _cut_by_component
+    solve = heaviest_closure if shrinking else fallback
     chosen = np.arange(len(doubtful)) == inside
     chosen[doubtful] = solve(merged_gains, merged_edges)
     return chosen[groups]
@@ -56,8 +75,27 @@ def _cut_by_component(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
     totals = np.bincount(blocks, abs(gains))
     shares = gains / np.where(totals > 0, totals, 1)[blocks]
     for nodes, inner in graphs.component_batches(blocks, edges, BATCH_NODES):
-        chosen[nodes] = _minimum_cut(shares[nodes], inner)
+        chosen[nodes] = _minimum_cut(shares[nodes], _with_jumps(len(nodes), inner))
     return chosen
+
+
+def _with_jumps(count: int, edges: np.ndarray) -> np.ndarray:
+    """Adds implied edges, as in a skip list, if the graph is long and thin.
+
+    They leave the cut as it is, and shorten the paths that a flow must walk.
+    """
+    random = np.random.default_rng(0)
+    cycles = graphs.components(count, edges, "strong")
+    steps = random.permutation(edges[cycles[edges[:, 0]] != cycles[edges[:, 1]]])
+    ahead, length, jumps = np.arange(count), 1, [edges]
+    ahead[steps[:, 0]] = steps[:, 1]
+    while (ahead[ahead] != ahead).any():
+        ahead, length = ahead[ahead], 2 * length
+        starts = random.integers(count, size=2 * count // length + 1)
+        jumps.append(np.column_stack([starts, ahead[starts]]))
+    # In a graph as wide as it is long, such as a grid, they cost more than they save.
+    thin = length > 4 * count**0.5
+    return graphs.distinct_pairs(np.concatenate(jumps)) if thin else edges
 
 
 def _minimum_cut(shares: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -30,6 +30,18 @@ def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
     return np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) != 0], base))
 
 
+def without_shortcuts(num_nodes: int, pairs: np.ndarray) -> np.ndarray:
+    """Drops pairs that two others imply. The graph must have no cycles."""
+    entering, leaving = (
+        np.bincount(ends, minlength=num_nodes) for ends in pairs.T[::-1]
+    )
+    # Paths through hubs are too many to list.
+    small = entering * leaving <= 8 * (entering + leaving)
+    graph = adjacency(num_nodes, pairs)
+    detours = adjacency(num_nodes, pairs[small[pairs[:, 1]]]) @ graph
+    return np.column_stack((graph > detours).nonzero()).astype("int64")
+
+
 def stable_order(ids: np.ndarray) -> np.ndarray:
     """A stable `argsort` of ids that are row or class numbers.
 
@@ -41,6 +53,12 @@ def stable_order(ids: np.ndarray) -> np.ndarray:
     keys.sort()
     keys &= (1 << bits) - 1
     return keys
+
+
+def compact(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted distinct ids, and each id's place among them."""
+    distinct, places = np.unique(ids, return_inverse=True)
+    return distinct, places.reshape(ids.shape)
 
 
 def subgraph(pairs: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -64,6 +82,20 @@ def component_batches(
     groups = np.split(pairs, np.searchsorted(pairs[:, 0], bounds[1:-1]))
     for (start, end), group in zip(itertools.pairwise(bounds), groups, strict=False):
         yield nodes[start:end], group - start
+
+
+def component_members(
+    blocks: np.ndarray, pairs: np.ndarray, size: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Whole components, about `size` nodes at a time: their nodes and pair numbers."""
+    counts = np.bincount(blocks)
+    batches = compact((np.cumsum(counts) - counts) // size)[1][blocks]
+
+    def members(ids: np.ndarray) -> list[np.ndarray]:
+        ends = np.cumsum(np.bincount(ids, minlength=batches.max(initial=-1) + 1))
+        return np.split(stable_order(ids), ends)[:-1]
+
+    return zip(members(batches), members(batches[pairs[:, 0]]), strict=True)
 
 
 def _places(order: np.ndarray) -> np.ndarray:
