@@ -1,18 +1,17 @@
 """The study's tables and its figure."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib.figure import Figure
 
-if TYPE_CHECKING:
-    from arith.study import Cell
+from arith.cells import Cell
 
 Methods = dict[str, Any]
 FIGURES = {"accuracy": "all test instances", "accuracy_unseen": "unseen sequences"}
 
 
-def write_summary(out: Path, results: dict["Cell", Methods], first: "Cell") -> str:
+def write_summary(out: Path, results: dict[Cell, Methods], first: Cell) -> str:
     """Writes `figure.png` and `results.md`, and returns the latter's text."""
     grid = {cell: methods for cell, methods in results.items() if cell.steps}
     by_size = {c.examples: m for c, m in grid.items() if c.annotated == 1}

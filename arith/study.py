@@ -5,30 +5,16 @@ import multiprocessing
 import os
 import threading
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from arith.cells import Cell
 from arith.data import make_splits
 from arith.task import make_task
 from keras_constraints import experiments, storage
 
 # At full length only `soft`, the strongest rival, has its weight tuned.
 LONG_METHODS = ("baseline", "augment", "soft", "full")
-
-
-@dataclass(frozen=True)
-class Cell:
-    """One comparison of the study. `steps` is None for the recipe's own number."""
-
-    examples: int
-    annotated: float
-    steps: int | None
-
-    @property
-    def name(self) -> str:
-        length = f"steps-{self.steps}" if self.steps else "full-length"
-        return f"examples-{self.examples}-annotated-{self.annotated}-{length}"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

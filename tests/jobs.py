@@ -5,8 +5,8 @@ import json
 import os
 import signal
 import sys
-import traceback
 import threading
+import traceback
 
 import keras
 import numpy as np

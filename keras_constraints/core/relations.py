@@ -99,7 +99,15 @@ class Relations:
             labels: A label per row (None or NaN where it has none), or a matrix
                 with one row of targets each.
         """
-        return summarize(self, labels)
+        names = [EQUIVALENT, *self.pairs, OPERATIONS]
+        return summarize(
+            self.classes,
+            self.pairs[ENTAILS],
+            {name: self._covered(name) for name in names},
+            self._rule_kinds(),
+            len(self.operation_names),
+            labels,
+        )
 
     def subset(self, rows: Any) -> "Relations":
         """The relations among `rows` (positions or a mask), renumbered in that order.

@@ -1,14 +1,11 @@
 """Coverage and signs of trouble in a set of relations."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from keras_constraints.core import graphs, validation
-
-if TYPE_CHECKING:
-    from keras_constraints.core.relations import Relations
 
 NUM_EXAMPLES = 5
 GIANT_SHARE, GIANT_MIN_ROWS = 0.5, 50
@@ -65,41 +62,41 @@ class Summary:
         return "\n".join(lines + [f"warning: {text}" for text in self.warnings])
 
 
-def summarize(relations: "Relations", labels: Any) -> Summary:
-    sizes = np.bincount(relations.classes)
+def summarize(
+    classes: np.ndarray,
+    entails: np.ndarray,
+    covered: dict[str, np.ndarray],
+    rules: dict[str, np.ndarray],
+    num_operations: int,
+    labels: Any,
+) -> Summary:
+    """`covered` masks the rows of each relation, and `rules` has each kind's pairs."""
+    sizes = np.bincount(classes)
     group_sizes = np.sort(sizes[sizes > 1])[::-1]
-    entails = relations.pairs["entails"]
-    cycles = graphs.components(len(sizes), relations.classes[entails], "strong")
-    warnings = giant_class_warnings(relations.classes)
+    cycles = graphs.components(len(sizes), classes[entails], "strong")
+    warnings = giant_class_warnings(classes)
     conflicts = np.empty((0, 2), int)
     if labels is not None:
-        conflicts = _conflicts(
-            relations.classes, _label_codes(labels, relations.num_rows)
-        )
+        conflicts = _conflicts(classes, _label_codes(labels, len(classes)))
     if len(conflicts):
         warnings.append(
             f"Equivalent rows have different labels in {len(conflicts)} group(s), such "
             f"as rows {conflicts[0, 0]} and {conflicts[0, 1]}. Correct the label or "
             "the link, unless side inputs explain the difference."
         )
-    covered = {
-        name: relations._covered(name)
-        for name in ["equivalent", *relations.pairs, "operations"]
-    }
-    rules = relations._rule_kinds()
     for name, pairs in rules.items():
-        covered.setdefault(name, np.zeros(relations.num_rows, bool))[pairs] = True
+        covered.setdefault(name, np.zeros(len(classes), bool))[pairs] = True
     return Summary(
-        num_rows=relations.num_rows,
+        num_rows=len(classes),
         coverage={
-            name: float(mask.sum() / max(relations.num_rows, 1))
+            name: float(mask.sum() / max(len(classes), 1))
             for name, mask in covered.items()
         },
         num_groups=len(group_sizes),
         largest_groups=group_sizes[:NUM_EXAMPLES].tolist(),
         num_entailments=len(entails),
         num_cycles=int((np.bincount(cycles) > 1).sum()),
-        num_operations=len(relations.operation_names),
+        num_operations=num_operations,
         num_label_conflicts=None if labels is None else len(conflicts),
         label_conflicts=[(int(a), int(b)) for a, b in conflicts[:NUM_EXAMPLES]],
         warnings=warnings,

@@ -35,7 +35,7 @@ class ArraySource:
         )
 
         def one_pass(number: int) -> np.ndarray:
-            random = np.random.default_rng([plan.seed, 0, number])
+            random = plan.random(0, number)
             order = random.permutation(rows) if plan.shuffle else rows
             if plan.batch_by is None:
                 return order

@@ -60,7 +60,7 @@ class DatasetSource:
         )
 
         def one_pass(number: int) -> Iterator[Batch]:
-            random = np.random.default_rng([plan.seed, 0, number])
+            random = plan.random(0, number)
             batches = self._read(random if plan.shuffle else None)
             return batches if visits_all else _only(plan.visited, batches, batch_size)
 

@@ -65,7 +65,7 @@ class PartnerFeed(keras.callbacks.Callback):
         def generate() -> Iterator[tuple[Any, ...]]:
             first = self._epoch
             for epoch in range(first, max(last_epoch, first + 1)):
-                random = np.random.default_rng([self._plan.seed, 1, epoch])
+                random = self._plan.random(1, epoch)
                 for number, block in enumerate(self.epochs.blocks(epoch)):
                     draws = self._draw(block.rows, random)
                     if epoch > first or number >= blocks_done:

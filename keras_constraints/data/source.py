@@ -66,6 +66,11 @@ class Plan:
     seed: int | None
     batch_by: np.ndarray | None = None
 
+    def random(self, *purpose: int) -> np.random.Generator:
+        """A generator that depends on the seed and these numbers alone."""
+        assert self.seed is not None
+        return np.random.default_rng([self.seed, *purpose])
+
 
 @dataclass(frozen=True)
 class Epochs:

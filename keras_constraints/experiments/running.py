@@ -51,7 +51,7 @@ def run(
     from keras_constraints.experiments.reports import write_run_report
     from keras_constraints.experiments.trial import Trial
 
-    team = Workers(strategy or tf.distribute.get_strategy())
+    workers = Workers(strategy or tf.distribute.get_strategy())
 
     def begin() -> dict[str, Any] | None:
         return on_exit.enter_context(run_folder).start(settings)
@@ -61,15 +61,15 @@ def run(
         trial.save()
         write_run_report(staging, settings, metrics)
 
-    if not team.all_agree(json.dumps(settings)):
+    if not workers.all_agree(json.dumps(settings)):
         raise ValueError(
             "The workers differ in their data or settings. Start the same run on each."
         )
     with contextlib.ExitStack() as on_exit:
-        if finished := team.on_chief(begin):
+        if finished := workers.on_chief(begin):
             return finished
-        trial = Trial(task, method, settings["weight"], seed, folder, verbose, team)
+        trial = Trial(task, method, settings["weight"], seed, folder, verbose, workers)
         with explaining_full_disk(folder):
             metrics = trial.train()
-        team.on_chief(lambda: run_folder.finish(metrics, save))
+        workers.on_chief(lambda: run_folder.finish(metrics, save))
     return metrics

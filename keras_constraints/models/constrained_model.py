@@ -581,7 +581,7 @@ class ConstrainedModel(Trainer):
         """`keras.Model.load_weights`, which here also works before the first call."""
         if not self.head.built and declared_inputs(self.encoder) is not None:
             self.head(keras.Input(self.encoder.outputs[0].shape[1:]))
-        if not (self.built or (self.encoder.built and self.head.built)):
+        if not (self.encoder.built and self.head.built):
             raise ValueError(
                 "The encoder or the head has no weights yet to load into. Call the "
                 "model on one batch first, or start the encoder with `keras.Input`."
@@ -684,7 +684,7 @@ class ConstrainedModel(Trainer):
         self, logs: dict[str, Any], updated: list[str]
     ) -> dict[str, Any]:
         """Drops our metrics that a step did not update, which would read as zero."""
-        layers = [self._terms, *self.constraints]
+        layers: list[keras.Layer] = [self._terms, *self.constraints]
         idle = {m.name for layer in layers for m in layer.metrics} - set(updated)
         return {name: value for name, value in logs.items() if name not in idle}
 

@@ -4,6 +4,8 @@ import functools
 import json
 import sys
 import traceback
+from collections.abc import Iterator
+from typing import Any
 
 
 def encode_error(error: Exception, origin: str) -> bytes:
@@ -24,7 +26,7 @@ def decode_error(content: bytes) -> Exception:
     Nothing is imported or unpickled, so a worker runs no code that it was sent.
     """
     sent = json.loads(content)
-    kinds = (
+    kinds: Iterator[Any] = (
         functools.reduce(
             lambda owner, part: getattr(owner, part, None),
             name.split("."),
@@ -32,7 +34,7 @@ def decode_error(content: bytes) -> Exception:
         )
         for module, name in sent["types"]
     )
-    candidates = (
+    candidates: Iterator[Any] = (
         # Without `__init__`, whose arguments are often not those that are kept.
         kind.__new__(kind, *arguments)
         for kind in kinds
