@@ -12,6 +12,7 @@ from keras_constraints.core.rules import Rules
 # The best choice is NP-hard to find, so larger components get a greedy one.
 MAX_EXACT_RULES = 200
 BATCH_ROWS = 1000
+MAX_SEARCH_SECONDS = 60
 
 
 class Propagator:
@@ -92,19 +93,24 @@ class Propagator:
 
 
 def choose_labels(
-    costs: np.ndarray, hints: np.ndarray, rules: Rules, allowed: np.ndarray
+    costs: np.ndarray,
+    hints: np.ndarray,
+    rules: Rules,
+    allowed: np.ndarray,
+    thorough: bool,
 ) -> np.ndarray:
     """The cheapest labels that obey the rules; -1 in a component that has none.
 
     A large component takes its labels greedily instead, the highest `hints` first.
-    All but `rules` have the shape (rows, labels).
+    If that meets a dead end, the row gets -1, unless the search is `thorough`.
+    The arrays have the shape (rows, labels).
     """
     chosen = np.full(len(costs), -1)
     blocks = graphs.components(len(costs), rules.rows)
     large = np.bincount(blocks[rules.rows[:, 0]], minlength=len(costs))[blocks]
     large = large > MAX_EXACT_RULES
     chosen[large] = _greedy(hints[large], rules.among(large), allowed[large])
-    unsolved = np.isin(blocks, blocks[chosen < 0])
+    unsolved = np.isin(blocks, blocks[chosen < 0]) & (thorough | ~large)
     costs = np.where(allowed, costs, np.inf)
     chosen[unsolved] = _cheapest(costs[unsolved], rules.among(unsolved), BATCH_ROWS)
     return chosen
@@ -165,10 +171,16 @@ def _solve(costs: np.ndarray, rules: Rules, integral: bool) -> np.ndarray:
             (graphs.membership(cells // width), 1, 1),
             (inequalities, -np.inf, rules.excludes),
         ],
-        options={"mip_rel_gap": 0},
+        options={"mip_rel_gap": 0, "time_limit": MAX_SEARCH_SECONDS},
     )
     chosen = np.full(count, -1)
-    if result.success:
+    if result.x is None and result.status == 1 and integral:
+        raise ValueError(
+            f"No classes that obey all {len(rules):,} rules among {count:,} rows "
+            f"were found in {MAX_SEARCH_SECONDS} seconds. Look for wrong rules, or "
+            "reconcile fewer rows at a time."
+        )
+    if result.x is not None:
         rows, labels = np.divmod(cells[result.x > 1 - 1e-4], width)
         chosen[rows] = labels
     return chosen

@@ -294,7 +294,9 @@ def _settle_yes_or_no(
     chosen = np.zeros(tied.sum(), int)
     hard = _in_trouble(among, len(chosen), among.broken_by(chosen))
     costs = np.tile([0.0, 1.0], (hard.sum(), 1))
-    chosen[hard] = choose_labels(costs, -costs, among.among(hard), costs >= 0)
+    chosen[hard] = choose_labels(
+        costs, -costs, among.among(hard), costs >= 0, groups.strict
+    )
     if (chosen < 0).any():
         ends = np.isin(rules.rows, np.flatnonzero(tied)[chosen < 0])
         stuck = ends[:, 0] & ends[:, 1]
@@ -337,7 +339,9 @@ def _settle_classes(groups: _Groups, stated: Rules) -> None:
     hard = _in_trouble(rules, len(fit), broken)
     costs = -weights[hard, None] * np.log(values[hard].clip(1e-30))
     chosen = np.full(len(fit), -1)
-    chosen[hard] = choose_labels(costs, fit[hard], rules.among(hard), allowed[hard])
+    chosen[hard] = choose_labels(
+        costs, fit[hard], rules.among(hard), allowed[hard], groups.strict
+    )
     stuck, hard = hard & (chosen < 0), chosen >= 0
     if stuck.any():
         groups.report(stated, _one_component(rules, stuck[rules.rows[:, 0]]))

@@ -185,6 +185,20 @@ def test_large_components_get_consistent_labels_too(monkeypatch):
             assert case.obeys(found) and case.obeys(case.decisions(found))
 
 
+def test_a_search_that_runs_out_of_time_says_so(monkeypatch):
+    # Four rows cannot all differ in three classes.
+    pairs = itertools.combinations(range(4), 2)
+    rules = [(*pair, label, label) for pair in pairs for label in range(3)]
+    relations, answers = kc.Relations(4, excludes=rules), np.full((4, 3), 1 / 3)
+    monkeypatch.setattr(assignment, "MAX_EXACT_RULES", 0)
+    with pytest.raises(ValueError, match="rows 0, 1, 2, 3 contradict"):
+        kc.reconcile(answers, relations)
+    monkeypatch.setattr(assignment, "MAX_SEARCH_SECONDS", 0)
+    with pytest.raises(ValueError, match="were found in 0 seconds"):
+        kc.reconcile(answers, relations)
+    assert reconcile_noisy(answers, relations).sum(axis=1) == pytest.approx(1)
+
+
 def test_plain_pairs_among_many_classes_are_skipped_with_a_warning():
     with pytest.warns(UserWarning, match="1 pair.* not applied"):
         found = kc.reconcile(np.eye(3), kc.Relations(3, entails=[(1, 0)]))
