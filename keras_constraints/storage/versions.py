@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from keras_constraints.storage.files import staged_file
 
@@ -37,5 +37,5 @@ def read_json(path: Path, kind: str, newest: int = 1) -> dict[str, Any] | None:
     match stamped:
         case {"format": name, "format_version": int(found), **content} if name == kind:
             check_version(path, found, newest)
-            return content
+            return cast(dict[str, Any], content)
     return None
