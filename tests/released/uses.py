@@ -22,7 +22,12 @@ USES = {}
 
 
 def use(function):
-    USES[function.__name__] = function
+    def seeded():
+        # A loaded Dropout layer draws a new seed.
+        keras.utils.set_random_seed(0)
+        return function()
+
+    USES[function.__name__] = seeded
     return function
 
 
