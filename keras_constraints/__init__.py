@@ -13,18 +13,21 @@ from keras_constraints.core.relations import Relations
 
 if TYPE_CHECKING:
     from keras_constraints.auditing.audit import audit
+    from keras_constraints.auditing.logger import AuditLogger
     from keras_constraints.auditing.projector import EmbeddingProjector
     from keras_constraints.callbacks.checkpoint import Checkpoint
     from keras_constraints.layers.constraint import Constraint
     from keras_constraints.layers.entailment import Entailment
     from keras_constraints.layers.equivalence import Equivalence
     from keras_constraints.layers.operations import Operations
+    from keras_constraints.losses import SmoothedCrossentropy
     from keras_constraints.metrics import RoundedAccuracy
     from keras_constraints.models.constrained_model import ConstrainedModel
     from keras_constraints.text.encoders import text_encoder
 
 __version__ = "0.1.0"
 __all__ = [
+    "AuditLogger",
     "Checkpoint",
     "ConstrainedModel",
     "Constraint",
@@ -36,6 +39,7 @@ __all__ = [
     "Relations",
     "RoundedAccuracy",
     "SharedArray",
+    "SmoothedCrossentropy",
     "audit",
     "project",
     "reconcile",
@@ -44,6 +48,7 @@ __all__ = [
 
 # Imported on first use, so that relations and commands start without TensorFlow.
 _LAZY_NAMES = {
+    "AuditLogger": "auditing.logger",
     "Checkpoint": "callbacks.checkpoint",
     "ConstrainedModel": "models.constrained_model",
     "Constraint": "layers.constraint",
@@ -52,6 +57,7 @@ _LAZY_NAMES = {
     "Equivalence": "layers.equivalence",
     "Operations": "layers.operations",
     "RoundedAccuracy": "metrics",
+    "SmoothedCrossentropy": "losses",
     "audit": "auditing.audit",
     "text_encoder": "text.encoders",
 }
@@ -64,6 +70,7 @@ _SAVED_CLASSES = {
     "Operations": "layers.operations",
     "PinnedEncoder": "models.pinned_encoder",
     "RoundedAccuracy": "metrics",
+    "SmoothedCrossentropy": "losses",
 }
 
 

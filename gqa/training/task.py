@@ -111,7 +111,8 @@ def make_task(
         compile=compile_model,
         constraints=partial(relations.make_constraints, names),
         agreement_weight=gap_weight if relations.EQUIVALENCE in names else 0.0,
-        distill_arguments={"output_weight": gap_weight},
+        # Its unlabelled rows are far too many to answer again in every epoch.
+        distill_arguments={"output_weight": gap_weight, "teach": False},
         epochs=recipe.epochs,
         distill_epochs=recipe.distill_epochs,
         batch_size=recipe.batch_size,

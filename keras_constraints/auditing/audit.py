@@ -1,7 +1,7 @@
 """Measures how far a model respects relations, on any rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from keras import tree
 
 from keras_constraints import keras_internals
+from keras_constraints.auditing.rules import NUM_WORST, BrokenRules, count_broken_rules
 from keras_constraints.core import graphs
 from keras_constraints.core.relations import ENTAILS, EQUIVALENT, OPERATIONS, Relations
 from keras_constraints.data import arrays
@@ -23,13 +24,18 @@ from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.models.cutting import last_hidden_layer
 from keras_constraints.models.outputs import Output, describe_outputs
 
-NUM_WORST = 10
 COLLAPSED_BELOW = 1e-3
+# What a violation measures, in words that cannot be taken for a share of answers.
+_DISTANCES = {
+    EQUIVALENT: "embeddings are {:.3g} of their length apart on average",
+    ENTAILS: "a conclusion's norm exceeds its premise's by {:.3g} of theirs on average",
+    OPERATIONS: "a row is on the wrong side of {:.3g} half-spaces on average",
+}
 
 
 @dataclass(frozen=True)
 class Finding:
-    """How far one relation holds.
+    """How far one relation holds between embeddings.
 
     Attributes:
         count: The pairs measured, or for operations, the rows.
@@ -54,33 +60,44 @@ class Audit:
     """What `audit` found. `print` it, or index it by relation: `result["entails"]`.
 
     Attributes:
-        findings: A `Finding` for each relation that could be measured.
+        findings: A `Finding` for each relation measured on the embeddings.
         spread: The root mean square distance of the embeddings from their mean.
         within_class_share: The share of the embeddings' variance that lies within
             equivalence classes. Shrinking or shifting them cannot lower it.
         notes: Relations that could not be measured, and signs of collapse.
+        rules: `BrokenRules` for each kind of rule that applies to the answers.
     """
 
     findings: dict[str, Finding]
     spread: float
     within_class_share: float | None
     notes: list[str]
+    rules: dict[str, BrokenRules] = field(default_factory=dict)
 
     def __getitem__(self, relation: str) -> Finding:
         return self.findings[relation]
 
     def __str__(self) -> str:
-        lines = []
+        lines = ["Rules that the answers break:"] if self.rules else []
+        for name, broken in self.rules.items():
+            lines.append(f"  {name}: {broken}")
+            lines += [
+                f"    rows {r}: off by {size:.3g}" for r, size in broken.worst[:3]
+            ]
+        lines.append("Embeddings:")
         for name, found in self.findings.items():
-            agree = "" if found.agreement is None else f"; {found.agreement:.1%} agree"
+            distance = _DISTANCES.get(name, "the violation is {:.3g} on average")
+            cases = "rows" if name == OPERATIONS else "pairs"
             lines.append(
-                f"{name}: {found.violation_rate:.1%} of {found.count} violated, by "
-                f"{found.mean_violation:.3g} on average{agree}"
+                f"  {name}, {found.count:,} {cases}: "
+                + distance.format(found.mean_violation)
             )
-            lines += [f"  rows {rows}: {size:.3g}" for rows, size in found.worst[:3]]
+            if name == EQUIVALENT:
+                lines.append(f"    {found.agreement:.1%} of the pairs get one answer")
+            lines += [f"    rows {rows}: {size:.3g}" for rows, size in found.worst[:3]]
         if self.within_class_share is not None:
-            lines.append(f"variance within classes: {self.within_class_share:.2%}")
-        return "\n".join([*lines, f"spread: {self.spread:.3g}", *self.notes])
+            lines.append(f"  variance within classes: {self.within_class_share:.2%}")
+        return "\n".join([*lines, f"  spread: {self.spread:.3g}", *self.notes])
 
 
 def audit(
@@ -92,7 +109,7 @@ def audit(
     decide: Callable[[Any], np.ndarray] | None = None,
     batch_size: int = 512,
 ) -> Audit:
-    """Measures violations and agreement, without projecting anything.
+    """Counts the rules that the answers break, and measures the embeddings.
 
     Args:
         model: A `ConstrainedModel`, or any functional model.
@@ -108,7 +125,8 @@ def audit(
     compiled = keras_internals.compile_arguments(model)
     model = as_constrained(model, layer)
     choose: Callable[[Any], Any] = decide or partial(_decide, model.head, compiled)
-    own, side = model._layout.split(all_inputs(x, relations), model.encoder)
+    x = all_inputs(x, relations)
+    own, side = model._layout.split(x, model.encoder)
     embeddings = embed(model, own, batch_size)
 
     def predictions(rows: np.ndarray, side_rows: np.ndarray) -> list[np.ndarray]:
@@ -154,7 +172,29 @@ def audit(
         notes.append(
             "The embeddings have collapsed to a point, which satisfies anything."
         )
-    return Audit(findings, spread, _within_class_share(embeddings, relations), notes)
+    share = _within_class_share(embeddings, relations)
+    rules = broken_rules(model, compiled, x, relations, batch_size)
+    return Audit(findings, spread, share, notes, rules)
+
+
+def broken_rules(
+    model: ConstrainedModel,
+    compiled: dict[str, Any],
+    x: Any,
+    relations: Relations,
+    batch_size: int,
+) -> dict[str, BrokenRules]:
+    """None are counted unless the model has one output, of shape (rows, columns)."""
+    sample = model._predict_arrays(arrays.select(x, np.arange(1)), 1)
+    described = describe_outputs(sample, model.head, compiled)
+    if len(described) > 1 or tree.flatten(sample)[0].ndim > 2:
+        return {}
+
+    def answer(rows: np.ndarray) -> tuple[np.ndarray, str]:
+        outputs = model._predict_arrays(arrays.select(x, rows), batch_size)
+        return described[0].answers(tree.flatten(outputs)[0])
+
+    return count_broken_rules(answer, relations, bool(model._layout.side))
 
 
 def as_constrained(model: keras.Model, layer: str | None) -> ConstrainedModel:

@@ -62,12 +62,7 @@ def take_checkpoint(callbacks: list[Any]) -> tuple[Checkpoint | None, list[Any]]
 class PhaseCheckpoint(keras.callbacks.Callback):
     """Writes and restores one phase's file. It must come after all other callbacks.
 
-    Args:
-        settings: What decides the result, by the names that an error uses. A file
-            with other settings is refused.
-
     Attributes:
-        seed: The one that the phase began with.
         calls_done: How many calls of the train function the epoch had made.
     """
 
@@ -77,8 +72,6 @@ class PhaseCheckpoint(keras.callbacks.Callback):
         phase: int,
         workers: Workers,
         trained: TrainingCount,
-        settings: dict[str, Any],
-        seed: int,
     ) -> None:
         super().__init__()
         self._path = checkpoint.directory / f"phase-{phase}.npz"
@@ -86,15 +79,24 @@ class PhaseCheckpoint(keras.callbacks.Callback):
         self._muted = contextlib.ExitStack()
         self._interval, self._workers = checkpoint.every_seconds, workers
         self._trained = trained
-        self._settings, self.seed, self.calls_done = settings, seed, 0
+        self.calls_done = 0
         self._saved: dict[str, Any] | None = None
         if workers.on_chief(self._path.exists):
             content = workers.bytes_from_chief(self._path.read_bytes)
-            self._saved = saved = parse_checkpoint(self._path, content)
+            self._saved = parse_checkpoint(self._path, content)
+
+    def lacks_setting(self, name: str) -> bool:
+        """Whether it resumes from a file written before that setting existed."""
+        return self._saved is not None and name not in self._saved["settings"]
+
+    def agree_on(self, settings: dict[str, Any], seed: int) -> int:
+        """Refuses a file with other settings. Returns the seed that it began with."""
+        self._settings, self._seed = settings, seed
+        if self._saved:
             # A file from an earlier release records fewer settings.
-            earlier = saved["settings"]
+            earlier, self._seed = self._saved["settings"], self._saved["seed"]
             self._refuse([k for k, v in settings.items() if earlier.get(k, v) != v])
-            self.seed = saved["seed"]
+        return self._seed
 
     def attach(
         self, trainer: Any, callbacks: list[Any], first_epoch: int, epochs: int
@@ -179,7 +181,7 @@ class PhaseCheckpoint(keras.callbacks.Callback):
             metrics = [v.numpy() for v in self.model.metrics_variables]
         state = {
             "settings": self._settings,
-            "seed": self.seed,
+            "seed": self._seed,
             "epoch": epoch,
             "epochs": self._epochs,
             "first_rate": self._first_rate,

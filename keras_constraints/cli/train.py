@@ -8,7 +8,7 @@ from typing import Any
 from keras_constraints import experiments
 from keras_constraints.cli.options import add_table_options, table_from_options
 from keras_constraints.experiments import METHODS, folders
-from keras_constraints.storage import lock_folder
+from keras_constraints.storage import lock_folder, read_json
 from keras_constraints.tables import check_table
 from keras_constraints.text import task as table_tasks
 from keras_constraints.text.vectors import read_vectors
@@ -63,6 +63,14 @@ def fit(args: argparse.Namespace) -> None:
         if split:
             accuracy = metrics[name]["accuracy"]
             print(f"{name} accuracy: {accuracy:.1%} of {len(split.scored):,} rows")
+            if rules := metrics["phases"][-1]["audit"][name].get("rules", {}).values():
+                count, alone = (
+                    sum(r[key] for r in rules) for key in ("count", "alone")
+                )
+                print(
+                    f"  its answers break {alone:,} of {count:,} rules; reconciled, "
+                    f"{metrics[name]['accuracy_reconciled']:.1%} are right"
+                )
     if len(metrics["phases"]) > 1:
         print(f"kept: the weights of {metrics['kept']}")
     print(
@@ -125,7 +133,9 @@ def _task(args: argparse.Namespace) -> experiments.Task:
             "written. Move the file, or choose another --out."
         )
     table = table_from_options(args)
+    recipe = _recipe(args)
     headers = {"id": args.id_column, "text": args.text_column}
+    headers |= {"group": args.group_column} if recipe > 1 else {}
     task = table_tasks.table_task(
         table,
         args.vectors and read_vectors(args.vectors, table),
@@ -134,6 +144,7 @@ def _task(args: argparse.Namespace) -> experiments.Task:
         learning_rate=args.learning_rate,
         separator=args.label_separator or "|",
         columns={role: name for role, name in headers.items() if name},
+        recipe=recipe,
     )
     notes = check_table(table).warnings
     if not _has_relations(task):
@@ -150,6 +161,14 @@ def _task(args: argparse.Namespace) -> experiments.Task:
         # A file that will not do is refused before anything is written.
         task.build()
     return task
+
+
+def _recipe(args: argparse.Namespace) -> int:
+    """The latest, unless this goes on with an earlier run or comparison in --out."""
+    kind = folders.COMPARISON if args.handler is compare else folders.RUN
+    goes_on = args.handler is compare or args.resume
+    saved = goes_on and read_json(args.out / folders.SETTINGS, kind)
+    return saved["task_settings"].get("recipe", 1) if saved else table_tasks.RECIPE
 
 
 def _has_relations(task: experiments.Task) -> bool:

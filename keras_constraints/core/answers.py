@@ -22,6 +22,8 @@ KINDS = SINGLE_LABEL, MULTI_LABEL, REGRESSION = (
 )
 # Wide enough for a softmax that was computed in half precision.
 SUM_TOLERANCE = 0.01
+# The number of values to reconcile at a time, so that memory follows rows plus labels.
+BATCH_VALUES = 2**23
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What is known about the rows of a data set, stored as indices."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -154,6 +154,17 @@ class Relations:
         pairs = self.pairs[ENTAILS]
         plain = Rules(pairs, np.full_like(pairs, YES), np.zeros(len(pairs), bool))
         return plain + self._rules
+
+    def _components(self) -> np.ndarray:
+        """A number for each row, shared by rows that any chain of relations links."""
+        links = graphs.star_pairs(self.classes), self._rules.rows, *self.pairs.values()
+        return graphs.components(self.num_rows, np.concatenate(links))
+
+    def _in_batches(self, size: int) -> Iterator[tuple[np.ndarray, "Relations"]]:
+        """Whole components, about `size` rows at a time, with their relations."""
+        none = np.empty((0, 2), int)
+        for rows, _ in graphs.component_batches(self._components(), none, size):
+            yield rows, self.subset(rows)
 
     def _rule_kinds(self) -> dict[str, np.ndarray]:
         """The rows of the plain exclusions and of the label rules, if there are any."""

@@ -51,3 +51,13 @@ class PartnerSampler:
     def substitute(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Any row of each row's class, itself included."""
         return self._rings.step(rows, random.integers(self._rings.sizes[rows]))
+
+
+def count_unreached(relations: Relations, visited: np.ndarray) -> int:
+    """The related rows that are neither visited nor a partner of a row that is."""
+    related = relations._covered(EQUIVALENT)
+    reached = (np.bincount(relations.classes, visited) > 0)[relations.classes]
+    for pairs in [relations._rules.rows, *relations.pairs.values()]:
+        related[pairs] = True
+        reached[pairs[visited[pairs].any(axis=1)]] = True
+    return int((related & ~reached).sum())

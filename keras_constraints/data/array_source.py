@@ -23,6 +23,9 @@ class ArraySource:
     def identity(self) -> Any:
         return self._data
 
+    def all_rows(self) -> tuple[Any, ...]:
+        return self._data[:2]
+
     def epochs(self, plan: Plan) -> Epochs:
         rows = np.flatnonzero(plan.visited)
         batch_size = plan.batch_size or (

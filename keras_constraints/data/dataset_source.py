@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,9 @@ class DatasetSource:
         self._encoder_input = model.encoder_input
         self._labelled = None if labelled is None or labelled.all() else labelled
         self.sample = Block.whole(*next(stream.read(None)))
-        self.encoder_inputs, self._steps = self._collect()
+        self.encoder_inputs, self._steps = self._collect(
+            lambda data: model.encoder_input(data[0])
+        )
         if self._labelled is not None:
             # Only now are the row numbers known to be valid.
             self.sample = Block.whole(*next(self._read()))
@@ -45,6 +47,9 @@ class DatasetSource:
         # What the pipeline transforms at random says nothing.
         passes = zip(self._checksums(), self._checksums(), strict=True)
         return len(self.sample.rows), [a for a, b in passes if (a == b).all()]
+
+    def all_rows(self) -> tuple[Any, ...]:
+        return self._collect(lambda data: data[:2])[0]
 
     def epochs(self, plan: Plan) -> Epochs:
         if plan.batch_by is not None:
@@ -80,12 +85,12 @@ class DatasetSource:
                 labels = _zeroed(labels, ~self._labelled[rows])
             yield rows, (x, *labels)
 
-    def _collect(self) -> tuple[Any, int]:
-        """The encoder's input for every row, and the number of batches in a pass."""
+    def _collect(self, pick: Callable[[Any], Any]) -> tuple[Any, int]:
+        """A part of every row's data, and the number of batches in a pass."""
         num_rows = self._num_rows
         stored = tree.map_structure(
             lambda leaf: np.empty((num_rows, *leaf.shape[1:]), leaf.dtype),
-            self._encoder_input(self.sample.data[0]),
+            pick(self.sample.data),
         )
         seen, steps, count = np.zeros(num_rows, bool), 0, 0
         for rows, data in self._stream.read(None):
@@ -94,11 +99,11 @@ class DatasetSource:
                     f"The dataset yields row {row}, but `relations` describes "
                     f"{num_rows} rows. Build both from the same data."
                 )
-            parts = tree.flatten(self._encoder_input(data[0]))
+            parts = tree.flatten(pick(data))
             for whole, part in zip(tree.flatten(stored), parts, strict=True):
                 if part.shape[1:] != whole.shape[1:]:
                     raise ValueError(
-                        f"The encoder's input has shape {whole.shape[1:]} in one batch "
+                        f"An input has shape {whole.shape[1:]} in one batch "
                         f"and {part.shape[1:]} in another. Pad all to one length."
                     )
                 whole[rows] = part

@@ -95,4 +95,7 @@ class Source(Protocol):
     def identity(self) -> Any:
         """Arrays that tell this data from other data, for a checkpoint to compare."""
 
+    def all_rows(self) -> tuple[Any, ...]:
+        """`(x,)` or `(x, y)`, as arrays."""
+
     def epochs(self, plan: Plan) -> Epochs: ...

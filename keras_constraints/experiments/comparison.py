@@ -171,6 +171,12 @@ def _headlines(phase: dict[str, Any]) -> dict[str, float | None]:
     figures = {f"{s}/accuracy": v["accuracy"] for s, v in phase["scores"].items()}
     for split, audit in phase["audit"].items():
         figures[f"{split}/within_class_share"] = audit["within_class_share"]
+        if rules := audit.get("rules", {}).values():
+            for how in ("alone", "reconciled"):
+                broken = sum(rule[how] for rule in rules)
+                figures[f"{split}/broken_rate_{how}"] = broken / sum(
+                    rule["count"] for rule in rules
+                )
         for relation, finding in audit["findings"].items():
             for name in ("violation_rate", "mean_violation", "agreement"):
                 figures[f"{split}/{relation}/{name}"] = finding[name]
@@ -178,4 +184,6 @@ def _headlines(phase: dict[str, Any]) -> dict[str, float | None]:
 
 
 def _over_seeds(figures: list[dict[str, Any]]) -> dict[str, Any]:
-    return {key: statistics.spread([one[key] for one in figures]) for key in figures[0]}
+    """Runs of an earlier release have fewer figures, so only those of all count."""
+    keys = [key for key in figures[0] if all(key in one for one in figures)]
+    return {key: statistics.spread([one[key] for one in figures]) for key in keys}

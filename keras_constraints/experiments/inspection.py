@@ -1,4 +1,4 @@
-"""What a report shows of a model's embeddings, as JSON values."""
+"""What a report shows of a model's answers and embeddings, as JSON values."""
 
 import dataclasses
 from typing import Any
@@ -9,6 +9,8 @@ from sklearn.manifold import TSNE
 from keras_constraints.auditing.audit import audit, embed
 from keras_constraints.auditing.projector import whole_groups
 from keras_constraints.core import graphs
+from keras_constraints.core.answers import BATCH_VALUES
+from keras_constraints.core.reconciling import reconcile_noisy
 from keras_constraints.data import arrays
 from keras_constraints.experiments.task import Split, Task
 from keras_constraints.models.constrained_model import ConstrainedModel
@@ -20,10 +22,7 @@ MAX_TEXT_LENGTH = 300
 def audit_split(model: ConstrainedModel, task: Task, split: Split) -> dict[str, Any]:
     """Audits the split, or if it is large, a sample of whole components."""
     relations = split.relations
-    links = np.concatenate(
-        [graphs.star_pairs(relations.classes), *relations.pairs.values()]
-    )
-    rows = whole_groups(graphs.components(relations.num_rows, links), AUDITED_ROWS)
+    rows = whole_groups(relations._components(), AUDITED_ROWS)
     found = audit(
         model,
         arrays.select(arrays.as_arrays(split.x), rows),
@@ -32,11 +31,20 @@ def audit_split(model: ConstrainedModel, task: Task, split: Split) -> dict[str, 
         batch_size=task.prediction_batch_size,
     )
     result = dataclasses.asdict(found)
-    for finding in result["findings"].values():
+    for finding in [*result["findings"].values(), *result["rules"].values()]:
         finding["worst"] = [
             {"rows": [_describe(split, rows[i]) for i in case], "violation": size}
             for case, size in finding["worst"]
         ]
+    return result
+
+
+def reconciled(
+    model: ConstrainedModel, outputs: np.ndarray, split: Split
+) -> np.ndarray:
+    output, result = model._describe(outputs)[0], outputs.copy()
+    for rows, among in split.relations._in_batches(BATCH_VALUES // outputs[0].size + 1):
+        result[rows] = output.reconciled(outputs[rows], among, reconcile_noisy)
     return result
 
 

@@ -17,7 +17,8 @@ class Method:
         agree: Whether phase 1 has the task's agreement term.
         phase_2: "paper" fine-tunes on the embeddings alone, and "scratch" does so
             from new weights; both are kept even if worse. "full" also matches the
-            head's outputs, keeps the task loss, and keeps the better weights.
+            head's outputs, keeps the task loss, teaches unlabelled rows their
+            reconciled answers, and keeps the better weights.
         constraints: Takes the place of `Task.constraints`.
     """
 

@@ -19,7 +19,7 @@ def run_curves(metrics: Metrics) -> str:
     panels = {
         "Accuracy": [name for name in names if name.endswith("accuracy")],
         "Loss terms": [name for name in names if name.endswith("loss")],
-        "Share violated in training": [n for n in names if n.endswith("_violation")],
+        "Embeddings beyond tolerance": [n for n in names if n.endswith("_violation")],
     }
     panels = {title: shown for title, shown in panels.items() if shown}
     figure, axes = _panels(len(panels))

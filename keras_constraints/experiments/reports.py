@@ -72,6 +72,6 @@ def _figure(value: Any, name: str = "accuracy") -> str:
     )
     if mean is None:
         return "–"
-    if any(word in name for word in ("accuracy", "agreement", "rate", "share")):
+    if any(word in name for word in ("accuracy", "agreement", "rate", "share", "f1")):
         return f"{100 * mean:.1f}" + ("%" if std is None else f" ± {100 * std:.1f}%")
     return f"{mean:.4g}" + ("" if std is None else f" ± {std:.2g}")

@@ -52,6 +52,7 @@ def task_settings(task: Task) -> dict[str, Any]:
             rows,
             relations.classes,
             *relations.pairs.values(),
+            *relations._rule_arrays(),
         ):
             digest.update(np.ascontiguousarray(array, "<f8").data)
         operations = relations._operations

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_constraints.auditing.logger import AuditLogger
 from keras_constraints.auditing.projector import EmbeddingProjector
 from keras_constraints.backend.tensorflow.workers import Workers
 from keras_constraints.callbacks.checkpoint import Checkpoint
@@ -72,6 +73,7 @@ class Trial:
                 labels=task.validation.y if task.validation.y.ndim == 1 else None,
                 max_rows=PROJECTOR_ROWS,
             ),
+            AuditLogger(logs, validation_x, task.validation.relations),
             keras.callbacks.LambdaCallback(on_epoch_end=self._show_epoch),
             Checkpoint(folder / folders.CHECKPOINT),
         ]
@@ -79,11 +81,8 @@ class Trial:
     def train(self) -> dict[str, Any]:
         """Returns the run's metrics."""
         task, kept = self.task, "phase 1"
-        # Without a relation to project onto, phase 1 gets the whole budget.
-        kinds = task.train.relations._kinds()
-        distills = self.method.phase_2 and any(
-            layer.relation in kinds for layer in self.model.constraints
-        )
+        # With nothing for phase 2 to do, phase 1 gets the whole budget.
+        distills = self._distills()
         epochs = task.epochs - (task.distill_epochs if distills else 0)
         on_chief = self.workers.on_chief
         phases = [on_chief(partial(self._measure, self._fit(epochs)))]
@@ -109,20 +108,35 @@ class Trial:
             self.model.export(self.folder / folders.SAVED_MODEL, verbose=False)
         np.savez(self.folder / folders.OUTPUTS, allow_pickle=False, **self.outputs)
 
+    def _distills(self) -> bool:
+        train, kind = self.task.train, self.method.phase_2
+        read = {layer.relation for layer in self.model.constraints}
+        if kind and read.intersection(train.relations._kinds()):
+            return True
+        # Rules on answers alone need no constraint, only rows to teach.
+        teaches = (
+            kind == "full" and self.task.distill_arguments.get("teach") is not False
+        )
+        has_rules = bool(train.relations._rule_kinds())
+        return teaches and has_rules and len(train.scored) < len(train.y)
+
     def _fit(self, epochs: int) -> keras.callbacks.History:
         train = self.task.train
         with self.workers.strategy.scope():
             self.task.compile(self.model, epochs * steps_per_epoch(self.task))
         best = KeepBest(self.model, "val_accuracy", "max", before=-np.inf)
-        history = self.model.fit(
-            train.x,
-            train.y,
-            labelled=train.labelled,
-            augment=self.method.augment,
-            epochs=epochs,
-            callbacks=[best, *self.callbacks],
-            **self.common,
-        )
+        with warnings.catch_warnings():
+            # Which rows are used is the method's choice.
+            warnings.filterwarnings("ignore", ".* no labelled partner")
+            history = self.model.fit(
+                train.x,
+                train.y,
+                labelled=train.labelled,
+                augment=self.method.augment,
+                epochs=epochs,
+                callbacks=[best, *self.callbacks],
+                **self.common,
+            )
         best.restore()
         return history
 
@@ -157,17 +171,24 @@ class Trial:
             self.outputs[name] = self.model.predict(
                 split.x, task.prediction_batch_size, verbose=0
             )
+        audits = {
+            name: inspection.audit_split(self.model, task, split)
+            for name, split in {"train": task.train, **splits}.items()
+        }
+        scores = {n: score(task, self.outputs[n], s) for n, s in splits.items()}
+        for name, split in splits.items():
+            if audits[name]["rules"]:
+                outputs = inspection.reconciled(self.model, self.outputs[name], split)
+                figures = score(task, outputs, split).items()
+                scores[name] |= {f"{key}_reconciled": value for key, value in figures}
         return {
             "epochs": [epoch + 1 for epoch in history.epoch],
             "history": {
                 name: [float(v) if np.isfinite(v) else None for v in values]
                 for name, values in history.history.items()
             },
-            "scores": {n: score(task, self.outputs[n], s) for n, s in splits.items()},
-            "audit": {
-                name: inspection.audit_split(self.model, task, split)
-                for name, split in {"train": task.train, **splits}.items()
-            },
+            "scores": scores,
+            "audit": audits,
         }
 
     def _show_epoch(self, epoch: int, logs: dict[str, float]) -> None:

@@ -20,12 +20,14 @@ from keras_constraints.callbacks.keep_best import KeepBest, Patience, resolve_mo
 from keras_constraints.callbacks.training_count import CountTraining, TrainingCount
 from keras_constraints.core.projection import check_embeddings
 from keras_constraints.core.relations import EQUIVALENT, Relations, check_relations
+from keras_constraints.core.sampling import count_unreached
 from keras_constraints.core.summary import giant_class_warnings
 from keras_constraints.data import arrays, batches
 from keras_constraints.data.batches import INPUTS, is_paired
 from keras_constraints.data.partner_feed import PartnerFeed
 from keras_constraints.data.source import ModelInputs, Plan, Source
 from keras_constraints.data.training_data import (
+    TrainingData,
     is_dataset,
     open_source,
     open_training_data,
@@ -42,6 +44,7 @@ from keras_constraints.models.input_layout import InputLayout, declared_inputs
 from keras_constraints.models.outputs import Output, describe_outputs, output_divergence
 from keras_constraints.models.phase import Phase, describe_objective
 from keras_constraints.models.pinned_encoder import PinnedEncoder, pin_encoder
+from keras_constraints.models.teacher import can_teach
 
 FORMAT_VERSION = 1
 
@@ -311,6 +314,13 @@ class ConstrainedModel(Trainer):
                 "effect. Add the matching constraint.",
                 stacklevel=2,
             )
+        if count := count_unreached(data.relations, data.labelled):
+            warnings.warn(
+                f"{count:,} related rows have no label and no labelled partner, so "
+                "`fit` does not use them. `distill` does: call it next, with `y` and "
+                "`labelled`.",
+                stacklevel=2,
+            )
         plan = Plan(
             data.labelled,
             batch_size,
@@ -350,6 +360,7 @@ class ConstrainedModel(Trainer):
         optimizer: Any = None,
         embedding_weight: float | None = None,
         output_weight: float = 1.0,
+        teach: bool | None = None,
         from_scratch: bool = False,
         keep_best: bool = True,
         monitor: str | None = None,
@@ -362,8 +373,10 @@ class ConstrainedModel(Trainer):
         seed: int | None = None,
         batch_by: Any = None,
     ) -> keras.callbacks.History:
-        """Phase 2: fits the encoder to the projected embeddings, under a frozen head.
+        """Phase 2: teaches the encoder what the relations imply, under a frozen head.
 
+        The encoder learns to give the projected embeddings. If some rows have no
+        label, it also learns the model's own reconciled answers on those.
         Arguments that `fit` also has mean the same here.
 
         Args:
@@ -372,11 +385,15 @@ class ConstrainedModel(Trainer):
                 objective. Sample and class weights apply to that term alone.
             epochs: The number of epochs, which are numbered on from phase 1's.
             optimizer: By default a fresh one like phase 1's, whose rate decays from a
-                tenth of that one's peak, or from all of it with `from_scratch`.
+                tenth of that one's peak; from all of it to teach, or `from_scratch`.
             embedding_weight: The weight of the squared distance to the target. By
                 default, four times the equivalence weight, or without one, 1.
             output_weight: The weight of the gap between the head's outputs on embedding
                 and target. With 0 and no `y`, this is the paper's phase 2.
+            teach: Whether unlabelled rows are taught their reconciled answers, anew
+                each epoch. By default they are, if the model has one output and no
+                side inputs. With side inputs, pass True if related rows' answers
+                must still obey the rules, as when they are about the same image.
             from_scratch: Whether to draw the encoder's weights afresh first.
             keep_best: Given `validation_data`, whether to end with the weights that
                 validate best, even if those are phase 1's.
@@ -405,7 +422,10 @@ class ConstrainedModel(Trainer):
             batch_by=batch_by,
             validation_split=validation_split if validation_data is None else 0.0,
         )
-        active = self._build_to_project(data.source, data.relations, for_training=True)
+        active = self._build_on(data.source, data.relations, for_training=True)
+        teach = self._will_teach(data, teach)
+        if not teach:
+            _require_some(active, data.relations)
         if y is None and not output_weight and arrays.is_lazy(x):
             # The head is never run, so its large side inputs need not be read.
             x = arrays.without_lazy_columns(x, keep=data.source.encoder_inputs)
@@ -438,6 +458,7 @@ class ConstrainedModel(Trainer):
                 epochs,
                 optimizer,
                 from_scratch,
+                teach,
                 targets_path,
                 verbose=verbose,
                 validation_data=validation_data,
@@ -483,9 +504,10 @@ class ConstrainedModel(Trainer):
         common = {"relations": relations, "validation_data": validation_data}
         callbacks = tree.flatten(fit_arguments.pop("callbacks", None) or [])
         stop = Patience(patience, monitor, mode)
-        first = self.fit(
-            x, y, epochs=epochs, callbacks=[stop, *callbacks], **common, **fit_arguments
-        )
+        first_arguments = {"epochs": epochs, "callbacks": [stop, *callbacks]}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* no labelled partner")
+            first = self.fit(x, y, **first_arguments, **common, **fit_arguments)
         shared = inspect.signature(ConstrainedModel.distill).parameters
         common.update({name: v for name, v in fit_arguments.items() if name in shared})
         common.update(monitor=monitor, mode=mode, callbacks=callbacks)
@@ -507,7 +529,8 @@ class ConstrainedModel(Trainer):
         """
         self._check_not_pinned("pin")
         source = open_source(x, relations, self._inputs())
-        active = self._build_to_project(source, relations, for_training=False)
+        active = self._build_on(source, relations, for_training=False)
+        _require_some(active, relations)
         inputs = source.encoder_inputs
         covered = np.any([relations._covered(c.relation) for c in active], axis=0)
         embeddings = self._embeddings(inputs, batch_size)
@@ -545,8 +568,29 @@ class ConstrainedModel(Trainer):
         )
 
     def predict(
-        self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        *args: Any,
+        relations: Relations | None = None,
+        **kwargs: Any,
     ) -> Any:
+        """`keras.Model.predict`. With `relations`, the outputs obey their rules.
+
+        Args:
+            relations: The relations among the rows of `x`. Each output is moved as
+                little as possible, by `reconcile`. The compiled loss, or else the
+                head's last activation, tells what kind of answer it is.
+        """
+        if relations is not None:
+            check_relations(relations)
+            y = self.predict(x, batch_size, *args, **kwargs)
+            flat = tree.flatten(y)
+            check_relations(relations, len(flat[0]))
+            pairs = zip(self._describe(y), flat, strict=True)
+            return tree.pack_sequence_as(
+                y, [o.reconciled(v, relations) for o, v in pairs]
+            )
         order = None
         if arrays.is_lazy(x):
             share = self._shares_side_inputs
@@ -673,6 +717,26 @@ class ConstrainedModel(Trainer):
             check_embeddings(embeddings, first_row=number * batch_size)
             yield embeddings
 
+    def _predict_arrays(self, x: Any, batch_size: int) -> Any:
+        """As `predict`, but on one device, and quick to call again and again."""
+        own, side = self._layout.split(x, self.encoder)
+        parts = arrays.in_batches((own, side), batch_size)
+        return arrays.concatenate([self._outputs(self._embed(a), b) for a, b in parts])
+
+    def _will_teach(self, data: TrainingData, wanted: bool | None) -> bool:
+        x, *labels = arrays.as_tensors(data.source.sample.read())
+        if wanted is False or data.labelled.all() or not (labels or wanted):
+            return False
+        outputs = self(x)
+        if labels and can_teach(self._describe(outputs), outputs, labels[0]):
+            return wanted or not self._layout.side
+        if wanted:
+            raise ValueError(
+                "`teach=True` needs `y`, and one output of shape (rows, columns) with "
+                "labels of that shape or class numbers. Pass `teach=False`."
+            )
+        return False
+
     def _describe(self, outputs: Any) -> list[Output]:
         compiled = keras_internals.compile_arguments(self)
         return describe_outputs(outputs, self.head, compiled)
@@ -734,16 +798,6 @@ class ConstrainedModel(Trainer):
                 layer._build_for(relations, forward.embeddings.shape[-1])
         return active
 
-    def _build_to_project(
-        self, source: Source, relations: Relations, for_training: bool
-    ) -> list[Constraint]:
-        if active := self._build_on(source, relations, for_training):
-            return active
-        raise ValueError(
-            f"There is nothing to project: no constraint reads any of {relations!r}. "
-            "Give the model the matching constraints."
-        )
-
     def _validation_data(self, data: Any, batch_size: int | None) -> Any:
         """Held-out data in a form that Keras's `evaluate` takes."""
         if not isinstance(data, list | tuple):
@@ -772,3 +826,11 @@ class ConstrainedModel(Trainer):
         monitor, mode = resolve_monitor(self.metrics, logs, monitor, mode)
         before = float(np.mean(logs[monitor.removeprefix("val_")]))
         return KeepBest(self.encoder, monitor, mode, before)
+
+
+def _require_some(active: list[Constraint], relations: Relations) -> None:
+    if not active:
+        raise ValueError(
+            f"There is nothing to project: no constraint reads any of {relations!r}. "
+            "Give the model the matching constraints."
+        )

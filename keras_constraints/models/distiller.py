@@ -1,4 +1,4 @@
-"""Phase 2's model: it trains the encoder alone, towards fixed targets."""
+"""Phase 2's model: trains the encoder on projected embeddings and taught labels."""
 
 import os
 import warnings
@@ -31,14 +31,15 @@ from keras_constraints.models.phase import Phase
 from keras_constraints.models.phase_two_optimizer import optimizer_like
 from keras_constraints.models.shared_layers import frozen_statistics
 from keras_constraints.models.targets import open_targets
+from keras_constraints.models.teacher import TaughtLabels, Teacher
 
 FINE_TUNING_RATE_SHARE = 0.1
 # A row is half as far from its class mean, squared, as from a partner. So 2 would
 # only hold phase 1's violation where it is.
 EMBEDDING_WEIGHT_FACTOR = 4
 _ENCODING_BATCH_SIZE = 512
-# A batch's further entries: each row's projected embedding, and its task loss weight.
-TARGETS, LABEL_WEIGHTS = "targets", "label_weights"
+# A batch's further entries: each row's number, projected embedding and label weight.
+ROWS, TARGETS, LABEL_WEIGHTS = "rows", "targets", "label_weights"
 
 
 class Distiller(Trainer):
@@ -61,10 +62,10 @@ class Distiller(Trainer):
         super().__init__(name="distiller", dtype=student.dtype_policy, autocast=False)
         self.student, self._shares_side_inputs = student, student._shares_side_inputs
         self._active = constraints
-        if embedding_weight is None:
-            pulls = [c.weight for c in constraints if c.relation == EQUIVALENT]
-            embedding_weight = EMBEDDING_WEIGHT_FACTOR * sum(pulls) or 1.0
-        self.embedding_weight = non_negative("embedding_weight", embedding_weight)
+        self.taught: TaughtLabels | None = None
+        if embedding_weight is not None:
+            embedding_weight = non_negative("embedding_weight", embedding_weight)
+        self.embedding_weight = embedding_weight
         self.output_weight = non_negative("output_weight", output_weight)
         self._earlier_steps = student._trained.steps
         self.built = True
@@ -97,6 +98,7 @@ class Distiller(Trainer):
         epochs: int,
         optimizer: Any,
         from_scratch: bool,
+        teach: bool,
         targets_path: str | os.PathLike[str] | None,
         **fit_arguments: Any,
     ) -> keras.callbacks.History:
@@ -110,8 +112,13 @@ class Distiller(Trainer):
         origin = {
             "encoder": fingerprint(student.encoder.weights, [c.weights for c in active])
         }
+        # An earlier release's checkpoint goes on as it began.
+        teach = teach and not phase.began_without("teach")
+        if self.embedding_weight is None:
+            self.embedding_weight = _default_embedding_weight(active, teach)
         weights = [self.embedding_weight, self.output_weight, from_scratch]
         settings = {**origin, "epochs": epochs, "loss weights": weights}
+        settings |= {} if phase.began_without("teach") else {"teach": teach}
         plan = phase.agree_on(plan, data, {**student._objective(), **settings})
         # A dataset may give other rows on each pass, so its targets are never reused.
         if phase.checkpoint and isinstance(source, ArraySource):
@@ -128,6 +135,10 @@ class Distiller(Trainer):
 
         # The task loss is a mean over the labelled rows, however few they are.
         label_weights = (data.labelled / data.labelled.mean()).astype("float32")
+        rows, self._all_labelled = np.arange(relations.num_rows), data.labelled.all()
+        callbacks = self._continue_logs(phase.callbacks)
+        if teach:
+            callbacks.append(self._make_teacher(data, plan.batch_size))
         with open_targets(targets_path, phase.workers, origin, project) as targets:
             feed = PartnerFeed(
                 source,
@@ -136,9 +147,9 @@ class Distiller(Trainer):
                 phase.workers.own_rows,
                 active,
                 share=self._shares_side_inputs,
-                extras={TARGETS: targets, LABEL_WEIGHTS: label_weights},
+                extras={ROWS: rows, TARGETS: targets, LABEL_WEIGHTS: label_weights},
             )
-            share = 1.0 if from_scratch else FINE_TUNING_RATE_SHARE
+            share = 1.0 if from_scratch or teach else FINE_TUNING_RATE_SHARE
             steps = epochs * feed.epochs.steps
             with self.distribute_strategy.scope():
                 self.compile(
@@ -153,7 +164,7 @@ class Distiller(Trainer):
             return phase.run(
                 self,
                 feed,
-                self._continue_logs(phase.callbacks),
+                callbacks,
                 initial_epoch=student._trained.epochs,
                 epochs=student._trained.epochs + epochs,
                 class_weight=data.class_weight,
@@ -183,8 +194,11 @@ class Distiller(Trainer):
             if self.output_weight:
                 others = partners.borrowed_side_inputs(batch, side)
                 pair = (student.call_head(e, others) for e in (targets, embeddings))
-                gap = ops.mean(student._divergence(*pair))
-                terms["output_match_loss"] = self.output_weight * gap
+                gaps = student._divergence(*pair)
+                if self.taught is not None:
+                    # An unlabelled row's target holds the answer to be unlearned.
+                    gaps = ops.where(batch[LABEL_WEIGHTS] > 0, gaps, 0.0)
+                terms["output_match_loss"] = self.output_weight * ops.mean(gaps)
             loss = loss_terms.per_replica(loss_terms.total(terms.values()))
             if y is not None:
                 task = self._task_loss(batch, embeddings, side, y, sample_weight)
@@ -276,14 +290,29 @@ class Distiller(Trainer):
             if id(old) in wanted:
                 old.assign(new)
 
+    def _make_teacher(self, data: TrainingData, batch_size: int | None) -> Teacher:
+        x, y = data.source.all_rows()
+        with self.distribute_strategy.scope():
+            self.taught = TaughtLabels(y.shape)
+
+        def answer(rows: np.ndarray) -> tuple[np.ndarray, str]:
+            size = max(batch_size or 0, _ENCODING_BATCH_SIZE)
+            outputs = self.student._predict_arrays(arrays.select(x, rows), size)
+            return self.student._describe(outputs)[0].answers(tree.flatten(outputs)[0])
+
+        return Teacher(self.taught, answer, data.relations, y, data.labelled)
+
     def _task_loss(
         self, batch: dict[str, Any], embeddings: Any, side: Any, y: Any, given: Any
     ) -> Any:
-        """The student's own loss, on the rows that have a label."""
+        """The student's own loss, on the rows that have a label or are taught one."""
         weights = batch[LABEL_WEIGHTS]
-        # An overridden `compute_loss` may ignore weights, and would learn placeholders.
-        labelled = weights[:, None] > 0
-        embeddings = ops.where(labelled, embeddings, ops.stop_gradient(embeddings))
+        if self.taught is not None:
+            y, given, weights = self.taught.fill_in(batch[ROWS], weights > 0, y, given)
+        if not self._all_labelled:
+            # An overridden `compute_loss` may ignore weights, and learn placeholders.
+            used = weights[:, None] > 0
+            embeddings = ops.where(used, embeddings, ops.stop_gradient(embeddings))
         outputs = self.student.call_head(embeddings, side)
 
         def of_rank(rank: int) -> Any:
@@ -308,3 +337,10 @@ class Distiller(Trainer):
             self.student.constraints, embeddings, encoded, tags, training=True
         )
         return [name for name in measured if name.endswith("_violation")]
+
+
+def _default_embedding_weight(constraints: list[Constraint], teach: bool) -> float:
+    pulls = sum(c.weight for c in constraints if c.relation == EQUIVALENT)
+    # A weight of 1 holds embeddings too firmly for their answers to change.
+    otherwise = EMBEDDING_WEIGHT_FACTOR * sum(c.weight for c in constraints)
+    return EMBEDDING_WEIGHT_FACTOR * pulls or (otherwise if teach else 1.0)

@@ -1,14 +1,20 @@
-"""What kind of thing each output of a head is, and how far apart two outputs are."""
+"""What each output of a head means: its answers, and how far apart two are."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import keras
+import numpy as np
 from keras import losses, ops, tree
+from scipy import special
 
+from keras_constraints.core.answers import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from keras_constraints.core.reconciling import reconcile
+from keras_constraints.core.relations import Relations
 from keras_constraints.keras_internals import producer
 
-CATEGORICAL, BINARY, REGRESSION = "categorical", "binary", "regression"
+CATEGORICAL, BINARY = "categorical", "binary"
 
 _STOCK_LOSSES = {
     CATEGORICAL: (
@@ -46,6 +52,41 @@ class Output:
     from_logits: bool = False
     distance: Any = "mean_squared_error"
     weight: float | None = None
+
+    def answers(self, outputs: np.ndarray) -> tuple[np.ndarray, str]:
+        """Probabilities or values as (rows, columns), and `reconcile`'s `kind`."""
+        values = np.asarray(outputs, "float64" if self.from_logits else None)
+        values = values[:, None] if values.ndim == 1 else values
+        if self.kind == REGRESSION:
+            return values, REGRESSION
+        if self.kind == BINARY:
+            values = special.expit(values) if self.from_logits else values.clip(0, 1)
+            return values, MULTI_LABEL if values.shape[1] > 1 else SINGLE_LABEL
+        if self.from_logits:
+            return special.softmax(values, axis=1), SINGLE_LABEL
+        # Keras's losses take scores that do not sum to 1, and scale them.
+        values = values.clip(np.finfo(values.dtype).tiny)
+        return values / values.sum(axis=1, keepdims=True), SINGLE_LABEL
+
+    def reconciled(
+        self,
+        outputs: np.ndarray,
+        relations: Relations,
+        solve: Callable[..., np.ndarray] = reconcile,
+    ) -> np.ndarray:
+        """Outputs of the same form, logits included, whose answers obey the rules."""
+        before, kind = self.answers(outputs)
+        after = solve(before, relations, kind=kind)
+        moved = (after != before).any(axis=1)
+        if self.from_logits:
+            # Certainty would be an infinite logit.
+            after = after.clip(1e-300, 1 - 1e-16)
+            after = special.logit(after) if self.kind == BINARY else np.log(after)
+        result = outputs.reshape(after.shape).copy()
+        # A group's rows must end alike, even if only some of them had to move.
+        moved = np.bincount(relations.classes, moved)[relations.classes] > 0
+        result[moved] = after[moved]
+        return result.reshape(outputs.shape)
 
     def divergence(self, a: Any, b: Any) -> Any:
         """For probabilities, the mean of the KL divergences in both directions."""

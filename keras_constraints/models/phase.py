@@ -43,9 +43,11 @@ class Phase:
         trained: TrainingCount,
         callbacks: Any,
     ) -> None:
-        self._number, self.workers, self._trained = number, workers, trained
+        self.workers = workers
         self.checkpoint, self.callbacks = take_checkpoint(tree.flatten(callbacks or []))
-        self._saved: PhaseCheckpoint | None = None
+        self._saved = self.checkpoint and PhaseCheckpoint(
+            self.checkpoint, number, workers, trained
+        )
 
     def agree_on(
         self, plan: Plan, data: TrainingData, settings: dict[str, Any]
@@ -71,7 +73,7 @@ class Phase:
                 "all of the rows; it will read only its own share."
             )
         seed = workers.on_chief(lambda: seed)
-        if self.checkpoint:
+        if self._saved:
             described = {
                 "data or relations": digest,
                 "batches": [*batching, plan.shuffle],
@@ -79,11 +81,12 @@ class Phase:
                 **settings,
             }
             described = json.loads(json.dumps(described, default=_as_json))
-            self._saved = PhaseCheckpoint(
-                self.checkpoint, self._number, workers, self._trained, described, seed
-            )
-            seed = self._saved.seed
+            seed = self._saved.agree_on(described, seed)
         return dataclasses.replace(plan, seed=seed)
+
+    def began_without(self, setting: str) -> bool:
+        """Whether this resumes a phase from a release that lacked the setting."""
+        return self._saved is not None and self._saved.lacks_setting(setting)
 
     def own_callbacks(self, callbacks: list[Any]) -> list[Any]:
         """Adds the stop at a NaN, and leaves the writing of files to the chief."""

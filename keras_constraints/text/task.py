@@ -19,6 +19,8 @@ ENTAILMENT_SHARE, OPERATIONS_SHARE = 0.1, 0.1
 LEARNING_RATE, OWN_ENCODER_LEARNING_RATE = 0.01, 0.002
 MIN_STEPS_PER_EPOCH, MAX_STEPS_PER_EPOCH = 20, 1000
 MAX_LABELS = 10_000
+# Recipe 1 had no label smoothing, and taught no unlabelled rows.
+RECIPE = 2
 
 
 def table_task(
@@ -30,8 +32,12 @@ def table_task(
     learning_rate: float | None = None,
     separator: str = "|",
     columns: dict[str, str] | None = None,
+    recipe: int = RECIPE,
 ) -> Task:
-    """`vectors` replace the texts, and `encoder_path` the default encoder."""
+    """`vectors` replace the texts, and `encoder_path` the default encoder.
+
+    A folder that was begun with an earlier `recipe` goes on with it.
+    """
     rows = split_rows(table)
     names = sorted({name for row in rows[TRAIN] for name in table.labels[row]})
     if not 2 <= len(names) <= MAX_LABELS:
@@ -46,7 +52,7 @@ def table_task(
         name: Split(
             x[some],
             y[some],
-            table.relations_among(some),
+            table.relations_among(some, names),
             table.labelled[some],
             texts=[f"{table.ids[row]}: {table.texts[row]}" for row in some],
         )
@@ -78,7 +84,8 @@ def table_task(
         if multi_label:
             loss, accuracy = "binary_crossentropy", kc.RoundedAccuracy()
         else:
-            loss = keras.losses.SparseCategoricalCrossentropy(ignore_class=-1)
+            plain = keras.losses.SparseCategoricalCrossentropy
+            loss = (plain if recipe == 1 else kc.SmoothedCrossentropy)(ignore_class=-1)
             accuracy = keras.metrics.SparseCategoricalAccuracy("accuracy")
         model.compile(
             keras.optimizers.Adam(schedule), loss, metrics=[accuracy], jit_compile=False
@@ -100,6 +107,19 @@ def table_task(
             model, folder / "saved_model", names, separator if multi_label else None
         )
 
+    def measure(scores: np.ndarray, split: Split) -> dict[str, float | None]:
+        if yes is None or multi_label:
+            return {}
+        said, true = (
+            labels[split.scored] == names.index(yes)
+            for labels in (scores.argmax(-1), split.y)
+        )
+        total = said.sum() + true.sum()
+        return {"f1": float(2 * (said & true).sum() / total) if total else None}
+
+    yes = table.find_yes(names, multi_label)
+    teaches = recipe > 1 and not table.labelled[rows[TRAIN]].all()
+    newer = {"recipe": recipe, "yes_label": table.yes_label} if recipe > 1 else {}
     return Task(
         name=NAME,
         train=splits[TRAIN],
@@ -110,11 +130,13 @@ def table_task(
         constraints=constraints,
         weight=WEIGHT,
         epochs=epochs,
-        distill_epochs=max(epochs // 6, 1),
+        distill_epochs=max(epochs // (3 if teaches else 6), 1),
+        distill_arguments={} if recipe > 1 else {"teach": False},
         batch_size=batch_size,
         steps_per_epoch=int(steps),
         prediction_batch_size=256,
         decide=_chosen_labels if multi_label else lambda scores: scores.argmax(-1),
+        measure=measure,
         export=export,
         settings={
             "table": table.path.name,
@@ -124,6 +146,7 @@ def table_task(
             "vector_width": None if vectors is None else vectors.shape[1],
             "encoder": encoder_path and encoder_path.name,
             "learning_rate": rate,
+            **newer,
             "inputs_sha256": _fingerprint(table, vectors, encoder_path),
         },
     )

@@ -1,0 +1,71 @@
+"""Counts the rules that a model's answers break, alone and once reconciled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.core.answers import (
+    BATCH_VALUES,
+    REGRESSION,
+    Answers,
+    count_breaks,
+)
+from keras_constraints.core.reconciling import reconcile_noisy
+from keras_constraints.core.relations import EQUIVALENT, Relations
+
+NUM_WORST = 10
+
+
+@dataclass
+class BrokenRules:
+    """How the answers fare under one kind of rule.
+
+    Attributes:
+        count: The rules checked. A group of n rows is n - 1 rules: each other row
+            must give the group's commonest answer.
+        alone: Those that are broken when each row is answered alone.
+        reconciled: Those still broken after reconciling: they contradict others.
+        worst: The worst of `alone`, as (rows, how far the answers are from obeying).
+    """
+
+    count: int = 0
+    alone: int = 0
+    reconciled: int = 0
+    worst: list[tuple[tuple[int, ...], float]] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.alone:,} of {self.count:,} ({self.alone / self.count:.1%}) broken "
+            f"alone, {self.reconciled:,} reconciled"
+        )
+
+
+def count_broken_rules(
+    answer: Callable[[np.ndarray], tuple[Any, str]],
+    relations: Relations,
+    has_side_inputs: bool,
+) -> dict[str, BrokenRules]:
+    """By kind of rule. Given row numbers, `answer` returns answers and their kind."""
+    sample, kind = answer(np.arange(1))
+    # Equivalent rows may differ in their side inputs, and numbers are never equal.
+    skipped = {EQUIVALENT} if has_side_inputs or kind == REGRESSION else set()
+    found: dict[str, BrokenRules] = {}
+    for rows, among in relations._in_batches(BATCH_VALUES // sample.size + 1):
+        blank = np.broadcast_to(sample, (len(rows), sample.shape[1]))
+        grouped = not skipped and among._covered(EQUIVALENT).any()
+        if not (grouped or len(Answers.read(blank, among, kind).rules)):
+            continue
+        answers = answer(rows)[0]
+        after = count_breaks(reconcile_noisy(answers, among, kind=kind), among, kind)
+        for name, breaks in count_breaks(answers, among, kind, NUM_WORST).items():
+            if not breaks.checked or name in skipped:
+                continue
+            total = found.setdefault(name, BrokenRules())
+            total.count += breaks.checked
+            total.alone += breaks.broken
+            total.reconciled += after[name].broken
+            worst = [(tuple(rows[w["rows"]].tolist()), w["size"]) for w in breaks.worst]
+            total.worst = sorted(total.worst + worst, key=lambda w: -w[1])[:NUM_WORST]
+    return found

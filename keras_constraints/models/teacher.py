@@ -1,0 +1,88 @@
+"""Labels the unlabelled rows for phase 2, from the model's own reconciled answers."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from keras_constraints.core import teaching
+from keras_constraints.core.answers import BATCH_VALUES
+from keras_constraints.core.relations import Relations
+from keras_constraints.models.outputs import CATEGORICAL, Output
+
+
+class TaughtLabels(keras.Layer):
+    """Each row's label and weight. As variables, they are part of a checkpoint."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(name="taught_labels", dtype="float32", trainable=False)
+        self.labels = self.add_weight(shape, "zeros", trainable=False)
+        self.row_weights = self.add_weight(shape[:1], "zeros", trainable=False)
+        self.built = True
+
+    def fill_in(
+        self, rows: Any, labelled: Any, y: Any, sample_weight: Any
+    ) -> tuple[Any, Any, Any]:
+        """A batch's labels, its sample weights, and the weight of each of its rows."""
+
+        def where_labelled(given: Any, taught: Any) -> Any:
+            mask = ops.reshape(labelled, (-1, *[1] * (len(given.shape) - 1)))
+            return ops.where(mask, given, ops.cast(taught, given.dtype))
+
+        y = where_labelled(y, ops.take(self.labels, rows, axis=0))
+        if sample_weight is not None:
+            sample_weight = where_labelled(sample_weight, 1)
+        return y, sample_weight, ops.take(self.row_weights, rows)
+
+
+class Teacher(keras.callbacks.Callback):
+    """Renews `taught` before each epoch, so each epoch is one round of teaching.
+
+    Args:
+        answer: Given row numbers, returns the model's answers and their kind.
+        y: The labels of all rows, with placeholders where `labelled` is False.
+    """
+
+    def __init__(
+        self,
+        taught: TaughtLabels,
+        answer: Callable[[np.ndarray], tuple[np.ndarray, str]],
+        relations: Relations,
+        y: np.ndarray,
+        labelled: np.ndarray,
+    ) -> None:
+        super().__init__()
+        self._taught, self._answer, self._labelled = taught, answer, labelled
+        self._y = y.reshape(len(y), -1)
+        sample, self._kind = answer(np.arange(1))
+        self._batches = [
+            (rows, among)
+            for rows, among in relations._in_batches(BATCH_VALUES // sample.size + 1)
+            if not labelled[rows].all()
+        ]
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        labels, confidence = np.zeros(self._y.shape, "float32"), np.ones(len(self._y))
+        for rows, among in self._batches:
+            answers, kind = self._answer(rows)
+            labels[rows], confidence[rows] = teaching.reconciled_labels(
+                answers, kind, among, self._y[rows], self._labelled[rows]
+            )
+        used, others = self._labelled.copy(), ~self._labelled
+        used[others] = teaching.surest(labels[others], confidence[others], self._kind)
+        self._taught.labels.assign(labels.reshape(self._taught.labels.shape))
+        self._taught.row_weights.assign(used / used.mean())
+
+
+def can_teach(described: list[Output], outputs: Any, y: Any) -> bool:
+    """Whether an answer of this batch of outputs can be written as a label like `y`."""
+    output = tree.flatten(outputs)[0]
+    if len(described) > 1 or tree.is_nested(y) or len(output.shape) > 2:
+        return False
+    columns, label_columns = (math.prod(t.shape[1:]) for t in (output, y))
+    return label_columns == columns or (
+        label_columns == 1 and described[0].kind == CATEGORICAL
+    )
