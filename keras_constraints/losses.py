@@ -25,7 +25,8 @@ class SmoothedCrossentropy(keras.losses.SparseCategoricalCrossentropy):
         self.smoothing = smoothing
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        from_logits, ignored = self.from_logits, self.ignore_class
+        config = super().get_config()
+        from_logits, ignored = config["from_logits"], config["ignore_class"]
         count = y_pred.shape[-1]
         labels = ops.reshape(ops.cast(y_true, "int32"), ops.shape(y_pred)[:-1])
         losses = keras.losses.categorical_crossentropy(

@@ -57,8 +57,7 @@ def run(
         return on_exit.enter_context(run_folder).start(settings)
 
     def save(staging: Path) -> None:
-        trial.folder = staging
-        trial.save()
+        trial.save(staging)
         write_run_report(staging, settings, metrics)
 
     if not workers.all_agree(json.dumps(settings)):

@@ -60,8 +60,9 @@ class Task:
         correct: Given outputs and labels, which rows are right. By default, those
             whose prediction equals their label.
         measure: Further figures for a split, given the outputs on all its rows.
-        export: Given the model and the run folder, writes `saved_model/` there, and
-            whatever else belongs to the model. By default, `model.export`.
+        export: Given the model and a folder, writes `saved_model/` there, and
+            whatever else belongs to the model. The files are then moved into the
+            run folder. By default, `model.export`.
         settings: What else decides the result, as JSON values. A comparison resumes
             only with the same settings.
     """

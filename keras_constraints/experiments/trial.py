@@ -37,7 +37,7 @@ class Trial:
     ) -> None:
         keras.backend.clear_session()
         keras.utils.set_random_seed(seed)
-        self.task, self.method, self.folder = task, method, folder
+        self.task, self.method = task, method
         self.workers, self.verbose, self.started = workers, verbose, time.monotonic()
         with workers.strategy.scope():
             encoder, head = task.build()
@@ -100,13 +100,13 @@ class Trial:
             "seconds": on_chief(lambda: round(time.monotonic() - self.started, 1)),
         }
 
-    def save(self) -> None:
-        self.model.save(self.folder / folders.MODEL)
+    def save(self, folder: Path) -> None:
+        self.model.save(folder / folders.MODEL)
         if self.task.export:
-            self.task.export(self.model, self.folder)
+            self.task.export(self.model, folder)
         else:
-            self.model.export(self.folder / folders.SAVED_MODEL, verbose=False)
-        np.savez(self.folder / folders.OUTPUTS, allow_pickle=False, **self.outputs)
+            self.model.export(folder / folders.SAVED_MODEL, verbose=False)
+        np.savez(folder / folders.OUTPUTS, allow_pickle=False, **self.outputs)
 
     def _distills(self) -> bool:
         train, kind = self.task.train, self.method.phase_2

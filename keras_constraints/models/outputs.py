@@ -127,7 +127,10 @@ def describe_outputs(
         function = getattr(loss, "fn", loss)
         kind = next((k for k, known in _STOCK_LOSSES.items() if function in known), "")
         if kind:
-            logits = getattr(loss, "from_logits", False)
+            # The sparse loss has this in its config only.
+            logits = loss is not function and loss.get_config().get(
+                "from_logits", False
+            )
             described.append(Output(kind, logits, loss, weight))
         else:
             described.append(Output(_kind_of_activation(layer), weight=weight))

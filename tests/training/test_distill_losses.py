@@ -37,6 +37,8 @@ def test_the_kind_of_output_does_not_depend_on_what_the_loss_is_called():
     assert output_gap(None, binary_hinge, signs) == pytest.approx(squared)
     stock = output_gap("softmax", toys.LOSS, Y)
     assert output_gap("softmax", smoothed, Y) == pytest.approx(stock)
+    on_logits = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    assert output_gap(None, on_logits, Y) == pytest.approx(stock, rel=1e-3)
     # Keras clips such outputs, so they must not make a NaN here either.
     assert np.isfinite(output_gap(None, "binary_crossentropy", np.eye(3)[Y]))
 
