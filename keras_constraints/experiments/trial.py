@@ -114,11 +114,9 @@ class Trial:
         if kind and read.intersection(train.relations._kinds()):
             return True
         # Rules on answers alone need no constraint, only rows to teach.
-        teaches = (
-            kind == "full" and self.task.distill_arguments.get("teach") is not False
-        )
         has_rules = bool(train.relations._rule_kinds())
-        return teaches and has_rules and len(train.scored) < len(train.y)
+        teaches = self.task.distill_arguments.get("teach", has_rules)
+        return kind == "full" and bool(teaches) and len(train.scored) < len(train.y)
 
     def _fit(self, epochs: int) -> keras.callbacks.History:
         train = self.task.train

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -47,16 +47,6 @@ from keras_constraints.models.pinned_encoder import PinnedEncoder, pin_encoder
 from keras_constraints.models.teacher import can_teach
 
 FORMAT_VERSION = 1
-
-
-class _Forward(NamedTuple):
-    """A forward pass. `measured` names the constraints' metrics that it updated."""
-
-    outputs: Any
-    embeddings: Any
-    side: list[Any]
-    partners: partners.Partners
-    measured: list[str]
 
 
 @keras.saving.register_keras_serializable("keras_constraints")
@@ -158,15 +148,9 @@ class ConstrainedModel(Trainer):
         own, side = self._split(batch)
         if batches.SUBSTITUTES in batch:
             own = tree.pack_sequence_as(own, batch[batches.SUBSTITUTES])
-        encode = partial(self._encode, training=training)
-        embeddings, encoded = partners.encode_with_partners(encode, batch, own)
-        projected, measured = apply_constraints(
-            self.constraints, embeddings, encoded, batch.get(batches.TAGS, {}), training
-        )
-        outputs = self.call_head(projected, side, training)
-        if detailed:
-            return _Forward(outputs, embeddings, side, encoded, measured)
-        return outputs
+        encoded = self._constrain(batch, own, training)
+        outputs = self.call_head(encoded.projected, side, training)
+        return (outputs, encoded, side) if detailed else outputs
 
     def call_encoder(self, inputs: Any, training: bool | None = False) -> Any:
         """The embeddings of a batch of the encoder's inputs."""
@@ -196,29 +180,22 @@ class ConstrainedModel(Trainer):
             batch = {INPUTS: batch}
         x = batch[INPUTS]
         with tf.GradientTape() as tape:
-            forward = self(batch, training=True, detailed=True)
+            outputs, encoded, side = self(batch, training=True, detailed=True)
             loss = loss_terms.training_loss(
-                self.compute_loss, x, y, forward.outputs, sample_weight
+                self.compute_loss, x, y, outputs, sample_weight
             )
             terms = loss_terms.split_loss(loss, self.losses, self.constraints)
-            if self.agreement_weight and EQUIVALENT in forward.partners:
-                terms["agreement_loss"] = partners.agreement_loss(
-                    self.call_head,
-                    self._divergence,
-                    self.agreement_weight,
-                    forward.embeddings,
-                    forward.partners[EQUIVALENT],
-                    partners.borrowed_side_inputs(batch, forward.side),
-                )
-                loss += loss_terms.per_replica(terms["agreement_loss"])
+            for name, term in self._agreement(batch, encoded, side).items():
+                terms[name] = term
+                loss += loss_terms.per_replica(term)
             scaled_loss = self.optimizer.scale_loss(loss)
         replicas.apply_gradients(
             self.optimizer, tape, scaled_loss, self.trainable_weights
         )
         tracker = keras_internals.loss_tracker(self)
-        recorded = self._terms.record(tracker, loss, terms, forward.embeddings)
-        logs = self.compute_metrics(x, y, forward.outputs, sample_weight)
-        return self._without_idle_metrics(logs, [*forward.measured, *recorded])
+        recorded = self._terms.record(tracker, loss, terms, encoded.embeddings)
+        logs = self.compute_metrics(x, y, outputs, sample_weight)
+        return self._without_idle_metrics(logs, [*encoded.measured, *recorded])
 
     def test_step(self, data: Any) -> dict[str, Any]:
         return self._without_idle_metrics(super().test_step(data), [])
@@ -710,6 +687,33 @@ class ConstrainedModel(Trainer):
             )
         return embeddings
 
+    def _constrain(
+        self, batch: dict[str, Any], own: Any, training: bool | None
+    ) -> partners.Constrained:
+        """Encodes a batch's rows and partners, and applies the constraints."""
+        encode = partial(self._encode, training=training)
+        embeddings, encoded = partners.encode_with_partners(encode, batch, own)
+        projected, measured = apply_constraints(
+            self.constraints, embeddings, encoded, batch.get(batches.TAGS, {}), training
+        )
+        return partners.Constrained(embeddings, projected, encoded, measured)
+
+    def _agreement(
+        self, batch: dict[str, Any], encoded: partners.Constrained, side: list[Any]
+    ) -> dict[str, Any]:
+        """The agreement term by name, if it has a weight and the batch has partners."""
+        if not (self.agreement_weight and EQUIVALENT in encoded.partners):
+            return {}
+        loss = partners.agreement_loss(
+            self.call_head,
+            self._divergence,
+            self.agreement_weight,
+            encoded.embeddings,
+            encoded.partners[EQUIVALENT],
+            partners.borrowed_side_inputs(batch, side),
+        )
+        return {"agreement_loss": loss}
+
     def _embeddings(self, inputs: Any, batch_size: int) -> Iterator[np.ndarray]:
         """The embeddings of arrays of encoder inputs, a batch at a time."""
         for number, batch in enumerate(arrays.in_batches(inputs, batch_size)):
@@ -781,10 +785,10 @@ class ConstrainedModel(Trainer):
         active = [layer for layer in self.constraints if layer.relation in kinds]
         with self.distribute_strategy.scope():
             x, *labels = arrays.as_tensors(source.sample.read())
-            forward = self(x, detailed=True)
+            outputs, encoded, _ = self(x, detailed=True)
             if for_training and labels and self.train_function is None:
                 # Built inside the step, these would have it traced twice.
-                y, outputs = labels[0], forward.outputs
+                y = labels[0]
                 loss_terms.training_loss(self.compute_loss, x, y, outputs, None)
                 self.compute_metrics(x, y, outputs, None)
             for layer in active:
@@ -795,7 +799,7 @@ class ConstrainedModel(Trainer):
                         "Operations adds weights, but the optimizer has already been "
                         "used without them. Call `compile` again first."
                     )
-                layer._build_for(relations, forward.embeddings.shape[-1])
+                layer._build_for(relations, encoded.embeddings.shape[-1])
         return active
 
     def _validation_data(self, data: Any, batch_size: int | None) -> Any:

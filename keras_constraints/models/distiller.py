@@ -48,6 +48,9 @@ class Distiller(Trainer):
     Validation and saving go to the student, so callbacks see the same metrics and
     write the same files in both phases.
 
+    When it teaches, every row has a label, given or taught. Phase 1's constraints
+    then act on all pairs, and only the rows with a given label follow the targets.
+
     Args:
         constraints: Those of the student that have relations to read.
     """
@@ -147,6 +150,7 @@ class Distiller(Trainer):
                 phase.workers.own_rows,
                 active,
                 share=self._shares_side_inputs,
+                also_draw=[EQUIVALENT] if teach and student.agreement_weight else [],
                 extras={ROWS: rows, TARGETS: targets, LABEL_WEIGHTS: label_weights},
             )
             share = 1.0 if from_scratch or teach else FINE_TUNING_RATE_SHARE
@@ -171,46 +175,44 @@ class Distiller(Trainer):
                 **fit_arguments,
             )
 
-    def call(self, inputs: Any, encode: bool = False) -> Any:
-        if encode:
-            # A call of the outermost model clears the losses of earlier steps.
-            return self.student._encode(inputs, training=True)
-        return self.student(inputs)
+    def call(self, inputs: Any, own: Any = None) -> Any:
+        """Given a batch's `own` encoder input, its embeddings and what constrains them.
+
+        A step starts here, because that clears the losses of the step before.
+        """
+        student = self.student
+        if own is None:
+            return student(inputs)
+        if self.taught is not None:
+            return student._constrain(inputs, own, training=True)
+        embeddings = student._encode(own, training=True)
+        return partners.Constrained(embeddings, embeddings, {}, [])
 
     def train_step(self, data: Any) -> dict[str, Any]:
         batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        student, targets = self.student, batch[TARGETS]
+        student = self.student
         own, side = student._split(batch)
         with (
             tf.GradientTape() as tape,
             frozen_statistics(student.encoder, student.head),
         ):
-            embeddings = self(own, encode=True)
-            errors = ops.square(ops.cast(embeddings, "float32") - targets)
-            distance = ops.mean(ops.sum(errors, axis=-1))
-            terms = {"embedding_match_loss": self.embedding_weight * distance}
+            encoded = self(batch, own=own)
+            terms = self._match_losses(batch, encoded.embeddings, side)
+            terms |= student._agreement(batch, encoded, side)
             if y is None and (regularizers := student.encoder.losses):
                 terms["regularizer_loss"] = loss_terms.total(regularizers)
-            if self.output_weight:
-                others = partners.borrowed_side_inputs(batch, side)
-                pair = (student.call_head(e, others) for e in (targets, embeddings))
-                gaps = student._divergence(*pair)
-                if self.taught is not None:
-                    # An unlabelled row's target holds the answer to be unlearned.
-                    gaps = ops.where(batch[LABEL_WEIGHTS] > 0, gaps, 0.0)
-                terms["output_match_loss"] = self.output_weight * ops.mean(gaps)
             loss = loss_terms.per_replica(loss_terms.total(terms.values()))
             if y is not None:
-                task = self._task_loss(batch, embeddings, side, y, sample_weight)
-                terms.update(loss_terms.split_loss(task, student.losses, ()))
+                task = self._task_loss(batch, encoded.projected, side, y, sample_weight)
+                terms |= loss_terms.split_loss(task, student.losses, self._active)
                 loss += task
             scaled_loss = self.optimizer.scale_loss(loss)
-        logged = self._measure_violations(batch, own, embeddings)
+        logged = encoded.measured or self._measure(batch, own, encoded.embeddings)
         replicas.apply_gradients(
             self.optimizer, tape, scaled_loss, self.trainable_weights
         )
         tracker = keras_internals.loss_tracker(student)
-        logged += student._terms.record(tracker, loss, terms, embeddings)
+        logged += student._terms.record(tracker, loss, terms, encoded.embeddings)
         return {m.name: m.result() for m in self.metrics if m.name in logged}
 
     def get_metrics_result(self) -> dict[str, Any]:
@@ -302,6 +304,28 @@ class Distiller(Trainer):
 
         return Teacher(self.taught, answer, data.relations, y, data.labelled)
 
+    def _match_losses(
+        self, batch: dict[str, Any], embeddings: Any, side: list[Any]
+    ) -> dict[str, Any]:
+        """How far the embeddings, and the head's outputs, are from the targets'."""
+        student, targets = self.student, batch[TARGETS]
+
+        def mean(values: Any) -> Any:
+            if self.taught is not None:
+                # An unlabelled row's target holds the very answer to be corrected.
+                values = ops.where(batch[LABEL_WEIGHTS] > 0, values, 0.0)
+            return ops.mean(values)
+
+        errors = ops.square(ops.cast(embeddings, "float32") - targets)
+        distance = mean(ops.sum(errors, axis=-1))
+        terms = {"embedding_match_loss": self.embedding_weight * distance}
+        if self.output_weight:
+            others = partners.borrowed_side_inputs(batch, side)
+            pair = (student.call_head(e, others) for e in (targets, embeddings))
+            gap = mean(student._divergence(*pair))
+            terms["output_match_loss"] = self.output_weight * gap
+        return terms
+
     def _task_loss(
         self, batch: dict[str, Any], embeddings: Any, side: Any, y: Any, given: Any
     ) -> Any:
@@ -328,9 +352,8 @@ class Distiller(Trainer):
         x = batch[batches.INPUTS]
         return loss_terms.training_loss(self.student.compute_loss, x, y, outputs, both)
 
-    def _measure_violations(
-        self, batch: dict[str, Any], own: Any, embeddings: Any
-    ) -> list[str]:
+    def _measure(self, batch: dict[str, Any], own: Any, embeddings: Any) -> list[str]:
+        """Logs the constraints' violations, in a step that they take no part in."""
         encoded = partners.encode_partners(self.student._encode, batch, own)
         tags = batch.get(batches.TAGS, {})
         _, measured = apply_constraints(

@@ -1,7 +1,7 @@
 """The parts of a training step that pair a batch's rows with other rows."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from keras import ops, tree
@@ -10,6 +10,15 @@ from keras_constraints.data import batches
 
 # By relation, a constraint's call arguments: "partners", "present" and "reverse".
 Partners = dict[str, dict[str, Any]]
+
+
+class Constrained(NamedTuple):
+    """A batch after its constraints. `measured` names the metrics that they updated."""
+
+    embeddings: Any
+    projected: Any
+    partners: Partners
+    measured: list[str]
 
 
 def encode_with_partners(

@@ -85,7 +85,7 @@ def table_task(
             loss, accuracy = "binary_crossentropy", kc.RoundedAccuracy()
         else:
             plain = keras.losses.SparseCategoricalCrossentropy
-            loss = (plain if recipe == 1 else kc.SmoothedCrossentropy)(ignore_class=-1)
+            loss = (kc.SmoothedCrossentropy if teaches else plain)(ignore_class=-1)
             accuracy = keras.metrics.SparseCategoricalAccuracy("accuracy")
         model.compile(
             keras.optimizers.Adam(schedule), loss, metrics=[accuracy], jit_compile=False
@@ -118,6 +118,7 @@ def table_task(
         return {"f1": float(2 * (said & true).sum() / total) if total else None}
 
     yes = table.find_yes(names, multi_label)
+    # To tell which rows to believe, phase 2 needs a loss that keeps the model modest.
     teaches = recipe > 1 and not table.labelled[rows[TRAIN]].all()
     newer = {"recipe": recipe, "yes_label": table.yes_label} if recipe > 1 else {}
     return Task(
