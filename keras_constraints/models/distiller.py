@@ -66,9 +66,10 @@ class Distiller(Trainer):
         self.student, self._shares_side_inputs = student, student._shares_side_inputs
         self._active = constraints
         self.taught: TaughtLabels | None = None
-        if embedding_weight is not None:
-            embedding_weight = non_negative("embedding_weight", embedding_weight)
-        self.embedding_weight = embedding_weight
+        if embedding_weight is None:
+            pulls = [c.weight for c in constraints if c.relation == EQUIVALENT]
+            embedding_weight = EMBEDDING_WEIGHT_FACTOR * sum(pulls) or 1.0
+        self.embedding_weight = non_negative("embedding_weight", embedding_weight)
         self.output_weight = non_negative("output_weight", output_weight)
         self._earlier_steps = student._trained.steps
         self.built = True
@@ -115,13 +116,12 @@ class Distiller(Trainer):
         origin = {
             "encoder": fingerprint(student.encoder.weights, [c.weights for c in active])
         }
-        # An earlier release's checkpoint goes on as it began.
-        teach = teach and not phase.began_without("teach")
-        if self.embedding_weight is None:
-            self.embedding_weight = _default_embedding_weight(active, teach)
         weights = [self.embedding_weight, self.output_weight, from_scratch]
         settings = {**origin, "epochs": epochs, "loss weights": weights}
-        settings |= {} if phase.began_without("teach") else {"teach": teach}
+        if phase.began_without("teach"):
+            teach = False
+        else:
+            settings["teach"] = teach
         plan = phase.agree_on(plan, data, {**student._objective(), **settings})
         # A dataset may give other rows on each pass, so its targets are never reused.
         if phase.checkpoint and isinstance(source, ArraySource):
@@ -360,10 +360,3 @@ class Distiller(Trainer):
             self.student.constraints, embeddings, encoded, tags, training=True
         )
         return [name for name in measured if name.endswith("_violation")]
-
-
-def _default_embedding_weight(constraints: list[Constraint], teach: bool) -> float:
-    pulls = sum(c.weight for c in constraints if c.relation == EQUIVALENT)
-    # A weight of 1 holds embeddings too firmly for their answers to change.
-    otherwise = EMBEDDING_WEIGHT_FACTOR * sum(c.weight for c in constraints)
-    return EMBEDDING_WEIGHT_FACTOR * pulls or (otherwise if teach else 1.0)

@@ -1,0 +1,99 @@
+"""Regression from few labels and many comparisons, on scikit-learn's diabetes data.
+
+Each split has 280 training, 50 validation and 112 test patients. 30 training patients
+have their outcome. For 600 random pairs of training patients, generated from the true
+outcomes, the model is told only whose is the lower.
+"""
+
+import argparse
+import warnings
+
+import keras
+import numpy as np
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.metrics import r2_score
+
+import keras_constraints as kc
+
+TRAIN, VALIDATION, LABELS, PAIRS = 280, 50, 30, 600
+EPOCHS, DISTILL_EPOCHS, STEPS = 12, 4, 20
+Rows = tuple[np.ndarray, np.ndarray]
+
+
+def make_split(seed: int) -> tuple[Rows, Rows, Rows, np.ndarray]:
+    """Training, validation and test rows, and pairs with the lower outcome first."""
+    random = np.random.default_rng(seed)
+    x, y = load_diabetes(return_X_y=True)
+    order = random.permutation(len(y))
+    x, y = (x[order] / x[order[:TRAIN]].std(axis=0)).astype("float32"), y[order]
+    y = ((y - y[:LABELS].mean()) / y[:LABELS].std()).astype("float32")
+    pairs = random.integers(TRAIN, size=(PAIRS, 2))
+    pairs = np.take_along_axis(pairs, y[pairs].argsort(axis=1), axis=1)
+    train, validation, test = np.split(np.arange(len(y)), [TRAIN, TRAIN + VALIDATION])
+    known = np.where(train < LABELS, y[train], np.nan)
+    return (x[train], known), (x[validation], y[validation]), (x[test], y[test]), pairs
+
+
+def network(
+    method: str, seed: int, train: Rows, validation: Rows, pairs: np.ndarray
+) -> keras.Model:
+    keras.utils.set_random_seed(seed)
+    model = kc.ConstrainedModel(keras.layers.Dense(32, "relu"), keras.layers.Dense(1))
+    epochs = EPOCHS if method == "baseline" else EPOCHS - DISTILL_EPOCHS
+    rate = keras.optimizers.schedules.CosineDecay(0.01, epochs * STEPS)
+    model.compile(keras.optimizers.Adam(rate), "mse")
+    common = {
+        "relations": kc.Relations(TRAIN, entails=pairs if method == "pairs" else None),
+        "labelled": np.arange(TRAIN) < LABELS,
+        "validation_data": validation,
+        "batch_size": 32,
+        "steps_per_epoch": STEPS,
+        "verbose": 0,
+    }
+    best = keras.callbacks.EarlyStopping(patience=epochs, restore_best_weights=True)
+    model.fit(*train, epochs=epochs, callbacks=[best], **common)
+    if method != "baseline":
+        model.distill(*train, epochs=DISTILL_EPOCHS, **common)
+    return model
+
+
+def linear_scores(train: Rows, test: Rows, pairs: np.ndarray) -> dict[str, float]:
+    """What one would do with scikit-learn, without the pairs and with them."""
+    x, y = train[0], train[1][:LABELS]
+    differences = x[pairs[:, 1]] - x[pairs[:, 0]]
+    ranker = LogisticRegression(fit_intercept=False)
+    ranker.fit([*differences, *-differences], [1] * len(pairs) + [0] * len(pairs))
+    return {
+        name: RidgeCV(np.geomspace(0.01, 1000, 11))
+        .fit(x[:LABELS] @ columns, y)
+        .score(test[0] @ columns, test[1])
+        for name, columns in {
+            "ridge regression": np.eye(x.shape[1]),
+            "a linear ranker on the pairs, then ridge": ranker.coef_.T,
+        }.items()
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--splits", type=int, default=10, help="at least 2")
+    warnings.filterwarnings("ignore", "Phase 2 took|.* no labelled partner")
+    results = []
+    for seed in range(parser.parse_args().splits):
+        train, validation, test, pairs = make_split(seed)
+        models = {
+            method: network(method, seed, train, validation, pairs)
+            for method in ("baseline", "self-training", "pairs")
+        }
+        scores = {name: r2_score(test[1], m(test[0])) for name, m in models.items()}
+        results.append(scores | linear_scores(train, test, pairs))
+    print("| method | test R² | splits ahead of the baseline |\n|---|---|---|")
+    for name in results[0]:
+        own, base = (np.array([one[n] for one in results]) for n in (name, "baseline"))
+        spread = f"{own.mean():.3f} ± {own.std(ddof=1):.3f}"
+        print(f"| {name} | {spread} | {(own > base).sum()} of {len(own)} |")
+
+
+if __name__ == "__main__":
+    main()
