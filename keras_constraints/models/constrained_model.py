@@ -568,6 +568,9 @@ class ConstrainedModel(Trainer):
     ) -> None:
         """`keras.Model.export` of the encoder and head alone, for any batch size.
 
+        Beside `serve(x)`, a SavedModel has `serve_groups(x, groups)`, in which rows
+        with the same string in `groups` get their mean answer. "" means no group.
+
         Args:
             return_embedding: If True, the export returns a dict that holds
                 "embedding" and "output", or several outputs by their names.
@@ -575,7 +578,12 @@ class ConstrainedModel(Trainer):
         parts = self.encoder, self.head, self._layout
         served = ServedModel(*parts, return_embedding, self.name)
         signature = input_signature or [serving_signature(*parts, self._seen_inputs)]
-        served.export(os.fspath(filepath), format, verbose, signature, **kwargs)
+        path = os.fspath(filepath)
+        if format == "tf_saved_model":
+            loud = verbose is None or verbose
+            served.write_saved_model(path, signature, self._describe, loud, **kwargs)
+        else:
+            served.export(path, format, verbose, signature, **kwargs)
 
     def load_weights(self, *args: Any, **kwargs: Any) -> None:
         """`keras.Model.load_weights`, which here also works before the first call."""

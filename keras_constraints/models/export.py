@@ -1,5 +1,7 @@
 """What `export` serves, and the signature that it serves it under."""
 
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +9,9 @@ import keras
 import tensorflow as tf
 from keras import ops, tree
 
+from keras_constraints.models import pooling
 from keras_constraints.models.input_layout import InputLayout
+from keras_constraints.models.outputs import Output
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,50 @@ class ServedModel(keras.Model):
         self._layout, self._return_embedding = layout, return_embedding
         self.built = True
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Any, observe: Callable[[Any], None] | None = None) -> Any:
+        """`observe` is given the head's outputs, in the structure that it gave them."""
         own, side = self._layout.split(inputs, self.encoder)
         embeddings = self.encoder(own, training=False)
         head_input = self._layout.head_input(embeddings, side, self.head)
         outputs = self.head(head_input, training=False)
+        if observe:
+            observe(outputs)
+        return self._fields(outputs, ops.cast(embeddings, "float32"))
+
+    def write_saved_model(
+        self,
+        path: str,
+        signature: list[Any],
+        describe: Callable[[Any], list[Output]],
+        verbose: bool,
+        **kwargs: Any,
+    ) -> None:
+        """Keras's endpoint `serve`, and `serve_groups`, which reuses its graph.
+
+        `describe` tells the kind of each of the head's outputs.
+        """
+        archive, seen = keras.export.ExportArchive(), list[Any]()
+        archive.track(self)
+        serve = archive.add_endpoint(
+            "serve", lambda *args: self(*args, observe=seen.append), signature, **kwargs
+        )
+
+        def serve_groups(*args: Any) -> Any:
+            *inputs, groups = args
+            fields = serve(*inputs)
+            described = tree.pack_sequence_as(seen[0], describe(seen[0]))
+            pairs = zip(
+                tree.flatten(fields),
+                tree.flatten(self._fields(described, None)),
+                strict=True,
+            )
+            pooled = [pooling.pool_groups(one, groups, output) for one, output in pairs]
+            return tree.pack_sequence_as(fields, pooled)
+
+        pooling.add_endpoint(archive, signature, serve_groups)
+        archive.write_out(path, verbose=verbose)
+
+    def _fields(self, outputs: Any, embedding: Any) -> Any:
         if not self._return_embedding:
             return outputs
         if not isinstance(outputs, dict):
@@ -67,7 +110,7 @@ class ServedModel(keras.Model):
             )
         if "embedding" in outputs:
             raise ValueError('The head already has an output "embedding". Rename it.')
-        return {**outputs, "embedding": ops.cast(embeddings, "float32")}
+        return {**outputs, "embedding": embedding}
 
 
 def serving_signature(
@@ -88,14 +131,12 @@ def serving_signature(
         return fed
     keys = layout.keys(fed) if isinstance(fed, dict) else None
     flat = [fed[key] for key in keys] if keys and fed else tree.flatten(fed)
-    specs = [
-        flat[index]
-        if tensor is None
-        else tf.TensorSpec(
-            (None, *tensor.shape[1:]), tensor.dtype, (keys or layout.names)[index]
-        )
-        for index, tensor in enumerate(declared)
-    ]
+    specs = []
+    for index, name in enumerate(keys or layout.names):
+        like = flat[index] if declared[index] is None else declared[index]
+        # TensorFlow cannot save a signature whose input has a name such as "my text".
+        name = name and re.sub(r"[^\w./-]", "_", name, flags=re.ASCII)
+        specs.append(tf.TensorSpec((None, *like.shape[1:]), like.dtype, name))
     return _pack(keys, specs)
 
 
