@@ -2,19 +2,28 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from keras_constraints.cli.options import add_table_options, table_from_options
+from keras_constraints.core.relations import EQUIVALENT, Relations
 from keras_constraints.experiments import folders, start_tensorflow
 from keras_constraints.storage import read_json
 from keras_constraints.tables import Table, write_csv
 from keras_constraints.tables.columns import MissingColumn
+from keras_constraints.tables.errors import quote_some
+from keras_constraints.text.reconciling import reconcile_table
 from keras_constraints.text.task import NAME
 from keras_constraints.text.vectors import read_vectors
 
 PROGRESS_ROWS = 50_000
+_RELATION_OPTIONS = "pairs", "yes_label", "group_column"
+_Item = TypeVar("_Item")
 
 
 def add_parser(subparsers: Any) -> None:
@@ -33,25 +42,103 @@ def add_parser(subparsers: Any) -> None:
         metavar="FILE",
         help="if the model was fitted on vectors",
     )
+    parser.add_argument(
+        "--reconcile",
+        action="store_true",
+        help="make the answers obey the table's groups and the --pairs",
+    )
     parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:
+    for name in _RELATION_OPTIONS:
+        if getattr(args, name) is not None and not args.reconcile:
+            raise ValueError(
+                f"--{name.replace('_', '-')} has no effect on rows that are answered "
+                "one by one. Add --reconcile, or leave it out."
+            )
     folder, settings = _finished_run(args.folder)
-    table = _read_table(args, settings["task_settings"]["columns"])
-    inputs = _inputs(table, args.vectors, settings["task_settings"]["vector_width"])
+    fitted = settings["task_settings"]
+    table = _read_table(args, fitted)
+    relations = _relations(table, fitted) if args.reconcile else None
+    inputs = _inputs(table, args.vectors, fitted["vector_width"])
     start_tensorflow()
     from keras_constraints.text.serving import classify, load_classifier
 
-    answers = classify(load_classifier(folder / folders.SAVED_MODEL), inputs)
+    served = load_classifier(folder / folders.SAVED_MODEL)
+    if relations is None:
+        answers = _with_progress(classify(served, inputs), len(table))
+    else:
+        answers = _reconciled(served, inputs, table, relations, fitted)
+    rows = (
+        (name, label, f"{score:.6f}")
+        for name, (label, score) in zip(table.ids, answers, strict=True)
+    )
+    write_csv(sys.stdout, ["id", "prediction", "score"], rows)
 
-    def rows() -> Iterator[tuple[str, str, str]]:
-        for done, (label, score) in enumerate(answers):
-            if done and not done % PROGRESS_ROWS:
-                print(f"{done:,} of {len(table):,} rows", file=sys.stderr)
-            yield table.ids[done], label, f"{score:.6f}"
 
-    write_csv(sys.stdout, ["id", "prediction", "score"], rows())
+def _with_progress(items: Iterable[_Item], total: int) -> Iterator[_Item]:
+    for done, item in enumerate(items):
+        if done and not done % PROGRESS_ROWS:
+            print(f"{done:,} of {total:,} rows", file=sys.stderr)
+        yield item
+
+
+def _relations(table: Table, fitted: dict[str, Any]) -> Relations:
+    """Also warns of what will have no effect."""
+    names, multi_label = fitted["labels"], fitted["multi_label"]
+    relations = table.relations_among(np.arange(len(table)), names, multi_label)
+    rules = table.pairs.rules
+    if rules.plain.any() and table.find_yes(names, multi_label) is None:
+        warnings.warn(
+            f"{rules.plain.sum():,} 'entails' pair(s) in {table.pairs.path} were not "
+            f"applied: it is unclear which of the labels {quote_some(names)} means "
+            "yes. Name it with --yes-label, or fill the columns first_label and "
+            "second_label.",
+            stacklevel=1,
+        )
+    if not len(rules) and not relations._covered(EQUIVALENT).any():
+        warnings.warn(
+            f"No rows of {table.path} are related, so --reconcile changes nothing. Add "
+            "a group column, name it with --group-column, or give --pairs.",
+            stacklevel=1,
+        )
+    return relations
+
+
+def _reconciled(
+    served: Any,
+    inputs: np.ndarray,
+    table: Table,
+    relations: Relations,
+    fitted: dict[str, Any],
+) -> Iterator[tuple[str, float]]:
+    """Finds every answer before it returns, so that an error leaves no output."""
+    from keras_constraints.text import serving
+
+    names, multi_label = np.array(fitted["labels"], object), fitted["multi_label"]
+    separator = serving.label_separator(served) if multi_label else ""
+    labels, scores = np.empty(len(table), object), np.empty(len(table))
+    probabilities = partial(serving.probabilities, served, inputs)
+    parts = reconcile_table(
+        probabilities, relations, table.ids, len(names), multi_label
+    )
+    counts = np.zeros(3, int)
+
+    def answers() -> Iterator[tuple[int, np.ndarray, float]]:
+        for part in parts:
+            counts[:] += part.num_rules, part.broken_before, part.broken_after
+            yield from zip(part.rows, part.chosen, part.scores, strict=True)
+
+    for row, chosen, score in _with_progress(answers(), len(table)):
+        labels[row], scores[row] = separator.join(names[chosen]), score
+    num_rules, before, after = counts
+    print(
+        f"Rules broken: {before:,} of {num_rules:,} before reconciling, "
+        f"{after:,} after.",
+        file=sys.stderr,
+    )
+    return zip(labels, scores, strict=True)
 
 
 def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:
@@ -70,24 +157,27 @@ def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:
     return folder, settings
 
 
-def _read_table(args: argparse.Namespace, fitted: dict[str, str]) -> Table:
-    """A column without a flag goes by its header in `fit`, or else by its usual one."""
+def _read_table(args: argparse.Namespace, fitted: dict[str, Any]) -> Table:
+    """Without a flag, a column or the yes label goes by its name in `fit`, if any."""
     given = {name: value for name, value in vars(args).items() if value is not None}
-    remembered = {f"{role}_column": header for role, header in fitted.items()}
+    remembered = {f"{role}_column": name for role, name in fitted["columns"].items()}
+    remembered["yes_label"] = fitted.get("yes_label")
     while True:
         options = argparse.Namespace(**{**vars(args), **remembered, **given})
         try:
-            return table_from_options(options, need_labels=False)
+            return table_from_options(
+                options, need_labels=False, need_relations=args.reconcile
+            )
         except MissingColumn as missing:
             if not remembered.pop(f"{missing.role}_column", None):
                 raise
 
 
-def _inputs(table: Table, path: Path | None, width: int | None) -> Any:
+def _inputs(table: Table, path: Path | None, width: int | None) -> np.ndarray:
     if width is None:
         if path:
             raise ValueError("This model was fitted on texts. Leave out --vectors.")
-        return table.texts
+        return np.array(table.texts, object)
     vectors = read_vectors(path, table) if path else None
     if vectors is None or vectors.shape[1] != width:
         raise ValueError(

@@ -1,5 +1,6 @@
 """The SavedModel of a table's classifier, which answers with label names."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+
+from keras_constraints.models import pooling
 
 _BATCH_SIZE = 512
 
@@ -18,8 +21,7 @@ def export_classifier(
     inputs = model.encoder.input
     network = keras.Model(inputs, model.head(model.encoder.output))
 
-    def serve(batch: tf.Tensor) -> dict[str, tf.Tensor]:
-        scores = network(batch, training=False)
+    def answer(scores: tf.Tensor) -> dict[str, tf.Tensor]:
         labels = tf.broadcast_to(tf.constant(names), tf.shape(scores))
         score = tf.reduce_max(scores, axis=1)
         if separator is None:
@@ -31,34 +33,58 @@ def export_classifier(
             score = tf.reduce_min(tf.where(chosen, scores, 1.0), axis=1)
         return {"label": label, "score": score, "labels": labels, "scores": scores}
 
+    def serve(batch: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(network(batch, training=False))
+
+    def serve_groups(batch: tf.Tensor, groups: tf.Tensor) -> dict[str, tf.Tensor]:
+        return answer(pooling.pool_groups(traced(batch)["scores"], groups))
+
+    signature = [tf.TensorSpec(inputs.shape, inputs.dtype, inputs.name)]
     archive = keras.export.ExportArchive()
     archive.track(network)
-    archive.add_endpoint(
-        "serve", serve, [tf.TensorSpec(inputs.shape, inputs.dtype, inputs.name)]
-    )
+    traced = archive.add_endpoint("serve", serve, signature)
+    pooling.add_endpoint(archive, signature, serve_groups)
     archive.write_out(str(path), verbose=False)
 
 
 def load_classifier(path: Path) -> Any:
     try:
-        return tf.saved_model.load(str(path))
-    except (OSError, tf.errors.OpError, IndexError, RuntimeError):
+        # TensorFlow would read a folder name such as "run[1]" as a pattern.
+        with contextlib.chdir(path):
+            return tf.saved_model.load(".")
+    except (OSError, tf.errors.OpError, IndexError, RuntimeError, ValueError):
         raise ValueError(
             f"{path} is missing or damaged. Copy the whole run folder, or fit again."
         ) from None
 
 
-def classify(served: Any, inputs: Any) -> Iterator[tuple[str, float]]:
+def label_separator(served: Any) -> str:
+    """What a multi-label classifier joins labels with. Only its graph records that."""
+    operations = served.serve.concrete_functions[0].graph.get_operations()
+    joins = [op for op in operations if op.type == "UnsortedSegmentJoin"]
+    return str(joins[-1].get_attr("separator").decode())
+
+
+def classify(served: Any, inputs: np.ndarray) -> Iterator[tuple[str, float]]:
     """Each text's or vector's label and score."""
-    for start in range(0, len(inputs), _BATCH_SIZE):
-        batch = inputs[start : start + _BATCH_SIZE]
-        try:
-            outputs = served.serve(tf.constant(batch))
-        except tf.errors.OpError as error:
-            raise ValueError(
-                f"The encoder fails on the data rows {start + 1} to "
-                f"{start + len(batch)}: {error.message.strip()[-200:]} If it makes no "
-                "tokens of them, give its TextVectorization an output_sequence_length."
-            ) from None
+    for outputs in _serve(served, inputs, np.arange(len(inputs))):
         labels = (label.decode() for label in outputs["label"].numpy())
         yield from zip(labels, np.asarray(outputs["score"]).tolist(), strict=True)
+
+
+def probabilities(served: Any, inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Of every label, for the ascending `rows` of `inputs`."""
+    return np.concatenate([batch["scores"] for batch in _serve(served, inputs, rows)])
+
+
+def _serve(served: Any, inputs: np.ndarray, rows: np.ndarray) -> Iterator[Any]:
+    for start in range(0, len(rows), _BATCH_SIZE):
+        batch = rows[start : start + _BATCH_SIZE]
+        try:
+            yield served.serve(tf.constant(inputs[batch]))
+        except tf.errors.OpError as error:
+            raise ValueError(
+                f"The encoder fails on the data rows {batch[0] + 1} to "
+                f"{batch[-1] + 1}: {error.message.strip()[-200:]} If it makes no "
+                "tokens of them, give its TextVectorization an output_sequence_length."
+            ) from None

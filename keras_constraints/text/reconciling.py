@@ -1,0 +1,124 @@
+"""A table's labels after reconciling, found for a few related rows at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_constraints.core import graphs
+from keras_constraints.core.answers import (
+    MULTI_LABEL,
+    SINGLE_LABEL,
+    Answers,
+    count_breaks,
+)
+from keras_constraints.core.reconciling import reconcile
+from keras_constraints.core.relations import Relations
+from keras_constraints.core.rules import Contradiction, Rules
+
+# Rows times labels, unless one set of linked rows is larger.
+BATCH_CELLS = 2**21
+MAX_BATCH_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Reconciled:
+    """The answers for some rows of a table.
+
+    Attributes:
+        rows: Their positions in the table.
+        chosen: A mask of each row's labels.
+        scores: The lowest probability among those.
+        num_rules: How many rules there are among the rows.
+        broken_before: How many of them the rows' own answers break.
+        broken_after: How many `chosen` breaks.
+    """
+
+    rows: np.ndarray
+    chosen: np.ndarray
+    scores: np.ndarray
+    num_rules: int
+    broken_before: int
+    broken_after: int
+
+
+def reconcile_table(
+    probabilities_of: Callable[[np.ndarray], np.ndarray],
+    relations: Relations,
+    ids: Sequence[str],
+    num_labels: int,
+    multi_label: bool,
+) -> Iterator[Reconciled]:
+    """Covers each row once. `probabilities_of` gives the model's answers for rows."""
+    kind = MULTI_LABEL if multi_label else SINGLE_LABEL
+    for rows in _batches(relations, num_labels):
+        among, alone = relations.subset(rows), probabilities_of(rows)
+        for row in rows[~np.isfinite(alone).all(axis=1)][:1]:
+            raise ValueError(
+                f"The model's answer for the id {ids[row]!r} is NaN. Check that row's "
+                "input, and whether training diverged."
+            )
+        try:
+            together = reconcile(alone, among, kind=kind)
+        except Contradiction as error:
+            raise ValueError(error.describe([ids[row] for row in rows])) from None
+        if multi_label:
+            rules = Answers.read(together, among, kind).rules
+            before = _choose_several(alone, Rules.none(), np.arange(len(rows)))
+            after = _choose_several(together, rules, among.classes)
+        else:
+            before, after = (
+                values.argmax(axis=1)[:, None] == np.arange(num_labels)
+                for values in (alone, together)
+            )
+        lowest = np.where(after, together, 1).min(axis=1)
+        scores = np.where(after.any(axis=1), lowest, 1 - together.max(axis=1))
+        num_rules, broken_before = _count(before, among, kind)
+        broken_after = _count(after, among, kind)[1]
+        yield Reconciled(rows, after, scores, num_rules, broken_before, broken_after)
+
+
+def _batches(relations: Relations, num_labels: int) -> Iterator[np.ndarray]:
+    """Sorted rows, such that no rule leads from one batch to another."""
+    rules = relations._answer_rules()
+    if relations._yes is None:
+        rules = rules[~rules.plain]
+    links = np.concatenate([graphs.star_pairs(relations.classes), rules.rows])
+    blocks = graphs.components(relations.num_rows, links)
+    size = min(max(BATCH_CELLS // num_labels, 1), MAX_BATCH_ROWS)
+    return (rows for rows, _ in graphs.component_members(blocks, rules.rows, size))
+
+
+def _choose_several(
+    probabilities: np.ndarray, rules: Rules, classes: np.ndarray
+) -> np.ndarray:
+    """The labels above one half, or else the best that breaks no rule, if any.
+
+    Those above one half must obey the rules, and the rows of a class must be equal.
+    """
+    values = probabilities[np.unique(classes, return_index=True)[1]]
+    rules = rules.renumber(classes)
+    chosen, untried = values > 0.5, values.copy()
+    cells = rules.rows, rules.labels
+    # Of two new labels that exclude each other, the less probable one gives way.
+    second_is_weaker = np.greater_equal(*values[cells].T)
+    while len(empty := np.flatnonzero(~chosen.any(1) & (untried >= 0).any(1))):
+        new = np.zeros_like(chosen)
+        new[empty] = untried[empty] == untried[empty].max(axis=1, keepdims=True)
+        untried[new] = -1
+        chosen |= new
+        # Taking one label back can break an entailment that led to it.
+        while (broken := np.flatnonzero(rules.excess(chosen) > 0)).size:
+            first, second = new[cells].T
+            side = rules.excludes & second & (second_is_weaker | ~first)
+            place = broken, side[broken].astype(int)
+            chosen[rules.rows[place], rules.labels[place]] = False
+    return chosen[classes]
+
+
+def _count(chosen: np.ndarray, relations: Relations, kind: str) -> tuple[int, int]:
+    """The number of rules, and of those that the chosen labels break."""
+    found = count_breaks(
+        chosen.astype("float32"), relations, kind, num_worst=0
+    ).values()
+    return sum(one.checked for one in found), sum(one.broken for one in found)
