@@ -1,5 +1,8 @@
 """Answers the questions of any file, and writes the official JSON."""
 
+import itertools
+import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -8,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+import keras_constraints as kc
 from gqa.features import FeatureStore
 from gqa.formats import read_questions
 from gqa.outputs import json_stream
@@ -22,12 +26,13 @@ _DECIMALS = 5
 
 @dataclass(frozen=True)
 class _Questions:
-    """Sorted by image."""
+    """Sorted by image. If `classes` of equivalents were asked for, they ascend too."""
 
     ids: np.ndarray
     images: np.ndarray
     tokens: np.ndarray
     balanced: np.ndarray
+    classes: np.ndarray | None
 
 
 def predict(
@@ -36,11 +41,19 @@ def predict(
     features: FeatureStore | None,
     out: Path,
     attentions_out: Path | None,
+    reconcile: bool = False,
 ) -> int:
     """Returns the number of questions. Only balanced ones get an attention."""
     vocabulary = _shared_vocabulary(runs)
     _check_features(runs[0], vocabulary, features, attentions_out is not None)
-    questions = _read(question_files, vocabulary)
+    questions = _read(question_files, vocabulary, reconcile)
+    classes, num_changed = questions.classes, 0
+    if classes is not None and np.diff(classes).all():
+        warnings.warn(
+            "No two of these questions are listed as equivalent, so --reconcile "
+            'changes nothing. Give an "all" file of train, val or testdev.',
+            stacklevel=1,
+        )
     if features:
         features.check(dict.fromkeys(questions.images))
     start_tensorflow()
@@ -52,17 +65,19 @@ def predict(
             stack.enter_context(json_stream(stack.enter_context(staged_file(p)), b"[]"))
             for p in filter(None, (out, attentions_out))
         )
-        for rows, images, index in batches_by_image(questions.images):
+        for rows, images, index in batches_by_image(questions.images, classes):
             regions = None
             if features and vocabulary.regions:
                 regions = features.read(images.tolist(), vocabulary.regions.count)
             scores, *weights = model(questions.tokens[rows], regions, index)
+            choices = scores.argmax(-1)
+            if classes is not None:
+                alone, choices = choices, _shared_choices(scores, classes[rows])
+                num_changed += (choices != alone).sum()
             answers.extend(
                 [
                     {"questionId": key.decode(), "prediction": vocabulary.answers[best]}
-                    for key, best in zip(
-                        questions.ids[rows], scores.argmax(-1), strict=True
-                    )
+                    for key, best in zip(questions.ids[rows], choices, strict=True)
                 ]
             )
             if attentions and features:
@@ -71,7 +86,26 @@ def predict(
                     keys = questions.ids[rows][kept]
                     maps = _maps(image, keys, weights[0][kept], features)
                     attentions[0].extend(list(maps))
+    if classes is not None:
+        sizes = np.bincount(classes)
+        print(
+            f"Reconciling changed the answers of {num_changed:,} of the "
+            f"{sizes[sizes > 1].sum():,} questions that have an equivalent.",
+            file=sys.stderr,
+        )
     return len(questions.ids)
+
+
+def _shared_choices(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """For each row, the answer with the best mean score in its class."""
+    choices, numbers = scores.argmax(-1), classes - classes[0]
+    related = np.bincount(numbers)[numbers] > 1
+    if related.any():
+        relations = kc.Relations(related.sum(), groups=numbers[related])
+        # Each answer has a sigmoid of its own, so a row's scores need not sum to 1.
+        means = kc.reconcile(scores[related], relations, kind="multi_label")
+        choices[related] = means.argmax(-1)
+    return choices
 
 
 def _shared_vocabulary(runs: Sequence[Path]) -> Vocabulary:
@@ -102,37 +136,79 @@ def _check_features(
         raise ValueError(f"{features.path} has {found}. Give {run} its {wanted}.")
 
 
-def _read(paths: Sequence[Path], vocabulary: Vocabulary) -> _Questions:
+def _read(paths: Sequence[Path], vocabulary: Vocabulary, reconcile: bool) -> _Questions:
     images, chunks = Codes(), []
     for path in paths:
         for chunk in in_chunks(read_questions(path)):
             keys, records = zip(*chunk, strict=True)
+            others = [
+                [other for other in record.equivalent if other != key]
+                if reconcile
+                else []
+                for key, record in chunk
+            ]
             chunks.append(
                 (
                     as_bytes(keys),
                     images.encode(record.image for record in records),
                     vocabulary.encode(record.question for record in records),
                     np.array([record.is_balanced for record in records]),
+                    np.fromiter(map(len, others), "int32"),
+                    as_bytes(itertools.chain.from_iterable(others)),
                 )
             )
     if not chunks:
         raise ValueError(f"{paths[0]} holds no questions. Name another file.")
-    ids, codes, tokens, balanced = map(np.concatenate, zip(*chunks, strict=True))
+    ids, codes, tokens, balanced, counts, listed = map(
+        np.concatenate, zip(*chunks, strict=True)
+    )
     rows = np.unique(ids, return_index=True)[1]
-    rows = rows[np.argsort(codes[rows], kind="stable")]
+    classes = _classes(ids, codes, counts, listed) if reconcile else None
+    rows = rows[
+        np.argsort((codes if classes is None else classes)[rows], kind="stable")
+    ]
     names = np.array(list(images), object)
-    return _Questions(ids[rows], names[codes[rows]], tokens[rows], balanced[rows])
+    return _Questions(
+        ids[rows],
+        names[codes[rows]],
+        tokens[rows],
+        balanced[rows],
+        None if classes is None else classes[rows],
+    )
+
+
+def _classes(
+    ids: np.ndarray, images: np.ndarray, counts: np.ndarray, listed: np.ndarray
+) -> np.ndarray:
+    """Each row's class of equivalents, numbered so that an image's are adjacent.
+
+    Each row lists `counts` of the ids in `listed`. Those are looked for on its own
+    image only, and two rows that list the same absent question are equivalent too.
+    """
+    sources = np.arange(len(ids)).repeat(counts)
+    names, numbers = np.unique(np.concatenate([ids, listed]), return_inverse=True)
+    owners = np.concatenate([images, images[sources]]).astype("int64")
+    keys, nodes = np.unique(owners * len(names) + numbers, return_inverse=True)
+    own, others = np.split(nodes, [len(ids)])
+    pairs = np.column_stack([own[sources], others])
+    classes = kc.Relations(len(keys), equivalent=pairs).classes[own]
+    return np.unique(owners[: len(ids)] * len(keys) + classes, return_inverse=True)[1]
 
 
 def batches_by_image(
-    images: np.ndarray,
+    images: np.ndarray, classes: np.ndarray | None = None
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """Of rows sorted by image: a batch, its images, and each row's index in those."""
+    """Of rows sorted by image: a batch, its images, and each row's index in those.
+
+    A batch never ends within one of the ascending `classes`.
+    """
     is_first = np.append(True, images[1:] != images[:-1])
     distinct, numbers, start = images[is_first], np.cumsum(is_first) - 1, 0
     while start < len(images):
         first = numbers[start]
         stop = min(start + _BATCH_SIZE, np.searchsorted(numbers, first + _BATCH_IMAGES))
+        if classes is not None:
+            stop = np.searchsorted(classes, classes[stop - 1], "right")
         index = (numbers[start:stop] - first).astype("int32")
         yield slice(start, stop), distinct[first : first + index[-1] + 1], index
         start = int(stop)

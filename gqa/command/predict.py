@@ -42,6 +42,11 @@ def add_parser(subparsers: Any) -> None:
         metavar="FILE",
         help="also write the attention for each balanced question",
     )
+    parser.add_argument(
+        "--reconcile",
+        action="store_true",
+        help="give one answer to questions that list each other as equivalent",
+    )
     add_overwrite(parser)
     parser.set_defaults(handler=run)
 
@@ -55,5 +60,12 @@ def run(args: argparse.Namespace) -> None:
         for path in filter(None, (args.out, args.attentions)):
             stack.enter_context(reserve_file(path, args.overwrite, inputs))
         features = stack.enter_context(features_from(args))
-        count = predict(args.runs, args.questions, features, args.out, args.attentions)
+        count = predict(
+            args.runs,
+            args.questions,
+            features,
+            args.out,
+            args.attentions,
+            args.reconcile,
+        )
     print(f"Wrote {count:,} predictions to {args.out}")

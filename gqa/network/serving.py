@@ -14,7 +14,7 @@ _SEPARATOR_PATTERN = "[" + "".join(f"\\x{byte:02x}" for byte in SEPARATORS) + "]
 
 
 def export(model: Any, vocabulary: Vocabulary, path: Path) -> None:
-    """Writes the endpoint `serve`, which is also the default signature."""
+    """Writes the endpoints `serve`, which is the default, and `serve_groups`."""
     codes = tf.range(len(vocabulary.words), dtype=tf.int32) + RESERVED
     table = tf.lookup.StaticHashTable(
         tf.lookup.KeyValueTensorInitializer(
@@ -42,6 +42,15 @@ def export(model: Any, vocabulary: Vocabulary, path: Path) -> None:
         scores, attention = head([encode(question), regions[:, :count]])
         return {**answer(scores), "attention": attention}
 
+    def serve_groups(*args: tf.Tensor) -> dict[str, tf.Tensor]:
+        *inputs, groups = args
+        fields = traced(*inputs)
+        names, numbers = tf.unique(groups)
+        means = tf.math.unsorted_segment_mean(fields["scores"], numbers, tf.size(names))
+        alone = (groups == "")[:, None]
+        scores = tf.where(alone, fields["scores"], tf.gather(means, numbers))
+        return {**fields, **answer(scores)}
+
     signature = [tf.TensorSpec([None], tf.string, "question")]
     if vocabulary.regions:
         head, count = with_attention(model.head), vocabulary.regions.count
@@ -54,9 +63,11 @@ def export(model: Any, vocabulary: Vocabulary, path: Path) -> None:
     gru = model.encoder.get_layer("gru")
     earlier, gru.use_cudnn = gru.use_cudnn, False
     try:
-        archive.add_endpoint(
+        traced = archive.add_endpoint(
             "serve", serve if vocabulary.regions else serve_blind, signature
         )
+        groups = tf.TensorSpec([None], tf.string, "groups")
+        archive.add_endpoint("serve_groups", serve_groups, [*signature, groups])
         archive.write_out(str(path), verbose=False)
     finally:
         gru.use_cudnn = earlier

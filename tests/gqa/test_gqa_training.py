@@ -195,6 +195,19 @@ def exported(spatial_run):
     return tf.saved_model.load(str(spatial_run / "saved_model"))
 
 
+def test_the_export_pools_a_group(exported):
+    texts = ["Is the dog red?", "What is it?", "Which side?", "Is it blue?"]
+    regions = np.random.default_rng(0).random((4, 49, 2048), "float32")
+    alone = exported.serve(texts, regions)
+    pooled = exported.serve_groups(texts, regions, ["a", "", "a", ""])
+    expected = alone["scores"].numpy()
+    expected[[0, 2]] = expected[[0, 2]].mean(axis=0)
+    np.testing.assert_allclose(pooled["scores"], expected, rtol=1e-5)
+    assert not np.allclose(alone["scores"], expected, rtol=1e-5)
+    assert pooled["answer"][0] == pooled["answer"][2]
+    np.testing.assert_array_equal(pooled["attention"], alone["attention"])
+
+
 def test_the_export_reads_words_as_training_does(spatial_run, exported):
     from gqa.network.ensemble import Ensemble, load_run
     from gqa.vocabulary import read_vocabulary
