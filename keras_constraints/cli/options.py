@@ -1,12 +1,11 @@
 """The options of every subcommand that reads a table."""
 
 import argparse
-from dataclasses import fields
+import sys
 from pathlib import Path
 
 from keras_constraints.tables import Columns, Table, read_table
-
-ROLES = tuple(field.name for field in fields(Columns))
+from keras_constraints.tables.columns import ROLES
 
 
 def add_table_options(
@@ -42,6 +41,12 @@ def add_table_options(
             help="what joins several labels in a cell (default: |); '' never splits",
         )
     group.add_argument(
+        "--na-value",
+        action="append",
+        metavar="TEXT",
+        help="read cells with exactly this text, such as NA, as empty; may be repeated",
+    )
+    group.add_argument(
         "--encoding",
         metavar="NAME",
         help="such as cp1251; not needed for UTF-8, UTF-16 and Windows-1252",
@@ -53,7 +58,7 @@ def table_from_options(
     args: argparse.Namespace, need_labels: bool = True, need_relations: bool = False
 ) -> Table:
     options = vars(args)
-    return read_table(
+    table = read_table(
         args.table,
         Columns(**{role: options.get(f"{role}_column") for role in ROLES}),
         pairs=options.get("pairs"),
@@ -61,6 +66,11 @@ def table_from_options(
         need_relations=need_relations,
         yes_label=options.get("yes_label"),
         label_separator=options.get("label_separator"),
+        na_values=set(options.get("na_value") or ()),
         encoding=args.encoding,
         sheet=args.sheet,
     )
+    # With labels, they are among the warnings of `check_table`.
+    for warning in () if need_labels else table.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    return table

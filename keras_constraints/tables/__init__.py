@@ -8,7 +8,7 @@ from keras_constraints.tables.csv_output import write_csv
 from keras_constraints.tables.errors import TableError
 from keras_constraints.tables.findings import Findings, check_table
 from keras_constraints.tables.reading import read_table
-from keras_constraints.tables.splitting import split_rows
+from keras_constraints.tables.splitting import split_rows, training_labels
 from keras_constraints.tables.table import Table
 
 __all__ = [
@@ -19,5 +19,6 @@ __all__ = [
     "check_table",
     "read_table",
     "split_rows",
+    "training_labels",
     "write_csv",
 ]

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from keras_constraints.tables.errors import TableError, quote, quote_some
@@ -18,6 +18,9 @@ class Columns:
     group: str | None = None
     operations: str | None = None
     split: str | None = None
+
+
+ROLES = tuple(field.name for field in fields(Columns))
 
 
 class MissingColumn(TableError):
@@ -47,12 +50,14 @@ class Wanted:
     has_flags: bool = True
 
     def rank(self, cells: Iterable[object]) -> tuple[bool, int]:
-        """How well a row does as the header: is it complete, and with how many?"""
+        """How well a row does as the header: is it complete, and with how many?
+
+        Beside a wanted name, the usual ones count too, even if they are not read.
+        """
         keys = set(map(header_key, cells))
-        found = {
-            role for role, name in self.headers.items() if header_key(name) in keys
-        }
-        return found.issuperset(self.required), len(found)
+        found = keys.intersection(map(header_key, self.headers.values()))
+        complete = all(header_key(self.headers[role]) in keys for role in self.required)
+        return complete, len(found | keys.intersection(ROLES)) if found else 0
 
     def locate(self, path: Path, row: int, header: Sequence[object]) -> dict[str, int]:
         """The position in `header` of each role that it has."""

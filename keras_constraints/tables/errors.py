@@ -1,7 +1,10 @@
 """The error for a table that cannot be used."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+
+# Takes a row's number and a doubt about how it was read.
+Warn = Callable[[int, str], None]
 
 
 class TableError(ValueError):

@@ -1,5 +1,6 @@
 """What `check` finds in a table, with rows named by their ids."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ import numpy as np
 from keras_constraints.core import graphs, summary, validation
 from keras_constraints.tables.columns import header_key
 from keras_constraints.tables.errors import TableError, quote, quote_some
-from keras_constraints.tables.splitting import split_rows, text_key
+from keras_constraints.tables.splitting import split_rows, text_key, training_labels
 from keras_constraints.tables.table import TEST, TRAIN, Table
 
 NUM_EXAMPLES = 5
-SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"}
+# As Python, NumPy, R or a database prints a list, or a bare row of flags.
+LIST = re.compile(r"""\[['"].*|(c|array)?[(\[{].*[, ].*[)\]}]|[01]([,; ]+[01]){2,}""")
 
 
 @dataclass(frozen=True)
@@ -60,22 +62,15 @@ def check_table(table: Table) -> Findings:
         : min(NUM_EXAMPLES, overview.num_groups)
     ]
     largest_groups = [_describe(table, classes == number) for number in largest]
-    conflicts = _disagreements(
-        table, "labels", [names or None for names in table.labels]
-    )
+    known = [names or None for names in table.labels]
+    conflicts = _disagreements(table, classes, "labels", known)
     yes = table.find_yes(table.label_names, table.multi_label)
     broken = _broken_rules(table, yes)
     spanning = Cases(0, [])
     if table.split is not None:
-        spanning = _disagreements(table, "splits", table.split.tolist())
+        spanning = _disagreements(table, classes, "splits", table.split.tolist())
 
-    warnings = list(_label_warnings(labels))
-    for role, values in {"label": labels, "group": table.groups}.items():
-        warnings += [
-            f"The {role} {quote(value)} is a spreadsheet's error, but counts as a name "
-            "here. Correct or empty those cells."
-            for value in sorted(SPREADSHEET_ERRORS.intersection(values))
-        ]
+    warnings = [*table.warnings, *_label_warnings(labels)]
     if summary.giant_class_warnings(classes):
         warnings.append(
             f"One group holds {sizes.max():,} of the {len(table):,} rows, from the id "
@@ -86,6 +81,15 @@ def check_table(table: Table) -> Findings:
         warnings.append(
             f"Equivalent rows have different labels in {conflicts.count:,} group(s). "
             "Correct the label or the link."
+        )
+    # Hashes take less memory than a second copy of the texts.
+    hashes = np.fromiter(map(hash, map(text_key, table.texts)), "int64")
+    twins = _disagreements(table, graphs.compact(hashes)[1], "labels", known)
+    if twins.count:
+        warnings.append(
+            f"Identical texts have different labels in {twins.count:,} case(s), such as "
+            f"the ids {quote_some(twins.examples[0]['ids'])}. Correct a label, or if all "
+            "apply, join them with | in one row."
         )
     if broken.count:
         warnings.append(
@@ -104,18 +108,23 @@ def check_table(table: Table) -> Findings:
             "of held-out rows, but scores on paraphrases of training rows will be "
             "higher than on new groups."
         )
+    # Without a split, all rows are judged as training rows.
+    rows = {TRAIN: np.arange(len(table))}
     try:
         rows = split_rows(table)
     except TableError as error:
         splits = None
-        reason = str(error).removeprefix(f"{table.path}: ")
-        warnings.append(f"The table cannot be split for training: {reason}")
+        warnings.append(_refusal(table, "it cannot be split for training: ", error))
     else:
         splits = {
             name: {"rows": len(part), "labelled": int(table.labelled[part].sum())}
             for name, part in rows.items()
         }
         warnings += _split_warnings(table, rows, labels)
+    try:
+        training_labels(table, rows)
+    except TableError as error:
+        warnings.append(_refusal(table, "", error))
     return Findings(
         rows=len(table),
         labelled=int(table.labelled.sum()),
@@ -139,14 +148,20 @@ def check_table(table: Table) -> Findings:
     )
 
 
+def _refusal(table: Table, cause: str, error: TableError) -> str:
+    reason = str(error).removeprefix(f"{table.path}: ")
+    return f"`fit` will refuse this table, as {cause}{reason}"
+
+
 def _describe(table: Table, members: np.ndarray) -> dict[str, Any]:
     rows = np.flatnonzero(members)
     return {"rows": len(rows), "ids": [table.ids[row] for row in rows[:NUM_EXAMPLES]]}
 
 
-def _disagreements(table: Table, field: str, values: list[Any]) -> Cases:
-    """The groups whose rows differ in a value, shown by one row for each value."""
-    classes = table.relations.classes
+def _disagreements(
+    table: Table, classes: np.ndarray, field: str, values: list[Any]
+) -> Cases:
+    """The classes whose rows differ in a value, shown by one row for each value."""
     codes = validation.as_codes(field, values, len(table))
     known = np.flatnonzero(codes >= 0)
     combinations = classes[known] * len(table) + codes[known]
@@ -198,8 +213,6 @@ def _cycles(table: Table) -> Cases:
 
 
 def _label_warnings(labels: dict[str, int]) -> Iterator[str]:
-    if len(labels) == 1:
-        yield "There is only one label. A classifier needs two or more."
     spellings = defaultdict(list)
     for name in labels:
         spellings[header_key(name).removesuffix(".0").rstrip(".")].append(name)
@@ -209,11 +222,13 @@ def _label_warnings(labels: dict[str, int]) -> Iterator[str]:
             f"The labels {quote_some(names)} count as different classes. If they are "
             "one, spell them alike."
         )
-    if lists := [name for name in labels if name.startswith(("['", '["'))]:
+    if lists := list(filter(LIST.fullmatch, labels)):
         yield (
-            f"The label {quote(lists[0])} looks like a list, but counts as one name. "
-            "Join several labels with |."
+            f"The label {quote(lists[0])} looks like a list or a 0/1 vector, but counts "
+            "as one name. Give the labels' names, joined with |."
         )
+    for name in spellings.get("label", [])[:1]:
+        yield f"The label {quote(name)} may be a second header. If so, delete its row."
 
 
 def _split_warnings(

@@ -1,6 +1,6 @@
 """The pairs file: equivalences and rules, by id."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,6 +24,7 @@ class Pairs:
     Attributes:
         rules: The entailments and exclusions. Their labels are places in `label_names`.
         numbers: Where each rule is in the file.
+        warnings: Doubts about how rows were read.
     """
 
     path: Path = Path()
@@ -31,23 +32,28 @@ class Pairs:
     rules: Rules = field(default_factory=Rules.none)
     label_names: Sequence[str] = ()
     numbers: Sequence[int] = ()
+    warnings: Sequence[str] = ()
 
     def error(self, rule: int, problem: str) -> TableError:
         return TableError.at(self.path, self.numbers[rule], problem)
 
 
 def read_pairs(
-    path: Path, row_of_id: Mapping[str, int], id_source: str, encoding: str | None
+    path: Path,
+    row_of_id: Mapping[str, int],
+    id_source: str,
+    encoding: str | None,
+    na_values: Collection[str],
 ) -> Pairs:
     headers = {role: role for role in ROLES + LABEL_ROLES}
     wanted = Wanted(headers, ROLES, has_flags=False)
-    records = read_records(path, wanted, encoding, sheet=None)
+    records = read_records(path, wanted, encoding, None, na_values)
     equivalent, _, excludes = _relations(records) == np.arange(3)[:, None]
     rows = _rows(records, row_of_id, id_source)
     names, labels = _labels(records, equivalent)
     rules = Rules(rows, labels, excludes)[~equivalent]
     numbers = np.asarray(records.numbers)[~equivalent].tolist()
-    return Pairs(path, rows[equivalent], rules, names, numbers)
+    return Pairs(path, rows[equivalent], rules, names, numbers, records.warnings)
 
 
 def _relations(records: Records) -> np.ndarray:

@@ -1,13 +1,14 @@
 """Turns a file's columns into a validated table."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from keras_constraints.tables.columns import Columns, Wanted, header_key
 from keras_constraints.tables.errors import TableError, quote
+from keras_constraints.tables.names import placeholder_warnings, read_names
 from keras_constraints.tables.pairs import Pairs, read_pairs
 from keras_constraints.tables.records import Records, read_records
 from keras_constraints.tables.table import TEST, TRAIN, VALIDATION, Table
@@ -31,6 +32,7 @@ def read_table(
     need_relations: bool = False,
     yes_label: str | None = None,
     label_separator: str | None = None,
+    na_values: Collection[str] = (),
     encoding: str | None = None,
     sheet: str | None = None,
 ) -> Table:
@@ -42,12 +44,13 @@ def read_table(
         need_relations: Reads groups and pairs even without `need_labels`.
         yes_label: The label that means "yes" in pairs that name no labels.
         label_separator: What joins a cell's labels: "|" if None, nothing if "".
+        na_values: What counts as an empty cell, in the table and the pairs.
         encoding: That of the table and the pairs, unless it is one of Excel's.
         sheet: The table's sheet, if a workbook has several that could be it.
     """
     path = Path(path)
     wanted = _wanted(path, columns, need_labels, need_relations)
-    records = read_records(path, wanted, encoding, sheet)
+    records = read_records(path, wanted, encoding, sheet, na_values)
     texts = records.columns["text"]
     if not texts:
         raise TableError.at(path, None, "there are no data rows. Add some.")
@@ -57,28 +60,34 @@ def read_table(
             f"the text is empty{_more(texts.count('') - 1)}. Add it or delete the row.",
         )
     row_of_id = _index_ids(records)
-    blank = [""] * len(texts)
-    labels = _split_cells(
-        records.columns.get("label", blank),
-        SEPARATOR if label_separator is None else label_separator,
-    )
-    operations = _split_cells(records.columns.get("operations", blank), SEPARATOR)
+    separator = SEPARATOR if label_separator is None else label_separator
+    labels = read_names(records, "label", separator)
+    operations = read_names(records, "operations", SEPARATOR)
+    groups = records.columns.get("group", [""] * len(texts))
     stated = Pairs()
     if pairs is not None and (need_labels or need_relations):
         id_source = f"the ids of {path}"
         if not records.filled("id"):
             id_source += f", which has no id column, and so the ids 1 to {len(texts)}"
-        stated = read_pairs(Path(pairs), row_of_id, id_source, encoding)
+        stated = read_pairs(Path(pairs), row_of_id, id_source, encoding, na_values)
+    warnings = [*records.warnings, *stated.warnings]
+    for role, names in {
+        "label": {name for own in set(labels) for name in own},
+        "group": set(groups),
+        "operation": {name for own in set(operations) for name in own},
+    }.items():
+        warnings += placeholder_warnings(role, names)
     return Table(
         path=path,
         ids=list(row_of_id),
         texts=texts,
         labels=labels,
-        groups=[name or None for name in records.columns.get("group", blank)],
+        groups=[name or None for name in groups],
         operations=[names or None for names in operations],
         pairs=stated,
         split=_read_split(records, labels),
         yes_label=yes_label,
+        warnings=warnings,
     )
 
 
@@ -137,20 +146,6 @@ def _index_ids(records: Records) -> dict[str, int]:
                 f"{records.numbers[earlier]}. Give each row its own id.",
             )
     return row_of_id
-
-
-def _split_cells(cells: list[Any], separator: str) -> list[tuple[str, ...]]:
-    """The sorted, distinct names in each cell; equal cells share one tuple."""
-    names: dict[str, str] = {}
-
-    def split(cell: Any) -> tuple[str, ...]:
-        if isinstance(cell, str):
-            cell = cell.split(separator) if separator else [cell]
-        distinct = {part.strip() for part in cell} - {""}
-        return tuple(sorted(names.setdefault(name, name) for name in distinct))
-
-    parsed = {cell: split(cell) for cell in dict.fromkeys(cells)}
-    return [parsed[cell] for cell in cells]
 
 
 def _read_split(records: Records, labels: list[tuple[str, ...]]) -> np.ndarray | None:

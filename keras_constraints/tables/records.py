@@ -2,7 +2,7 @@
 
 import unicodedata
 from array import array
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +10,9 @@ from typing import Any
 
 from keras_constraints.tables import limits
 from keras_constraints.tables.columns import Wanted
-from keras_constraints.tables.errors import TableError
+from keras_constraints.tables.errors import TableError, Warn
 from keras_constraints.tables.formats.delimited import read_delimited
+from keras_constraints.tables.formats.header import header_test
 from keras_constraints.tables.formats.json_lines import read_json_lines
 from keras_constraints.tables.formats.rows import Rows, Unreadable
 
@@ -30,11 +31,13 @@ class Records:
         numbers: Where each row is in the file.
         columns: The cells of each role that the file has: strings, or tuples of
             them for JSON's lists of labels and operations.
+        warnings: Doubts about how rows were read.
     """
 
     path: Path
     numbers: Sequence[int]
     columns: dict[str, list[Any]]
+    warnings: Sequence[str]
 
     def filled(self, role: str) -> list[Any] | None:
         """A column, or None if it is absent or empty from top to bottom."""
@@ -46,13 +49,23 @@ class Records:
 
 
 def read_records(
-    path: Path, wanted: Wanted, encoding: str | None, sheet: str | None
+    path: Path,
+    wanted: Wanted,
+    encoding: str | None,
+    sheet: str | None,
+    na_values: Collection[str],
 ) -> Records:
-    with closing(_open_rows(path, wanted, encoding, sheet)) as rows:
+    warnings: list[str] = []
+
+    def warn(number: int, doubt: str) -> None:
+        warnings.append(f"{path}, row {number}: {doubt}")
+
+    with closing(_open_rows(path, wanted, encoding, sheet, warn)) as rows:
         header_number, header = next(rows, (0, ()))
         if not header:
             raise _empty_file(path)
         positions = wanted.locate(path, header_number, header)
+        is_header = header_test(header, positions.values())
         columns: dict[str, list[Any]] = {role: [] for role in positions}
         numbers = array("q")
         # Labels, groups and the like repeat: tidy and store each of them once.
@@ -62,23 +75,26 @@ def read_records(
                 problem = f"the limit is {limits.MAX_ROWS:,} rows. Use a part of them."
                 raise TableError.at(path, number, problem)
             # JSON Lines has no header row, and so no number for it.
-            if header_number and cells == header:
-                problem = "this row repeats the header. Delete it."
+            if header_number and is_header(cells):
+                problem = (
+                    "this row repeats the header. Delete it, and see that the rows "
+                    "below it have the same columns in the same order."
+                )
                 raise TableError.at(path, number, problem)
             numbers.append(number)
             for role, position in positions.items():
                 cell = cells[position] if position < len(cells) else ""
                 value = tidied[role].get(cell)
                 if value is None:
-                    value = _tidy(path, number, role, cell)
+                    value = _tidy(path, number, role, cell, na_values)
                     if role not in UNIQUE_ROLES:
                         tidied[role][cell] = value
                 columns[role].append(value)
-    return Records(path, numbers, columns)
+    return Records(path, numbers, columns, warnings)
 
 
 def _open_rows(
-    path: Path, wanted: Wanted, encoding: str | None, sheet: str | None
+    path: Path, wanted: Wanted, encoding: str | None, sheet: str | None, warn: Warn
 ) -> Rows:
     suffix = path.suffix.lower()
     if not path.exists():
@@ -100,23 +116,27 @@ def _open_rows(
         # openpyxl is slow to import.
         from keras_constraints.tables.formats.workbook import read_workbook
 
-        return read_workbook(path, wanted, sheet)
+        return read_workbook(path, wanted, sheet, warn)
     if sheet is not None:
         raise TableError.at(path, None, "only xlsx has sheets. Leave out --sheet.")
-    reader = read_json_lines if suffix in JSON_SUFFIXES else read_delimited
-    return reader(path, wanted, encoding)
+    if suffix in JSON_SUFFIXES:
+        return read_json_lines(path, wanted, encoding)
+    return read_delimited(path, wanted, encoding, warn)
 
 
 def _empty_file(path: Path) -> TableError:
     return TableError.at(path, None, "it is empty. Save it with a header and rows.")
 
 
-def _tidy(path: Path, number: int, role: str, cell: Any) -> str | tuple[Any, ...]:
+def _tidy(
+    path: Path, number: int, role: str, cell: Any, na_values: Collection[str]
+) -> str | tuple[Any, ...]:
     if isinstance(cell, str) and len(cell) <= limits.MAX_CELL_CHARACTERS:
         text = cell.strip().replace("\r\n", "\n").replace("\r", "\n")
-        return unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " "))
+        text = unicodedata.normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " "))
+        return "" if text in na_values else text
     if isinstance(cell, tuple) and role in LIST_ROLES:
-        return tuple(_tidy(path, number, role, item) for item in cell)
+        return tuple(_tidy(path, number, role, item, na_values) for item in cell)
     if isinstance(cell, Unreadable):
         problem = cell.problem
     elif isinstance(cell, tuple):

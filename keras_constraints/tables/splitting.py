@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_constraints.core import graphs, validation
+from keras_constraints.tables import limits
 from keras_constraints.tables.errors import TableError, quote
 from keras_constraints.tables.table import SPLITS, TEST, TRAIN, VALIDATION, Table
 
@@ -45,6 +46,18 @@ def split_rows(table: Table) -> dict[str, np.ndarray]:
         rows[name] = np.sort(np.concatenate([rows[name], held_out]))
         rows[TRAIN] = np.setdiff1d(rows[TRAIN], held_out, assume_unique=True)
     return rows
+
+
+def training_labels(table: Table, rows: dict[str, np.ndarray]) -> list[str]:
+    """The sorted labels of the training rows, if a classifier can have that many."""
+    names = sorted({name for row in rows[TRAIN].tolist() for name in table.labels[row]})
+    if not 2 <= len(names) <= limits.MAX_LABELS:
+        problem = (
+            f"the training rows have {len(names):,} distinct label(s), and a "
+            f"classifier needs from 2 to {limits.MAX_LABELS:,}. Check --label-column."
+        )
+        raise TableError.at(table.path, None, problem)
+    return names
 
 
 def text_key(text: str) -> str:

@@ -34,6 +34,7 @@ class Table:
         pairs: What the pairs file holds.
         split: "train", "validation" or "test"; None without a split column.
         yes_label: The label that was named as meaning "yes".
+        warnings: Doubts about how the files were read.
     """
 
     path: Path
@@ -45,6 +46,7 @@ class Table:
     pairs: Pairs
     split: np.ndarray | None
     yes_label: str | None = None
+    warnings: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.ids)

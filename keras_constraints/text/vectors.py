@@ -25,10 +25,16 @@ def read_vectors(path: Path, table: Table) -> np.ndarray:
         )
     if stored.dtype.kind not in "biuf":
         raise ValueError(f"{path} holds {stored.dtype} values. Save it as float32.")
-    vectors = np.array(stored, "float32", order="C")
-    for row in np.flatnonzero(~np.isfinite(vectors).all(axis=1))[:1]:
+    with np.errstate(over="ignore"):
+        vectors = np.array(stored, "float32", order="C")
+    broken = np.flatnonzero(~np.isfinite(vectors).all(axis=1))
+    if len(broken):
+        row = broken[0]
+        problem, remedy = "NaN or infinity", "Compute them again, or delete their rows"
+        if np.isfinite(stored[row]).all():
+            problem, remedy = "a number too large for float32", "Scale them down"
         raise ValueError(
-            f"{path}: vector {row}, of the id {table.ids[row]!r}, holds NaN or "
-            "infinity. Compute it again."
+            f"{path}: vector {row}, of the id {table.ids[row]!r}, holds {problem}. "
+            f"{len(broken):,} of the {len(table):,} vectors cannot be used. {remedy}."
         )
     return vectors

@@ -1,7 +1,7 @@
 """CSV and TSV, with any usual separator."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -9,34 +9,42 @@ from typing import TextIO
 
 from keras_constraints.tables import limits
 from keras_constraints.tables.columns import Wanted
-from keras_constraints.tables.errors import TableError
+from keras_constraints.tables.errors import TableError, Warn
 from keras_constraints.tables.formats.decoding import open_text
-from keras_constraints.tables.formats.rows import Row, Rows, is_blank, likeliest_header
+from keras_constraints.tables.formats.header import (
+    find_header,
+    header_test,
+    leading_rows,
+)
+from keras_constraints.tables.formats.misreads import ShiftedCells, StrayQuotes
+from keras_constraints.tables.formats.rows import Rows, is_blank
 
 SEPARATORS = ",\t;|"
 
 
-def read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Rows:
+def read_delimited(
+    path: Path, wanted: Wanted, encoding: str | None, warn: Warn
+) -> Rows:
+    # Only the cells that are used have a limit, and `read_records` applies it.
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_FILE_BYTES))
     with open_text(path, encoding) as stream:
         # The separator is the one that brings out the header. Sniffing the data
         # would be misled by titles, and by texts full of commas.
         tabs_first = "\t" if path.suffix.lower() in (".tsv", ".tab") else ""
-        candidates = [
-            (separator, row)
-            for separator in dict.fromkeys(tabs_first + SEPARATORS)
-            for row in _first_rows(stream, separator)
-        ]
-        if not candidates:
+        separators = list(dict.fromkeys(tabs_first + SEPARATORS))
+        readings = [leading_rows(_loose_rows(stream, s), wanted) for s in separators]
+        if not any(readings):
             return
-        best = likeliest_header([row for _, row in candidates], wanted)
-        separator, (number, header) = candidates[best]
+        reading, index = find_header(path, readings, wanted, warn)
+        separator, (number, header) = separators[reading], readings[reading][index]
         yield number, header
 
         positions = wanted.locate(path, number, header)
         fewest = max(positions[role] for role in wanted.required) + 1
-        _rewind(stream)
-        next(islice(_split(stream, separator, strict=False), number - 1, None))
-        rows = enumerate(_split(stream, separator, strict=True), number + 1)
+        is_header = header_test(header, positions.values())
+        quotes = StrayQuotes(separator, len(header))
+        shifts = ShiftedCells(separator, positions.get("text", len(header)))
+        first_of_width: dict[int, int] = {}
 
         def wrong_width(number: int, width: int) -> TableError:
             return TableError.at(
@@ -47,40 +55,64 @@ def read_delimited(path: Path, wanted: Wanted, encoding: str | None) -> Rows:
                 f"text with {separator!r} or a line break.",
             )
 
-        first_of_width: dict[int, int] = {}
-        try:
-            for number, cells in rows:
-                if is_blank(cells):
-                    continue
-                if len(cells) < fewest or not is_blank(cells[len(header) :]):
-                    raise wrong_width(number, len(cells))
-                first_of_width.setdefault(len(cells), number)
-                # Empty extra cells are harmless in all rows. In some, they may have
-                # been pushed there by an unquoted separator.
-                widest = max(first_of_width)
-                if widest > len(header) and len(first_of_width) > 1:
-                    raise wrong_width(first_of_width[widest], widest)
-                yield number, cells
-        except csv.Error as error:
-            raise TableError.at(
-                path,
-                number + 1,
-                "a double quote is unclosed or out of place, or a cell has over "
-                f"{limits.MAX_CELL_CHARACTERS:,} characters ({str(error)!r}). Put the "
-                "cell in double quotes and double those inside it, or shorten it.",
-            ) from None
+        for row, cells, lines in _rows_below(path, stream, separator, number):
+            first_of_width.setdefault(len(cells), row)
+            widest = max(first_of_width)
+            problem = None
+            if len(cells) < fewest or not is_blank(cells[len(header) :]):
+                problem = wrong_width(row, len(cells))
+            # Empty extra cells are harmless in all rows. In some, they may have
+            # been pushed there by an unquoted separator.
+            elif widest > len(header) and len(first_of_width) > 1:
+                problem = wrong_width(first_of_width[widest], widest)
+            # `read_records` has a better message for a second header.
+            if problem and not is_header(cells):
+                raise problem
+            if len(lines) > 1:
+                quotes.see(row, cells, lines)
+            shifts.see(row, cells, lines[0])
+            yield row, cells
+        quotes.report(
+            path, (cells for _, cells in _loose_rows(stream, separator)), warn
+        )
+        shifts.report(warn)
 
 
-def _first_rows(stream: TextIO, separator: str) -> list[Row]:
+def _loose_rows(stream: TextIO, separator: str) -> Rows:
+    """The rows that are not blank. The wrong separator may well garble the quotes."""
     _rewind(stream)
-    rows: list[Row] = []
-    reader = _split(stream, separator, strict=False)
-    # The wrong separator may well garble the quotes.
     with suppress(csv.Error):
-        for row in enumerate(islice(reader, limits.MAX_ROWS_ABOVE_HEADER + 1), 1):
-            if not is_blank(row[1]):
-                rows.append(row)
-    return rows
+        for number, cells in enumerate(_split(stream, separator, strict=False), 1):
+            if not is_blank(cells):
+                yield number, cells
+
+
+def _rows_below(
+    path: Path, stream: TextIO, separator: str, number: int
+) -> Iterator[tuple[int, Sequence[str], Sequence[str]]]:
+    """Each later row that is not blank: its number, cells and lines in the file."""
+    _rewind(stream)
+    next(islice(_split(stream, separator, strict=False), number - 1, None))
+    lines: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in stream:
+            lines.append(line)
+            yield line
+
+    try:
+        for cells in _split(remembered(), separator, strict=True):
+            number += 1
+            if not is_blank(cells):
+                yield number, cells, lines
+            lines = []
+    except csv.Error:
+        raise TableError.at(
+            path,
+            number + 1,
+            "a double quote is unclosed or out of place. Delete it, or put its cell in "
+            "double quotes and double those inside it.",
+        ) from None
 
 
 def _rewind(stream: TextIO) -> None:
@@ -90,5 +122,5 @@ def _rewind(stream: TextIO) -> None:
         stream.seek(0)
 
 
-def _split(stream: TextIO, separator: str, strict: bool) -> Iterator[list[str]]:
-    return csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=strict)
+def _split(lines: Iterable[str], separator: str, strict: bool) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)

@@ -1,55 +1,44 @@
-"""Excel workbooks."""
+"""Excel workbooks: which sheet holds the table, and its rows."""
 
-import datetime
-import re
-import warnings
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import openpyxl
-from openpyxl.utils import range_boundaries
-from openpyxl.utils.escape import unescape
-
 from keras_constraints.tables import limits
 from keras_constraints.tables.columns import Wanted, header_key
-from keras_constraints.tables.errors import TableError, quote, quote_some
-from keras_constraints.tables.formats.rows import (
-    Row,
-    Rows,
-    Unreadable,
-    is_blank,
-    likeliest_header,
-)
+from keras_constraints.tables.errors import TableError, Warn, quote, quote_some
+from keras_constraints.tables.formats.header import find_header, leading_rows
+from keras_constraints.tables.formats.rows import Row, Rows
+from keras_constraints.tables.formats.xlsx import Sheet, Workbook
 
 # XML parsers raise SyntaxError, and a missing part of the archive is a KeyError.
-DAMAGE = (zipfile.BadZipFile, zlib.error, SyntaxError, KeyError, IndexError, EOFError)
-NOT_CALCULATED = Unreadable(
-    "is a formula with no saved result. Open the file in a spreadsheet and save it, "
-    "or store the cell as text."
+DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError),
+    *(SyntaxError, LookupError, ValueError),
 )
 
 
-def read_workbook(path: Path, wanted: Wanted, sheet: str | None) -> Rows:
+def read_workbook(path: Path, wanted: Wanted, sheet: str | None, warn: Warn) -> Rows:
     try:
-        _check_unpacked_size(path)
-        with closing(_load(path, results=False)) as workbook, warnings.catch_warnings():
-            # They concern styles and extensions, which are of no use here.
-            warnings.filterwarnings("ignore", module="openpyxl")
+        with zipfile.ZipFile(path) as archive:
+            _check_unpacked_size(path, archive)
+            workbook = Workbook(archive)
             chosen = _choose_sheet(path, workbook, wanted, sheet)
-            with closing(_rows(path, chosen)) as rows:
-                first_rows = list(islice(rows, limits.MAX_ROWS_ABOVE_HEADER + 1))
-                if first_rows:
-                    start = likeliest_header(first_rows, wanted)
-                    yield first_rows[start]
+            with closing(workbook.rows(chosen)) as rows:
+                if leading := leading_rows(rows, wanted):
+                    _, start = find_header(path, [leading], wanted, warn)
+                    yield leading[start]
                     yield from _fill_merged(
-                        chosen, chain(first_rows[start + 1 :], rows)
+                        workbook.merged_ranges(chosen),
+                        chain(leading[start + 1 :], rows),
                     )
+    except TableError:
+        raise
     except DAMAGE:
         raise TableError.at(
             path,
@@ -59,9 +48,8 @@ def read_workbook(path: Path, wanted: Wanted, sheet: str | None) -> Rows:
         ) from None
 
 
-def _check_unpacked_size(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
-        size = sum(part.file_size for part in archive.infolist())
+def _check_unpacked_size(path: Path, archive: zipfile.ZipFile) -> None:
+    size = sum(part.file_size for part in archive.infolist())
     if size > limits.MAX_UNPACKED_WORKBOOK_BYTES:
         raise TableError.at(
             path,
@@ -71,13 +59,10 @@ def _check_unpacked_size(path: Path) -> None:
         )
 
 
-def _load(path: Path, results: bool) -> Any:
-    with warnings.catch_warnings(action="ignore"):
-        return openpyxl.load_workbook(path, read_only=True, data_only=results)
-
-
-def _choose_sheet(path: Path, workbook: Any, wanted: Wanted, name: str | None) -> Any:
-    sheets = workbook.worksheets
+def _choose_sheet(
+    path: Path, workbook: Workbook, wanted: Wanted, name: str | None
+) -> Sheet:
+    sheets = workbook.sheets
     if name is not None:
         for sheet in sheets:
             if header_key(sheet.title) == header_key(name):
@@ -87,9 +72,9 @@ def _choose_sheet(path: Path, workbook: Any, wanted: Wanted, name: str | None) -
         raise TableError.at(path, None, problem)
 
     ranks = {
-        sheet: _best_header_rank(path, sheet, wanted)
+        sheet: _best_header_rank(workbook.rows(sheet), wanted)
         for sheet in sheets
-        if sheet.sheet_state == "visible"
+        if sheet.visible
     }
     tables = [sheet.title for sheet, (complete, _) in ranks.items() if complete]
     if len(tables) > 1:
@@ -99,36 +84,17 @@ def _choose_sheet(path: Path, workbook: Any, wanted: Wanted, name: str | None) -
     return max(ranks, key=ranks.__getitem__, default=sheets[0])
 
 
-def _best_header_rank(path: Path, sheet: Any, wanted: Wanted) -> tuple[bool, int]:
-    with closing(_rows(path, sheet)) as rows:
-        first_rows: Iterator[Row] = islice(rows, limits.MAX_ROWS_ABOVE_HEADER + 1)
-        ranks = (wanted.rank(cells) for _, cells in first_rows)
+def _best_header_rank(rows: Rows, wanted: Wanted) -> tuple[bool, int]:
+    with closing(rows):
+        ranks = (wanted.rank(cells) for _, cells in leading_rows(rows, wanted))
         return max(ranks, default=(False, -1))
 
 
-def _rows(path: Path, sheet: Any) -> Rows:
-    """The rows that are not blank, with each formula replaced by its saved result."""
-    results = None
-    with ExitStack() as stack:
-        for number, cells in enumerate(_cells(sheet), 1):
-            # A second pass over the file doubles the time, so it waits for a formula.
-            if results is None and any(cell.data_type == "f" for cell in cells):
-                workbook = stack.enter_context(closing(_load(path, results=True)))
-                results = islice(_cells(workbook[sheet.title]), number - 1, None)
-            saved = cells if results is None else next(results)
-            values = list(map(_value, cells, saved))
-            if not is_blank(values):
-                yield number, values
-
-
-def _fill_merged(sheet: Any, rows: Iterator[Row]) -> Rows:
+def _fill_merged(ranges: Iterable[tuple[int, int, int]], rows: Iterator[Row]) -> Rows:
     """Gives a cell that is merged downwards to each of its rows."""
     starts = defaultdict(list)
-    # openpyxl's streaming reader passes over merged ranges.
-    with sheet._get_source() as source:
-        for merged in re.findall(rb'mergeCell ref="([\w:]+)"', source.read()):
-            column, first, _, last = range_boundaries(merged.decode())
-            starts[first].append((column - 1, last))
+    for column, first, last in ranges:
+        starts[first].append((column, last))
     carried: dict[int, tuple[int, Any]] = {}
     for number, cells in rows:
         for column, last in starts.get(number, ()):
@@ -139,27 +105,3 @@ def _fill_merged(sheet: Any, rows: Iterator[Row]) -> Rows:
                 values += [""] * (column + 1 - len(values))
                 values[column] = value
         yield number, values
-
-
-def _cells(sheet: Any) -> Iterator[tuple[Any, ...]]:
-    # Some programs record a wrong size, at which reading would stop.
-    sheet.reset_dimensions()
-    return sheet.iter_rows()
-
-
-def _value(cell: Any, saved: Any) -> str | Unreadable:
-    value = saved.value
-    if value is None:
-        missing = cell.data_type == "f" and saved.data_type != "str"
-        return NOT_CALCULATED if missing else ""
-    if isinstance(value, str):
-        return unescape(value)
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    if isinstance(value, int | float) and value % 1 == 0:
-        # The format 000 shows 7 as 007, and that is the id that the user knows.
-        padded = re.fullmatch("0+", saved.number_format or "")
-        return str(int(value)).zfill(padded.end() if padded else 0)
-    return str(value)

@@ -1,0 +1,65 @@
+"""Cells that hold names: labels, operations and groups."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from keras_constraints.tables.errors import quote
+from keras_constraints.tables.records import Records
+
+SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"}
+# What R, pandas, databases and people write for a missing value.
+PLACEHOLDERS = {"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"}
+# These are plausible labels, but not plausible groups.
+GROUP_PLACEHOLDERS = {"-", "?", ".", "-1", "none", "na"}
+FLAGS = {"true", "false", "yes", "no"}
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+
+
+def read_names(records: Records, role: str, separator: str) -> list[tuple[str, ...]]:
+    """The sorted, distinct names in each cell; equal cells share one tuple."""
+    cells = records.columns.get(role) or [""] * len(records.numbers)
+    items = {cell: _items(cell, separator) for cell in dict.fromkeys(cells)}
+    if _are_vectors([found for found in items.values() if found]):
+        cell = next(cell for cell, found in items.items() if len(found) > 1)
+        raise records.error(
+            cells.index(cell),
+            f"the {role} cells look like 0/1 vectors or scores, such as "
+            f"{quote(', '.join(items[cell]))}. Give the names of those that apply "
+            'instead, joined by | or in JSON Lines as a list, such as ["a", "c"].',
+        )
+    shared: dict[str, str] = {}
+    parsed = {
+        cell: tuple(sorted(shared.setdefault(name, name) for name in set(found)))
+        for cell, found in items.items()
+    }
+    return [parsed[cell] for cell in cells]
+
+
+def placeholder_warnings(role: str, names: set[Any]) -> Iterator[str]:
+    usual = PLACEHOLDERS | GROUP_PLACEHOLDERS if role == "group" else PLACEHOLDERS
+    for name in sorted(names & (usual | SPREADSHEET_ERRORS)):
+        kind = "is a spreadsheet's error" if name[0] == "#" else "often means no value"
+        # As it must be typed in a shell.
+        value = name if name.replace("/", "").isalpha() else f'"{name}"'
+        yield (
+            f"The {role} '{name}' {kind}, but counts as a name here. To read such "
+            f"cells as empty, add --na-value {value}"
+        )
+
+
+def _items(cell: Any, separator: str) -> list[str]:
+    if isinstance(cell, str):
+        cell = cell.split(separator) if separator else [cell]
+    return [name for part in cell if (name := part.strip())]
+
+
+def _are_vectors(rows: Sequence[Sequence[str]]) -> bool:
+    """Whether places carry the meaning. Lists of class numbers are not vectors."""
+    values = {item.casefold() for row in rows for item in row}
+    if not all(value in FLAGS or NUMBER.fullmatch(value) for value in values):
+        return False
+    lengths = set(map(len, rows))
+    small = all(value in FLAGS or abs(float(value)) <= 1 for value in values)
+    repeating = sum(len(set(row)) < len(row) for row in rows)
+    return (small and len(lengths) == 1 and lengths != {1}) or 2 * repeating > len(rows)
