@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
@@ -20,12 +20,14 @@ from keras_constraints.callbacks.keep_best import KeepBest, Patience, resolve_mo
 from keras_constraints.callbacks.training_count import CountTraining, TrainingCount
 from keras_constraints.core.projection import check_embeddings
 from keras_constraints.core.relations import EQUIVALENT, Relations, check_relations
+from keras_constraints.core.sampling import count_unreached
 from keras_constraints.core.summary import giant_class_warnings
 from keras_constraints.data import arrays, batches
 from keras_constraints.data.batches import INPUTS, is_paired
 from keras_constraints.data.partner_feed import PartnerFeed
 from keras_constraints.data.source import ModelInputs, Plan, Source
 from keras_constraints.data.training_data import (
+    TrainingData,
     is_dataset,
     open_source,
     open_training_data,
@@ -42,18 +44,9 @@ from keras_constraints.models.input_layout import InputLayout, declared_inputs
 from keras_constraints.models.outputs import Output, describe_outputs, output_divergence
 from keras_constraints.models.phase import Phase, describe_objective
 from keras_constraints.models.pinned_encoder import PinnedEncoder, pin_encoder
+from keras_constraints.models.teacher import can_teach
 
 FORMAT_VERSION = 1
-
-
-class _Forward(NamedTuple):
-    """A forward pass. `measured` names the constraints' metrics that it updated."""
-
-    outputs: Any
-    embeddings: Any
-    side: list[Any]
-    partners: partners.Partners
-    measured: list[str]
 
 
 @keras.saving.register_keras_serializable("keras_constraints")
@@ -155,15 +148,9 @@ class ConstrainedModel(Trainer):
         own, side = self._split(batch)
         if batches.SUBSTITUTES in batch:
             own = tree.pack_sequence_as(own, batch[batches.SUBSTITUTES])
-        encode = partial(self._encode, training=training)
-        embeddings, encoded = partners.encode_with_partners(encode, batch, own)
-        projected, measured = apply_constraints(
-            self.constraints, embeddings, encoded, batch.get(batches.TAGS, {}), training
-        )
-        outputs = self.call_head(projected, side, training)
-        if detailed:
-            return _Forward(outputs, embeddings, side, encoded, measured)
-        return outputs
+        encoded = self._constrain(batch, own, training)
+        outputs = self.call_head(encoded.projected, side, training)
+        return (outputs, encoded, side) if detailed else outputs
 
     def call_encoder(self, inputs: Any, training: bool | None = False) -> Any:
         """The embeddings of a batch of the encoder's inputs."""
@@ -193,29 +180,22 @@ class ConstrainedModel(Trainer):
             batch = {INPUTS: batch}
         x = batch[INPUTS]
         with tf.GradientTape() as tape:
-            forward = self(batch, training=True, detailed=True)
+            outputs, encoded, side = self(batch, training=True, detailed=True)
             loss = loss_terms.training_loss(
-                self.compute_loss, x, y, forward.outputs, sample_weight
+                self.compute_loss, x, y, outputs, sample_weight
             )
             terms = loss_terms.split_loss(loss, self.losses, self.constraints)
-            if self.agreement_weight and EQUIVALENT in forward.partners:
-                terms["agreement_loss"] = partners.agreement_loss(
-                    self.call_head,
-                    self._divergence,
-                    self.agreement_weight,
-                    forward.embeddings,
-                    forward.partners[EQUIVALENT],
-                    partners.borrowed_side_inputs(batch, forward.side),
-                )
-                loss += loss_terms.per_replica(terms["agreement_loss"])
+            for name, term in self._agreement(batch, encoded, side).items():
+                terms[name] = term
+                loss += loss_terms.per_replica(term)
             scaled_loss = self.optimizer.scale_loss(loss)
         replicas.apply_gradients(
             self.optimizer, tape, scaled_loss, self.trainable_weights
         )
         tracker = keras_internals.loss_tracker(self)
-        recorded = self._terms.record(tracker, loss, terms, forward.embeddings)
-        logs = self.compute_metrics(x, y, forward.outputs, sample_weight)
-        return self._without_idle_metrics(logs, [*forward.measured, *recorded])
+        recorded = self._terms.record(tracker, loss, terms, encoded.embeddings)
+        logs = self.compute_metrics(x, y, outputs, sample_weight)
+        return self._without_idle_metrics(logs, [*encoded.measured, *recorded])
 
     def test_step(self, data: Any) -> dict[str, Any]:
         return self._without_idle_metrics(super().test_step(data), [])
@@ -311,6 +291,13 @@ class ConstrainedModel(Trainer):
                 "effect. Add the matching constraint.",
                 stacklevel=2,
             )
+        if count := count_unreached(data.relations, data.labelled):
+            warnings.warn(
+                f"{count:,} related rows have no label and no labelled partner, so "
+                "`fit` does not use them. `distill` does: call it next, with `y` and "
+                "`labelled`.",
+                stacklevel=2,
+            )
         plan = Plan(
             data.labelled,
             batch_size,
@@ -350,6 +337,7 @@ class ConstrainedModel(Trainer):
         optimizer: Any = None,
         embedding_weight: float | None = None,
         output_weight: float = 1.0,
+        teach: bool | None = None,
         from_scratch: bool = False,
         keep_best: bool = True,
         monitor: str | None = None,
@@ -362,8 +350,10 @@ class ConstrainedModel(Trainer):
         seed: int | None = None,
         batch_by: Any = None,
     ) -> keras.callbacks.History:
-        """Phase 2: fits the encoder to the projected embeddings, under a frozen head.
+        """Phase 2: teaches the encoder what the relations imply, under a frozen head.
 
+        The encoder learns to give the projected embeddings. If some rows have no
+        label, it also learns the model's own reconciled answers on those.
         Arguments that `fit` also has mean the same here.
 
         Args:
@@ -372,11 +362,15 @@ class ConstrainedModel(Trainer):
                 objective. Sample and class weights apply to that term alone.
             epochs: The number of epochs, which are numbered on from phase 1's.
             optimizer: By default a fresh one like phase 1's, whose rate decays from a
-                tenth of that one's peak, or from all of it with `from_scratch`.
+                tenth of that one's peak; from all of it to teach, or `from_scratch`.
             embedding_weight: The weight of the squared distance to the target. By
                 default, four times the equivalence weight, or without one, 1.
             output_weight: The weight of the gap between the head's outputs on embedding
                 and target. With 0 and no `y`, this is the paper's phase 2.
+            teach: Whether unlabelled rows are taught their reconciled answers, anew
+                each epoch. By default they are, if the model has one output and no
+                side inputs. With side inputs, pass True if related rows' answers
+                must still obey the rules, as when they are about the same image.
             from_scratch: Whether to draw the encoder's weights afresh first.
             keep_best: Given `validation_data`, whether to end with the weights that
                 validate best, even if those are phase 1's.
@@ -405,7 +399,10 @@ class ConstrainedModel(Trainer):
             batch_by=batch_by,
             validation_split=validation_split if validation_data is None else 0.0,
         )
-        active = self._build_to_project(data.source, data.relations, for_training=True)
+        active = self._build_on(data.source, data.relations, for_training=True)
+        teach = self._will_teach(data, teach)
+        if not teach:
+            _require_some(active, data.relations)
         if y is None and not output_weight and arrays.is_lazy(x):
             # The head is never run, so its large side inputs need not be read.
             x = arrays.without_lazy_columns(x, keep=data.source.encoder_inputs)
@@ -438,6 +435,7 @@ class ConstrainedModel(Trainer):
                 epochs,
                 optimizer,
                 from_scratch,
+                teach,
                 targets_path,
                 verbose=verbose,
                 validation_data=validation_data,
@@ -483,9 +481,10 @@ class ConstrainedModel(Trainer):
         common = {"relations": relations, "validation_data": validation_data}
         callbacks = tree.flatten(fit_arguments.pop("callbacks", None) or [])
         stop = Patience(patience, monitor, mode)
-        first = self.fit(
-            x, y, epochs=epochs, callbacks=[stop, *callbacks], **common, **fit_arguments
-        )
+        first_arguments = {"epochs": epochs, "callbacks": [stop, *callbacks]}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* no labelled partner")
+            first = self.fit(x, y, **first_arguments, **common, **fit_arguments)
         shared = inspect.signature(ConstrainedModel.distill).parameters
         common.update({name: v for name, v in fit_arguments.items() if name in shared})
         common.update(monitor=monitor, mode=mode, callbacks=callbacks)
@@ -507,7 +506,8 @@ class ConstrainedModel(Trainer):
         """
         self._check_not_pinned("pin")
         source = open_source(x, relations, self._inputs())
-        active = self._build_to_project(source, relations, for_training=False)
+        active = self._build_on(source, relations, for_training=False)
+        _require_some(active, relations)
         inputs = source.encoder_inputs
         covered = np.any([relations._covered(c.relation) for c in active], axis=0)
         embeddings = self._embeddings(inputs, batch_size)
@@ -545,8 +545,29 @@ class ConstrainedModel(Trainer):
         )
 
     def predict(
-        self, x: Any, batch_size: int | None = None, *args: Any, **kwargs: Any
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        *args: Any,
+        relations: Relations | None = None,
+        **kwargs: Any,
     ) -> Any:
+        """`keras.Model.predict`. With `relations`, the outputs obey their rules.
+
+        Args:
+            relations: The relations among the rows of `x`. Each output is moved as
+                little as possible, by `reconcile`. The compiled loss, or else the
+                head's last activation, tells what kind of answer it is.
+        """
+        if relations is not None:
+            check_relations(relations)
+            y = self.predict(x, batch_size, *args, **kwargs)
+            flat = tree.flatten(y)
+            check_relations(relations, len(flat[0]))
+            pairs = zip(self._describe(y), flat, strict=True)
+            return tree.pack_sequence_as(
+                y, [o.reconciled(v, relations) for o, v in pairs]
+            )
         order = None
         if arrays.is_lazy(x):
             share = self._shares_side_inputs
@@ -568,6 +589,9 @@ class ConstrainedModel(Trainer):
     ) -> None:
         """`keras.Model.export` of the encoder and head alone, for any batch size.
 
+        Beside `serve(x)`, a SavedModel has `serve_groups(x, groups)`, in which rows
+        with the same string in `groups` get their mean answer. "" means no group.
+
         Args:
             return_embedding: If True, the export returns a dict that holds
                 "embedding" and "output", or several outputs by their names.
@@ -575,7 +599,12 @@ class ConstrainedModel(Trainer):
         parts = self.encoder, self.head, self._layout
         served = ServedModel(*parts, return_embedding, self.name)
         signature = input_signature or [serving_signature(*parts, self._seen_inputs)]
-        served.export(os.fspath(filepath), format, verbose, signature, **kwargs)
+        path = os.fspath(filepath)
+        if format == "tf_saved_model":
+            loud = verbose is None or verbose
+            served.write_saved_model(path, signature, self._describe, loud, **kwargs)
+        else:
+            served.export(path, format, verbose, signature, **kwargs)
 
     def load_weights(self, *args: Any, **kwargs: Any) -> None:
         """`keras.Model.load_weights`, which here also works before the first call."""
@@ -666,12 +695,59 @@ class ConstrainedModel(Trainer):
             )
         return embeddings
 
+    def _constrain(
+        self, batch: dict[str, Any], own: Any, training: bool | None
+    ) -> partners.Constrained:
+        """Encodes a batch's rows and partners, and applies the constraints."""
+        encode = partial(self._encode, training=training)
+        embeddings, encoded = partners.encode_with_partners(encode, batch, own)
+        projected, measured = apply_constraints(
+            self.constraints, embeddings, encoded, batch.get(batches.TAGS, {}), training
+        )
+        return partners.Constrained(embeddings, projected, encoded, measured)
+
+    def _agreement(
+        self, batch: dict[str, Any], encoded: partners.Constrained, side: list[Any]
+    ) -> dict[str, Any]:
+        """The agreement term by name, if it has a weight and the batch has partners."""
+        if not (self.agreement_weight and EQUIVALENT in encoded.partners):
+            return {}
+        loss = partners.agreement_loss(
+            self.call_head,
+            self._divergence,
+            self.agreement_weight,
+            encoded.embeddings,
+            encoded.partners[EQUIVALENT],
+            partners.borrowed_side_inputs(batch, side),
+        )
+        return {"agreement_loss": loss}
+
     def _embeddings(self, inputs: Any, batch_size: int) -> Iterator[np.ndarray]:
         """The embeddings of arrays of encoder inputs, a batch at a time."""
         for number, batch in enumerate(arrays.in_batches(inputs, batch_size)):
             embeddings = self._embed(batch)
             check_embeddings(embeddings, first_row=number * batch_size)
             yield embeddings
+
+    def _predict_arrays(self, x: Any, batch_size: int) -> Any:
+        """As `predict`, but on one device, and quick to call again and again."""
+        own, side = self._layout.split(x, self.encoder)
+        parts = arrays.in_batches((own, side), batch_size)
+        return arrays.concatenate([self._outputs(self._embed(a), b) for a, b in parts])
+
+    def _will_teach(self, data: TrainingData, wanted: bool | None) -> bool:
+        x, *labels = arrays.as_tensors(data.source.sample.read())
+        if wanted is False or data.labelled.all() or not (labels or wanted):
+            return False
+        outputs = self(x)
+        if labels and can_teach(self._describe(outputs), outputs, labels[0]):
+            return wanted or not self._layout.side
+        if wanted:
+            raise ValueError(
+                "`teach=True` needs `y`, and one output of shape (rows, columns) with "
+                "labels of that shape or class numbers. Pass `teach=False`."
+            )
+        return False
 
     def _describe(self, outputs: Any) -> list[Output]:
         compiled = keras_internals.compile_arguments(self)
@@ -717,10 +793,10 @@ class ConstrainedModel(Trainer):
         active = [layer for layer in self.constraints if layer.relation in kinds]
         with self.distribute_strategy.scope():
             x, *labels = arrays.as_tensors(source.sample.read())
-            forward = self(x, detailed=True)
+            outputs, encoded, _ = self(x, detailed=True)
             if for_training and labels and self.train_function is None:
                 # Built inside the step, these would have it traced twice.
-                y, outputs = labels[0], forward.outputs
+                y = labels[0]
                 loss_terms.training_loss(self.compute_loss, x, y, outputs, None)
                 self.compute_metrics(x, y, outputs, None)
             for layer in active:
@@ -731,18 +807,8 @@ class ConstrainedModel(Trainer):
                         "Operations adds weights, but the optimizer has already been "
                         "used without them. Call `compile` again first."
                     )
-                layer._build_for(relations, forward.embeddings.shape[-1])
+                layer._build_for(relations, encoded.embeddings.shape[-1])
         return active
-
-    def _build_to_project(
-        self, source: Source, relations: Relations, for_training: bool
-    ) -> list[Constraint]:
-        if active := self._build_on(source, relations, for_training):
-            return active
-        raise ValueError(
-            f"There is nothing to project: no constraint reads any of {relations!r}. "
-            "Give the model the matching constraints."
-        )
 
     def _validation_data(self, data: Any, batch_size: int | None) -> Any:
         """Held-out data in a form that Keras's `evaluate` takes."""
@@ -772,3 +838,11 @@ class ConstrainedModel(Trainer):
         monitor, mode = resolve_monitor(self.metrics, logs, monitor, mode)
         before = float(np.mean(logs[monitor.removeprefix("val_")]))
         return KeepBest(self.encoder, monitor, mode, before)
+
+
+def _require_some(active: list[Constraint], relations: Relations) -> None:
+    if not active:
+        raise ValueError(
+            f"There is nothing to project: no constraint reads any of {relations!r}. "
+            "Give the model the matching constraints."
+        )

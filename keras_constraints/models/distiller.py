@@ -1,4 +1,4 @@
-"""Phase 2's model: it trains the encoder alone, towards fixed targets."""
+"""Phase 2's model: trains the encoder on projected embeddings and taught labels."""
 
 import os
 import warnings
@@ -31,14 +31,15 @@ from keras_constraints.models.phase import Phase
 from keras_constraints.models.phase_two_optimizer import optimizer_like
 from keras_constraints.models.shared_layers import frozen_statistics
 from keras_constraints.models.targets import open_targets
+from keras_constraints.models.teacher import TaughtLabels, Teacher
 
 FINE_TUNING_RATE_SHARE = 0.1
 # A row is half as far from its class mean, squared, as from a partner. So 2 would
 # only hold phase 1's violation where it is.
 EMBEDDING_WEIGHT_FACTOR = 4
 _ENCODING_BATCH_SIZE = 512
-# A batch's further entries: each row's projected embedding, and its task loss weight.
-TARGETS, LABEL_WEIGHTS = "targets", "label_weights"
+# A batch's further entries: each row's number, projected embedding and label weight.
+ROWS, TARGETS, LABEL_WEIGHTS = "rows", "targets", "label_weights"
 
 
 class Distiller(Trainer):
@@ -46,6 +47,9 @@ class Distiller(Trainer):
 
     Validation and saving go to the student, so callbacks see the same metrics and
     write the same files in both phases.
+
+    When it teaches, every row has a label, given or taught. Phase 1's constraints
+    then act on all pairs, and only the rows with a given label follow the targets.
 
     Args:
         constraints: Those of the student that have relations to read.
@@ -61,6 +65,7 @@ class Distiller(Trainer):
         super().__init__(name="distiller", dtype=student.dtype_policy, autocast=False)
         self.student, self._shares_side_inputs = student, student._shares_side_inputs
         self._active = constraints
+        self.taught: TaughtLabels | None = None
         if embedding_weight is None:
             pulls = [c.weight for c in constraints if c.relation == EQUIVALENT]
             embedding_weight = EMBEDDING_WEIGHT_FACTOR * sum(pulls) or 1.0
@@ -97,6 +102,7 @@ class Distiller(Trainer):
         epochs: int,
         optimizer: Any,
         from_scratch: bool,
+        teach: bool,
         targets_path: str | os.PathLike[str] | None,
         **fit_arguments: Any,
     ) -> keras.callbacks.History:
@@ -112,6 +118,10 @@ class Distiller(Trainer):
         }
         weights = [self.embedding_weight, self.output_weight, from_scratch]
         settings = {**origin, "epochs": epochs, "loss weights": weights}
+        if phase.began_without("teach"):
+            teach = False
+        else:
+            settings["teach"] = teach
         plan = phase.agree_on(plan, data, {**student._objective(), **settings})
         # A dataset may give other rows on each pass, so its targets are never reused.
         if phase.checkpoint and isinstance(source, ArraySource):
@@ -128,6 +138,10 @@ class Distiller(Trainer):
 
         # The task loss is a mean over the labelled rows, however few they are.
         label_weights = (data.labelled / data.labelled.mean()).astype("float32")
+        rows, self._all_labelled = np.arange(relations.num_rows), data.labelled.all()
+        callbacks = self._continue_logs(phase.callbacks)
+        if teach:
+            callbacks.append(self._make_teacher(data, plan.batch_size))
         with open_targets(targets_path, phase.workers, origin, project) as targets:
             feed = PartnerFeed(
                 source,
@@ -136,9 +150,10 @@ class Distiller(Trainer):
                 phase.workers.own_rows,
                 active,
                 share=self._shares_side_inputs,
-                extras={TARGETS: targets, LABEL_WEIGHTS: label_weights},
+                also_draw=[EQUIVALENT] if teach and student.agreement_weight else [],
+                extras={ROWS: rows, TARGETS: targets, LABEL_WEIGHTS: label_weights},
             )
-            share = 1.0 if from_scratch else FINE_TUNING_RATE_SHARE
+            share = 1.0 if from_scratch or teach else FINE_TUNING_RATE_SHARE
             steps = epochs * feed.epochs.steps
             with self.distribute_strategy.scope():
                 self.compile(
@@ -153,50 +168,51 @@ class Distiller(Trainer):
             return phase.run(
                 self,
                 feed,
-                self._continue_logs(phase.callbacks),
+                callbacks,
                 initial_epoch=student._trained.epochs,
                 epochs=student._trained.epochs + epochs,
                 class_weight=data.class_weight,
                 **fit_arguments,
             )
 
-    def call(self, inputs: Any, encode: bool = False) -> Any:
-        if encode:
-            # A call of the outermost model clears the losses of earlier steps.
-            return self.student._encode(inputs, training=True)
-        return self.student(inputs)
+    def call(self, inputs: Any, own: Any = None) -> Any:
+        """Given a batch's `own` encoder input, its embeddings and what constrains them.
+
+        A step starts here, because that clears the losses of the step before.
+        """
+        student = self.student
+        if own is None:
+            return student(inputs)
+        if self.taught is not None:
+            return student._constrain(inputs, own, training=True)
+        embeddings = student._encode(own, training=True)
+        return partners.Constrained(embeddings, embeddings, {}, [])
 
     def train_step(self, data: Any) -> dict[str, Any]:
         batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        student, targets = self.student, batch[TARGETS]
+        student = self.student
         own, side = student._split(batch)
         with (
             tf.GradientTape() as tape,
             frozen_statistics(student.encoder, student.head),
         ):
-            embeddings = self(own, encode=True)
-            errors = ops.square(ops.cast(embeddings, "float32") - targets)
-            distance = ops.mean(ops.sum(errors, axis=-1))
-            terms = {"embedding_match_loss": self.embedding_weight * distance}
+            encoded = self(batch, own=own)
+            terms = self._match_losses(batch, encoded.embeddings, side)
+            terms |= student._agreement(batch, encoded, side)
             if y is None and (regularizers := student.encoder.losses):
                 terms["regularizer_loss"] = loss_terms.total(regularizers)
-            if self.output_weight:
-                others = partners.borrowed_side_inputs(batch, side)
-                pair = (student.call_head(e, others) for e in (targets, embeddings))
-                gap = ops.mean(student._divergence(*pair))
-                terms["output_match_loss"] = self.output_weight * gap
             loss = loss_terms.per_replica(loss_terms.total(terms.values()))
             if y is not None:
-                task = self._task_loss(batch, embeddings, side, y, sample_weight)
-                terms.update(loss_terms.split_loss(task, student.losses, ()))
+                task = self._task_loss(batch, encoded.projected, side, y, sample_weight)
+                terms |= loss_terms.split_loss(task, student.losses, self._active)
                 loss += task
             scaled_loss = self.optimizer.scale_loss(loss)
-        logged = self._measure_violations(batch, own, embeddings)
+        logged = encoded.measured or self._measure(batch, own, encoded.embeddings)
         replicas.apply_gradients(
             self.optimizer, tape, scaled_loss, self.trainable_weights
         )
         tracker = keras_internals.loss_tracker(student)
-        logged += student._terms.record(tracker, loss, terms, embeddings)
+        logged += student._terms.record(tracker, loss, terms, encoded.embeddings)
         return {m.name: m.result() for m in self.metrics if m.name in logged}
 
     def get_metrics_result(self) -> dict[str, Any]:
@@ -276,14 +292,51 @@ class Distiller(Trainer):
             if id(old) in wanted:
                 old.assign(new)
 
+    def _make_teacher(self, data: TrainingData, batch_size: int | None) -> Teacher:
+        x, y = data.source.all_rows()
+        with self.distribute_strategy.scope():
+            self.taught = TaughtLabels(y.shape)
+
+        def answer(rows: np.ndarray) -> tuple[np.ndarray, str]:
+            size = max(batch_size or 0, _ENCODING_BATCH_SIZE)
+            outputs = self.student._predict_arrays(arrays.select(x, rows), size)
+            return self.student._describe(outputs)[0].answers(tree.flatten(outputs)[0])
+
+        return Teacher(self.taught, answer, data.relations, y, data.labelled)
+
+    def _match_losses(
+        self, batch: dict[str, Any], embeddings: Any, side: list[Any]
+    ) -> dict[str, Any]:
+        """How far the embeddings, and the head's outputs, are from the targets'."""
+        student, targets = self.student, batch[TARGETS]
+
+        def mean(values: Any) -> Any:
+            if self.taught is not None:
+                # An unlabelled row's target holds the very answer to be corrected.
+                values = ops.where(batch[LABEL_WEIGHTS] > 0, values, 0.0)
+            return ops.mean(values)
+
+        errors = ops.square(ops.cast(embeddings, "float32") - targets)
+        distance = mean(ops.sum(errors, axis=-1))
+        terms = {"embedding_match_loss": self.embedding_weight * distance}
+        if self.output_weight:
+            others = partners.borrowed_side_inputs(batch, side)
+            pair = (student.call_head(e, others) for e in (targets, embeddings))
+            gap = mean(student._divergence(*pair))
+            terms["output_match_loss"] = self.output_weight * gap
+        return terms
+
     def _task_loss(
         self, batch: dict[str, Any], embeddings: Any, side: Any, y: Any, given: Any
     ) -> Any:
-        """The student's own loss, on the rows that have a label."""
+        """The student's own loss, on the rows that have a label or are taught one."""
         weights = batch[LABEL_WEIGHTS]
-        # An overridden `compute_loss` may ignore weights, and would learn placeholders.
-        labelled = weights[:, None] > 0
-        embeddings = ops.where(labelled, embeddings, ops.stop_gradient(embeddings))
+        if self.taught is not None:
+            y, given, weights = self.taught.fill_in(batch[ROWS], weights > 0, y, given)
+        if not self._all_labelled:
+            # An overridden `compute_loss` may ignore weights, and learn placeholders.
+            used = weights[:, None] > 0
+            embeddings = ops.where(used, embeddings, ops.stop_gradient(embeddings))
         outputs = self.student.call_head(embeddings, side)
 
         def of_rank(rank: int) -> Any:
@@ -299,9 +352,8 @@ class Distiller(Trainer):
         x = batch[batches.INPUTS]
         return loss_terms.training_loss(self.student.compute_loss, x, y, outputs, both)
 
-    def _measure_violations(
-        self, batch: dict[str, Any], own: Any, embeddings: Any
-    ) -> list[str]:
+    def _measure(self, batch: dict[str, Any], own: Any, embeddings: Any) -> list[str]:
+        """Logs the constraints' violations, in a step that they take no part in."""
         encoded = partners.encode_partners(self.student._encode, batch, own)
         tags = batch.get(batches.TAGS, {})
         _, measured = apply_constraints(
