@@ -82,7 +82,8 @@ class Workbook:
             yield column - 1, first, last
 
     def _value(self, cell: Element) -> str | Unreadable:
-        kind, children = cell.get("t", "n"), {_local(item.tag): item for item in cell}
+        kind = cell.get("t", "n")
+        children = {_local(item.tag): item for item in reversed(cell)}
         if "is" in children:
             return _text(children["is"])
         saved = children["v"].text if "v" in children else None
