@@ -1,19 +1,21 @@
 """Features converted from TSV: every image's regions end to end, without padding."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from gqa.features.store import FeatureStore
-from gqa.features.tsv import read_tsv
+from gqa.features.tsv import BrokenLine, Detections, read_tsv
 from gqa.formats.stored import StoredFormat
 from keras_constraints.storage import staged_hdf5
 
 FORMAT = StoredFormat("gqa converted features", 1, "convert")
 _REGIONS_PER_CHUNK = 36
+_LINES_FOR_DEPTH = 8
 
 
 class ConvertedFeatures(FeatureStore):
@@ -44,21 +46,29 @@ class ConvertedFeatures(FeatureStore):
 
 
 def convert(sources: Sequence[Path], path: Path) -> int:
-    """Holds one image in memory at a time. Returns the number of images."""
+    """Holds a few images in memory at a time. Returns the number of images."""
     ends: dict[str, int] = {}
-    repeats = []
+    repeats, broken = [], []
     with staged_hdf5(path) as (file, check):
         FORMAT.stamp(file)
-        for source in sources:
-            for where, image, boxes, features in read_tsv(source):
-                check()
-                if image in ends:
-                    repeats.append(where)
-                    continue
-                _append(file, "boxes", boxes, where)
-                ends[image] = _append(file, "features", features, where)
+        for line in _of_one_depth(chain.from_iterable(map(read_tsv, sources))):
+            check()
+            if isinstance(line, BrokenLine):
+                broken.append(line)
+            elif line.image in ends:
+                repeats.append(line.where)
+            else:
+                _append(file, "boxes", line.boxes)
+                ends[line.image] = _append(file, "features", line.features)
+        _check_none_missing(broken, ends)
         file["starts"] = np.array([0, *ends.values()], "int64")
         file.create_dataset("images", data=list(ends), dtype=h5py.string_dtype())
+    if broken:
+        warnings.warn(
+            f"{len(broken):,} line(s) are cut off or damaged, such as "
+            f"{broken[0].where}. They are skipped, as other lines hold their images.",
+            stacklevel=2,
+        )
     if repeats:
         warnings.warn(
             f"{len(repeats):,} line(s) repeat an image, such as {repeats[0]}. The "
@@ -68,7 +78,38 @@ def convert(sources: Sequence[Path], path: Path) -> int:
     return len(ends)
 
 
-def _append(file: h5py.File, name: str, rows: np.ndarray, where: str) -> int:
+def _of_one_depth(
+    lines: Iterator[Detections | BrokenLine],
+) -> Iterator[Detections | BrokenLine]:
+    """A line can be cut where it still parses, but then it has too few values."""
+    first = list(islice(lines, _LINES_FOR_DEPTH))
+    depths = [line.features.shape[1] for line in first if isinstance(line, Detections)]
+    depth = max(depths, default=0)
+    for line in chain(first, lines):
+        if isinstance(line, Detections):
+            own = line.features.shape[1]
+            depth = depth or own
+            if own != depth:
+                problem = (
+                    f"has {own} values per region, and other lines have {depth}. "
+                    "Convert whole files, from one detector at a time."
+                )
+                line = BrokenLine(line.where, line.image, problem)
+        yield line
+
+
+def _check_none_missing(broken: Sequence[BrokenLine], images: Collection[str]) -> None:
+    for line in broken:
+        if line.image not in images and (
+            line.has_whole_id or not any(name.startswith(line.image) for name in images)
+        ):
+            raise ValueError(
+                f"{line.where} {line.problem} No other line holds its image "
+                f"{line.image[:40]!r}."
+            )
+
+
+def _append(file: h5py.File, name: str, rows: np.ndarray) -> int:
     width = rows.shape[1]
     if name not in file:
         file.create_dataset(
@@ -79,11 +120,6 @@ def _append(file: h5py.File, name: str, rows: np.ndarray, where: str) -> int:
             chunks=(_REGIONS_PER_CHUNK, width),
         )
     dataset = file[name]
-    if dataset.shape[1] != width:
-        raise ValueError(
-            f"{where} has {width} values per region, and earlier lines have "
-            f"{dataset.shape[1]}. Convert the output of one detector at a time."
-        )
     start = len(dataset)
     dataset.resize(start + len(rows), axis=0)
     dataset[start:] = rows

@@ -10,6 +10,7 @@ import numpy as np
 
 # The positions of width and height by the number of columns: LXMERT swaps them.
 _SIZE_COLUMNS = {6: (1, 2), 10: (2, 1)}
+_MAX_ID_BYTES = 255
 
 
 class Detections(NamedTuple):
@@ -20,15 +21,34 @@ class Detections(NamedTuple):
     features: np.ndarray
 
 
-def read_tsv(path: Path) -> Iterator[Detections]:
-    found = False
+class BrokenLine(NamedTuple):
+    """A line that cannot be used. If it has one column, `image` may be cut too."""
+
+    where: str
+    image: str
+    problem: str
+    has_whole_id: bool = True
+
+
+def read_tsv(path: Path) -> Iterator[Detections | BrokenLine]:
+    found, num_columns = False, max(_SIZE_COLUMNS)
     with path.open("rb") as stream:
         for number, line in enumerate(stream, 1):
             cells = line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")
-            is_header = not found and cells[-1] == b"features"
-            if cells != [b""] and not is_header:
-                found = True
-                yield _parse(cells, f"{path}, line {number}")
+            if cells == [b""] or (not found and cells[-1] == b"features"):
+                continue
+            found, where = True, f"{path}, line {number}"
+            try:
+                detections = _parse(cells, where)
+            except ValueError as error:
+                # Such a line is not one image's beginning, and may hide another.
+                if len(cells) > num_columns or len(cells[0]) > _MAX_ID_BYTES:
+                    raise ValueError(f"{where} {error}") from None
+                image = cells[0].decode(errors="replace").strip()
+                yield BrokenLine(where, image, str(error), len(cells) > 1)
+            else:
+                num_columns = len(cells)
+                yield detections
     if not found:
         raise ValueError(f"{path} holds no images. Download it again.")
 
@@ -36,7 +56,7 @@ def read_tsv(path: Path) -> Iterator[Detections]:
 def _parse(cells: list[bytes], where: str) -> Detections:
     if len(cells) not in _SIZE_COLUMNS:
         raise ValueError(
-            f"{where} has {len(cells)} tab-separated column(s). Give the 6 of "
+            f"has {len(cells)} tab-separated column(s). Give the 6 of "
             "bottom-up-attention or the 10 of LXMERT, whole and unzipped."
         )
     try:
@@ -49,7 +69,7 @@ def _parse(cells: list[bytes], where: str) -> Detections:
         return Detections(where, cells[0].decode().strip(), boxes, features)
     except ValueError as error:
         raise ValueError(
-            f"{where} is damaged or cut short: {error}. Download the file again."
+            f"is damaged or cut short: {error}. Download the file again."
         ) from None
 
 

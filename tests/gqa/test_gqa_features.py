@@ -139,6 +139,34 @@ def test_a_bad_tsv_line_is_named(tmp_path, gqa, change, expected):
     assert list(tmp_path.iterdir()) == [source]
 
 
+@pytest.mark.parametrize("lxmert", [False, True])
+@pytest.mark.parametrize("place", [0, 1, 3])
+def test_a_cut_line_is_skipped_if_its_image_is_whole_elsewhere(
+    tmp_path, gqa, lxmert, place
+):
+    lines = list(tsv_lines(lxmert))
+    # In the id, among the columns, in the features, and where they still parse.
+    lines[place:place] = [lines[1][:end] for end in (-32, 2, 9, 40, -7)]
+    (tmp_path / "a.tsv").write_text("\n".join(lines))
+    outcome = gqa.succeeds("convert", tmp_path / "a.tsv", "--out", tmp_path / "out.h5")
+    assert "5 line(s) are cut off" in outcome.err
+    assert f"a.tsv, line {place + 1}." in outcome.err
+    with open_features(tmp_path / "out.h5") as store:
+        assert list(store.images) == list(COUNTS)
+        assert np.array_equal(store.regions("n11", 4), FEATURES[1, :2])
+
+
+@pytest.mark.parametrize(
+    ("cut", "expected"),
+    [("{0:.130}{1}", "line 2 has 11 tab"), ("{1:.20}", "holds its image 'n11'")],
+)
+def test_an_image_is_never_lost_in_silence(tmp_path, gqa, cut, expected):
+    lines = list(tsv_lines(False))
+    (tmp_path / "a.tsv").write_text(f"{lines[0]}\n{cut.format(*lines)}\n{lines[2]}")
+    message = gqa.fails("convert", tmp_path / "a.tsv", "--out", tmp_path / "out.h5")
+    assert expected in message
+
+
 def test_unusable_paths_name_the_remedy(tmp_path, gqa):
     converted = bottom_up_tsv(tmp_path, gqa)
     with h5py.File(converted, "r+") as file:
