@@ -16,7 +16,16 @@ from keras_constraints.tables.table import TEST, TRAIN, Table
 
 NUM_EXAMPLES = 5
 # As Python, NumPy, R or a database prints a list, or a bare row of flags.
-LIST = re.compile(r"""\[['"].*|(c|array)?[(\[{].*[, ].*[)\]}]|[01]([,; ]+[01]){2,}""")
+LIST = re.compile(
+    r"""
+    (c|array)? [(\[{]+ (['"] .* | [-+\d.,\s]+) [)\]}]+
+    | [\[{] .*,.* [\]}] | \[['"] .*
+    | [01] (\ [01] | ([,;\ ]+[01]){2,})
+    """,
+    re.VERBOSE,
+)
+# Where the median label has this many rows, a label with one stands out.
+USUAL_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,7 @@ def check_table(table: Table) -> Findings:
     if table.split is not None:
         spanning = _disagreements(table, classes, "splits", table.split.tolist())
 
-    warnings = [*table.warnings, *_label_warnings(labels)]
+    warnings = [*table.warnings, *_label_warnings(table, labels)]
     if summary.giant_class_warnings(classes):
         warnings.append(
             f"One group holds {sizes.max():,} of the {len(table):,} rows, from the id "
@@ -87,9 +96,9 @@ def check_table(table: Table) -> Findings:
     twins = _disagreements(table, graphs.compact(hashes)[1], "labels", known)
     if twins.count:
         warnings.append(
-            f"Identical texts have different labels in {twins.count:,} case(s), such as "
-            f"the ids {quote_some(twins.examples[0]['ids'])}. Correct a label, or if all "
-            "apply, join them with | in one row."
+            f"Identical texts have different labels in {twins.count:,} case(s), such "
+            f"as the ids {quote_some(twins.examples[0]['ids'])}. Correct a label, or "
+            "if all apply, join them with | in one row."
         )
     if broken.count:
         warnings.append(
@@ -108,12 +117,12 @@ def check_table(table: Table) -> Findings:
             "of held-out rows, but scores on paraphrases of training rows will be "
             "higher than on new groups."
         )
-    # Without a split, all rows are judged as training rows.
-    rows = {TRAIN: np.arange(len(table))}
+    splits = None
     try:
         rows = split_rows(table)
     except TableError as error:
-        splits = None
+        # All rows are then judged as training rows.
+        rows = {TRAIN: np.arange(len(table))}
         warnings.append(_refusal(table, "it cannot be split for training: ", error))
     else:
         splits = {
@@ -122,7 +131,8 @@ def check_table(table: Table) -> Findings:
         }
         warnings += _split_warnings(table, rows, labels)
     try:
-        training_labels(table, rows)
+        # The rules must also suit a model that has only the training rows' labels.
+        table.relations_among([], training_labels(table, rows))
     except TableError as error:
         warnings.append(_refusal(table, "", error))
     return Findings(
@@ -212,10 +222,11 @@ def _cycles(table: Table) -> Cases:
     return Cases(len(cycles), examples)
 
 
-def _label_warnings(labels: dict[str, int]) -> Iterator[str]:
+def _label_warnings(table: Table, labels: dict[str, int]) -> Iterator[str]:
     spellings = defaultdict(list)
     for name in labels:
-        spellings[header_key(name).removesuffix(".0").rstrip(".")].append(name)
+        key = header_key(name.replace("\N{ZERO WIDTH SPACE}", ""))
+        spellings[key.removesuffix(".0").rstrip(".")].append(name)
     alike = [names for names in spellings.values() if len(names) > 1]
     for names in alike[:NUM_EXAMPLES]:
         yield (
@@ -224,11 +235,18 @@ def _label_warnings(labels: dict[str, int]) -> Iterator[str]:
         )
     if lists := list(filter(LIST.fullmatch, labels)):
         yield (
-            f"The label {quote(lists[0])} looks like a list or a 0/1 vector, but counts "
-            "as one name. Give the labels' names, joined with |."
+            f"The label {quote(lists[0])} looks like a list or a 0/1 vector, but "
+            "counts as one name. Give the labels' names, joined with |."
         )
     for name in spellings.get("label", [])[:1]:
         yield f"The label {quote(name)} may be a second header. If so, delete its row."
+    lone = [name for name, count in labels.items() if count == 1]
+    if lone and np.median(list(labels.values())) >= USUAL_ROWS:
+        row = next(row for row, own in enumerate(table.labels) if lone[0] in own)
+        yield (
+            f"The label(s) {quote_some(lone)} have one row each, the first with the id "
+            f"{quote(table.ids[row])}. Look for a typo, a shifted cell or a footer."
+        )
 
 
 def _split_warnings(

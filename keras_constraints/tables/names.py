@@ -1,7 +1,7 @@
 """Cells that hold names: labels, operations and groups."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from keras_constraints.tables.errors import quote
@@ -9,9 +9,10 @@ from keras_constraints.tables.records import Records
 
 SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"}
 # What R, pandas, databases and people write for a missing value.
-PLACEHOLDERS = {"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"}
-# These are plausible labels, but not plausible groups.
-GROUP_PLACEHOLDERS = {"-", "?", ".", "-1", "none", "na"}
+MISSING = {"NA", "<NA>", "NaN", "nan", "NULL", "\\N", *SPREADSHEET_ERRORS}
+# These could be texts, and those of a group could be labels too.
+MISSING_NAMES = {*MISSING, "N/A", "n/a", "null", "None", "?"}
+MISSING_GROUPS = {*MISSING_NAMES, "-", ".", "-1", "none", "na"}
 FLAGS = {"true", "false", "yes", "no"}
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 
@@ -36,16 +37,21 @@ def read_names(records: Records, role: str, separator: str) -> list[tuple[str, .
     return [parsed[cell] for cell in cells]
 
 
-def placeholder_warnings(role: str, names: set[Any]) -> Iterator[str]:
-    usual = PLACEHOLDERS | GROUP_PLACEHOLDERS if role == "group" else PLACEHOLDERS
-    for name in sorted(names & (usual | SPREADSHEET_ERRORS)):
-        kind = "is a spreadsheet's error" if name[0] == "#" else "often means no value"
-        # As it must be typed in a shell.
-        value = name if name.replace("/", "").isalpha() else f'"{name}"'
-        yield (
-            f"The {role} '{name}' {kind}, but counts as a name here. To read such "
-            f"cells as empty, add --na-value {value}"
-        )
+def placeholder_warnings(role: str, values: Iterable[str]) -> Iterator[str]:
+    usual = {"text": MISSING, "group": MISSING_GROUPS}.get(role, MISSING_NAMES)
+    for value in sorted(usual.intersection(values)):
+        kind = "is a spreadsheet's error" if value[0] == "#" else "often means no value"
+        remedy = "Delete such rows." if role == "text" else na_remedy(value).lstrip()
+        yield f"The {role} '{value}' {kind}, but is read as it stands. {remedy}"
+
+
+def na_remedy(value: str) -> str:
+    """A sentence to end a message with, if the value may stand for an empty cell."""
+    if value not in MISSING_GROUPS:
+        return ""
+    # As it must be typed in any shell.
+    typed = value if value.replace("/", "").isalpha() else f'"{value}"'
+    return f" To read such cells as empty, add --na-value {typed}"
 
 
 def _items(cell: Any, separator: str) -> list[str]:
@@ -56,7 +62,7 @@ def _items(cell: Any, separator: str) -> list[str]:
 
 def _are_vectors(rows: Sequence[Sequence[str]]) -> bool:
     """Whether places carry the meaning. Lists of class numbers are not vectors."""
-    values = {item.casefold() for row in rows for item in row}
+    values = {item.casefold() for row in rows if len(row) > 1 for item in row}
     if not all(value in FLAGS or NUMBER.fullmatch(value) for value in values):
         return False
     lengths = set(map(len, rows))

@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_constraints.tables.columns import Columns, Wanted, header_key
 from keras_constraints.tables.errors import TableError, quote
-from keras_constraints.tables.names import placeholder_warnings, read_names
+from keras_constraints.tables.names import na_remedy, placeholder_warnings, read_names
 from keras_constraints.tables.pairs import Pairs, read_pairs
 from keras_constraints.tables.records import Records, read_records
 from keras_constraints.tables.table import TEST, TRAIN, VALIDATION, Table
@@ -71,12 +71,13 @@ def read_table(
             id_source += f", which has no id column, and so the ids 1 to {len(texts)}"
         stated = read_pairs(Path(pairs), row_of_id, id_source, encoding, na_values)
     warnings = [*records.warnings, *stated.warnings]
-    for role, names in {
+    for role, values in {
+        "text": texts,
         "label": {name for own in set(labels) for name in own},
-        "group": set(groups),
+        "group": groups,
         "operation": {name for own in set(operations) for name in own},
     }.items():
-        warnings += placeholder_warnings(role, names)
+        warnings += placeholder_warnings(role, values)
     return Table(
         path=path,
         ids=list(row_of_id),
@@ -159,6 +160,7 @@ def _read_split(records: Records, labels: list[tuple[str, ...]]) -> np.ndarray |
             raise records.error(
                 row,
                 f"the split is {quote(cell) if cell else 'empty'}. Use train, "
-                "validation or test, or remove the column for an automatic split.",
+                "validation or test, or remove the column for an automatic split."
+                + na_remedy(cell),
             )
     return np.array([meanings[cell] or TRAIN for cell in cells])

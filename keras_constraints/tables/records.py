@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_constraints.tables import limits
-from keras_constraints.tables.columns import Wanted
+from keras_constraints.tables.columns import Wanted, header_key
 from keras_constraints.tables.errors import TableError, Warn
 from keras_constraints.tables.formats.delimited import read_delimited
 from keras_constraints.tables.formats.header import header_test
@@ -90,6 +90,12 @@ def read_records(
                     if role not in UNIQUE_ROLES:
                         tidied[role][cell] = value
                 columns[role].append(value)
+    if header_number and "text" in columns:
+        name = header_key(header[positions["text"]])
+        for number, text in zip(numbers, columns["text"], strict=True):
+            if len(text) <= len(name) + 1 and header_key(text) == name:
+                warn(number, "this may be a second header. If so, delete it.")
+                break
     return Records(path, numbers, columns, warnings)
 
 

@@ -12,6 +12,7 @@ from keras_constraints.core import validation
 from keras_constraints.core.relations import Relations
 from keras_constraints.core.rules import Rules
 from keras_constraints.tables.errors import TableError, quote, quote_some
+from keras_constraints.tables.names import na_remedy
 from keras_constraints.tables.pairs import Pairs
 
 SPLITS = TRAIN, VALIDATION, TEST = "train", "validation", "test"
@@ -151,10 +152,11 @@ class Table:
         columns |= {name: column for column, name in enumerate(names)}
         unknown = [place for place, name in enumerate(stated) if name not in columns]
         for rule, side in np.argwhere(np.isin(rules.labels, unknown))[:1]:
+            name = stated[rules.labels[rule, side]]
             raise self.pairs.error(
                 rule,
-                f"the label {quote(stated[rules.labels[rule, side]])} is not among "
-                f"{quote_some(names)}. Correct or delete the rule.",
+                f"the label {quote(name)} is not among {quote_some(names)}. Correct "
+                f"or delete the rule.{na_remedy(name)}",
             )
         rules = rules[~rules.plain]
         labels = np.array([columns.get(name, -1) for name in stated], int)[rules.labels]

@@ -42,7 +42,7 @@ def read_delimited(
         positions = wanted.locate(path, number, header)
         fewest = max(positions[role] for role in wanted.required) + 1
         is_header = header_test(header, positions.values())
-        quotes = StrayQuotes(separator, len(header))
+        quotes = StrayQuotes(separator, fewest, len(header))
         shifts = ShiftedCells(separator, positions.get("text", len(header)))
         first_of_width: dict[int, int] = {}
 

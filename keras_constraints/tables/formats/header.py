@@ -52,9 +52,9 @@ def find_header(
     like_data = [
         above
         for above, cells in rows[:index]
-        if len(cells) > max(1, *needed)
+        if len(cells) > max(needed)
         and not any(is_blank([cells[place]]) for place in needed)
-        and not is_blank(cells[1:])
+        and (len(header) == 1 or not is_blank(cells[1:]))
     ]
     if len(like_data) > 1:
         warn(
@@ -68,21 +68,27 @@ def find_header(
 def header_test(
     header: Sequence[Any], positions: Iterable[int]
 ) -> Callable[[Sequence[Any]], bool]:
-    """Tells whether a row is the header again, in any spelling or order."""
-    names = set(map(header_key, header)) - {""}
-    places, enough = list(positions), min(len(names), CONVINCING)
+    """Tells whether a row is the header again, in any spelling or order.
+
+    It may have more columns or fewer. One name alone could be a value, and counts
+    only if it is spelled alike.
+    """
+    names, places = set(map(header_key, header)) - {""}, list(positions)
     longest = 2 * max(map(len, names)) + 10
 
     def key(cell: Any) -> str:
         if not isinstance(cell, str) or len(cell) > longest:
-            return ""
+            return "..."
         # A second file's byte-order mark keeps its first quote from being parsed.
         return header_key(cell).strip('"')
 
     def test(cells: Sequence[Any]) -> bool:
         for place in places:
             if place < len(cells) and key(cells[place]) in names:
-                return len(names.intersection(map(key, cells))) >= enough
+                keys = set(map(key, cells)) - {""}
+                if len(keys & names) < CONVINCING:
+                    return cells == header
+                return keys <= names or keys >= names
         return False
 
     return test

@@ -11,7 +11,9 @@ from keras_constraints.tables.formats.decoding import open_text
 from keras_constraints.tables.formats.rows import Rows, Unreadable
 
 # Numbers stay as written. NaN is how Python writes an empty cell of pandas.
+# An object becomes a tuple of pairs, as a dict would hide a repeated key.
 DECODER = json.JSONDecoder(
+    object_pairs_hook=tuple,
     parse_int=str,
     parse_float=str,
     parse_constant=lambda name: None if name == "NaN" else name,
@@ -29,15 +31,16 @@ def read_json_lines(path: Path, wanted: Wanted, encoding: str | None) -> Rows:
         for number, record in _objects(path, stream):
             first_number = first_number or number
             cells: list[Any] = [""] * len(headers)
-            for key, value in record.items():
+            for key, value in record:
                 if key not in seen:
                     seen[key] = positions.get(header_key(key))
                 if (position := seen[key]) is None:
                     continue
-                if cells[position] != "":
+                cell = _cell(value)
+                if cells[position] not in ("", cell):
                     problem = f"two keys are named {quote(key)}. Rename one."
                     raise TableError.at(path, number, problem)
-                cells[position] = _cell(value)
+                cells[position] = cell
             if record:
                 yield number, cells
     if first_number:
@@ -46,7 +49,7 @@ def read_json_lines(path: Path, wanted: Wanted, encoding: str | None) -> Rows:
         )
 
 
-def _objects(path: Path, stream: TextIO) -> Iterator[tuple[int, dict[str, Any]]]:
+def _objects(path: Path, stream: TextIO) -> Iterator[tuple[int, tuple[Any, ...]]]:
     for number, line in enumerate(stream, 1):
         if not (line := line.lstrip("\ufeff").strip()):
             continue
@@ -54,7 +57,7 @@ def _objects(path: Path, stream: TextIO) -> Iterator[tuple[int, dict[str, Any]]]
             record = DECODER.decode(line)
         except (json.JSONDecodeError, RecursionError):
             record = None
-        if not isinstance(record, dict):
+        if not isinstance(record, tuple):
             raise TableError.at(
                 path,
                 number,

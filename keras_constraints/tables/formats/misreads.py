@@ -13,10 +13,12 @@ MAX_VALUES = 20_000
 class StrayQuotes:
     """Finds two stray quotes that make one cell of all the rows between them."""
 
-    def __init__(self, separator: str, width: int) -> None:
-        self._separator, self._width = separator, width
+    def __init__(self, separator: str, fewest: int, width: int) -> None:
+        self._separator = separator
+        self._widths = range(min(max(fewest, 2), width), width + 1)
         # By row: the place of the cell with line breaks, and each line as a row.
         self._suspects: dict[int, tuple[int, list[list[str]]]] = {}
+        self._swallowed: dict[int, list[tuple[int, str]]] = {}
 
     def see(self, number: int, cells: Sequence[str], lines: Sequence[str]) -> None:
         """Takes a row of several lines, and keeps it if most look like rows too."""
@@ -25,21 +27,20 @@ class StrayQuotes:
         if len(rows) > max(len(filled) / 2, 1):
             place = next(n for n, cell in enumerate(cells) if "\n" in cell)
             self._suspects[number] = place, rows
+            # A text can hold a table, but then its first or last line is no row.
+            if all(self._is_whole(self._split(filled[end])) for end in (0, -1)):
+                self._swallowed[number] = _between_quotes(place, rows)
 
     def report(self, path: Path, rows: Iterable[Sequence[str]], warn: Warn) -> None:
-        """Refuses a row whose lines hold values that `rows` have in the same column."""
+        """Refuses a row that swallowed values which `rows` have in the same column."""
         if not self._suspects:
             return
-        unseen = {
-            cell for suspect in self._suspects.values() for cell in _others(*suspect)
-        }
-        for cells in rows:
-            unseen.difference_update(enumerate(map(str.strip, cells)))
-        for number, (place, lines) in self._suspects.items():
-            others = _others(place, lines)
-            if len(others) > 1 < len(lines) and self._separator == "\t":
-                raise TableError.at(path, number, self._problem(number))
-            if others and unseen.isdisjoint(others):
+        unseen = {cell for cells in self._swallowed.values() for cell in cells}
+        for row in rows:
+            unseen.difference_update(enumerate(map(str.strip, row)))
+        for number, cells in self._swallowed.items():
+            known = Counter(cell[0] for cell in cells if cell not in unseen)
+            if known - Counter(cell[0] for cell in cells if cell in unseen):
                 raise TableError.at(path, number, self._problem(number))
         first = next(iter(self._suspects))
         warn(first, self._problem(first))
@@ -55,7 +56,9 @@ class StrayQuotes:
         return cells
 
     def _is_whole(self, cells: Sequence[str]) -> bool:
-        return len(cells) == self._width and (self._width == 1 or any(cells[1:]))
+        # A line of a letter may well end in a comma.
+        is_prose = self._separator == "," and cells[1:] == [""]
+        return len(cells) in self._widths and not is_prose
 
     def _problem(self, number: int) -> str:
         place, lines = self._suspects[number]
@@ -116,7 +119,12 @@ class ShiftedCells:
             )
 
 
-def _others(place: int, rows: Sequence[Sequence[str]]) -> set[tuple[int, str]]:
-    """The filled cells outside one column, with their places."""
-    cells = ((n, cell.strip()) for row in rows for n, cell in enumerate(row))
-    return {(n, cell) for n, cell in cells if cell and n != place}
+def _between_quotes(place: int, rows: Sequence[Sequence[str]]) -> list[tuple[int, str]]:
+    """The filled cells of other columns between the quotes, with their places."""
+    return [
+        (column, cell.strip())
+        for line, row in enumerate(rows)
+        for column, cell in enumerate(row)
+        if (0, place) < (line, column) < (len(rows) - 1, place)
+        if column != place and cell.strip()
+    ]
