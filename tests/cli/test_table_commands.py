@@ -77,10 +77,10 @@ def fitted(tmp_path_factory):
 
 def test_fit_shows_progress_and_nothing_of_tensorflow(fitted):
     run, _, done = fitted
-    assert [line.split()[0] for line in done.stderr.splitlines()] == [
-        "training",
-        *["epoch"] * 3,
-    ]
+    placeholder, unclear, *progress = done.stderr.splitlines()
+    assert placeholder.startswith("warning: The label 'NA' often means no value")
+    assert unclear.startswith("warning: It is unclear which label means yes")
+    assert [line.split()[0] for line in progress] == ["training", *["epoch"] * 3]
     assert "test accuracy: 100.0%" in done.stdout
     metrics = json.loads((run / "metrics.json").read_text())
     assert metrics["test"]["accuracy"] == 1
