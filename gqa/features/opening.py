@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import h5py
+
 from gqa.features.converted import ConvertedFeatures
 from gqa.features.official import INFO_SUFFIX, MERGED_INFO_SUFFIX, OfficialFeatures
 from gqa.features.store import FeatureStore
@@ -14,9 +16,11 @@ def open_features(path: Path) -> FeatureStore:
         raise ValueError(f"{path} does not exist. Check the path of the features.")
     if path.is_dir():
         return OfficialFeatures(_info_file_in(path))
-    if path.suffix == ".json":
+    # `convert` may write under any name, such as "features.tsv.h5".
+    suffixes = [] if h5py.is_hdf5(path) else path.suffixes
+    if suffixes[-1:] == [".json"]:
         return OfficialFeatures(path)
-    if ".tsv" in path.suffixes:
+    if ".tsv" in suffixes:
         raise ValueError(
             f"{path} cannot be read by image. Convert it once with `python -m gqa "
             f"convert {path} --out features.h5`, and pass that file."

@@ -47,6 +47,7 @@ class AuditLogger(keras.callbacks.Callback):
         self._rows = whole_groups(relations._components(), max_rows)
         self._inputs = arrays.select(inputs, self._rows)
         self._relations = relations.subset(self._rows)
+        self._writer: Any = None
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._student = getattr(self.model, "student", self.model)
@@ -55,7 +56,6 @@ class AuditLogger(keras.callbacks.Callback):
                 "`AuditLogger` is for a `ConstrainedModel`. Wrap the model with "
                 "`ConstrainedModel.from_model`, or call `audit` after training."
             )
-        self._writer: Any = None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         compiled = keras_internals.compile_arguments(self._student)
@@ -81,6 +81,7 @@ class AuditLogger(keras.callbacks.Callback):
     def on_train_end(self, logs: Any = None) -> None:
         if self._writer:
             self._writer.close()
+            self._writer = None
 
     def _describe(self, row: int) -> str:
         name = f"row {self._rows[row]}"

@@ -41,7 +41,7 @@ class PartnerFeed(keras.callbacks.Callback):
         share: bool,
         also_draw: Sequence[str] = (),
         augment: bool = False,
-        extras: dict[str, np.ndarray] | None = None,
+        extras: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.epochs = source.epochs(plan)

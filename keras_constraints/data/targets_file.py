@@ -1,13 +1,17 @@
 """The HDF5 file of phase 2's targets: one projected embedding for each row."""
 
+import contextlib
 import os
+import threading
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
+from keras_constraints.core.lazy import LazyArray
 from keras_constraints.storage.hdf5 import staged_hdf5
 from keras_constraints.storage.versions import check_version
 
@@ -57,6 +61,26 @@ def map_targets(path: Path) -> np.ndarray:
     with h5py.File(path) as file:
         rows = file["targets"]
         return np.memmap(path, rows.dtype, "r", rows.id.get_offset(), rows.shape)
+
+
+@contextlib.contextmanager
+def reading_targets(path: Path) -> Iterator[LazyArray]:
+    """The file's rows, which are mapped only within the block.
+
+    Windows cannot move or delete a mapped file, and a `tf.data` pipeline keeps what
+    it reads from until it is collected. So nobody else is given the map.
+    """
+    mapped, lock = {path: map_targets(path)}, threading.Lock()
+
+    def fetch(rows: np.ndarray) -> np.ndarray:
+        with lock:
+            return np.asarray(mapped[path][rows])
+
+    try:
+        yield LazyArray(mapped[path].shape, mapped[path].dtype, fetch)
+    finally:
+        with lock:
+            mapped.clear()
 
 
 def check_replaceable(path: str | os.PathLike[str]) -> None:

@@ -1,5 +1,6 @@
 """The names of the files in run and comparison folders, and checks on a folder."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,11 @@ _NEWER_SETTINGS = {"distill_arguments", "data_sha256"}
 
 def check_kind(folder: Path, kind: str) -> None:
     """Refuses a folder that is neither new, empty, nor of this kind."""
+    if os.fsencode(folder) != str(folder).encode("utf-8", "replace"):
+        raise ValueError(
+            f"The path {str(folder)!a} is not UTF-8, so TensorFlow cannot write there. "
+            "Choose another folder."
+        )
     if not folder.exists() or (folder.is_dir() and _is_empty(folder)):
         return
     # A run that was killed as it began may have no settings in place.

@@ -62,7 +62,9 @@ def _render(template: str, **values: Any) -> str:
         trim_blocks=True,
     )
     environment.filters["figure"] = _figure
-    return environment.get_template(template).render(values)
+    page = environment.get_template(template).render(values)
+    # The settings may hold a file name that is not UTF-8.
+    return page.encode("utf-8", "backslashreplace").decode()
 
 
 def _figure(value: Any, name: str = "accuracy") -> str:

@@ -68,7 +68,7 @@ def run(
         if finished := workers.on_chief(begin):
             return finished
         trial = Trial(task, method, settings["weight"], seed, folder, verbose, workers)
-        with explaining_full_disk(folder):
+        with explaining_full_disk(folder), contextlib.closing(trial):
             metrics = trial.train()
         workers.on_chief(lambda: run_folder.finish(metrics, save))
     return metrics

@@ -64,8 +64,12 @@ class Trial:
             "seed": seed,
             "verbose": 0,
         }
-        self.callbacks = [
+        self._loggers = [
             keras.callbacks.TensorBoard(logs, write_graph=False),
+            AuditLogger(logs, validation_x, task.validation.relations),
+        ]
+        self.callbacks = [
+            *self._loggers,
             EmbeddingProjector(
                 logs,
                 validation_x,
@@ -73,7 +77,6 @@ class Trial:
                 labels=task.validation.y if task.validation.y.ndim == 1 else None,
                 max_rows=PROJECTOR_ROWS,
             ),
-            AuditLogger(logs, validation_x, task.validation.relations),
             keras.callbacks.LambdaCallback(on_epoch_end=self._show_epoch),
             Checkpoint(folder / folders.CHECKPOINT),
         ]
@@ -107,6 +110,11 @@ class Trial:
         else:
             self.model.export(folder / folders.SAVED_MODEL, verbose=False)
         np.savez(folder / folders.OUTPUTS, allow_pickle=False, **self.outputs)
+
+    def close(self) -> None:
+        """After an error Keras leaves the logs open, and Windows cannot move those."""
+        for logger in self._loggers:
+            logger.on_train_end()
 
     def _distills(self) -> bool:
         train, kind = self.task.train, self.method.phase_2

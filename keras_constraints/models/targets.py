@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_constraints.backend.tensorflow.workers import Workers
+from keras_constraints.core.lazy import LazyArray
 from keras_constraints.data import targets_file
 
 
@@ -18,8 +19,8 @@ def open_targets(
     workers: Workers,
     origin: dict[str, str],
     project: Callable[[], tuple[np.ndarray, np.ndarray]],
-) -> Iterator[np.ndarray]:
-    """Gives the projected embedding of every row, mapped into memory.
+) -> Iterator[LazyArray]:
+    """Gives the projected embedding of every row, to be read within the block.
 
     Args:
         path: Where the chief keeps them. None stands for a temporary file.
@@ -38,4 +39,5 @@ def open_targets(
                 targets_file.write_targets(own, *project(), origin)
 
         workers.on_all(write)
-        yield targets_file.map_targets(own)
+        with targets_file.reading_targets(own) as targets:
+            yield targets

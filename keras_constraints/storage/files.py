@@ -3,15 +3,24 @@
 import contextlib
 import errno
 import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# A name may have 255 bytes, and a hidden one needs room for its suffix.
+_STEM_BYTES = 220
+
+
+def hidden_beside(path: Path, suffix: str) -> Path:
+    path = path.resolve()
+    name = os.fsencode(path.name)
+    stem = path.name if len(name) <= _STEM_BYTES else f"{zlib.crc32(name):08x}"
+    return path.parent / f".{stem}{suffix}"
 
 
 def scratch_beside(path: Path) -> Path:
-    path = path.resolve()
-    return path.with_name(f".{path.name}.{os.getpid()}.partial")
+    return hidden_beside(path, f".{os.getpid()}.partial")
 
 
 @contextlib.contextmanager

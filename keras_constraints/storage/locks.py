@@ -8,7 +8,11 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from keras_constraints.storage.files import check_can_create, explaining_full_disk
+from keras_constraints.storage.files import (
+    check_can_create,
+    explaining_full_disk,
+    hidden_beside,
+)
 
 LOCK = ".keras-constraints.lock"
 
@@ -24,8 +28,7 @@ def lock_folder(path: Path) -> contextlib.AbstractContextManager[None]:
 
 def lock_file(path: Path) -> contextlib.AbstractContextManager[None]:
     """Reserves the name of a file, as `lock_folder` does a folder."""
-    real = path.resolve()
-    return _lock(path, real.parent / f".{real.name}{LOCK}")
+    return _lock(path, hidden_beside(path, LOCK))
 
 
 @contextlib.contextmanager

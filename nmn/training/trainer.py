@@ -56,8 +56,10 @@ class Trainer:
         """
         self._reset(seed)
         callbacks = [keras.callbacks.TerminateOnNaN()]
+        board: Any = None
         if logs:
-            callbacks.append(keras.callbacks.TensorBoard(str(logs), write_graph=False))
+            board = keras.callbacks.TensorBoard(str(logs), write_graph=False)
+            callbacks.append(board)
         best = keras.callbacks.EarlyStopping(
             "val_accuracy", patience=EPOCHS, mode="max", restore_best_weights=True
         )
@@ -74,14 +76,19 @@ class Trainer:
             saver = EpochCheckpoint(checkpoint, history, best)
             callbacks += [history, saver]
             first_epoch = saver.epochs_done
-        logged = self._model.fit(
-            **self._feed(train, seed, first_epoch),
-            initial_epoch=first_epoch,
-            epochs=EPOCHS,
-            validation_data=validation and self._in_order(validation),
-            callbacks=callbacks,
-            verbose=0,
-        ).history
+        try:
+            logged = self._model.fit(
+                **self._feed(train, seed, first_epoch),
+                initial_epoch=first_epoch,
+                epochs=EPOCHS,
+                validation_data=validation and self._in_order(validation),
+                callbacks=callbacks,
+                verbose=0,
+            ).history
+        finally:
+            # After an error Keras leaves the logs open, and Windows cannot move those.
+            if board:
+                board.on_train_end()
         if not np.isfinite(logged["loss"]).all():
             raise ValueError("The loss is no longer finite. Check the world's values.")
         return {name: list(map(float, values)) for name, values in logged.items()}
