@@ -69,6 +69,7 @@ _SAVED_CLASSES = {
     "NgramBag": "text.ngrams",
     "Operations": "layers.operations",
     "PinnedEncoder": "models.pinned_encoder",
+    "PreprocessedEncoder": "models.preprocessed_encoder",
     "RoundedAccuracy": "metrics",
     "SmoothedCrossentropy": "losses",
 }

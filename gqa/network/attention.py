@@ -1,10 +1,13 @@
 """Attention of many questions over a few images, each of which is projected once."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
+from gqa.network import xla
 from gqa.network.butd import PADDING_LOGIT, gate
 
 # The hidden layer has a vector for each question and region. So many questions'
@@ -50,7 +53,9 @@ def _logits(
     scales: tf.Tensor,
 ) -> tf.Tensor:
     """Goes chunk by chunk, and finds the hidden layer again for the gradient."""
-    rows = tf.size(index)
+    rows, use_xla = tf.size(index), xla.is_allowed()
+    chunk_logits = _traced(_chunk_logits, use_xla)
+    chunk_gradients = _traced(_chunk_gradients, use_xla)
 
     def chunks(values: tf.Tensor) -> tf.Tensor:
         padded = tf.pad(
@@ -68,7 +73,7 @@ def _logits(
         places, *inputs = map(chunks, (index, scales, of_questions))
 
         def forward(chunk: Any) -> tf.Tensor:
-            return _chunk_logits(tf.gather(projected, chunk[0]), *chunk[1:], readout)
+            return chunk_logits(tf.gather(projected, chunk[0]), *chunk[1:], readout)
 
         def backward(upstream: tf.Tensor) -> Any:
             ups = chunks(upstream)
@@ -76,7 +81,7 @@ def _logits(
             def step(
                 n: Any, to_projected: Any, to_questions: Any, to_readout: Any
             ) -> Any:
-                parts = _chunk_gradients(
+                parts = chunk_gradients(
                     tf.gather(projected, places[n]),
                     *(i[n] for i in inputs),
                     readout,
@@ -113,20 +118,23 @@ def _logits(
     return run(projected, of_questions, readout)
 
 
-@tf.function(jit_compile=True, autograph=False)
+@functools.cache
+def _traced(function: Callable[..., Any], use_xla: bool) -> Any:
+    return tf.function(function, jit_compile=use_xla, autograph=False)
+
+
 def _chunk_logits(projected: Any, scales: Any, of_questions: Any, readout: Any) -> Any:
     hidden = gate(projected * scales[..., None] + of_questions[:, None])
     return tf.reduce_sum(hidden * readout, axis=-1)
 
 
-@tf.function(jit_compile=True, autograph=False)
 def _chunk_gradients(
     projected: Any, scales: Any, of_questions: Any, readout: Any, upstream: Any
 ) -> Any:
     sources = [projected, of_questions, readout]
     with tf.GradientTape() as tape:
         tape.watch(sources)
-        logits = _chunk_logits.python_function(projected, scales, of_questions, readout)
+        logits = _chunk_logits(projected, scales, of_questions, readout)
     return tape.gradient(logits, sources, upstream)
 
 

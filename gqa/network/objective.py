@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras import ops
 
 import keras_constraints as kc
+from gqa.network import xla
 from gqa.network.fast_model import FastModel
 
 
@@ -49,4 +50,4 @@ def compile_model(
         # compiling them would, so their functions are made first.
         model.make_test_function()
         model.make_predict_function()
-        model.jit_compile = True
+        model.jit_compile = xla.is_allowed()

@@ -1,5 +1,6 @@
 """Chooses the devices and workers that a run trains on."""
 
+import json
 import os
 
 import tensorflow as tf
@@ -47,6 +48,7 @@ def _has_cluster() -> bool:
     if not os.environ.get("TF_CONFIG"):
         return False
     try:
+        _rename_master()
         resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
         cluster = resolver.cluster_spec()
         if not cluster.jobs:
@@ -63,3 +65,14 @@ def _has_cluster() -> bool:
             'with. Keep only "worker" and "chief".'
         )
     return True
+
+
+def _rename_master() -> None:
+    """Some schedulers still call the chief "master", which TensorFlow refuses."""
+    config = json.loads(os.environ["TF_CONFIG"])
+    cluster, task = config.get("cluster", {}), config.get("task", {})
+    if "master" in cluster and "chief" not in cluster:
+        cluster["chief"] = cluster.pop("master")
+        if task.get("type") == "master":
+            task["type"] = "chief"
+        os.environ["TF_CONFIG"] = json.dumps(config)

@@ -6,12 +6,22 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_constraints.data import arrays
+
 SPREAD = "embedding_spread"
 _OWN_TERMS = ("agreement_loss", "embedding_match_loss", "output_match_loss")
 
 
 class FiniteLoss(keras.callbacks.Callback):
-    """Raises an error that names the loss term or the weight at fault."""
+    """Raises an error that names the loss term or the weight at fault.
+
+    Args:
+        x: The inputs, which are searched only then: an unused row may hold a NaN.
+    """
+
+    def __init__(self, x: Any) -> None:
+        super().__init__()
+        self._x = x
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch
@@ -23,16 +33,27 @@ class FiniteLoss(keras.callbacks.Callback):
         values = ", ".join(f"{name} is {logs[name]}" for name in terms)
         raise FloatingPointError(
             f"Training stopped in epoch {self._epoch + 1}, by step {batch + 1}: "
-            f"{values}. {advice}"
+            f"{values}. {self._blame_input() or advice}"
         )
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if name := non_finite_weight(self.model):
+            advice = self._blame_input() or (
+                "Look for NaN or infinity in the data, or for a root or logarithm of "
+                "zero, or lower the learning rate."
+            )
             raise FloatingPointError(
                 f"Training stopped after epoch {epoch + 1}: every loss term is finite, "
-                f"but the last gradient made {name} NaN or infinite. Lower the "
-                "learning rate, or look for a root or logarithm of zero."
+                f"but the last gradient made {name} NaN or infinite. {advice}"
             )
+
+    def _blame_input(self) -> str | None:
+        if (row := arrays.non_finite_row(self._x)) is None:
+            return None
+        return (
+            f"There is NaN or infinity in the data, as in row {row} of `x`. Fill in "
+            "such values, or leave their rows out."
+        )
 
 
 def non_finite_weight(model: keras.Model) -> str | None:
@@ -54,6 +75,6 @@ def _blame(logs: dict[str, Any]) -> tuple[list[str], str]:
     # Phase 1 finds the task loss by subtracting these, so theirs is the fault.
     added = [name for name in terms if name not in ("task_loss", *_OWN_TERMS)]
     return added or terms, (
-        "The embeddings are finite. Check that term's weight, formula and data, or "
-        "lower the learning rate."
+        "Check that term's weight and formula, look for NaN or infinity in the data, "
+        "partners included, or lower the learning rate."
     )

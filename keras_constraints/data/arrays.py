@@ -1,5 +1,6 @@
 """Nested structures of NumPy arrays that share their first axis."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -53,7 +54,8 @@ def text_as_tensors(data: Any) -> Any:
     if isinstance(data, dict):
         return {key: text_as_tensors(value) for key, value in data.items()}
     if _holds_text(data):
-        return tf.constant(as_arrays(data))
+        with explaining_text("x", data):
+            return tf.constant(as_arrays(data))
     if isinstance(data, list | tuple) and _is_structure(data):
         return type(data)(text_as_tensors(part) for part in data)
     return data
@@ -103,6 +105,26 @@ def check_text(name: str, structure: Any) -> None:
                     f"holds {value!r}. Give arrays of numbers or of strings, with "
                     '"" for a missing text.'
                 )
+
+
+def non_finite_row(structure: Any) -> int | None:
+    """The first row with NaN or infinity, in the first array in memory that has one."""
+    for leaf in tree.flatten(structure):
+        if hasattr(leaf, "__array__") and (array := np.asarray(leaf)).dtype.kind == "f":
+            finite = np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
+            if not finite.all():
+                return int(finite.argmin())
+    return None
+
+
+@contextlib.contextmanager
+def explaining_text(name: str, texts: Any) -> Iterator[None]:
+    """If TensorFlow refuses these texts, names the row that holds something else."""
+    try:
+        yield
+    except (TypeError, ValueError):
+        check_text(name, np.asarray(texts, object))
+        raise
 
 
 def take(structure: Any, rows: Any) -> Any:
@@ -179,5 +201,7 @@ def _is_structure(data: list | tuple) -> bool:
 
 def _holds_text(data: Any) -> bool:
     if isinstance(data, list | tuple):
-        return bool(data) and isinstance(data[0], str | bytes)
+        # A missing text is None or NaN, and NumPy would make it the word "nan".
+        first = next((v for v in data if not isinstance(v, float | None)), None)
+        return isinstance(first, str | bytes)
     return getattr(getattr(data, "dtype", None), "kind", None) in ("U", "S", "O")

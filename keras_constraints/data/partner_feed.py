@@ -11,6 +11,7 @@ from keras import tree
 from keras_constraints.core.relations import OPERATIONS, Relations
 from keras_constraints.core.sampling import PartnerSampler
 from keras_constraints.data import arrays, batches
+from keras_constraints.data.array_source import ArraySource
 from keras_constraints.data.source import Block, Plan, Source
 from keras_constraints.layers.constraint import Constraint
 from keras_constraints.layers.operations import Operations
@@ -55,6 +56,13 @@ class PartnerFeed(keras.callbacks.Callback):
         ]
         self._tagged = [c for c in constraints if isinstance(c, Operations)]
         self._epoch = 0
+
+    @property
+    def inputs(self) -> Any:
+        """The arrays of `x` that are at hand: of a dataset, only the encoder's."""
+        source = self._source
+        is_arrays = isinstance(source, ArraySource)
+        return source.all_rows()[0] if is_arrays else source.encoder_inputs
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch = epoch

@@ -43,7 +43,11 @@ def run_command(
 
 
 def start_tensorflow() -> None:
-    """Imports TensorFlow without its notices, unless TF_CPP_MIN_LOG_LEVEL is 0."""
+    """Imports TensorFlow without its notices, unless TF_CPP_MIN_LOG_LEVEL is 0.
+
+    Keras then runs on it, whatever KERAS_BACKEND or `keras.json` says.
+    """
+    os.environ["KERAS_BACKEND"] = "tensorflow"
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         return
     sys.stderr.flush()

@@ -126,7 +126,8 @@ class ConstrainedModel(Trainer):
         """Wraps a functional model, whose weights it shares and trains.
 
         Args:
-            model: Takes the same inputs as the result.
+            model: Takes the same inputs as the result. The `preprocessor` of a
+                keras-hub model becomes part of the encoder.
             layer: The name of the layer whose output is the embedding.
             constraints: As for the constructor, and so are `kwargs`.
         """
@@ -261,7 +262,7 @@ class ConstrainedModel(Trainer):
                 arrays.text_as_tensors(x),
                 y,
                 batch_size=batch_size,
-                callbacks=phase.own_callbacks(callbacks),
+                callbacks=phase.own_callbacks(callbacks, x),
                 validation_split=validation_split,
                 shuffle=shuffle,
                 class_weight=class_weight,
@@ -604,7 +605,7 @@ class ConstrainedModel(Trainer):
             loud = verbose is None or verbose
             served.write_saved_model(path, signature, self._describe, loud, **kwargs)
         else:
-            served.export(path, format, verbose, signature, **kwargs)
+            served.write_other_format(path, format, verbose, signature, **kwargs)
 
     def load_weights(self, *args: Any, **kwargs: Any) -> None:
         """`keras.Model.load_weights`, which here also works before the first call."""

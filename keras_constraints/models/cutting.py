@@ -1,5 +1,6 @@
 """Cuts a functional model into an encoder and a head."""
 
+import warnings
 from typing import Any
 
 import keras
@@ -11,6 +12,7 @@ from keras_constraints.models.input_layout import (
     declared_inputs,
     input_names,
 )
+from keras_constraints.models.preprocessed_encoder import PreprocessedEncoder
 
 
 def cut(model: keras.Model, layer: str) -> tuple[keras.Model, keras.Model, InputLayout]:
@@ -31,12 +33,19 @@ def cut(model: keras.Model, layer: str) -> tuple[keras.Model, keras.Model, Input
     )
     own = [index for index, tensor in enumerate(flat) if id(tensor) in before]
     side = [index for index, tensor in enumerate(flat) if id(tensor) in after]
-    encoder_inputs = [flat[index] for index in own]
-    return (
-        keras.Model(_unwrap(encoder_inputs), embedding, name="encoder"),
-        _head(embedding, [flat[index] for index in side], outputs),
-        InputLayout([*input_names(inputs)], own, side),
-    )
+    encoder = keras.Model(_unwrap([flat[i] for i in own]), embedding, name="encoder")
+    head = _head(embedding, [flat[index] for index in side], outputs)
+    preprocessor = _outer_preprocessor(model)
+    if preprocessor is not None and not side:
+        encoder = PreprocessedEncoder(preprocessor, encoder, name="preprocessed")
+        return encoder, head, InputLayout.infer(encoder, head)
+    if preprocessor is not None:
+        warnings.warn(
+            f"Some inputs bypass the layer {layer!r}, so the model's preprocessor is "
+            "left out. Pass `model.preprocessor(x)` as `x`, or cut at a later layer.",
+            stacklevel=3,
+        )
+    return encoder, head, InputLayout([*input_names(inputs)], own, side)
 
 
 def last_hidden_layer(model: keras.Model) -> str:
@@ -53,6 +62,12 @@ def last_hidden_layer(model: keras.Model) -> str:
     if len(feeding) != 1:
         raise ValueError("Name the layer that gives the embedding, with `layer=`.")
     return producer(feeding[0])[0].name
+
+
+def _outer_preprocessor(model: keras.Model) -> Any:
+    """What a keras-hub model applies in `fit` and `predict`, outside its graph."""
+    is_pipeline = hasattr(model, "preprocess_samples")
+    return getattr(model, "preprocessor", None) if is_pipeline else None
 
 
 def _head(embedding: Any, side: list[Any], outputs: Any) -> keras.Model:

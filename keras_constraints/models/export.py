@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -12,6 +13,7 @@ from keras import ops, tree
 from keras_constraints.models import pooling
 from keras_constraints.models.input_layout import InputLayout
 from keras_constraints.models.outputs import Output
+from keras_constraints.storage import staged_file
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,27 @@ class ServedModel(keras.Model):
 
         pooling.add_endpoint(archive, signature, serve_groups)
         archive.write_out(path, verbose=verbose)
+
+    def write_other_format(
+        self, path: str, format: str, verbose: bool | None, *args: Any, **kwargs: Any
+    ) -> None:
+        if format != "onnx":
+            self.export(path, format, verbose, *args, **kwargs)
+            return
+        # tf2onnx only logs an operation that it cannot convert, and writes the file.
+        with staged_file(Path(path)) as scratch:
+            self.export(str(scratch), format, False, *args, **kwargs)
+            import onnx
+
+            try:
+                onnx.checker.check_model(str(scratch))
+            except onnx.checker.ValidationError as error:
+                raise ValueError(
+                    f"ONNX cannot express this model: {str(error).splitlines()[0]}. "
+                    'Export it with format="tf_saved_model".'
+                ) from error
+        if verbose is None or verbose:
+            print(f"Saved artifact at {path!r}.")
 
     def _fields(self, outputs: Any, embedding: Any) -> Any:
         if not self._return_embedding:

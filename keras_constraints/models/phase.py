@@ -88,10 +88,10 @@ class Phase:
         """Whether this resumes a phase from a release that lacked the setting."""
         return self._saved is not None and self._saved.lacks_setting(setting)
 
-    def own_callbacks(self, callbacks: list[Any]) -> list[Any]:
+    def own_callbacks(self, callbacks: list[Any], x: Any) -> list[Any]:
         """Adds the stop at a NaN, and leaves the writing of files to the chief."""
         if not any(isinstance(c, keras.callbacks.TerminateOnNaN) for c in callbacks):
-            callbacks = [FiniteLoss(), *callbacks]
+            callbacks = [FiniteLoss(x), *callbacks]
         return [
             callback
             for callback in callbacks
@@ -130,7 +130,7 @@ class Phase:
                 feed,
                 saved.calls_done if saved else 0,
                 epochs,
-                self.own_callbacks(callbacks),
+                self.own_callbacks(callbacks, feed.inputs),
                 initial_epoch=initial_epoch,
                 **fit_arguments,
             )

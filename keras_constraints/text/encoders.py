@@ -7,6 +7,8 @@ import keras
 import numpy as np
 from keras import layers
 
+from keras_constraints.backend.choice import require_tensorflow
+from keras_constraints.data import arrays
 from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.text.ngrams import NgramBag, learn_vocabulary
 
@@ -21,7 +23,9 @@ def text_encoder(texts: Sequence[str], width: int = WIDTH) -> keras.Model:
         texts: The training texts, which decide its vocabulary.
         width: The size of the embedding.
     """
-    keys, rarity = learn_vocabulary(list(texts), MAX_NGRAMS)
+    require_tensorflow("`text_encoder`")
+    with arrays.explaining_text("texts", texts):
+        keys, rarity = learn_vocabulary(list(texts), MAX_NGRAMS)
     if not len(keys):
         raise ValueError("Every one of `texts` is empty. Pass the training texts.")
     text = keras.Input((), dtype="string", name="text")

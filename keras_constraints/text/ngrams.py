@@ -1,5 +1,6 @@
 """The default text encoder's first layer: a weighted bag of character n-grams."""
 
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,11 +30,14 @@ class NgramBag(keras.Layer):
     def __init__(self, num_ngrams: int, width: int, dropout: float, **kwargs: Any):
         super().__init__(**kwargs)
         self.num_ngrams, self.width, self.dropout = num_ngrams, width, dropout
-        fixed = {"initializer": "zeros", "trainable": False}
+        # The sums are in float32 under any policy, so no weight is cast down.
+        fixed = {"initializer": "zeros", "trainable": False, "autocast": False}
         self.keys = self.add_weight((num_ngrams,), dtype="int64", name="keys", **fixed)
         self.rarity = self.add_weight((num_ngrams,), name="rarity", **fixed)
         start = keras.initializers.RandomNormal(stddev=0.01)
-        self.kernel = self.add_weight((num_ngrams, width), start, name="kernel")
+        self.kernel = self.add_weight(
+            (num_ngrams, width), start, autocast=False, name="kernel"
+        )
         self.seeds = keras.random.SeedGenerator()
         self.supports_jit = False
         self.built = True
@@ -43,6 +47,37 @@ class NgramBag(keras.Layer):
         self.rarity.assign(rarity)
 
     def call(self, texts: Any, training: bool | None = None) -> Any:
+        _refuse_onnx()
+        size = tf.size(texts, tf.int64)
+        # Under op determinism, a GPU refuses the counting inside ragged operations.
+        with tf.device("CPU:0"):
+            rows, columns, counts = self._count_ngrams(texts)
+        rarity = tf.gather(ops.cast(self.rarity, "float32"), columns)
+        values = (1 + tf.math.log(tf.cast(counts, tf.float32))) * rarity
+        squares = tf.math.unsorted_segment_sum(tf.square(values), rows, size)
+        values *= tf.math.rsqrt(tf.gather(squares, rows))
+        if training:
+            values = keras.random.dropout(values, self.dropout, seed=self.seeds)
+        kernel = ops.convert_to_tensor(self.kernel, "float32")
+        if tf.config.get_visible_devices("GPU"):
+            # It refuses the sparse product too, which is the faster way on a CPU.
+            terms = tf.gather(kernel, columns) * values[:, None]
+            product = tf.math.unsorted_segment_sum(terms, rows, size)
+        else:
+            cells, shape = tf.stack([rows, columns], 1), [size, self.num_ngrams]
+            bags = tf.SparseTensor(cells, values, shape)
+            product = tf.sparse.sparse_dense_matmul(bags, kernel)
+        return tf.ensure_shape(tf.cast(product, self.compute_dtype), (None, self.width))
+
+    def compute_output_spec(self, texts: Any, training: Any = None) -> Any:
+        return keras.KerasTensor((None, self.width), self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in ("num_ngrams", "width", "dropout")}
+        return {**super().get_config(), **own}
+
+    def _count_ngrams(self, texts: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Each known n-gram of each text: its row, its column and its count."""
         rows, keys = ngram_keys(texts)
         columns = tf.searchsorted(self.keys, keys, out_type=tf.int64)
         columns = tf.minimum(columns, self.num_ngrams - 1)
@@ -50,29 +85,7 @@ class NgramBag(keras.Layer):
         cells, _, counts = tf.unique_with_counts(
             (rows * self.num_ngrams + columns)[known]
         )
-        rows, columns = cells // self.num_ngrams, cells % self.num_ngrams
-        values = (1 + tf.math.log(tf.cast(counts, tf.float32))) * tf.gather(
-            self.rarity, columns
-        )
-        size = tf.size(texts, tf.int64)
-        squares = tf.math.unsorted_segment_sum(tf.square(values), rows, size)
-        values *= tf.math.rsqrt(tf.gather(squares, rows))
-        if training:
-            values = keras.random.dropout(values, self.dropout, seed=self.seeds)
-        bags = tf.SparseTensor(
-            tf.stack([rows, columns], 1), values, [size, self.num_ngrams]
-        )
-        product = tf.sparse.sparse_dense_matmul(
-            bags, ops.convert_to_tensor(self.kernel)
-        )
-        return tf.ensure_shape(product, (None, self.width))
-
-    def compute_output_spec(self, texts: Any, training: Any = None) -> Any:
-        return keras.KerasTensor((None, self.width))
-
-    def get_config(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("num_ngrams", "width", "dropout")}
-        return {**super().get_config(), **own}
+        return cells // self.num_ngrams, cells % self.num_ngrams, counts
 
 
 def ngram_keys(texts: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -95,7 +108,8 @@ def learn_vocabulary(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.n
     texts = texts[:: len(texts) // _VOCABULARY_TEXTS + 1]
     found = [np.zeros(0, "int64")]
     for start in range(0, len(texts), _BATCH_SIZE):
-        rows, keys = ngram_keys(tf.constant(texts[start : start + _BATCH_SIZE]))
+        with tf.device("CPU:0"):
+            rows, keys = ngram_keys(tf.constant(texts[start : start + _BATCH_SIZE]))
         distinct, numbers = np.unique(keys, return_inverse=True)
         cells = np.unique(numbers * _BATCH_SIZE + rows.numpy())
         found.append(distinct[cells // _BATCH_SIZE])
@@ -103,3 +117,13 @@ def learn_vocabulary(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.n
     kept = np.sort(np.argsort(-counts, kind="stable")[:limit])
     # The root spares frequent words: in a short text, "who" or "when" may decide.
     return keys[kept], np.sqrt(1 + np.log((1 + len(texts)) / (1 + counts[kept])))
+
+
+def _refuse_onnx() -> None:
+    """tf2onnx would write an invalid file, and tells a layer in no way that it runs."""
+    callers = (f.f_globals.get("__name__") for f, _ in traceback.walk_stack(None))
+    if "tf2onnx.convert" in callers:
+        raise ValueError(
+            "ONNX lacks the string operations of `text_encoder`. Export the model "
+            'with format="tf_saved_model".'
+        )

@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import tree
 
 from keras_constraints import keras_internals
+from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.backend.tensorflow import replicas
 from keras_constraints.backend.tensorflow.replicas import Logs
 from keras_constraints.backend.tensorflow.workers import Workers
@@ -114,6 +115,7 @@ class Trainer(keras_internals.ModelWithHooks):
             self.predict_function = predict_function
 
     def _workers(self) -> Workers:
+        require_tensorflow("A `ConstrainedModel`")
         return Workers(super().distribute_strategy)
 
     def _check_can_train(self, action: str) -> None:
