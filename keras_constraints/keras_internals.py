@@ -5,6 +5,7 @@ which one a new release of Keras has changed.
 """
 
 import contextlib
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -113,6 +114,14 @@ def metric_direction(metric: keras.Metric) -> str | None:
 
 def set_metric_direction(metric: keras.Metric, direction: str) -> None:
     metric._direction = direction
+
+
+def is_exporting_onnx() -> bool:
+    """Whether the caller is being traced for ONNX, which nothing tells a layer."""
+    modules = {
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)
+    }
+    return not modules.isdisjoint({"keras.src.export.onnx", "tf2onnx.convert"})
 
 
 def dataset_inputs(dataset: Any) -> list[Any]:

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -15,6 +16,28 @@ def advising():
     if not (folder / "questions.csv").exists():
         pytest.skip("set KERAS_CONSTRAINTS_DATA to the folder that holds advising/")
     return folder
+
+
+@pytest.fixture
+def like_windows(monkeypatch):
+    """Fails a test that moves or deletes a file in use, even if it hides the error."""
+    import windows
+
+    if not Path("/proc/self/maps").exists():
+        yield []
+        return
+    # A file must not be closed by the luck of a collection.
+    gc.disable()
+    refused = windows.emulate(monkeypatch)
+    yield refused
+    gc.enable()
+    assert refused == []
+
+
+@pytest.fixture
+def awkward_name():
+    """Special to patterns, format strings and shells."""
+    return "run[1] *? ü日本 %s {x} \\ $HOME"
 
 
 @pytest.fixture

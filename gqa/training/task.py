@@ -122,6 +122,7 @@ def make_task(
             recipe.batch_size * block, max(recipe.batch_size, 1024)
         ),
         measure=measure,
+        label_names=data.answers,
         export=export,
         settings={
             # The library records the grouping itself.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core.lazy import LazyArray
+from keras_constraints.core.lazy import LazyArray, SparseArray, in_slices
 from keras_constraints.core.relations import Relations
 
 
@@ -36,6 +36,11 @@ def _parts(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple):
         for part in value:
             yield from _parts(part)
+        return
+    if isinstance(value, SparseArray):
+        # The same digest as that of its dense form, which older checkpoints hold.
+        yield repr((value.shape, value.dtype.name)).encode()
+        yield from (part.tobytes() for part in in_slices(value))
         return
     array = value[:1] if isinstance(value, LazyArray) else np.asarray(value)
     yield repr((getattr(value, "shape", ()), array.dtype.name)).encode()

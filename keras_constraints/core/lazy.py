@@ -1,9 +1,12 @@
-"""An input that is too large for memory."""
+"""Arrays that are too large for memory."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+
+_SLICE_VALUES = 2**20
 
 
 class LazyArray:
@@ -74,3 +77,26 @@ class SharedArray(LazyArray):
 
     def _select(self, rows: np.ndarray) -> "SharedArray":
         return SharedArray(self.source, self.places[rows])
+
+
+class SparseArray(LazyArray):
+    """A SciPy CSR matrix, such as that of multi-label targets, read as dense rows."""
+
+    def __init__(self, matrix: Any, dtype: Any) -> None:
+        super().__init__(matrix.shape, dtype, lambda rows: matrix[rows].toarray())
+        self.matrix = matrix
+
+    def _select(self, rows: np.ndarray) -> "SparseArray":
+        return SparseArray(self.matrix[rows], self.dtype)
+
+
+def row_slices(shape: Sequence[int]) -> Iterator[slice]:
+    """Cuts an array of this shape into runs of rows that are small enough to hold."""
+    size = _SLICE_VALUES // max(math.prod(shape[1:]), 1) + 1
+    return (slice(start, start + size) for start in range(0, shape[0], size))
+
+
+def in_slices(array: Any, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
+    """Reads an array, lazy or not, a run at a time. By default, all of its rows."""
+    rows = np.arange(len(array)) if rows is None else rows
+    return (array[rows[some]] for some in row_slices((len(rows), *array.shape[1:])))

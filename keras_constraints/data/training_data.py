@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import tree
 
 from keras_constraints.core import validation
+from keras_constraints.core.lazy import SparseArray
 from keras_constraints.core.relations import Relations, check_relations
 from keras_constraints.data import arrays, streams
 from keras_constraints.data.array_source import ArraySource
@@ -150,7 +151,9 @@ def _numeric_labels(y: Any, labelled: np.ndarray) -> Any:
     """Overwrites the placeholders of unlabelled rows, which may be None or NaN."""
     places = np.where(labelled, np.arange(len(labelled)), labelled.argmax())
 
-    def fill(labels: np.ndarray) -> np.ndarray:
+    def fill(labels: Any) -> Any:
+        if isinstance(labels, SparseArray):
+            return labels._select(places)
         filled = labels[places]
         filled = np.array(filled.tolist()) if filled.dtype == object else filled
         if filled.dtype.kind not in "biuf" or np.isnan(filled).any():

@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_constraints.experiments import folders, statistics
 from keras_constraints.experiments.methods import METHODS, Method, as_method
+from keras_constraints.experiments.outputs_file import ScratchArray, mean_outputs
 from keras_constraints.experiments.running import run
 from keras_constraints.experiments.settings import run_weight, task_settings
 from keras_constraints.experiments.task import Task, held_out, right_rows, score
@@ -22,10 +23,6 @@ class FinishedRun:
     folder: Path
     weight: float | None
     metrics: dict[str, Any]
-
-    def outputs(self, split: str) -> np.ndarray:
-        with np.load(self.folder / folders.OUTPUTS) as saved:
-            return saved[split]
 
 
 def compare(
@@ -86,7 +83,9 @@ def _compare(
 
     name, split = held_out(task).popitem()
     right = {
-        method: np.array([right_rows(task, one.outputs(name), split) for one in made])
+        method: np.array(
+            [right_rows(task, _outputs([one], name, folder), split) for one in made]
+        )
         for method, made in runs.items()
     }
     groups = split.relations.classes[split.scored]
@@ -138,13 +137,16 @@ def _summarize(
     }
     for name, split in held_out(task).items():
         summary[name] = _over_seeds([one.metrics[name] for one in runs])
-        mean = sum(one.outputs(name) for one in runs) / len(runs)
-        summary["ensemble"][name] = score(task, np.asarray(mean), split)
+        summary["ensemble"][name] = score(task, _outputs(runs, name, root), split)
     summary["phases"] = [
         _over_seeds([_headlines(phase) for phase in phases])
         for phases in zip(*(one.metrics["phases"] for one in runs), strict=True)
     ]
     return summary
+
+
+def _outputs(runs: list[FinishedRun], split: str, root: Path) -> ScratchArray:
+    return mean_outputs([one.folder / folders.OUTPUTS for one in runs], split, root)
 
 
 def _verdict(metrics: dict[str, Any]) -> str:

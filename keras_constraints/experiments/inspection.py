@@ -1,6 +1,7 @@
 """What a report shows of a model's answers and embeddings, as JSON values."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from keras_constraints.auditing.audit import audit, embed
 from keras_constraints.auditing.projector import whole_groups
 from keras_constraints.core import graphs
 from keras_constraints.core.answers import BATCH_VALUES
+from keras_constraints.core.lazy import in_slices
 from keras_constraints.core.reconciling import reconcile_noisy
-from keras_constraints.data import arrays
+from keras_constraints.data import arrays, batches
+from keras_constraints.experiments.outputs_file import ScratchArray
 from keras_constraints.experiments.task import Split, Task
 from keras_constraints.models.constrained_model import ConstrainedModel
 
@@ -39,13 +42,47 @@ def audit_split(model: ConstrainedModel, task: Task, split: Split) -> dict[str, 
     return result
 
 
+def predict(
+    model: ConstrainedModel, task: Task, split: Split, folder: Path
+) -> ScratchArray:
+    """The outputs on all rows of a split, in a temporary file in `folder`."""
+    x, size = arrays.as_arrays(split.x), task.prediction_batch_size
+    sample = model._predict_arrays(arrays.select(x, np.arange(1)), 1)
+    outputs = ScratchArray((len(split.y), *sample.shape[1:]), sample.dtype, folder)
+    order = batches.sharing_order(x)
+    order = np.arange(len(outputs)) if order is None else order
+    num_batches = BATCH_VALUES // (sample.size * size) + 1
+    for rows in arrays.in_batches(order, num_batches * size):
+        outputs[rows] = model.predict(arrays.select(x, rows), size, verbose=0)
+    return outputs
+
+
 def reconciled(
-    model: ConstrainedModel, outputs: np.ndarray, split: Split
-) -> np.ndarray:
-    output, result = model._describe(outputs)[0], outputs.copy()
-    for rows, among in split.relations._in_batches(BATCH_VALUES // outputs[0].size + 1):
+    model: ConstrainedModel, outputs: ScratchArray, split: Split
+) -> ScratchArray:
+    sample = outputs[:1]
+    output = model._describe(sample)[0]
+    result = ScratchArray(outputs.shape, outputs.dtype, outputs.folder)
+    for rows, among in split.relations._in_batches(BATCH_VALUES // sample.size + 1):
         result[rows] = output.reconciled(outputs[rows], among, reconcile_noisy)
     return result
+
+
+def shown_labels(task: Task, split: Split) -> Any:
+    """What the projector shows as each row's label; None if they have no short form."""
+    names, rows = task.label_names, split.scored
+    if names is None and split.y.ndim > 1:
+        return None
+
+    def show(label: Any) -> Any:
+        if names is None:
+            return label
+        numbers = np.flatnonzero(label == 1) if label.ndim else [int(label)]
+        return ", ".join(names[n] for n in numbers if n >= 0) or "other"
+
+    labels = np.full(len(split.y), "none", object)
+    labels[rows] = [show(label) for part in in_slices(split.y, rows) for label in part]
+    return labels
 
 
 def embedding_map(model: ConstrainedModel, split: Split) -> dict[str, Any]:

@@ -6,12 +6,13 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from keras_constraints.core.fingerprints import fingerprint
-from keras_constraints.core.lazy import LazyArray
+from keras_constraints.core.lazy import LazyArray, in_slices
 from keras_constraints.experiments.methods import Method
 from keras_constraints.experiments.task import Task, held_out, steps_per_epoch
 
@@ -47,13 +48,8 @@ def task_settings(task: Task) -> dict[str, Any]:
     digest = hashlib.sha256()
     for split in splits.values():
         relations, rows = split.relations, split.scored
-        for array in (
-            split.y[rows],
-            rows,
-            relations.classes,
-            *relations.pairs.values(),
-            *relations._rule_arrays(),
-        ):
+        others = rows, relations.classes, *relations.pairs.values()
+        for array in chain(in_slices(split.y, rows), others, relations._rule_arrays()):
             digest.update(np.ascontiguousarray(array, "<f8").data)
         operations = relations._operations
         tags = operations.indptr, operations.indices, relations._annotated

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from keras_constraints.core.lazy import row_slices
 from keras_constraints.core.relations import Relations
+from keras_constraints.experiments.outputs_file import ScratchArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +25,7 @@ class Split:
     """
 
     x: Any
-    y: np.ndarray
+    y: Any
     relations: Relations
     labelled: np.ndarray | None = None
     texts: Sequence[str] | None = None
@@ -57,9 +59,10 @@ class Task:
         batch_by: That of `fit` and `distill`: an id for each training row.
         distill_arguments: Further arguments of `distill`, for the "full" phase 2.
         decide: Turns outputs into predictions. By default the largest column wins.
-        correct: Given outputs and labels, which rows are right. By default, those
-            whose prediction equals their label.
+        correct: Given some outputs and their labels, which rows are right. By
+            default, those whose prediction equals their label.
         measure: Further figures for a split, given the outputs on all its rows.
+        label_names: What the projector calls each label, or each column of labels.
         export: Given the model and a folder, writes `saved_model/` there, and
             whatever else belongs to the model. The files are then moved into the
             run folder. By default, `model.export`.
@@ -87,6 +90,7 @@ class Task:
     decide: Callable[[np.ndarray], np.ndarray] = lambda outputs: outputs.argmax(-1)
     correct: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     measure: Callable[[np.ndarray, Split], dict[str, float | None]] | None = None
+    label_names: Sequence[str] | None = None
     export: Callable[[Any, Path], None] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
 
@@ -108,19 +112,27 @@ def steps_per_epoch(task: Task) -> int:
     return task.steps_per_epoch or -(-len(task.train.scored) // task.batch_size)
 
 
-def right_rows(task: Task, outputs: np.ndarray, split: Split) -> np.ndarray:
+def right_rows(task: Task, outputs: ScratchArray, split: Split) -> np.ndarray:
     """1 or 0 for each labelled row."""
-    outputs, y = outputs[split.scored], split.y[split.scored]
+    rows = split.scored
+    parts = (rows[some] for some in row_slices((len(rows), *outputs.shape[1:])))
+    return np.concatenate([_right(task, outputs[r], split.y[r]) for r in parts])
+
+
+def _right(task: Task, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
     if task.correct:
         return np.asarray(task.correct(outputs, y), float)
     same = task.decide(outputs).reshape(len(y), -1) == y.reshape(len(y), -1)
     return same.all(axis=1).astype(float)
 
 
-def score(task: Task, outputs: np.ndarray, split: Split) -> dict[str, float | None]:
+def score(task: Task, outputs: ScratchArray, split: Split) -> dict[str, float | None]:
     right = right_rows(task, outputs, split)
     figures: dict[str, float | None] = {"accuracy": float(right.mean())}
     for name, mask in split.subsets.items():
         part = right[mask[split.scored]]
         figures[f"accuracy_{name}"] = float(part.mean()) if len(part) else None
-    return {**figures, **(task.measure(outputs, split) if task.measure else {})}
+    return {
+        **figures,
+        **(task.measure(outputs.mapped(), split) if task.measure else {}),
+    }

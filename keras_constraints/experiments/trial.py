@@ -18,6 +18,7 @@ from keras_constraints.callbacks.keep_best import KeepBest
 from keras_constraints.data import arrays
 from keras_constraints.experiments import folders, inspection
 from keras_constraints.experiments.methods import Method
+from keras_constraints.experiments.outputs_file import ScratchArray, write_outputs
 from keras_constraints.experiments.task import Task, held_out, score, steps_per_epoch
 from keras_constraints.models.constrained_model import ConstrainedModel
 
@@ -37,7 +38,7 @@ class Trial:
     ) -> None:
         keras.backend.clear_session()
         keras.utils.set_random_seed(seed)
-        self.task, self.method = task, method
+        self.task, self.method, self.folder = task, method, folder
         self.workers, self.verbose, self.started = workers, verbose, time.monotonic()
         with workers.strategy.scope():
             encoder, head = task.build()
@@ -48,15 +49,12 @@ class Trial:
                 [] if weight is None else make(weight, method.project),
                 agreement_weight=task.agreement_weight if method.agree else 0.0,
             )
-        self.outputs: dict[str, np.ndarray] = {}
+        self.outputs: dict[str, ScratchArray] = {}
         rows, logs = task.validation.scored, folder / folders.LOGS
         validation_x = arrays.as_arrays(task.validation.x)
         self.common: dict[str, Any] = {
             "relations": task.train.relations,
-            "validation_data": (
-                arrays.select(validation_x, rows),
-                task.validation.y[rows],
-            ),
+            "validation_data": arrays.select((validation_x, task.validation.y), rows),
             "batch_size": task.batch_size,
             "validation_batch_size": task.prediction_batch_size,
             "steps_per_epoch": steps_per_epoch(task),
@@ -74,7 +72,7 @@ class Trial:
                 logs,
                 validation_x,
                 relations=task.validation.relations,
-                labels=task.validation.y if task.validation.y.ndim == 1 else None,
+                labels=inspection.shown_labels(task, task.validation),
                 max_rows=PROJECTOR_ROWS,
             ),
             keras.callbacks.LambdaCallback(on_epoch_end=self._show_epoch),
@@ -109,7 +107,8 @@ class Trial:
             self.task.export(self.model, folder)
         else:
             self.model.export(folder / folders.SAVED_MODEL, verbose=False)
-        np.savez(folder / folders.OUTPUTS, allow_pickle=False, **self.outputs)
+        write_outputs(folder / folders.OUTPUTS, self.outputs)
+        self.outputs.clear()
 
     def close(self) -> None:
         """After an error Keras leaves the logs open, and Windows cannot move those."""
@@ -174,8 +173,8 @@ class Trial:
     def _measure(self, history: keras.callbacks.History) -> dict[str, Any]:
         task, splits = self.task, held_out(self.task)
         for name, split in splits.items():
-            self.outputs[name] = self.model.predict(
-                split.x, task.prediction_batch_size, verbose=0
+            self.outputs[name] = inspection.predict(
+                self.model, task, split, self.folder
             )
         audits = {
             name: inspection.audit_split(self.model, task, split)

@@ -815,7 +815,7 @@ class ConstrainedModel(Trainer):
         """Held-out data in a form that Keras's `evaluate` takes."""
         if not isinstance(data, list | tuple):
             return data
-        if not arrays.is_lazy(data[0]):
+        if not any(map(arrays.is_lazy, data[:2])):
             return (arrays.text_as_tensors(data[0]), *data[1:])
         share = self._shares_side_inputs
         if share and (order := batches.sharing_order(data[0])) is not None:

@@ -295,7 +295,7 @@ class Distiller(Trainer):
     def _make_teacher(self, data: TrainingData, batch_size: int | None) -> Teacher:
         x, y = data.source.all_rows()
         with self.distribute_strategy.scope():
-            self.taught = TaughtLabels(y.shape)
+            self.taught = TaughtLabels(y)
 
         def answer(rows: np.ndarray) -> tuple[np.ndarray, str]:
             size = max(batch_size or 0, _ENCODING_BATCH_SIZE)

@@ -10,18 +10,38 @@ from keras import ops, tree
 
 from keras_constraints.core import teaching
 from keras_constraints.core.answers import BATCH_VALUES
+from keras_constraints.core.lazy import SparseArray
 from keras_constraints.core.relations import Relations
 from keras_constraints.models.outputs import CATEGORICAL, Output
 
+# Where labels are sparse, a row can be taught this many, or as many as any row has.
+MAX_TAUGHT_LABELS = 32
+
 
 class TaughtLabels(keras.Layer):
-    """Each row's label and weight. As variables, they are part of a checkpoint."""
+    """Each row's label and weight. As variables, they are part of a checkpoint.
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    If `y` is sparse, a row lists the columns of its labels, padded with -1.
+    """
+
+    def __init__(self, y: Any) -> None:
         super().__init__(name="taught_labels", dtype="float32", trainable=False)
+        shape, self._is_sparse = y.shape, isinstance(y, SparseArray)
+        if self._is_sparse:
+            longest = int(np.diff(y.matrix.indptr).max())
+            shape = len(y), min(max(longest, MAX_TAUGHT_LABELS), shape[1])
         self.labels = self.add_weight(shape, "zeros", trainable=False)
         self.row_weights = self.add_weight(shape[:1], "zeros", trainable=False)
         self.built = True
+
+    def stored_form(self, labels: np.ndarray) -> tuple[np.ndarray, Any]:
+        """These rows as the variable holds them, and a mask of those that fit in it."""
+        if not self._is_sparse:
+            return labels, True
+        room = self.labels.shape[1]
+        columns = np.argsort(~labels, axis=1, kind="stable")[:, :room]
+        counts = labels.sum(axis=1)
+        return np.where(np.arange(room) < counts[:, None], columns, -1), counts <= room
 
     def fill_in(
         self, rows: Any, labelled: Any, y: Any, sample_weight: Any
@@ -32,7 +52,12 @@ class TaughtLabels(keras.Layer):
             mask = ops.reshape(labelled, (-1, *[1] * (len(given.shape) - 1)))
             return ops.where(mask, given, ops.cast(taught, given.dtype))
 
-        y = where_labelled(y, ops.take(self.labels, rows, axis=0))
+        taught = ops.take(self.labels, rows, axis=0)
+        if self._is_sparse:
+            taught = ops.any(
+                taught[:, :, None] == ops.arange(y.shape[1], dtype="float32"), axis=1
+            )
+        y = where_labelled(y, taught)
         if sample_weight is not None:
             sample_weight = where_labelled(sample_weight, 1)
         return y, sample_weight, ops.take(self.row_weights, rows)
@@ -51,12 +76,12 @@ class Teacher(keras.callbacks.Callback):
         taught: TaughtLabels,
         answer: Callable[[np.ndarray], tuple[np.ndarray, str]],
         relations: Relations,
-        y: np.ndarray,
+        y: Any,
         labelled: np.ndarray,
     ) -> None:
         super().__init__()
         self._taught, self._answer, self._labelled = taught, answer, labelled
-        self._y = y.reshape(len(y), -1)
+        self._y = y if y.ndim == 2 else y.reshape(len(y), -1)
         sample, self._kind = answer(np.arange(1))
         self._batches = [
             (rows, among)
@@ -65,15 +90,18 @@ class Teacher(keras.callbacks.Callback):
         ]
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        labels, confidence = np.zeros(self._y.shape, "float32"), np.ones(len(self._y))
+        shape = self._taught.labels.shape
+        labels = np.zeros((shape[0], math.prod(shape[1:])), "float32")
+        confidence, fits = np.ones(len(labels)), np.ones(len(labels), bool)
         for rows, among in self._batches:
             answers, kind = self._answer(rows)
-            labels[rows], confidence[rows] = teaching.reconciled_labels(
+            found, confidence[rows] = teaching.reconciled_labels(
                 answers, kind, among, self._y[rows], self._labelled[rows]
             )
-        used, others = self._labelled.copy(), ~self._labelled
+            labels[rows], fits[rows] = self._taught.stored_form(found)
+        used, others = self._labelled.copy(), ~self._labelled & fits
         used[others] = teaching.surest(labels[others], confidence[others], self._kind)
-        self._taught.labels.assign(labels.reshape(self._taught.labels.shape))
+        self._taught.labels.assign(labels.reshape(shape))
         self._taught.row_weights.assign(used / used.mean())
 
 

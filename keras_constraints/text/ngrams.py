@@ -1,6 +1,5 @@
 """The default text encoder's first layer: a weighted bag of character n-grams."""
 
-import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
+
+from keras_constraints import keras_internals
 
 # Saved models depend on how texts become keys. To change that, add a new layer.
 LONGEST_NGRAM, MAX_CHARACTERS, KEY_RANGE = 5, 4000, 2**62
@@ -47,7 +48,12 @@ class NgramBag(keras.Layer):
         self.rarity.assign(rarity)
 
     def call(self, texts: Any, training: bool | None = None) -> Any:
-        _refuse_onnx()
+        if keras_internals.is_exporting_onnx():
+            # The converter would only log that, and write an invalid file.
+            raise ValueError(
+                "ONNX lacks the string operations of `text_encoder`. Export the model "
+                'with format="tf_saved_model".'
+            )
         size = tf.size(texts, tf.int64)
         # Under op determinism, a GPU refuses the counting inside ragged operations.
         with tf.device("CPU:0"):
@@ -117,13 +123,3 @@ def learn_vocabulary(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.n
     kept = np.sort(np.argsort(-counts, kind="stable")[:limit])
     # The root spares frequent words: in a short text, "who" or "when" may decide.
     return keys[kept], np.sqrt(1 + np.log((1 + len(texts)) / (1 + counts[kept])))
-
-
-def _refuse_onnx() -> None:
-    """tf2onnx would write an invalid file, and tells a layer in no way that it runs."""
-    callers = (f.f_globals.get("__name__") for f, _ in traceback.walk_stack(None))
-    if "tf2onnx.convert" in callers:
-        raise ValueError(
-            "ONNX lacks the string operations of `text_encoder`. Export the model "
-            'with format="tf_saved_model".'
-        )

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 import keras_constraints as kc
+from keras_constraints.core.lazy import SparseArray
 from keras_constraints.experiments import Split, Task
 from keras_constraints.tables import Table, TableError, split_rows
 from keras_constraints.tables.table import TEST, TRAIN, VALIDATION
@@ -51,7 +53,7 @@ def table_task(
     splits = {
         name: Split(
             x[some],
-            y[some],
+            y._select(some) if multi_label else y[some],
             table.relations_among(some, names),
             table.labelled[some],
             texts=[f"{table.ids[row]}: {table.texts[row]}" for row in some],
@@ -138,6 +140,7 @@ def table_task(
         prediction_batch_size=256,
         decide=_chosen_labels if multi_label else lambda scores: scores.argmax(-1),
         measure=measure,
+        label_names=names,
         export=export,
         settings={
             "table": table.path.name,
@@ -153,19 +156,21 @@ def table_task(
     )
 
 
-def _encode_labels(table: Table, names: list[str]) -> np.ndarray:
+def _encode_labels(table: Table, names: list[str]) -> Any:
     """A label that training never saw gets a value that no prediction can equal."""
     columns = {name: column for column, name in enumerate(names)}
     if not table.multi_label:
         return np.array(
             [columns.get(own[0], -1) if own else -1 for own in table.labels]
         )
-    y = np.zeros((len(table), len(names)), "float16")
+    cells = {}
     for row, own in enumerate(table.labels):
-        y[row, [columns[name] for name in own if name in columns]] = 1
+        cells |= {(row, columns[name]): 1.0 for name in own if name in columns}
         if any(name not in columns for name in own):
-            y[row, 0] = 0.5
-    return y
+            cells[row, 0] = 0.5
+    places, shape = tuple(np.array([*cells]).T), (len(table), len(names))
+    matrix = sparse.csr_array(([*cells.values()], places), shape, "float32")
+    return SparseArray(matrix, "float16")
 
 
 def _chosen_labels(scores: np.ndarray) -> np.ndarray:

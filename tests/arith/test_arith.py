@@ -71,13 +71,15 @@ def test_bad_options_get_one_line(option, capsys, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_small_study(tmp_path):
+def test_a_small_study(tmp_path, awkward_name, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    out = tmp_path / awkward_name
     options = "--examples 500 --annotated --seeds 1 --steps 20 --grid-only"
     command = [sys.executable, "-m", "arith", "study", *options.split()]
-    command += ["--methods", "baseline", "soft", "--weights", "3", "--out", tmp_path]
+    command += ["--methods", "baseline", "soft", "--weights", "3", "--out", out]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    (metrics,) = tmp_path.glob("*/soft/*/metrics.json")
+    (metrics,) = out.glob("*/soft/*/metrics.json")
     accuracy = json.loads(metrics.read_text())["test"]["accuracy"]
     assert f"| soft | {100 * accuracy:.1f} |" in done.stdout
-    assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
+    assert (out / "figure.png").read_bytes().startswith(b"\x89PNG")

@@ -5,8 +5,10 @@ import re
 NEEDS_THE_IMAGE = 55
 
 
-def test_the_demo_learns_from_the_image_and_scores_every_metric(gqa, tmp_path):
-    out = tmp_path / "a demo"
+def test_the_demo_learns_from_the_image_and_scores_every_metric(
+    gqa, tmp_path, awkward_name, like_windows
+):
+    out = tmp_path / awkward_name
     printed = gqa.succeeds("demo", "--out", out).out
     scores = dict(re.findall(r"^(\w+): ([\d.]+)", printed, re.MULTILINE))
     assert "not available" not in printed and "generated data" in printed

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import keras_constraints as kc
-from gqa.network import butd, objective
+from gqa.network import attention, butd, objective
 from gqa.network.fast_model import FastModel, scores_and_attention
 from gqa.predicting import batches_by_image
 
@@ -59,6 +59,31 @@ def test_scores_attention_and_gradients_match_the_layers():
         np.testing.assert_allclose(first, second, rtol=1e-3, atol=1e-4)
     empty = tf.function(fast.call_encoder, autograph=False)(TOKENS * 0)
     np.testing.assert_array_equal(empty, np.zeros((ROWS, 8)))
+
+
+@pytest.mark.parametrize("switch", [None, "flag", "determinism"])
+def test_xla_is_left_out_where_it_is_switched_off(switch, monkeypatch):
+    if switch == "flag":
+        monkeypatch.setenv("TF_XLA_FLAGS", "--tf_xla_auto_jit=-1")
+    if switch == "determinism":
+        asked = "tensorflow.python.framework.config.is_op_determinism_enabled"
+        monkeypatch.setattr(asked, lambda: True)
+    model = kc.ConstrainedModel(*parts())
+
+    def gradients():
+        questions, head = tf.ones((ROWS, 8)), model.head
+        with tf.GradientTape() as tape:
+            tape.watch(questions)
+            images = attention.project(head, tf.constant(REGIONS))
+            seen, _ = attention.attend(head, questions, images, tf.constant(INDEX))
+        return tape.gradient(seen, questions)
+
+    graph = tf.function(gradients, autograph=False).get_concrete_function().graph
+    functions = graph.as_graph_def().library.function
+    compiled = [f for f in functions if f.attr["_XlaMustCompile"].b]
+    assert len(compiled) == (0 if switch else 2)
+    objective.compile_model(model, keras.optimizers.Adam(), 2)
+    assert model.jit_compile == (not switch)
 
 
 def test_both_phases_train_to_the_same_weights_with_it_and_without():

@@ -155,3 +155,13 @@ def test_unusable_paths_name_the_remedy(tmp_path, gqa):
     shutil.copy(tmp_path / "gqa_objects_info.json", tmp_path / "gqa_spatial_info.json")
     with pytest.raises(ValueError, match="Pass the one"):
         open_features(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["features.tsv.h5", "features.json"])
+def test_a_converted_file_may_have_any_name(name, tmp_path):
+    with h5py.File(tmp_path / name, "w") as file:
+        converted.FORMAT.stamp(file)
+        file.update(features=np.ones((1, 3)), boxes=np.ones((1, 4)), starts=[0, 1])
+        file["images"] = ["7"]
+    with open_features(tmp_path / name) as features:
+        assert list(features.images) == ["7"]

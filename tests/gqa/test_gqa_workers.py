@@ -1,6 +1,7 @@
 """`gqa train` on several workers, killed and resumed."""
 
 import json
+import os
 import signal
 
 import jobs
@@ -16,6 +17,16 @@ SMALL = (
 )
 
 
+def with_a_master(function, *arguments):
+    """Names the first worker as older schedulers do."""
+    config = json.loads(os.environ["TF_CONFIG"])
+    first, second = config["cluster"]["worker"]
+    config["cluster"] = {"master": [first], "worker": [second]}
+    job = "worker" if config["task"]["index"] else "master"
+    os.environ["TF_CONFIG"] = json.dumps({**config, "task": {"type": job, "index": 0}})
+    function(*arguments)
+
+
 def test_two_workers_resume_and_match_two_devices(prepared, stand_in, tmp_path):
     def train(name, *more, kill=()):
         data = prepared, "--features", stand_in / "objects"
@@ -25,7 +36,8 @@ def test_two_workers_resume_and_match_two_devices(prepared, stand_in, tmp_path):
     codes = as_workers(train("chief"), train("other", kill=(2, 1)))
     assert codes == [1, -signal.SIGKILL]
     assert (tmp_path / "chief/checkpoint/phase-1.npz").exists()
-    assert as_workers(train("chief", "--resume"), train("other", "--resume")) == [0, 0]
+    again = [(with_a_master, *train(name, "--resume")) for name in ("chief", "other")]
+    assert as_workers(*again) == [0, 0]
     assert jobs.starts(tmp_path) == [(1, 1), (1, 1), (2, 1), (2, 1)]
     assert not (tmp_path / "other").exists()
     assert together(train("devices", "--devices", 2)) == [0]

@@ -136,8 +136,9 @@ def interrupt_at(monkeypatch, count):
 
 # These two resume by different checkpoints: nmn's own, and the library's.
 @pytest.mark.parametrize("flag", ["--layouts=reinforce", "--relations=equivalence"])
+@pytest.mark.usefixtures("like_windows")
 def test_a_resumed_run_ends_as_an_unbroken_one(
-    command, parser, environments, tmp_path, monkeypatch, flag
+    command, parser, environments, tmp_path, monkeypatch, flag, awkward_name
 ):
     def save_weights(folder, model, vocabulary, layouts):
         np.savez(folder / "weights.npz", *model.get_weights())
@@ -154,7 +155,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(
     trainers = []
     monkeypatch.setattr("nmn.training.trainer.Trainer", shared_trainer)
     monkeypatch.setattr("nmn.training.folders.write_network", save_weights)
-    run, stop = tmp_path / "run", EPOCHS + 3
+    run, stop = tmp_path / awkward_name, EPOCHS + 3
     words = "geoqa", environments, flag, f"--steps={EPOCHS}", "--out", run
     unbroken = interrupt_at(monkeypatch, None)
     scores, expected = command.json(*words), results()

@@ -222,6 +222,26 @@ def test_a_nan_in_the_data_is_named_even_under_loss_scaling(mixed_float16):
         toys.model().fit(X * np.nan, Y, verbose=0)
 
 
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_a_nan_in_the_features_is_traced_to_its_row(activation):
+    # A partner's NaN shows in a constraint's term, and behind a ReLU only in a weight.
+    x, encoder = X.copy(), keras.layers.Dense(toys.WIDTH, activation)
+    x[7, 2] = np.nan
+    model = kc.ConstrainedModel(encoder, toys.parts()[1], [kc.Equivalence()])
+    with pytest.raises(FloatingPointError, match="as in row 7 of `x`"):
+        toys.compiled(model).fit(x, Y, 64, relations=toys.problem()[2], verbose=0)
+
+
+def test_targets_are_closed_when_phase_2_ends(tmp_path, like_windows):
+    model, path = toys.model(), tmp_path / "targets.h5"
+    for place in path, path, None:
+        model.distill(
+            X, relations=toys.problem()[2], epochs=1, targets_path=place, verbose=0
+        )
+    path.unlink()
+    assert like_windows == []
+
+
 def test_a_checkpoint_on_a_plain_model_is_refused(tmp_path):
     model = toys.compiled(keras.Sequential(toys.parts()))
     with pytest.raises(TypeError, match="BackupAndRestore"):

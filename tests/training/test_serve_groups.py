@@ -4,7 +4,6 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-import toys
 from keras import layers, losses
 from scipy.special import expit, softmax
 
@@ -79,6 +78,16 @@ def test_any_shape_is_pooled_and_whole_numbers_stay():
     assert pool_groups(tf.constant([1, 5, 2]), groups).numpy().tolist() == [1, 5, 2]
     with pytest.raises(tf.errors.InvalidArgumentError):
         pool_groups(tf.constant(cube), groups[:1])
+
+
+@pytest.mark.parametrize("names", [["x"], ["x", "image"]])
+def test_a_functional_models_inputs_are_served_by_name(names, tmp_path):
+    inputs = [keras.Input((4,), name=name) for name in names]
+    code = layers.Dense(4, name="code")(inputs[0])
+    whole = keras.Model(inputs, layers.Dense(1)(sum(inputs[1:], code)))
+    model = kc.ConstrainedModel.from_model(whole, "code")
+    model([X] * len(names))
+    assert input_names(exported(model, tmp_path), "serving_default") == sorted(names)
 
 
 def test_awkward_input_names_are_served(tmp_path):

@@ -1,0 +1,101 @@
+"""`kc.text_encoder` under Keras's and TensorFlow's settings."""
+
+import sys
+from types import SimpleNamespace
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import toys
+
+import keras_constraints as kc
+
+TEXTS = ["red apple", "apple, red", "grüne Birne", ""]
+
+
+def test_it_trains_under_mixed_precision(mixed_float16):
+    encoder = kc.text_encoder(TEXTS, toys.WIDTH)
+    model = toys.compiled(kc.ConstrainedModel(encoder, toys.parts()[1]))
+    history = model.fit(TEXTS, np.array([0, 0, 1, 2]), epochs=8, verbose=0).history
+    assert history["loss"][-1] < history["loss"][0] - 0.05
+    assert encoder(tf.constant(TEXTS)).dtype == "float16"
+
+
+def test_with_a_gpu_it_avoids_what_op_determinism_refuses(monkeypatch):
+    encoder = kc.text_encoder(TEXTS, 3)
+
+    def results():
+        with tf.GradientTape() as tape:
+            embeddings = encoder(tf.constant(TEXTS))
+        gradients = tape.gradient(embeddings, encoder.trainable_weights)
+        return [embeddings, *map(tf.convert_to_tensor, gradients)]
+
+    expected = results()
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [kind])
+    traced = tf.function(results, autograph=False).get_concrete_function()
+    refused = "SparseTensorDenseMatMul", "Bincount", "DenseBincount"
+    operations = traced.graph.get_operations()
+    assert [o for o in operations if o.type in refused and "CPU" not in o.device] == []
+    for first, second in zip(traced(), expected, strict=True):
+        np.testing.assert_allclose(first, second, atol=1e-6)
+
+
+@pytest.fixture
+def converter(monkeypatch):
+    """Stands in for tf2onnx, which writes a file whatever it could not convert."""
+
+    class ValidationError(Exception):
+        pass
+
+    def from_function(function, signature, opset, output_path):
+        operations = function.get_concrete_function().graph.get_operations()
+        with tf.io.gfile.GFile(str(output_path), "w") as file:
+            file.write(" ".join(operation.type for operation in operations))
+
+    def check_model(path):
+        with tf.io.gfile.GFile(path) as file:
+            if "StringSplit" in file.read():
+                raise ValidationError("No Op registered for StringSplit\n\ncontext")
+
+    convert = SimpleNamespace(from_function=from_function)
+    checker = SimpleNamespace(check_model=check_model, ValidationError=ValidationError)
+    tf2onnx = SimpleNamespace(__version__="1.17.0", convert=convert)
+    monkeypatch.setattr("keras.src.utils.module_utils.tf2onnx.module", tf2onnx)
+    monkeypatch.setitem(sys.modules, "onnx", SimpleNamespace(checker=checker))
+
+
+def test_onnx_is_valid_or_refused(converter, tmp_path):
+    path, encoder = tmp_path / "model.onnx", kc.text_encoder(TEXTS, toys.WIDTH)
+    encoder(tf.constant(TEXTS))
+    toys.model().export(path, "onnx", verbose=False)
+    valid = path.read_text()
+    assert "MatMul" in valid
+    with pytest.raises(ValueError, match="ONNX lacks the string operations"):
+        encoder.export(tmp_path / "encoder.onnx", "onnx")
+    with pytest.raises(ValueError, match=r"for StringSplit\. Export it with"):
+        toys.text_problem()[0].export(path, "onnx")
+    assert [file.read_text() for file in tmp_path.iterdir()] == [valid]
+
+
+@pytest.mark.parametrize("row", [0, 2])
+def test_a_missing_text_is_named(row):
+    model, texts, y, relations = toys.text_problem()
+    texts[row] = float("nan")
+    for call in (
+        kc.text_encoder,
+        model.predict,
+        lambda x: model.predict(np.array(x, object)),
+        lambda x: model.fit(x, y),
+        lambda x: model.fit(x, y, relations=relations),
+    ):
+        with pytest.raises(TypeError, match=rf"Row {row} of `\w+` holds nan"):
+            call(texts)
+
+
+def test_another_backend_is_refused_with_the_remedy(monkeypatch):
+    model, (x, y, _) = toys.model(), toys.problem()
+    monkeypatch.setattr(keras.config, "backend", lambda: "jax")
+    for call in lambda: kc.text_encoder(TEXTS), lambda: model.fit(x, y):
+        with pytest.raises(ValueError, match=r"on jax\. .* KERAS_BACKEND=tensorflow"):
+            call()
