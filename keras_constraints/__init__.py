@@ -66,6 +66,7 @@ _SAVED_CLASSES = {
     "ConstrainedModel": "models.constrained_model",
     "Entailment": "layers.entailment",
     "Equivalence": "layers.equivalence",
+    "FusedAdam": "text.optimizer",
     "NgramBag": "text.ngrams",
     "Operations": "layers.operations",
     "PinnedEncoder": "models.pinned_encoder",

@@ -1,6 +1,7 @@
 """The options of every subcommand that reads a table."""
 
 import argparse
+import dataclasses
 import sys
 from pathlib import Path
 
@@ -27,7 +28,14 @@ def add_table_options(
         type=Path,
         metavar="FILE",
         help="pairs of ids, in the columns first, second, relation (equivalent, "
-        "entails or excludes) and optionally first_label and second_label",
+        "entails or excludes) and optionally first_label, second_label and confidence",
+    )
+    group.add_argument(
+        "--confidence",
+        type=_probability,
+        metavar="P",
+        help="how likely a group's row, or a pair without its own confidence, is to be "
+        "right; with 1, none is ever dropped as suspect",
     )
     group.add_argument(
         "--yes-label",
@@ -73,4 +81,10 @@ def table_from_options(
     # With labels, they are among the warnings of `check_table`.
     for warning in () if need_labels else table.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    return table
+    return dataclasses.replace(table, confidence=options.get("confidence"))
+
+
+def _probability(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 1")
+    return float(text)

@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from keras_constraints.core import graphs, validation
+from keras_constraints.core.links import KINDS, Links, as_confidence
 from keras_constraints.core.rules import YES, Rules
 from keras_constraints.core.summary import Summary, summarize
 
@@ -35,8 +37,13 @@ class Relations:
             first has its label, the second lacks its own.
         pairs: Your own directed relations, as `{name: pairs of rows}`, for a
             `Constraint` subclass with that `relation`.
+        confidence: The probability that a group's row, a pair or a rule is right.
+            Either one number, or a dict from "groups", "equivalent", "entails" and
+            "excludes" to a number, or to one for each entry of that argument.
+            Training and reconciling use those below 1 only where the labels and
+            the model's answers bear them out.
 
-    Attributes:
+    Attributes, which leave out what has a confidence below 1:
         classes: Each row's equivalence class, numbered from 0. A row without
             equivalents is alone in its class.
         pairs: The distinct pairs of each directed relation, "entails" included,
@@ -53,6 +60,8 @@ class Relations:
     _rules = Rules.none()
     # Which of two columns plain pairs speak of. With None, they only order norms.
     _yes: int | None = 1
+    # Kept only where a confidence was given, as they take much memory.
+    _links: Links | None = None
 
     def __init__(
         self,
@@ -64,6 +73,7 @@ class Relations:
         *,
         excludes: Any = None,
         pairs: Mapping[str, Any] | None = None,
+        confidence: Any = None,
     ) -> None:
         if not isinstance(num_rows, int | np.integer) or num_rows < 0:
             raise ValueError(
@@ -71,7 +81,8 @@ class Relations:
                 f"Received: {num_rows!r:.60}"
             )
         self.num_rows = int(num_rows)
-        links = validation.as_pairs(EQUIVALENT, equivalent, num_rows)
+        links = equivalent = validation.as_pairs(EQUIVALENT, equivalent, num_rows)
+        codes = np.empty(0, int)
         if groups is not None:
             codes = validation.as_codes("groups", groups, num_rows)
             links = np.concatenate([links, graphs.star_pairs(codes)[codes >= 0]])
@@ -85,9 +96,13 @@ class Relations:
             name: graphs.distinct_pairs(validation.as_pairs(name, values, num_rows))
             for name, values in {ENTAILS: lines[plain, :2], **(pairs or {})}.items()
         }
-        self._rules = Rules.of(
-            lines[~plain], validation.as_rules(EXCLUDES, excludes, num_rows)
-        ).distinct()
+        excludes = validation.as_rules(EXCLUDES, excludes, num_rows)
+        self._rules = Rules.of(lines[~plain], excludes).distinct()
+        if confidence is not None:
+            counts = map(len, (codes, equivalent, lines, excludes))
+            confidence = as_confidence(confidence, dict(zip(KINDS, counts, strict=True)))
+            rules = Rules.of(lines, excludes)
+            self._adopt(Links.of(codes, equivalent, rules, confidence))
         self.operation_names, self._operations, self._annotated = (
             validation.as_operations(operations, num_rows)
         )
@@ -99,6 +114,8 @@ class Relations:
             labels: A label per row (None or NaN where it has none), or a matrix
                 with one row of targets each.
         """
+        if self._has_uncertain():
+            return self._all_certain().summary(labels)
         names = [EQUIVALENT, *self.pairs, OPERATIONS]
         return summarize(
             self.classes,
@@ -133,20 +150,54 @@ class Relations:
             for name, pairs in self.pairs.items()
         }
         subset._rules = self._rules.moved_to(positions).distinct()
+        subset._links = self._links and self._links.moved_to(positions)
         subset._operations = self._operations[rows]
         subset._annotated = self._annotated[rows]
         return subset
 
     def __repr__(self) -> str:
-        kinds = dict.fromkeys([*self._kinds(), *self._rule_kinds()])
+        whole = self._all_certain()
+        kinds = dict.fromkeys([*whole._kinds(), *whole._rule_kinds()])
         return f"Relations({self.num_rows} rows: {', '.join(kinds) or 'none'})"
 
-    def _with_rules(self, rules: Rules, yes: int | None) -> "Relations":
-        """A copy with these directed rules, where column `yes` of two means "yes"."""
-        changed, ordering = copy.copy(self), rules.plain & ~rules.excludes
+    def _adopt(self, links: Links) -> None:
+        """Takes these in place of its own groups, equivalent pairs and rules."""
+        self._links, links = links, links[~links.uncertain]
+        self.classes = graphs.components(self.num_rows, links.equivalent_pairs())
+        rules = links.rules
+        ordering = rules.plain & ~rules.excludes
         entails = graphs.distinct_pairs(rules.rows[ordering])
-        changed.pairs = {**self.pairs, ENTAILS: entails}
-        changed._rules, changed._yes = rules[~ordering].distinct(), yes
+        self.pairs = {**self.pairs, ENTAILS: entails}
+        self._rules = rules[~ordering].distinct()
+
+    def _stated(self) -> Links:
+        """Each link. Where those were not kept, each class stands for a group."""
+        if self._links is not None:
+            return self._links
+        groups = np.where(self._covered(EQUIVALENT), self.classes, -1)
+        return Links.of(groups, np.empty((0, 2), int), self._answer_rules(), np.nan)
+
+    def _has_uncertain(self) -> bool:
+        return self._links is not None and bool(self._links.uncertain.any())
+
+    def _only(self, links: Links) -> "Relations":
+        """A copy with only these links, all taken as certain."""
+        changed = copy.copy(self)
+        changed._adopt(replace(links, confidence=np.full(len(links), np.nan)))
+        return changed
+
+    def _all_certain(self) -> "Relations":
+        return self._only(self._stated()) if self._has_uncertain() else self
+
+    def _only_kind(self, kind: str) -> "Relations":
+        """A copy with one of `_kinds()` or `_rule_kinds()` alone."""
+        rules, changed = self._rules, copy.copy(self)
+        changed._links = None
+        if kind != EQUIVALENT:
+            changed.classes = np.arange(self.num_rows)
+        changed.pairs = {n: p if n == kind else p[:0] for n, p in self.pairs.items()}
+        changed._rules = rules[np.where(rules.plain, EXCLUDES, LABEL_RULES) == kind]
+        changed._annotated = self._annotated & (kind == OPERATIONS)
         return changed
 
     def _answer_rules(self) -> Rules:
@@ -157,6 +208,8 @@ class Relations:
 
     def _components(self) -> np.ndarray:
         """A number for each row, shared by rows that any chain of relations links."""
+        if self._has_uncertain():
+            return self._all_certain()._components()
         links = graphs.star_pairs(self.classes), self._rules.rows, *self.pairs.values()
         return graphs.components(self.num_rows, np.concatenate(links))
 
@@ -173,9 +226,12 @@ class Relations:
         return {name: pairs for name, pairs in kinds.items() if len(pairs)}
 
     def _rule_arrays(self) -> list[np.ndarray]:
-        """What a digest adds for exclusions and label rules: without any, nothing."""
+        """What a digest adds for exclusions, label rules and confidences, if any."""
         rules, yes = self._rules, np.array([-1 if self._yes is None else self._yes])
-        return [rules.rows, rules.labels, rules.excludes, yes] if len(rules) else []
+        parts = [rules.rows, rules.labels, rules.excludes, yes] if len(rules) else []
+        links = self._links
+        is_stated = links is not None and not np.isnan(links.confidence).all()
+        return parts + links.arrays() if links and is_stated else parts
 
     def _covered(self, relation: str) -> np.ndarray:
         """A mask of the rows that take part in a relation."""

@@ -13,6 +13,7 @@ from keras_constraints.tables.errors import TableError, quote
 from keras_constraints.tables.records import Records, read_records
 
 ROLES = ("first", "second", "relation")
+CONFIDENCE = "confidence"
 LABEL_ROLES = ("first_label", "second_label")
 RELATIONS = (EQUIVALENT, ENTAILS, EXCLUDES)
 
@@ -24,6 +25,7 @@ class Pairs:
     Attributes:
         rules: The entailments and exclusions. Their labels are places in `label_names`.
         numbers: Where each rule is in the file.
+        confidence: That of each equivalent pair and then each rule, or NaN.
         warnings: Doubts about how rows were read.
     """
 
@@ -33,6 +35,7 @@ class Pairs:
     label_names: Sequence[str] = ()
     numbers: Sequence[int] = ()
     warnings: Sequence[str] = ()
+    confidence: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def error(self, rule: int, problem: str) -> TableError:
         return TableError.at(self.path, self.numbers[rule], problem)
@@ -45,7 +48,7 @@ def read_pairs(
     encoding: str | None,
     na_values: Collection[str],
 ) -> Pairs:
-    headers = {role: role for role in ROLES + LABEL_ROLES}
+    headers = {role: role for role in (*ROLES, *LABEL_ROLES, CONFIDENCE)}
     wanted = Wanted(headers, ROLES, has_flags=False)
     records = read_records(path, wanted, encoding, None, na_values)
     equivalent, _, excludes = _relations(records) == np.arange(3)[:, None]
@@ -53,7 +56,29 @@ def read_pairs(
     names, labels = _labels(records, equivalent)
     rules = Rules(rows, labels, excludes)[~equivalent]
     numbers = np.asarray(records.numbers)[~equivalent].tolist()
-    return Pairs(path, rows[equivalent], rules, names, numbers, records.warnings)
+    confidence = _confidence(records)[np.argsort(~equivalent, kind="stable")]
+    return Pairs(
+        path, rows[equivalent], rules, names, numbers, records.warnings, confidence
+    )
+
+
+def _confidence(records: Records) -> np.ndarray:
+    """Takes 0.9, and what spreadsheets make of it: 0,9 and 90%."""
+    cells = records.columns.get(CONFIDENCE, [""] * len(records.numbers))
+    values = {"": np.nan}
+    for cell in dict.fromkeys(filter(None, cells)):
+        try:
+            value = float(cell.replace(",", ".").removesuffix("%"))
+        except ValueError:
+            value = np.nan
+        values[cell] = value / 100 if cell.endswith("%") else value
+        if not 0 <= values[cell] <= 1:
+            raise records.error(
+                cells.index(cell),
+                f"the confidence is {quote(cell)}. Give a number from 0 to 1, or leave "
+                "it empty.",
+            )
+    return np.array([values[cell] for cell in cells], float)
 
 
 def _relations(records: Records) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.core import validation
+from keras_constraints.core.links import Links
 from keras_constraints.core.relations import Relations
 from keras_constraints.core.rules import Rules
 from keras_constraints.tables.errors import TableError, quote, quote_some
@@ -36,6 +37,7 @@ class Table:
         split: "train", "validation" or "test"; None without a split column.
         yes_label: The label that was named as meaning "yes".
         warnings: Doubts about how the files were read.
+        confidence: That of the groups, and of pairs that have none of their own.
     """
 
     path: Path
@@ -48,6 +50,7 @@ class Table:
     split: np.ndarray | None
     yes_label: str | None = None
     warnings: Sequence[str] = ()
+    confidence: float | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -67,8 +70,8 @@ class Table:
 
     @cached_property
     def relations(self) -> Relations:
-        """The relations among all rows, whatever their split."""
-        return self.relations_among(np.arange(len(self)))
+        """The relations among all rows, whatever their split and confidence."""
+        return self.relations_among(np.arange(len(self)))._all_certain()
 
     def relations_among(
         self,
@@ -96,14 +99,22 @@ class Table:
 
         names = list(self.label_names if label_names is None else label_names)
         multi_label = self.multi_label if multi_label is None else multi_label
-        rules, yes = self._rules_for(names, multi_label)
-        equivalent = positions[self.pairs.equivalent]
-        return Relations(
-            len(rows),
-            groups=[self.groups[row] for row in rows.tolist()],
-            equivalent=equivalent[(equivalent >= 0).all(axis=1)],
-            operations=[self.operations[row] for row in rows.tolist()],
-        )._with_rules(rules.moved_to(positions), yes)
+        rules, places, yes = self._rules_for(names, multi_label)
+        equivalent, given = self.pairs.equivalent, self.pairs.confidence
+        confidence = np.r_[
+            np.full(len(self), np.nan),
+            given[: len(equivalent)],
+            given[len(equivalent) + places],
+        ]
+        if self.confidence is not None:
+            confidence[np.isnan(confidence)] = self.confidence
+        groups = validation.as_codes("groups", self.groups, len(self))
+        operations = [self.operations[row] for row in rows.tolist()]
+        relations = Relations(len(rows), operations=operations)
+        links = Links.of(groups, equivalent, rules, confidence)
+        relations._adopt(links.moved_to(positions))
+        relations._yes = yes
+        return relations
 
     def find_yes(self, label_names: Sequence[str], multi_label: bool) -> str | None:
         """The label that pairs without labels speak of: as named, or where plain."""
@@ -126,8 +137,8 @@ class Table:
 
     def _rules_for(
         self, names: list[str], multi_label: bool
-    ) -> tuple[Rules, int | None]:
-        """The rules with their labels as columns, and the "yes" column of two."""
+    ) -> tuple[Rules, np.ndarray, int | None]:
+        """The rules on columns, their places in the file's, and which of two is yes."""
         rules, yes = self.pairs.rules, self.find_yes(names, multi_label)
         if yes is None:
             for rule in np.flatnonzero(rules.plain & rules.excludes)[:1]:
@@ -137,15 +148,17 @@ class Table:
                     f"which of the labels {quote_some(names)} means yes. Name it with "
                     "--yes-label, or fill the columns first_label and second_label.",
                 )
-        plain, labelled = rules[rules.plain], self._label_rules(names)
-        if yes is None:
-            return plain + labelled, None
-        if len(names) == 2 and not multi_label:
-            return plain + labelled, names.index(yes)
-        spelled_out = plain.with_label(names.index(yes))
-        return plain[~plain.excludes] + spelled_out + labelled, None
+        labelled, places = self._label_rules(names)
+        plain = np.flatnonzero(rules.plain)
+        if yes is None or (len(names) == 2 and not multi_label):
+            column = None if yes is None else names.index(yes)
+            return rules[plain] + labelled, np.r_[plain, places], column
+        ordering = plain[~rules.excludes[plain]]
+        spelled_out = rules[plain].with_label(names.index(yes))
+        every = rules[ordering] + spelled_out + labelled
+        return every, np.r_[ordering, plain, places], None
 
-    def _label_rules(self, names: list[str]) -> Rules:
+    def _label_rules(self, names: list[str]) -> tuple[Rules, np.ndarray]:
         """Leaves out the rules about a label that only held-out rows have."""
         rules, stated = self.pairs.rules, self.pairs.label_names
         columns = dict.fromkeys(self.label_names, -1)
@@ -158,6 +171,9 @@ class Table:
                 f"the label {quote(name)} is not among {quote_some(names)}. Correct "
                 f"or delete the rule.{na_remedy(name)}",
             )
-        rules = rules[~rules.plain]
-        labels = np.array([columns.get(name, -1) for name in stated], int)[rules.labels]
-        return Rules(rules.rows, labels, rules.excludes)[(labels >= 0).all(axis=1)]
+        places = np.flatnonzero(~rules.plain)
+        numbers = np.array([columns.get(name, -1) for name in stated], int)
+        labels = numbers[rules.labels[places]]
+        known = (labels >= 0).all(axis=1)
+        rules = rules[places]
+        return Rules(rules.rows, labels, rules.excludes)[known], places[known]

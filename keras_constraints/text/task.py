@@ -82,6 +82,8 @@ def table_task(
     def compile_model(model: Any, steps: int) -> None:
         import keras
 
+        from keras_constraints.text.optimizer import FusedAdam
+
         schedule = keras.optimizers.schedules.CosineDecay(rate, steps)
         if multi_label:
             loss, accuracy = "binary_crossentropy", kc.RoundedAccuracy()
@@ -89,9 +91,8 @@ def table_task(
             plain = keras.losses.SparseCategoricalCrossentropy
             loss = (kc.SmoothedCrossentropy if teaches else plain)(ignore_class=-1)
             accuracy = keras.metrics.SparseCategoricalAccuracy("accuracy")
-        model.compile(
-            keras.optimizers.Adam(schedule), loss, metrics=[accuracy], jit_compile=False
-        )
+        optimizer = (FusedAdam if recipe > 1 else keras.optimizers.Adam)(schedule)
+        model.compile(optimizer, loss, metrics=[accuracy], jit_compile=False)
 
     def constraints(weight: float, project: bool) -> list[Any]:
         # The loss of several labels is their mean, so each one pulls that much less.

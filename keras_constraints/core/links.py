@@ -1,0 +1,104 @@
+"""Relations on answers one by one, as they were stated, each with a confidence."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.core import graphs
+from keras_constraints.core.rules import YES, Rules
+
+# The arguments of `Relations` that a link can come from.
+KINDS = "groups", "equivalent", "entails", "excludes"
+GROUP, EQUIVALENT_PAIR, ENTAILMENT, EXCLUSION = range(len(KINDS))
+
+
+@dataclass(frozen=True)
+class Links:
+    """Pairs, rules, and each row's membership of a group.
+
+    Attributes:
+        kinds: Places in KINDS.
+        rows: The first and the second row. A membership has its row twice.
+        labels: Those of a rule. A membership has its group's number twice.
+        confidence: The probability that the link is right, or NaN if none was given.
+    """
+
+    kinds: np.ndarray
+    rows: np.ndarray
+    labels: np.ndarray
+    confidence: np.ndarray
+
+    @classmethod
+    def of(
+        cls, groups: np.ndarray, equivalent: np.ndarray, rules: Rules, confidence: Any
+    ) -> "Links":
+        """`groups` is -1 for no group. `confidence` has one value for each entry."""
+        rows = np.arange(len(groups))
+        kinds = [GROUP] * len(groups), [EQUIVALENT_PAIR] * len(equivalent)
+        links = cls(
+            np.concatenate([*kinds, ENTAILMENT + rules.excludes]).astype("int8"),
+            np.concatenate([np.column_stack([rows, rows]), equivalent, rules.rows]),
+            np.concatenate(
+                [
+                    np.column_stack([groups, groups]),
+                    np.full_like(equivalent, YES),
+                    rules.labels,
+                ]
+            ),
+            np.broadcast_to(confidence, len(groups) + len(equivalent) + len(rules)),
+        )
+        return links[(links.kinds != GROUP) | (links.labels[:, 0] >= 0)]
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    def __getitem__(self, chosen: np.ndarray) -> "Links":
+        return Links(*(part[chosen] for part in self.arrays()))
+
+    def arrays(self) -> list[np.ndarray]:
+        return [self.kinds, self.rows, self.labels, self.confidence]
+
+    @property
+    def uncertain(self) -> np.ndarray:
+        return self.confidence < 1
+
+    @property
+    def rules(self) -> Rules:
+        """The entailments and exclusions."""
+        directed = self[self.kinds >= ENTAILMENT]
+        return Rules(directed.rows, directed.labels, directed.kinds == EXCLUSION)
+
+    def equivalent_pairs(self) -> np.ndarray:
+        """The equivalent pairs, and enough further pairs to join each group."""
+        members = self[self.kinds == GROUP]
+        stars = members.rows[graphs.star_pairs(members.labels[:, 0]), 0]
+        return np.concatenate([stars, self.rows[self.kinds == EQUIVALENT_PAIR]])
+
+    def moved_to(self, positions: np.ndarray) -> "Links":
+        """Renumbered, without the links on a row whose position is -1."""
+        rows = positions[self.rows]
+        return replace(self, rows=rows)[(rows >= 0).all(axis=1)]
+
+
+def as_confidence(given: Any, counts: Mapping[str, int]) -> np.ndarray:
+    """One value for each entry of the arguments in `counts`, or NaN."""
+    given = given if isinstance(given, Mapping) else dict.fromkeys(KINDS, given)
+    for name in sorted(given.keys() - {*KINDS}):
+        raise ValueError(f"`confidence` has the key {name!r}. Use those in {KINDS}.")
+    parts = []
+    for name, count in counts.items():
+        values = np.asarray(given.get(name, np.nan))
+        if values.dtype.kind not in "iuf" or values.shape not in ((), (count,)):
+            raise ValueError(
+                f"The confidence of `{name}` must be one number, or one for each of its "
+                f"{count} entries. Received {values.dtype} of shape {values.shape}."
+            )
+        for value in values[(values < 0) | (values > 1)][:1]:
+            raise ValueError(
+                f"The confidence of `{name}` holds {value}. Give a probability from 0 "
+                "to 1."
+            )
+        parts.append(np.broadcast_to(values.astype("float64"), count))
+    return np.concatenate(parts)
