@@ -126,6 +126,8 @@ def audit(
     model = as_constrained(model, layer)
     choose: Callable[[Any], Any] = decide or partial(_decide, model.head, compiled)
     x = all_inputs(x, relations)
+    rules = broken_rules(model, compiled, x, relations, batch_size)
+    relations = relations._all_certain()
     own, side = model._layout.split(x, model.encoder)
     embeddings = embed(model, own, batch_size)
 
@@ -173,7 +175,6 @@ def audit(
             "The embeddings have collapsed to a point, which satisfies anything."
         )
     share = _within_class_share(embeddings, relations)
-    rules = broken_rules(model, compiled, x, relations, batch_size)
     return Audit(findings, spread, share, notes, rules)
 
 
@@ -185,16 +186,9 @@ def broken_rules(
     batch_size: int,
 ) -> dict[str, BrokenRules]:
     """None are counted unless the model has one output, of shape (rows, columns)."""
-    sample = model._predict_arrays(arrays.select(x, np.arange(1)), 1)
-    described = describe_outputs(sample, model.head, compiled)
-    if len(described) > 1 or tree.flatten(sample)[0].ndim > 2:
-        return {}
-
-    def answer(rows: np.ndarray) -> tuple[np.ndarray, str]:
-        outputs = model._predict_arrays(arrays.select(x, rows), batch_size)
-        return described[0].answers(tree.flatten(outputs)[0])
-
-    return count_broken_rules(answer, relations, bool(model._layout.side))
+    answer = model._answerer(x, batch_size, compiled)
+    has_side = bool(model._layout.side)
+    return count_broken_rules(answer, relations, has_side) if answer else {}
 
 
 def as_constrained(model: keras.Model, layer: str | None) -> ConstrainedModel:

@@ -1,14 +1,13 @@
 """Counts the rules that a model's answers break, alone and once reconciled."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from keras_constraints.core.answers import (
     BATCH_VALUES,
     REGRESSION,
+    Answer,
     Answers,
     count_breaks,
 )
@@ -26,7 +25,8 @@ class BrokenRules:
         count: The rules checked. A group of n rows is n - 1 rules: each other row
             must give the group's commonest answer.
         alone: Those that are broken when each row is answered alone.
-        reconciled: Those still broken after reconciling: they contradict others.
+        reconciled: Those still broken after reconciling: they contradict others, or
+            are uncertain and were judged wrong.
         worst: The worst of `alone`, as (rows, how far the answers are from obeying).
     """
 
@@ -43,22 +43,23 @@ class BrokenRules:
 
 
 def count_broken_rules(
-    answer: Callable[[np.ndarray], tuple[Any, str]],
+    answer: Answer,
     relations: Relations,
     has_side_inputs: bool,
 ) -> dict[str, BrokenRules]:
-    """By kind of rule. Given row numbers, `answer` returns answers and their kind."""
+    """By kind of rule."""
     sample, kind = answer(np.arange(1))
     # Equivalent rows may differ in their side inputs, and numbers are never equal.
     skipped = {EQUIVALENT} if has_side_inputs or kind == REGRESSION else set()
     found: dict[str, BrokenRules] = {}
-    for rows, among in relations._in_batches(BATCH_VALUES // sample.size + 1):
+    for rows, stated in relations._in_batches(BATCH_VALUES // sample.size + 1):
+        among = stated._all_certain()
         blank = np.broadcast_to(sample, (len(rows), sample.shape[1]))
         grouped = not skipped and among._covered(EQUIVALENT).any()
         if not (grouped or len(Answers.read(blank, among, kind).rules)):
             continue
         answers = answer(rows)[0]
-        after = count_breaks(reconcile_noisy(answers, among, kind=kind), among, kind)
+        after = count_breaks(reconcile_noisy(answers, stated, kind=kind), among, kind)
         for name, breaks in count_breaks(answers, among, kind, NUM_WORST).items():
             if not breaks.checked or name in skipped:
                 continue

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from keras_constraints.cli.options import add_table_options, table_from_options
-from keras_constraints.core.relations import EQUIVALENT, Relations
+from keras_constraints.core.relations import Relations
 from keras_constraints.experiments import folders, start_tensorflow
 from keras_constraints.storage import read_json
 from keras_constraints.tables import Table, write_csv
@@ -97,7 +97,7 @@ def _relations(table: Table, fitted: dict[str, Any]) -> Relations:
             "second_label.",
             stacklevel=1,
         )
-    if not len(rules) and not relations._covered(EQUIVALENT).any():
+    if not len(rules) and not len(relations._stated()):
         warnings.warn(
             f"No rows of {table.path} are related, so --reconcile changes nothing. Add "
             "a group column, name it with --group-column, or give --pairs.",

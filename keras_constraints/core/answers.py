@@ -1,5 +1,6 @@
 """Reads a model's answers: their kind, the rules on them, and which of those break."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,8 @@ KINDS = SINGLE_LABEL, MULTI_LABEL, REGRESSION = (
 SUM_TOLERANCE = 0.01
 # The number of values to reconcile at a time, so that memory follows rows plus labels.
 BATCH_VALUES = 2**23
+# Given row numbers, a model's answers as (rows, columns), and which of KINDS they are.
+Answer = Callable[[np.ndarray], tuple[np.ndarray, str]]
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from keras_constraints.core.inequalities import (
 from keras_constraints.core.isotonic import isotonic_regression
 from keras_constraints.core.relations import Relations
 from keras_constraints.core.rules import Contradiction, Rules
+from keras_constraints.core.screening import screened
 
 
 def reconcile(
@@ -34,7 +35,8 @@ def reconcile(
 
     Equivalent rows get one answer, `entails` gives first <= second, and `excludes`
     gives first + second <= 1. The decisions (above 0.5, or the argmax) obey too.
-    Answers that already obey stay as they are.
+    Answers that already obey stay as they are. A relation with a confidence below 1
+    is left out if the labels and answers make it more likely wrong than right.
 
     Args:
         probabilities: Of shape (rows,) or (rows, 1), the probability of "yes". Of
@@ -58,7 +60,7 @@ def reconcile(
         >>> reconcile([0.75, 0.25, 1.0], Relations(3, excludes=[(0, 2)])).tolist()
         [0.375, 0.25, 0.625]
     """
-    answers = Answers.read(probabilities, relations, kind)
+    answers, relations = _read(probabilities, relations, kind, y, labelled)
     if answers.num_skipped:
         warnings.warn(
             f"{answers.num_skipped:,} pair(s) in `entails` or `excludes` were not "
@@ -84,9 +86,23 @@ def reconcile_noisy(
 
     The labelled rows of a group leave it if they disagree.
     """
-    answers = Answers.read(probabilities, relations, kind)
+    answers, relations = _read(probabilities, relations, kind, y, labelled)
     result = _reconcile(answers, relations.classes, y, labelled, weights, strict=False)
     return _shaped(result, np.shape(probabilities))
+
+
+def _read(
+    probabilities: Any, relations: Relations, kind: str | None, y: Any, labelled: Any
+) -> tuple[Answers, Relations]:
+    """Also settles the uncertain relations."""
+    answers = Answers.read(probabilities, relations, kind)
+    if not relations._has_uncertain():
+        return answers, relations
+    evidence = answers.values.copy()
+    known, labels = _known_labels(answers, y, labelled)
+    evidence[known] = labels
+    relations = screened(evidence, answers.kind, relations)
+    return Answers.read(probabilities, relations, kind), relations
 
 
 def _shaped(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -100,7 +100,9 @@ class Relations:
         self._rules = Rules.of(lines[~plain], excludes).distinct()
         if confidence is not None:
             counts = map(len, (codes, equivalent, lines, excludes))
-            confidence = as_confidence(confidence, dict(zip(KINDS, counts, strict=True)))
+            confidence = as_confidence(
+                confidence, dict(zip(KINDS, counts, strict=True))
+            )
             rules = Rules.of(lines, excludes)
             self._adopt(Links.of(codes, equivalent, rules, confidence))
         self.operation_names, self._operations, self._annotated = (

@@ -7,12 +7,13 @@ each group as one node. The share of wrong links is estimated for each kind by E
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse, special
 
 from keras_constraints.core import graphs
-from keras_constraints.core.answers import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from keras_constraints.core.answers import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Answer
 from keras_constraints.core.lazy import row_slices
 from keras_constraints.core.links import ENTAILMENT, GROUP, Links
 from keras_constraints.core.relations import Relations
@@ -44,17 +45,17 @@ class Screening:
 
 
 def screen(
-    answers_of: Callable[[np.ndarray], np.ndarray],
-    width: int,
-    kind: str,
+    answer: Answer | None,
     relations: Relations,
+    y: Any = None,
+    labelled: np.ndarray | None = None,
     doubt_all: bool = False,
 ) -> Screening:
     """Keeps the links that are probably right. Certain ones are always kept.
 
     Args:
-        answers_of: Given row numbers, their probabilities, of shape (rows, width).
-            Those of a labelled row are 0 or 1.
+        answer: None if answers say nothing of the relations. Confidences then decide.
+        y: Labels, which take the place of the `labelled` rows' answers.
         doubt_all: Whether links without a confidence may be wrong, too.
     """
     links = relations._stated()
@@ -62,7 +63,16 @@ def screen(
     is_open = np.isnan(stated) & doubt_all
     prior = np.where(is_open, FIRST_DOUBT, np.nan_to_num(stated))
     doubt, agree = prior, np.ones(len(links), bool)
-    if kind != REGRESSION and len(links):
+    sample, kind = answer(np.arange(1)) if answer and len(links) else (None, REGRESSION)
+    if answer and sample is not None and kind != REGRESSION:
+
+        def answers_of(rows: np.ndarray) -> np.ndarray:
+            answers = answer(rows)[0]
+            if y is None or labelled is None:
+                return answers
+            return with_labels(answers, y[rows], labelled[rows])
+
+        width = sample.shape[1]
         evidence = _Evidence(answers_of, width, kind, relations, links, doubt_all)
         for _ in range(ROUNDS):
             ratios = evidence.propagate(prior)
@@ -79,19 +89,24 @@ def screened(answers: np.ndarray, kind: str, relations: Relations) -> Relations:
     """`relations`, with any links that were stated as uncertain settled by answers."""
     if not relations._has_uncertain():
         return relations
-    return screen(answers.__getitem__, answers.shape[1], kind, relations).relations
+    return screen(lambda rows: (answers[rows], kind), relations).relations
 
 
-def with_labels(
-    answers: np.ndarray, kind: str, y: np.ndarray, labelled: np.ndarray
-) -> np.ndarray:
-    """The answers, with the label in place of each labelled row's."""
+def undecided(answer: Answer) -> Answer:
+    """Answers of the same form that favour no label, as before any training."""
+    sample, kind = answer(np.arange(1))
+    width = sample.shape[1]
+    return lambda rows: (np.full((len(rows), width), 1 / max(width, 2)), kind)
+
+
+def with_labels(answers: np.ndarray, y: np.ndarray, labelled: np.ndarray) -> np.ndarray:
+    """The probabilities, with the label in place of each labelled row's."""
     y, width = y.reshape(len(y), -1), answers.shape[1]
     if y.shape[1] < width:
         # A loss may be told to ignore a class such as -1.
         labelled = labelled & (y[:, 0] >= 0) & (y[:, 0] < width)
         y = y == np.arange(width)
-    return np.where(labelled[:, None], y if kind == REGRESSION else y > 0.5, answers)
+    return np.where(labelled[:, None], y > 0.5, answers)
 
 
 def calibrator(
@@ -184,7 +199,9 @@ class _Evidence:
         lifts = apart / self._shares.astype("float32")
         wrong = prior[self._equal, None].clip(_TINY).astype("float32")
         # Half steps keep messages from swinging round a cycle of pairs.
-        self._messages += (np.log((1 - wrong) * lifts[::-1] + wrong) - self._messages) / 2
+        self._messages += (
+            np.log((1 - wrong) * lifts[::-1] + wrong) - self._messages
+        ) / 2
         self._ratios[self._equal] = np.einsum("lc,lc->l", apart[0], lifts[1])
         return self._ratios
 

@@ -18,9 +18,11 @@ from keras_constraints.backend.tensorflow import replicas
 from keras_constraints.backend.tensorflow.trainer import Trainer
 from keras_constraints.callbacks.keep_best import KeepBest, Patience, resolve_monitor
 from keras_constraints.callbacks.training_count import CountTraining, TrainingCount
+from keras_constraints.core.answers import Answer
 from keras_constraints.core.projection import check_embeddings
 from keras_constraints.core.relations import EQUIVALENT, Relations, check_relations
 from keras_constraints.core.sampling import count_unreached
+from keras_constraints.core.screening import Screening, screen, undecided
 from keras_constraints.core.summary import giant_class_warnings
 from keras_constraints.data import arrays, batches
 from keras_constraints.data.batches import INPUTS, is_paired
@@ -41,12 +43,18 @@ from keras_constraints.models.cutting import cut
 from keras_constraints.models.distiller import Distiller
 from keras_constraints.models.export import SeenInputs, ServedModel, serving_signature
 from keras_constraints.models.input_layout import InputLayout, declared_inputs
-from keras_constraints.models.outputs import Output, describe_outputs, output_divergence
+from keras_constraints.models.outputs import (
+    Output,
+    answerer,
+    describe_outputs,
+    output_divergence,
+)
 from keras_constraints.models.phase import Phase, describe_objective
 from keras_constraints.models.pinned_encoder import PinnedEncoder, pin_encoder
 from keras_constraints.models.teacher import can_teach
 
 FORMAT_VERSION = 1
+_SCREENING_BATCH_SIZE = 512
 
 
 @keras.saving.register_keras_serializable("keras_constraints")
@@ -257,7 +265,8 @@ class ConstrainedModel(Trainer):
         is_stream = is_dataset(x) or isinstance(x, Iterator)
         repeats = phase.checkpoint or (phase.workers.has_peers and not is_stream)
         ordered = repeats or any(a is not None for a in (labelled, seed, batch_by))
-        if not (ordered or arrays.is_lazy(x) or (relations and relations._kinds())):
+        has_kinds = relations and relations._all_certain()._kinds()
+        if not (ordered or arrays.is_lazy(x) or has_kinds):
             return super().fit(
                 arrays.text_as_tensors(x),
                 y,
@@ -285,6 +294,7 @@ class ConstrainedModel(Trainer):
         if data.held_out:
             held_out = self._validation_data(data.held_out, validation_size)
             stock["validation_data"] = held_out
+        data = self._screened(data, is_trained=False)
         active = self._build_on(data.source, data.relations, for_training=True)
         if self.constraints and data.relations._kinds() and not active:
             warnings.warn(
@@ -400,9 +410,11 @@ class ConstrainedModel(Trainer):
             batch_by=batch_by,
             validation_split=validation_split if validation_data is None else 0.0,
         )
+        has_uncertain = data.relations._has_uncertain()
+        data = self._screened(data, is_trained=True)
         active = self._build_on(data.source, data.relations, for_training=True)
         teach = self._will_teach(data, teach)
-        if not teach:
+        if not (teach or has_uncertain):
             _require_some(active, data.relations)
         if y is None and not output_weight and arrays.is_lazy(x):
             # The head is never run, so its large side inputs need not be read.
@@ -507,6 +519,8 @@ class ConstrainedModel(Trainer):
         """
         self._check_not_pinned("pin")
         source = open_source(x, relations, self._inputs())
+        if relations._has_uncertain():
+            relations = self._screen(source.all_rows()[0], relations).relations
         active = self._build_on(source, relations, for_training=False)
         _require_some(active, relations)
         inputs = source.encoder_inputs
@@ -735,6 +749,40 @@ class ConstrainedModel(Trainer):
         own, side = self._layout.split(x, self.encoder)
         parts = arrays.in_batches((own, side), batch_size)
         return arrays.concatenate([self._outputs(self._embed(a), b) for a, b in parts])
+
+    def _answerer(
+        self, x: Any, batch_size: int, compiled: dict[str, Any] | None = None
+    ) -> Answer | None:
+        return answerer(
+            lambda rows: self._predict_arrays(arrays.select(x, rows), batch_size),
+            self.head,
+            keras_internals.compile_arguments(self) if compiled is None else compiled,
+        )
+
+    def _screen(
+        self,
+        x: Any,
+        relations: Relations,
+        y: Any = None,
+        labelled: np.ndarray | None = None,
+        is_trained: bool = True,
+    ) -> Screening:
+        with self.distribute_strategy.scope():
+            self(arrays.as_tensors(arrays.select(x, np.arange(1))))
+        # Related rows need not have related answers if their side inputs differ.
+        answer = None if self._layout.side else self._answerer(x, _SCREENING_BATCH_SIZE)
+        if answer and not is_trained:
+            answer = undecided(answer)
+        return screen(answer, relations, y, labelled)
+
+    def _screened(self, data: TrainingData, is_trained: bool) -> TrainingData:
+        """The data, with only those of its uncertain relations that are borne out."""
+        if not data.relations._has_uncertain():
+            return data
+        x, y, *_ = *data.source.all_rows(), None
+        y = tree.flatten(y)[0]
+        found = self._screen(x, data.relations, y, data.labelled, is_trained)
+        return dataclasses.replace(data, relations=found.relations)
 
     def _will_teach(self, data: TrainingData, wanted: bool | None) -> bool:
         x, *labels = arrays.as_tensors(data.source.sample.read())

@@ -296,12 +296,7 @@ class Distiller(Trainer):
         x, y = data.source.all_rows()
         with self.distribute_strategy.scope():
             self.taught = TaughtLabels(y)
-
-        def answer(rows: np.ndarray) -> tuple[np.ndarray, str]:
-            size = max(batch_size or 0, _ENCODING_BATCH_SIZE)
-            outputs = self.student._predict_arrays(arrays.select(x, rows), size)
-            return self.student._describe(outputs)[0].answers(tree.flatten(outputs)[0])
-
+        answer = self.student._answerer(x, max(batch_size or 0, _ENCODING_BATCH_SIZE))
         return Teacher(self.taught, answer, data.relations, y, data.labelled)
 
     def _match_losses(

@@ -9,9 +9,10 @@ import numpy as np
 from keras import losses, ops, tree
 from scipy import special
 
-from keras_constraints.core.answers import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from keras_constraints.core.answers import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Answer
 from keras_constraints.core.reconciling import reconcile
 from keras_constraints.core.relations import Relations
+from keras_constraints.core.screening import screened
 from keras_constraints.keras_internals import producer
 
 CATEGORICAL, BINARY = "categorical", "binary"
@@ -76,6 +77,7 @@ class Output:
     ) -> np.ndarray:
         """Outputs of the same form, logits included, whose answers obey the rules."""
         before, kind = self.answers(outputs)
+        relations = screened(before, kind, relations)
         after = solve(before, relations, kind=kind)
         moved = (after != before).any(axis=1)
         if self.from_logits:
@@ -135,6 +137,17 @@ def describe_outputs(
         else:
             described.append(Output(_kind_of_activation(layer), weight=weight))
     return described
+
+
+def answerer(
+    predict: Callable[[np.ndarray], Any], head: keras.Layer, compiled: dict[str, Any]
+) -> Answer | None:
+    """None unless `predict`, given row numbers, has one output of (rows, columns)."""
+    sample = predict(np.arange(1))
+    described = describe_outputs(sample, head, compiled)
+    if len(described) > 1 or tree.flatten(sample)[0].ndim > 2:
+        return None
+    return lambda rows: described[0].answers(tree.flatten(predict(rows))[0])
 
 
 def output_divergence(

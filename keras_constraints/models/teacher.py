@@ -1,7 +1,6 @@
 """Labels the unlabelled rows for phase 2, from the model's own reconciled answers."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -9,7 +8,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_constraints.core import teaching
-from keras_constraints.core.answers import BATCH_VALUES
+from keras_constraints.core.answers import BATCH_VALUES, Answer
 from keras_constraints.core.lazy import SparseArray
 from keras_constraints.core.relations import Relations
 from keras_constraints.models.outputs import CATEGORICAL, Output
@@ -67,14 +66,13 @@ class Teacher(keras.callbacks.Callback):
     """Renews `taught` before each epoch, so each epoch is one round of teaching.
 
     Args:
-        answer: Given row numbers, returns the model's answers and their kind.
         y: The labels of all rows, with placeholders where `labelled` is False.
     """
 
     def __init__(
         self,
         taught: TaughtLabels,
-        answer: Callable[[np.ndarray], tuple[np.ndarray, str]],
+        answer: Answer,
         relations: Relations,
         y: Any,
         labelled: np.ndarray,

@@ -15,6 +15,7 @@ from keras_constraints.core.answers import (
 from keras_constraints.core.reconciling import reconcile
 from keras_constraints.core.relations import Relations
 from keras_constraints.core.rules import Contradiction, Rules
+from keras_constraints.core.screening import screened
 
 # Rows times labels, unless one set of linked rows is larger.
 BATCH_CELLS = 2**21
@@ -51,13 +52,14 @@ def reconcile_table(
 ) -> Iterator[Reconciled]:
     """Covers each row once. `probabilities_of` gives the model's answers for rows."""
     kind = MULTI_LABEL if multi_label else SINGLE_LABEL
-    for rows in _batches(relations, num_labels):
-        among, alone = relations.subset(rows), probabilities_of(rows)
+    for rows in _batches(relations._all_certain(), num_labels):
+        stated, alone = relations.subset(rows), probabilities_of(rows)
         for row in rows[~np.isfinite(alone).all(axis=1)][:1]:
             raise ValueError(
                 f"The model's answer for the id {ids[row]!r} is NaN. Check that row's "
                 "input, and whether training diverged."
             )
+        among = screened(alone, kind, stated)
         try:
             together = reconcile(alone, among, kind=kind)
         except Contradiction as error:
@@ -73,8 +75,8 @@ def reconcile_table(
             )
         lowest = np.where(after, together, 1).min(axis=1)
         scores = np.where(after.any(axis=1), lowest, 1 - together.max(axis=1))
-        num_rules, broken_before = _count(before, among, kind)
-        broken_after = _count(after, among, kind)[1]
+        num_rules, broken_before = _count(before, stated._all_certain(), kind)
+        broken_after = _count(after, stated._all_certain(), kind)[1]
         yield Reconciled(rows, after, scores, num_rules, broken_before, broken_after)
 
 
