@@ -8,6 +8,9 @@ from keras import tree
 from keras_constraints.core.relations import ENTAILS, EQUIVALENT, OPERATIONS
 from keras_constraints.layers.constraint import Constraint, Tensor
 
+# Layers that have not added their loss, each with its penalty for each row.
+Unweighted = list[tuple[Constraint, Tensor]]
+
 
 def check_constraints(constraints: Sequence[Constraint]) -> list[Constraint]:
     constraints = tree.flatten(constraints or [])
@@ -38,19 +41,25 @@ def apply_constraints(
     partners: dict[str, dict[str, Any]],
     tags: dict[str, dict[str, Any]],
     training: bool | None,
-) -> tuple[Tensor, list[str]]:
-    """Returns the projected embeddings, and the names of the updated metrics.
+    automatic: bool = False,
+) -> tuple[Tensor, list[str], Unweighted]:
+    """Returns the projected embeddings, updated metrics' names, and penalties to add.
 
     Args:
         partners: A layer's call arguments, by its relation.
         tags: The same for layers that read tags, by their `metric_prefix`. A layer
             that is in neither is skipped.
+        automatic: Whether the caller will weight and add the penalties of the layers
+            with an automatic weight. Otherwise those add their own, at the fixed one.
     """
-    projected, measured = embeddings, []
+    projected, measured, unweighted = embeddings, [], []
     for layer in in_projection_order(constraints):
         if related := partners.get(layer.relation) or tags.get(layer.metric_prefix):
+            if automatic and training and layer._is_automatic:
+                unweighted.append((layer, layer._penalties(embeddings, **related)))
+                related = {**related, "regularize": False}
             projected = layer(
                 embeddings, **related, projected=projected, training=training
             )
             measured += [metric.name for metric in layer.metrics]
-    return projected, measured
+    return projected, measured, unweighted

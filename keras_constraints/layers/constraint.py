@@ -1,6 +1,7 @@
 """The base class of all constraint layers."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -10,7 +11,13 @@ from keras import ops
 from keras_constraints.core.relations import Relations
 
 Tensor = Any
+# The mean over the first axis, of a batch that may be shared among replicas.
+BatchMean = Callable[[Tensor], Tensor]
 _CHUNK_PAIRS = 16384
+
+
+class DefaultWeight(float):
+    """A constructor's default, told apart from the same number given by the caller."""
 
 
 class Constraint(keras.layers.Layer):
@@ -25,7 +32,10 @@ class Constraint(keras.layers.Layer):
     float32 tensors of shape (pairs, width).
 
     Args:
-        weight: The regularizer's weight.
+        weight: The regularizer's weight. If it is left out or None, `Equivalence`,
+            `Entailment` and `Operations` get an automatic one in each step of a
+            `ConstrainedModel`. Anywhere else, and for any other class, the default
+            is fixed. Setting the attribute fixes it too.
         project: Whether training passes on the projected embeddings. If False,
             the constraint is a soft regularizer only.
         tolerance: The largest `violation` that counts as satisfied.
@@ -41,13 +51,17 @@ class Constraint(keras.layers.Layer):
         projected: An earlier constraint's output, to be projected further. The
             penalty is still measured on `embeddings`.
         training: The layer acts only if this is True.
+        regularize: If False, no loss is added: that is left to the caller.
     """
 
     relation: str = ""
+    _default_weight = DefaultWeight(1.0)
+    # A class that sets this, and writes `_penalty_unit`, has an automatic weight.
+    _strength: float
 
     def __init__(
         self,
-        weight: float = 1.0,
+        weight: float | None = _default_weight,
         *,
         project: bool = True,
         tolerance: float = 0.0,
@@ -55,7 +69,11 @@ class Constraint(keras.layers.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.weight = non_negative("weight", weight)
+        weight = self._default_weight if weight is None else weight
+        self._weight = non_negative("weight", weight)
+        # A subclass may have another penalty, which its parent's unit does not fit.
+        has_unit = "_strength" in vars(type(self))
+        self._is_automatic = has_unit and isinstance(weight, DefaultWeight)
         self.tolerance = non_negative("tolerance", tolerance)
         self.project = project
         self.relation = relation or self.relation
@@ -68,6 +86,15 @@ class Constraint(keras.layers.Layer):
         self._violation_metric = keras.metrics.Mean(
             f"{self.metric_prefix}_violation", "float32"
         )
+
+    @property
+    def weight(self) -> float:
+        """The fixed weight, which an automatic one replaces in a `ConstrainedModel`."""
+        return self._weight
+
+    @weight.setter
+    def weight(self, value: float) -> None:
+        self._weight, self._is_automatic = value, False
 
     def penalty(self, first: Tensor, second: Tensor) -> Tensor:
         """The differentiable cost of each pair, of shape (pairs,)."""
@@ -89,21 +116,18 @@ class Constraint(keras.layers.Layer):
         reverse: Tensor = None,
         projected: Tensor = None,
         training: bool | None = None,
+        regularize: bool = True,
     ) -> Tensor:
         projected = embeddings if projected is None else projected
         if not training or partners is None:
             return projected
         self._check_shapes(embeddings, partners)
-        own = ops.cast(embeddings, "float32")
-        everywhere = ops.ones_like(own[:, 0], dtype="bool")
-        present = everywhere if present is None else _as_flags(present)
-        # What stands in for a missing partner must not reach the gradients.
-        partners = ops.where(present[:, None], ops.cast(partners, "float32"), 0.0)
-
+        own, partners, present = _as_pairs(embeddings, partners, present)
         pair = _swap(own, partners, reverse)
-        loss = self.weight * ops.mean(ops.where(present, self.penalty(*pair), 0.0))
-        self.add_loss(loss)
-        self._loss_metric.update_state(loss, sample_weight=ops.shape(own)[0])
+        if regularize:
+            loss = self.weight * ops.mean(ops.where(present, self.penalty(*pair), 0.0))
+            self.add_loss(loss)
+            self._record_loss(loss, own)
         self._violation_metric.update_state(
             ops.cast(self.violation(*pair) > self.tolerance, "float32"),
             sample_weight=ops.cast(present, "float32"),
@@ -131,11 +155,29 @@ class Constraint(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
-            "weight": self.weight,
+            "weight": None if self._is_automatic else self.weight,
             "project": self.project,
             "tolerance": self.tolerance,
             "relation": self.relation,
         }
+
+    def _penalties(
+        self,
+        embeddings: Tensor,
+        partners: Tensor,
+        present: Tensor = None,
+        reverse: Tensor = None,
+    ) -> Tensor:
+        """Each row's penalty, given `call`'s arguments. It is 0 without a partner."""
+        own, partners, present = _as_pairs(embeddings, partners, present)
+        return ops.where(present, self.penalty(*_swap(own, partners, reverse)), 0.0)
+
+    def _penalty_unit(self, embeddings: Tensor, mean: BatchMean) -> Tensor:
+        """The size of the penalty where the relation has not been learned."""
+        raise NotImplementedError
+
+    def _record_loss(self, loss: Tensor, embeddings: Tensor) -> None:
+        self._loss_metric.update_state(loss, sample_weight=ops.shape(embeddings)[0])
 
     def _check_shapes(self, embeddings: Tensor, partners: Tensor) -> None:
         if len(partners.shape) != 2 or partners.shape[-1] != embeddings.shape[-1]:
@@ -165,6 +207,16 @@ def non_negative(name: str, value: float) -> float:
     if not isinstance(value, int | float | np.number) or not 0 <= value < np.inf:
         raise ValueError(f"`{name}` must be a number, 0 or more. Received: {value!r}")
     return float(value)
+
+
+def _as_pairs(
+    embeddings: Tensor, partners: Tensor, present: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    own = ops.cast(embeddings, "float32")
+    everywhere = ops.ones_like(own[:, 0], dtype="bool")
+    present = everywhere if present is None else _as_flags(present)
+    # What stands in for a missing partner must not reach the gradients.
+    return own, ops.where(present[:, None], ops.cast(partners, "float32"), 0.0), present
 
 
 def _as_flags(values: Tensor) -> Tensor:

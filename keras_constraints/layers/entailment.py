@@ -8,7 +8,13 @@ from keras import ops
 
 from keras_constraints.core.projection import check_norm_order, order_norms
 from keras_constraints.core.relations import ENTAILS, Relations
-from keras_constraints.layers.constraint import Constraint, Tensor, non_negative
+from keras_constraints.layers.constraint import (
+    BatchMean,
+    Constraint,
+    DefaultWeight,
+    Tensor,
+    non_negative,
+)
 
 
 @keras.saving.register_keras_serializable("keras_constraints")
@@ -20,7 +26,8 @@ class Entailment(Constraint):
     The violation is the conclusion's excess as a share of the mean norm.
 
     Args:
-        weight: The regularizer's weight.
+        weight: The regularizer's weight. By default it is automatic in a
+            `ConstrainedModel`, and 0.1 elsewhere.
         p: The order of the norm: any positive number, or `math.inf`.
         margin: How much longer phase 1 asks the premise to be.
         equalize: If True, the projection also moves pairs that are in order,
@@ -35,10 +42,12 @@ class Entailment(Constraint):
     """
 
     relation = ENTAILS
+    _default_weight = DefaultWeight(0.1)
+    _strength = 0.3
 
     def __init__(
         self,
-        weight: float = 0.1,
+        weight: float | None = _default_weight,
         *,
         p: float = 1,
         margin: float = 0.0,
@@ -72,6 +81,10 @@ class Entailment(Constraint):
     def get_config(self) -> dict[str, Any]:
         own = {"p": self.p, "margin": self.margin, "equalize": self.equalize}
         return {**super().get_config(), **own}
+
+    def _penalty_unit(self, embeddings: Tensor, mean: BatchMean) -> Tensor:
+        # Not the gap between unrelated rows, which is mere rounding if all are as long.
+        return mean(self._norm(embeddings)) + self.margin
 
     def _project_classes(
         self, points: np.ndarray, classes: np.ndarray, relations: Relations

@@ -6,7 +6,12 @@ import keras
 from keras import ops
 
 from keras_constraints.core.relations import EQUIVALENT
-from keras_constraints.layers.constraint import Constraint, Tensor
+from keras_constraints.layers.constraint import (
+    BatchMean,
+    Constraint,
+    DefaultWeight,
+    Tensor,
+)
 
 
 @keras.saving.register_keras_serializable("keras_constraints")
@@ -17,7 +22,8 @@ class Equivalence(Constraint):
     The violation is the distance as a share of the pair's mean length.
 
     Args:
-        weight: The regularizer's weight.
+        weight: The regularizer's weight. By default it is automatic in a
+            `ConstrainedModel`, and 1 elsewhere.
         tolerance: The relative distance up to which a pair counts as equal.
         **kwargs: `project`, `relation` and `name`, as for `Constraint`.
 
@@ -28,9 +34,16 @@ class Equivalence(Constraint):
     """
 
     relation = EQUIVALENT
+    _default_weight = DefaultWeight(1.0)
+    # Above 1, shrinking all embeddings could save more than the task would lose.
+    _strength = 0.7
 
     def __init__(
-        self, weight: float = 1.0, *, tolerance: float = 0.1, **kwargs: Any
+        self,
+        weight: float | None = _default_weight,
+        *,
+        tolerance: float = 0.1,
+        **kwargs: Any,
     ) -> None:
         super().__init__(weight, tolerance=tolerance, **kwargs)
 
@@ -47,3 +60,11 @@ class Equivalence(Constraint):
             for vectors in (first - second, first, second)
         )
         return ops.divide_no_nan(2 * distance, sum(lengths))
+
+    def _penalty_unit(self, embeddings: Tensor, mean: BatchMean) -> Tensor:
+        return unrelated_distance(embeddings, mean)
+
+
+def unrelated_distance(embeddings: Tensor, mean: BatchMean) -> Tensor:
+    """The mean squared distance between any two rows."""
+    return 2 * mean(ops.sum(ops.square(embeddings - mean(embeddings)), axis=-1))

@@ -1,5 +1,6 @@
 """Each operation is a learned half-space of the embedding space."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,13 @@ from keras_constraints.core.relations import (
     UNKNOWN,
     Relations,
 )
-from keras_constraints.layers.constraint import Constraint, Tensor, non_negative
+from keras_constraints.layers.constraint import (
+    BatchMean,
+    Constraint,
+    DefaultWeight,
+    Tensor,
+    non_negative,
+)
 
 _CHUNK_ROWS = 4096
 
@@ -32,7 +39,8 @@ class Operations(Constraint):
     1 for present, 0 for absent and -1 for unknown.
 
     Args:
-        weight: The regularizer's weight.
+        weight: The regularizer's weight. By default it is automatic in a
+            `ConstrainedModel`, and 0.1 elsewhere.
         steps: The projection's steps: by default 10, or 300 with `converge`.
         step_size: The size of a gradient step.
         converge: If True, the projection instead seeks the nearest point that
@@ -47,10 +55,12 @@ class Operations(Constraint):
     """
 
     relation = OPERATIONS
+    _default_weight = DefaultWeight(0.1)
+    _strength = 0.3
 
     def __init__(
         self,
-        weight: float = 0.1,
+        weight: float | None = _default_weight,
         *,
         steps: int | None = None,
         step_size: float = 0.01,
@@ -129,6 +139,9 @@ class Operations(Constraint):
     def get_config(self) -> dict[str, Any]:
         own = ("steps", "step_size", "converge", "margin", "partial", "names")
         return {**super().get_config(), **{name: getattr(self, name) for name in own}}
+
+    def _penalty_unit(self, embeddings: Tensor, mean: BatchMean) -> Tensor:
+        return self.kernel.shape[-1] * math.log(2)
 
     def _logits(self, embeddings: Tensor) -> Tensor:
         return ops.matmul(embeddings, self.kernel) + self.bias

@@ -38,7 +38,12 @@ from keras_constraints.layers.chain import apply_constraints, check_constraints
 from keras_constraints.layers.constraint import Constraint, non_negative
 from keras_constraints.layers.joint_projection import project_jointly
 from keras_constraints.layers.operations import Operations
-from keras_constraints.models import loss_terms, partners, shared_layers
+from keras_constraints.models import (
+    automatic_weights,
+    loss_terms,
+    partners,
+    shared_layers,
+)
 from keras_constraints.models.cutting import cut
 from keras_constraints.models.distiller import Distiller
 from keras_constraints.models.export import SeenInputs, ServedModel, serving_signature
@@ -49,7 +54,7 @@ from keras_constraints.models.outputs import (
     describe_outputs,
     output_divergence,
 )
-from keras_constraints.models.phase import Phase, describe_objective
+from keras_constraints.models.phase import AUTOMATIC, Phase, describe_objective
 from keras_constraints.models.pinned_encoder import PinnedEncoder, pin_encoder
 from keras_constraints.models.teacher import can_teach
 
@@ -70,7 +75,8 @@ class ConstrainedModel(Trainer):
         head: Maps embeddings to outputs. A functional head may have side inputs
             after the first; `x` is then `(encoder input, *side inputs)`, or a
             dict by input name.
-        constraints: `Constraint` layers.
+        constraints: `Constraint` layers. Those made without a `weight` get an
+            automatic one in each step, which is logged as `<name>_weight`.
         agreement_weight: The weight of a further phase 1 term, which asks that
             the head's outputs agree on equivalent inputs, under side inputs
             borrowed from other rows.
@@ -157,7 +163,7 @@ class ConstrainedModel(Trainer):
         own, side = self._split(batch)
         if batches.SUBSTITUTES in batch:
             own = tree.pack_sequence_as(own, batch[batches.SUBSTITUTES])
-        encoded = self._constrain(batch, own, training)
+        encoded = self._constrain(batch, own, training, automatic=detailed)
         outputs = self.call_head(encoded.projected, side, training)
         return (outputs, encoded, side) if detailed else outputs
 
@@ -197,6 +203,12 @@ class ConstrainedModel(Trainer):
             for name, term in self._agreement(batch, encoded, side).items():
                 terms[name] = term
                 loss += loss_terms.per_replica(term)
+        weights = {}
+        if encoded.unweighted:
+            gain = self._gain(x, y, sample_weight, outputs, encoded.projected, side)
+            weights = automatic_weights.constraint_weights(gain, encoded)
+        with tape:
+            loss = automatic_weights.add_penalties(loss, weights, encoded)
             scaled_loss = self.optimizer.scale_loss(loss)
         replicas.apply_gradients(
             self.optimizer, tape, scaled_loss, self.trainable_weights
@@ -204,7 +216,9 @@ class ConstrainedModel(Trainer):
         tracker = keras_internals.loss_tracker(self)
         recorded = self._terms.record(tracker, loss, terms, encoded.embeddings)
         logs = self.compute_metrics(x, y, outputs, sample_weight)
-        return self._without_idle_metrics(logs, [*encoded.measured, *recorded])
+        return (
+            self._without_idle_metrics(logs, [*encoded.measured, *recorded]) | weights
+        )
 
     def test_step(self, data: Any) -> dict[str, Any]:
         return self._without_idle_metrics(super().test_step(data), [])
@@ -329,6 +343,12 @@ class ConstrainedModel(Trainer):
             also_draw=[EQUIVALENT] if self.agreement_weight else [],
             augment=augment,
         )
+        if feed.epochs.batch_size == 1 and any(c._is_automatic for c in active):
+            warnings.warn(
+                "An automatic weight compares the rows of a batch, so with one row it "
+                "is next to nothing. Use larger batches, or pass `weight=`.",
+                stacklevel=2,
+            )
         return phase.run(self, feed, callbacks, class_weight=data.class_weight, **stock)
 
     def distill(
@@ -375,7 +395,8 @@ class ConstrainedModel(Trainer):
             optimizer: By default a fresh one like phase 1's, whose rate decays from a
                 tenth of that one's peak; from all of it to teach, or `from_scratch`.
             embedding_weight: The weight of the squared distance to the target. By
-                default, four times the equivalence weight, or without one, 1.
+                default, four times the equivalence weight, or without one, 1. It is
+                automatic if the constraints' weights are.
             output_weight: The weight of the gap between the head's outputs on embedding
                 and target. With 0 and no `y`, this is the paper's phase 2.
             teach: Whether unlabelled rows are taught their reconciled answers, anew
@@ -711,15 +732,43 @@ class ConstrainedModel(Trainer):
         return embeddings
 
     def _constrain(
-        self, batch: dict[str, Any], own: Any, training: bool | None
+        self, batch: dict[str, Any], own: Any, training: bool | None, automatic: bool
     ) -> partners.Constrained:
         """Encodes a batch's rows and partners, and applies the constraints."""
         encode = partial(self._encode, training=training)
         embeddings, encoded = partners.encode_with_partners(encode, batch, own)
-        projected, measured = apply_constraints(
-            self.constraints, embeddings, encoded, batch.get(batches.TAGS, {}), training
+        tags = batch.get(batches.TAGS, {})
+        projected, measured, unweighted = apply_constraints(
+            self.constraints, embeddings, encoded, tags, training, automatic
         )
-        return partners.Constrained(embeddings, projected, encoded, measured)
+        return partners.Constrained(
+            embeddings, projected, encoded, measured, unweighted
+        )
+
+    def _gain(
+        self,
+        x: Any,
+        y: Any,
+        sample_weight: Any,
+        outputs: Any,
+        embeddings: Any,
+        side: list[Any],
+    ) -> Any:
+        """How much the embeddings lower the task loss on this batch."""
+
+        def task_loss(outputs: Any) -> Any:
+            loss = loss_terms.training_loss(
+                self.compute_loss, x, y, outputs, sample_weight
+            )
+            return loss_terms.split_loss(loss, self.losses, [])["task_loss"]
+
+        head = partial(self.call_head, side=side) if side else None
+        return automatic_weights.task_gain(task_loss, outputs, embeddings, head)
+
+    def _unmetered_logs(self) -> list[str]:
+        return [
+            automatic_weights.log_name(c) for c in self.constraints if c._is_automatic
+        ]
 
     def _agreement(
         self, batch: dict[str, Any], encoded: partners.Constrained, side: list[Any]
@@ -816,7 +865,13 @@ class ConstrainedModel(Trainer):
     def _begin_phase(self, number: int, action: str, callbacks: Any) -> Phase:
         self._check_not_pinned(action)
         self._check_can_train(action)
-        return Phase(number, self._workers(), self._trained, callbacks)
+        phase = Phase(number, self._workers(), self._trained, callbacks)
+        if phase.began_without(AUTOMATIC):
+            # A run that began with the fixed defaults must end with them.
+            for layer in self.constraints:
+                if layer._is_automatic:
+                    layer._is_automatic, self.train_function = False, None
+        return phase
 
     def _objective(self) -> dict[str, Any]:
         compiled = keras_internals.compile_arguments(self)

@@ -26,7 +26,7 @@ from keras_constraints.data.training_data import TrainingData
 from keras_constraints.layers.chain import apply_constraints
 from keras_constraints.layers.constraint import Constraint, non_negative
 from keras_constraints.layers.joint_projection import project_jointly
-from keras_constraints.models import loss_terms, partners
+from keras_constraints.models import automatic_weights, loss_terms, partners
 from keras_constraints.models.phase import Phase
 from keras_constraints.models.phase_two_optimizer import optimizer_like
 from keras_constraints.models.shared_layers import frozen_statistics
@@ -37,6 +37,7 @@ FINE_TUNING_RATE_SHARE = 0.1
 # A row is half as far from its class mean, squared, as from a partner. So 2 would
 # only hold phase 1's violation where it is.
 EMBEDDING_WEIGHT_FACTOR = 4
+_MATCH_LOSS, _MATCH_WEIGHT = "embedding_match_loss", "embedding_match_weight"
 _ENCODING_BATCH_SIZE = 512
 # A batch's further entries: each row's number, projected embedding and label weight.
 ROWS, TARGETS, LABEL_WEIGHTS = "rows", "targets", "label_weights"
@@ -66,9 +67,14 @@ class Distiller(Trainer):
         self.student, self._shares_side_inputs = student, student._shares_side_inputs
         self._active = constraints
         self.taught: TaughtLabels | None = None
+        pulls = [c for c in constraints if c.relation == EQUIVALENT]
+        automatic = [c._is_automatic for c in pulls or constraints]
+        self._is_automatic = (
+            embedding_weight is None and any(automatic) and all(automatic)
+        )
         if embedding_weight is None:
-            pulls = [c.weight for c in constraints if c.relation == EQUIVALENT]
-            embedding_weight = EMBEDDING_WEIGHT_FACTOR * sum(pulls) or 1.0
+            total = sum(c.weight for c in pulls)
+            embedding_weight = EMBEDDING_WEIGHT_FACTOR * total or 1.0
         self.embedding_weight = non_negative("embedding_weight", embedding_weight)
         self.output_weight = non_negative("output_weight", output_weight)
         self._earlier_steps = student._trained.steps
@@ -116,7 +122,8 @@ class Distiller(Trainer):
         origin = {
             "encoder": fingerprint(student.encoder.weights, [c.weights for c in active])
         }
-        weights = [self.embedding_weight, self.output_weight, from_scratch]
+        embedding_weight = None if self._is_automatic else self.embedding_weight
+        weights = [embedding_weight, self.output_weight, from_scratch]
         settings = {**origin, "epochs": epochs, "loss weights": weights}
         if phase.began_without("teach"):
             teach = False
@@ -184,28 +191,63 @@ class Distiller(Trainer):
         if own is None:
             return student(inputs)
         if self.taught is not None:
-            return student._constrain(inputs, own, training=True)
+            return student._constrain(inputs, own, training=True, automatic=True)
         embeddings = student._encode(own, training=True)
-        return partners.Constrained(embeddings, embeddings, {}, [])
+        return partners.Constrained(embeddings, embeddings, {}, [], [])
 
     def train_step(self, data: Any) -> dict[str, Any]:
         batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         student = self.student
         own, side = student._split(batch)
+        # With a single term there is nothing to balance.
+        automatic = self._is_automatic and (y is not None or self.output_weight > 0)
         with (
             tf.GradientTape() as tape,
             frozen_statistics(student.encoder, student.head),
         ):
             encoded = self(batch, own=own)
-            terms = self._match_losses(batch, encoded.embeddings, side)
+            errors = ops.cast(encoded.embeddings, "float32") - batch[TARGETS]
+            distance = self._mean(batch, ops.sum(ops.square(errors), axis=-1))
+            terms = {} if automatic else {_MATCH_LOSS: self.embedding_weight * distance}
+            if self.output_weight:
+                others = partners.borrowed_side_inputs(batch, side)
+                wanted = student.call_head(batch[TARGETS], others)
+                found = student.call_head(encoded.embeddings, others)
+                gap = self._mean(batch, student._divergence(wanted, found))
+                terms["output_match_loss"] = self.output_weight * gap
             terms |= student._agreement(batch, encoded, side)
             if y is None and (regularizers := student.encoder.losses):
                 terms["regularizer_loss"] = loss_terms.total(regularizers)
             loss = loss_terms.per_replica(loss_terms.total(terms.values()))
             if y is not None:
-                task = self._task_loss(batch, encoded.projected, side, y, sample_weight)
+                x = batch[batches.INPUTS]
+                y, sample_weight, outputs = self._task(
+                    batch, encoded.projected, side, y, sample_weight
+                )
+                task = loss_terms.training_loss(
+                    student.compute_loss, x, y, outputs, sample_weight
+                )
                 terms |= loss_terms.split_loss(task, student.losses, self._active)
                 loss += task
+        weights = {}
+        if automatic or encoded.unweighted:
+            if y is None:
+                gain = self.output_weight * automatic_weights.output_spread(
+                    student._divergence, wanted
+                )
+            else:
+                gain = student._gain(
+                    x, y, sample_weight, outputs, encoded.projected, side
+                )
+            weights = automatic_weights.constraint_weights(gain, encoded)
+        if automatic:
+            pull = automatic_weights.distance_weight(gain, batch[TARGETS], distance)
+            weights[_MATCH_WEIGHT] = EMBEDDING_WEIGHT_FACTOR * pull
+        with tape:
+            loss = automatic_weights.add_penalties(loss, weights, encoded)
+            if automatic:
+                terms[_MATCH_LOSS] = weights[_MATCH_WEIGHT] * distance
+                loss += loss_terms.per_replica(terms[_MATCH_LOSS])
             scaled_loss = self.optimizer.scale_loss(loss)
         logged = encoded.measured or self._measure(batch, own, encoded.embeddings)
         replicas.apply_gradients(
@@ -213,7 +255,7 @@ class Distiller(Trainer):
         )
         tracker = keras_internals.loss_tracker(student)
         logged += student._terms.record(tracker, loss, terms, encoded.embeddings)
-        return {m.name: m.result() for m in self.metrics if m.name in logged}
+        return {m.name: m.result() for m in self.metrics if m.name in logged} | weights
 
     def get_metrics_result(self) -> dict[str, Any]:
         # The student's compiled metrics have no result until its first evaluation.
@@ -254,6 +296,9 @@ class Distiller(Trainer):
 
     def to_json(self, **kwargs: Any) -> str:
         return self.student.to_json(**kwargs)
+
+    def _unmetered_logs(self) -> list[str]:
+        return [_MATCH_WEIGHT, *self.student._unmetered_logs()]
 
     def _continue_logs(self, callbacks: list[Any]) -> list[Any]:
         """The callbacks, such that their logs go on from phase 1's."""
@@ -299,32 +344,17 @@ class Distiller(Trainer):
         answer = self.student._answerer(x, max(batch_size or 0, _ENCODING_BATCH_SIZE))
         return Teacher(self.taught, answer, data.relations, y, data.labelled)
 
-    def _match_losses(
-        self, batch: dict[str, Any], embeddings: Any, side: list[Any]
-    ) -> dict[str, Any]:
-        """How far the embeddings, and the head's outputs, are from the targets'."""
-        student, targets = self.student, batch[TARGETS]
+    def _mean(self, batch: dict[str, Any], gaps: Any) -> Any:
+        """The mean of each row's gap to its target."""
+        if self.taught is not None:
+            # An unlabelled row's target holds the very answer to be corrected.
+            gaps = ops.where(batch[LABEL_WEIGHTS] > 0, gaps, 0.0)
+        return ops.mean(gaps)
 
-        def mean(values: Any) -> Any:
-            if self.taught is not None:
-                # An unlabelled row's target holds the very answer to be corrected.
-                values = ops.where(batch[LABEL_WEIGHTS] > 0, values, 0.0)
-            return ops.mean(values)
-
-        errors = ops.square(ops.cast(embeddings, "float32") - targets)
-        distance = mean(ops.sum(errors, axis=-1))
-        terms = {"embedding_match_loss": self.embedding_weight * distance}
-        if self.output_weight:
-            others = partners.borrowed_side_inputs(batch, side)
-            pair = (student.call_head(e, others) for e in (targets, embeddings))
-            gap = mean(student._divergence(*pair))
-            terms["output_match_loss"] = self.output_weight * gap
-        return terms
-
-    def _task_loss(
+    def _task(
         self, batch: dict[str, Any], embeddings: Any, side: Any, y: Any, given: Any
-    ) -> Any:
-        """The student's own loss, on the rows that have a label or are taught one."""
+    ) -> tuple[Any, Any, Any]:
+        """Labels, their weights and outputs. A row counts if labelled or taught."""
         weights = batch[LABEL_WEIGHTS]
         if self.taught is not None:
             y, given, weights = self.taught.fill_in(batch[ROWS], weights > 0, y, given)
@@ -344,14 +374,13 @@ class Distiller(Trainer):
             both = tree.map_structure(
                 lambda w: ops.cast(w, "float32") * of_rank(len(w.shape)), given
             )
-        x = batch[batches.INPUTS]
-        return loss_terms.training_loss(self.student.compute_loss, x, y, outputs, both)
+        return y, both, outputs
 
     def _measure(self, batch: dict[str, Any], own: Any, embeddings: Any) -> list[str]:
         """Logs the constraints' violations, in a step that they take no part in."""
         encoded = partners.encode_partners(self.student._encode, batch, own)
         tags = batch.get(batches.TAGS, {})
-        _, measured = apply_constraints(
+        _, measured, _ = apply_constraints(
             self.student.constraints, embeddings, encoded, tags, training=True
         )
         return [name for name in measured if name.endswith("_violation")]

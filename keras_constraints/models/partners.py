@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras import ops, tree
 
 from keras_constraints.data import batches
+from keras_constraints.layers.chain import Unweighted
 
 # By relation, a constraint's call arguments: "partners", "present" and "reverse".
 Partners = dict[str, dict[str, Any]]
@@ -19,6 +20,7 @@ class Constrained(NamedTuple):
     projected: Any
     partners: Partners
     measured: list[str]
+    unweighted: Unweighted
 
 
 def encode_with_partners(

@@ -20,6 +20,8 @@ from keras_constraints.data.partner_feed import PartnerFeed
 from keras_constraints.data.source import Plan
 from keras_constraints.data.training_data import TrainingData, is_dataset
 
+# The checkpoint setting that names the constraints with an automatic weight.
+AUTOMATIC = "automatic weights"
 # The library's own callbacks that write files set `_writes_files`.
 _FILE_WRITERS = (
     keras.callbacks.TensorBoard,
@@ -80,6 +82,9 @@ class Phase:
                 "seed": given,
                 **settings,
             }
+            if self.began_without(AUTOMATIC):
+                # Its absence keeps the weights fixed after a further interruption.
+                del described[AUTOMATIC]
             described = json.loads(json.dumps(described, default=_as_json))
             seed = self._saved.agree_on(described, seed)
         return dataclasses.replace(plan, seed=seed)
@@ -151,6 +156,7 @@ def describe_objective(
     weights = [[c.metric_prefix, c.weight, c.project] for c in constraints]
     return {
         "constraints": [weights, agreement_weight],
+        AUTOMATIC: [c.metric_prefix for c in constraints if c._is_automatic],
         "constraints' arguments": list(constraints),
         "loss": [loss if isinstance(loss, str) else name(loss) for loss in losses],
         "loss arguments": [losses, compiled["loss_weights"], output_loss],

@@ -100,6 +100,15 @@ def apply_gradients(
     optimizer.apply_gradients(zip(gradients, weights, strict=True))
 
 
+def batch_mean(values: Any) -> Any:
+    """The mean over the first axis, of all replicas' rows. It has no gradient."""
+    mean = tf.stop_gradient(tf.reduce_mean(values, axis=0))
+    if num_replicas() == 1:
+        return mean
+    share = getattr(_replica_context, "weight", 1.0) / num_replicas()
+    return _sum_over_replicas(mean * share)
+
+
 def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
     """The optimizer itself, even if mixed precision has wrapped it."""
     return getattr(optimizer, "inner_optimizer", optimizer)

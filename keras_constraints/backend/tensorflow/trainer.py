@@ -198,8 +198,12 @@ class Trainer(keras_internals.ModelWithHooks):
         whole = steps * batch_size
         reported: set[str] = set()
 
-        def train_on(batch: Any) -> None:
-            reported.update(self.train_step(batch))
+        latest = dict.fromkeys(self._unmetered_logs(), tf.constant(0.0))
+
+        def train_on(batch: Any) -> Logs:
+            logs = self.train_step(batch)
+            reported.update(logs)
+            return {name: logs.get(name, value) for name, value in latest.items()}
 
         def is_finite() -> Any:
             # One step after a NaN, every term has it, and its source is lost.
@@ -211,17 +215,25 @@ class Trainer(keras_internals.ModelWithHooks):
                 block,
             )
 
-            def step(index: tf.Tensor) -> list[tf.Tensor]:
-                train_on(tree.map_structure(lambda t: t[index], batches))
-                return [index + 1]
+            def step(index: tf.Tensor, _: Logs) -> list[Any]:
+                batch = tree.map_structure(lambda t: t[index], batches)
+                return [index + 1, train_on(batch)]
 
-            tf.while_loop(
-                lambda i: (i < steps) & is_finite(), step, [0], parallel_iterations=1
+            _, latest = tf.while_loop(
+                lambda i, _: (i < steps) & is_finite(),
+                step,
+                [0, latest],
+                parallel_iterations=1,
             )
         if rest:
             last = tree.map_structure(lambda t: t[whole:], block)
-            tf.cond(is_finite(), lambda: train_on(last), lambda: None)
-        return {k: v for k, v in self.get_metrics_result().items() if k in reported}
+            latest = tf.cond(is_finite(), lambda: train_on(last), lambda: latest)
+        results = {**self.get_metrics_result(), **latest}
+        return {name: value for name, value in results.items() if name in reported}
+
+    def _unmetered_logs(self) -> list[str]:
+        """The names of the scalars that a step may log without keeping a metric."""
+        return []
 
     def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
         if self.run_eagerly:

@@ -1,0 +1,105 @@
+"""The weights of constraints that were given none: `strength * gain / unit`.
+
+The gain is how much the embeddings lower the task loss, and the unit is the size of a
+penalty that has not been learned. So a constraint never costs more than a share of
+what the embeddings are worth, and gives way if it starts to make them worthless.
+
+Both are measured on the whole batch. Replicas take turns at each mean, so a step calls
+these after it has read its layers' losses, and with its tape paused.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops, tree
+
+from keras_constraints.backend.tensorflow.replicas import batch_mean
+from keras_constraints.layers.constraint import Constraint
+from keras_constraints.layers.equivalence import Equivalence, unrelated_distance
+from keras_constraints.models.loss_terms import per_replica
+from keras_constraints.models.partners import Constrained
+
+# The gain of a model that has learned nothing yet, as a share of its task loss.
+LEAST_GAIN = 0.02
+
+
+def log_name(layer: Constraint) -> str:
+    return f"{layer.metric_prefix}_weight"
+
+
+def task_gain(
+    task_loss: Callable[[Any], Any],
+    outputs: Any,
+    embeddings: Any,
+    head: Callable[[Any], Any] | None,
+) -> Any:
+    """How far the task loss is below that of one answer for all rows.
+
+    Args:
+        head: Given if there are side inputs. What those gain alone does not count,
+            or it would pay for collapsing embeddings that are not yet of use.
+    """
+    average = _averaged(outputs)
+    centre = _averaged(embeddings) if head else None
+    # The scope discards what these further calls do to metrics and random states.
+    with keras.StatelessScope():
+        guesses = [average, head(centre)] if head else [average]
+        losses = ops.stack([task_loss(one) for one in (outputs, *guesses)])
+    losses = batch_mean(ops.cast(losses, "float32")[None])
+    blind = ops.min(losses[1:])
+    return ops.maximum(blind - losses[0], LEAST_GAIN * ops.abs(blind))
+
+
+def output_spread(divergence: Callable[[Any, Any], Any], outputs: Any) -> Any:
+    """Stands for the gain where there are no labels: how much the answers vary."""
+    return batch_mean(divergence(outputs, _averaged(outputs)))
+
+
+def constraint_weights(gain: Any, encoded: Constrained) -> dict[str, Any]:
+    """The weight for each of the batch's unweighted penalties, by its name in logs."""
+    embeddings = ops.cast(encoded.embeddings, "float32")
+    return {
+        log_name(layer): _weight(
+            layer._strength * gain,
+            layer._penalty_unit(embeddings, batch_mean),
+            penalties,
+        )
+        for layer, penalties in encoded.unweighted
+    }
+
+
+def distance_weight(gain: Any, targets: Any, distance: Any) -> Any:
+    """The weight that `Equivalence` would give a mean squared distance to targets."""
+    unit = unrelated_distance(targets, batch_mean)
+    return _weight(Equivalence._strength * gain, unit, distance[None])
+
+
+def add_penalties(loss: Any, weights: dict[str, Any], encoded: Constrained) -> Any:
+    """The loss with the batch's unweighted penalties, which it also logs."""
+    for layer, penalties in encoded.unweighted:
+        term = weights[log_name(layer)] * ops.mean(penalties)
+        layer._record_loss(term, penalties)
+        loss += per_replica(term)
+    return loss
+
+
+def _weight(budget: Any, unit: Any, penalties: Any) -> Any:
+    # A batch of rows that are all alike has no unit to speak of.
+    weight = budget / ops.maximum(unit, batch_mean(penalties))
+    # A NaN must show in the term that it came from, and in no other.
+    return ops.stop_gradient(ops.where(ops.isfinite(weight), weight, 0.0))
+
+
+def _averaged(values: Any) -> Any:
+    """The same structure, in which every row is the batch's mean."""
+
+    def average(rows: Any) -> Any:
+        if "float" not in keras.backend.standardize_dtype(rows.dtype) or not len(
+            rows.shape
+        ):
+            return rows
+        mean = batch_mean(ops.cast(rows, "float32"))
+        return ops.zeros_like(rows) + ops.cast(mean, rows.dtype)
+
+    return tree.map_structure(average, values)
