@@ -12,9 +12,13 @@ from gqa.command.training_options import (
     recipe_from,
 )
 from gqa.preparation.prepared import Rows, read_prepared
-from gqa.training import relations
+from gqa.training import relations, weighting
 from gqa.training.task import make_task
 from keras_constraints import experiments
+
+
+class _NotGiven(float):
+    """The default of --weight, told apart from the same number on the command line."""
 
 
 def add_parser(subparsers: Any) -> None:
@@ -39,9 +43,10 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--weight",
         type=above_zero(),
-        default=1.0,
+        default=_NotGiven(1.0),
         metavar="FACTOR",
-        help="multiplies the relations' weights, which are 0.5, 0.1 and 0.1",
+        help="use the paper's weights of 0.5, 0.1 and 0.1, times this (default: "
+        "automatic weights)",
     )
     parser.add_argument("--seed", type=at_least(0), default=0, help="default: 0")
     parser.add_argument(
@@ -74,9 +79,14 @@ def _train(args: argparse.Namespace) -> None:
     with features_from(args) as features:
         task = make_task(data, features, recipe, names)
         experiments.start_tensorflow()
-        from gqa.training.devices import choose_strategy, is_chief
+        from gqa.training.devices import choose_strategy, is_chief, on_any_worker
 
         strategy = choose_strategy(args.devices)
+        began_fixed = args.resume and weighting.has_fixed_weights(args.out)
+        # Only the chief need have the folder.
+        is_fixed = on_any_worker(strategy, began_fixed)
+        if isinstance(args.weight, _NotGiven) and not is_fixed:
+            task = weighting.with_automatic_weights(task, names)
         metrics = experiments.run(
             task,
             args.out,

@@ -36,16 +36,21 @@ def require(rows: Rows, name: str, user: str) -> None:
 
 
 def make_constraints(
-    names: Collection[str], scale: float, project: bool, equalize: bool = False
+    names: Collection[str], scale: float | None, project: bool, equalize: bool = False
 ) -> list[Any]:
-    """`scale` multiplies the paper's weights; `equalize` is `kc.Entailment`'s."""
+    """`scale` multiplies the paper's weights, and None makes them automatic.
+
+    `equalize` is `kc.Entailment`'s.
+    """
     kinds = {
         EQUIVALENCE: (kc.Equivalence, {}),
         ENTAILMENT: (kc.Entailment, {"equalize": equalize}),
         OPERATIONS: (kc.Operations, {}),
     }
     return [
-        kind(scale * WEIGHTS[name], project=project, **options)
+        kind(
+            None if scale is None else scale * WEIGHTS[name], project=project, **options
+        )
         for name, (kind, options) in kinds.items()
         if name in names
     ]

@@ -20,9 +20,6 @@ from keras_constraints.layers.equivalence import Equivalence, unrelated_distance
 from keras_constraints.models.loss_terms import per_replica
 from keras_constraints.models.partners import Constrained
 
-# The gain of a model that has learned nothing yet, as a share of its task loss.
-LEAST_GAIN = 0.02
-
 
 def log_name(layer: Constraint) -> str:
     return f"{layer.metric_prefix}_weight"
@@ -47,8 +44,8 @@ def task_gain(
         guesses = [average, head(centre)] if head else [average]
         losses = ops.stack([task_loss(one) for one in (outputs, *guesses)])
     losses = batch_mean(ops.cast(losses, "float32")[None])
-    blind = ops.min(losses[1:])
-    return ops.maximum(blind - losses[0], LEAST_GAIN * ops.abs(blind))
+    # Any floor above 0 would go on shrinking embeddings that nothing holds apart.
+    return ops.relu(ops.min(losses[1:]) - losses[0])
 
 
 def output_spread(divergence: Callable[[Any, Any], Any], outputs: Any) -> Any:
