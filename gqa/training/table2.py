@@ -37,7 +37,9 @@ class Row:
         if self.recipe == "symmetric":
             return Method(name, constraints=_symmetric_entailment)
         constraints = partial(make_constraints, self.relations, equalize=True)
-        return replace(METHODS[self.recipe], name=name, constraints=constraints)
+        return replace(
+            METHODS[self.recipe], name=name, constraints=constraints, check=False
+        )
 
 
 def _symmetric_entailment(scale: float, project: bool) -> list[Any]:

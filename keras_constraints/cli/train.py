@@ -1,6 +1,7 @@
 """`keras-constraints fit` and `compare`: train one classifier, or every method."""
 
 import argparse
+import dataclasses
 import sys
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,11 @@ def add_parser(subparsers: Any) -> None:
         "--weight",
         type=_positive,
         help=f"of the constraints (default: {table_tasks.WEIGHT})",
+    )
+    one.add_argument(
+        "--no-check",
+        action="store_true",
+        help="trust the relations, and do not also train a model without them",
     )
     again = one.add_mutually_exclusive_group()
     again.add_argument("--overwrite", action="store_true", help="replace a run in DIR")
@@ -56,9 +62,14 @@ def fit(args: argparse.Namespace) -> None:
     again = {"overwrite": args.overwrite, "resume": args.resume}
     with experiments.RunFolder(args.out, **again):
         task = _task(args)
+        method = METHODS[args.method]
+        method = dataclasses.replace(method, check=method.check and not args.no_check)
         metrics = experiments.run(
-            task, args.out, args.method, args.seed, weight=args.weight, **again
+            task, args.out, method, args.seed, weight=args.weight, **again
         )
+    check = metrics.get("check")
+    if check:
+        print(metrics["verdict"])
     for name, split in {"validation": task.validation, "test": task.test}.items():
         if split:
             accuracy = metrics[name]["accuracy"]
@@ -73,6 +84,8 @@ def fit(args: argparse.Namespace) -> None:
                 )
     if len(metrics["phases"]) > 1:
         print(f"kept: the weights of {metrics['kept']}")
+    if check and check["num_suspects"]:
+        print(f"suspect relations: {args.out / folders.SUSPECTS}")
     print(
         f"model: {args.out / folders.SAVED_MODEL}\nreport: {args.out / folders.REPORT}"
     )

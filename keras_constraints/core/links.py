@@ -92,8 +92,8 @@ def as_confidence(given: Any, counts: Mapping[str, int]) -> np.ndarray:
         values = np.asarray(given.get(name, np.nan))
         if values.dtype.kind not in "iuf" or values.shape not in ((), (count,)):
             raise ValueError(
-                f"The confidence of `{name}` must be one number, or one for each of its "
-                f"{count} entries. Received {values.dtype} of shape {values.shape}."
+                f"The confidence of `{name}` must be one number, or one for each of "
+                f"its {count} entries. Received {values.dtype} of shape {values.shape}."
             )
         for value in values[(values < 0) | (values > 1)][:1]:
             raise ValueError(

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,14 @@ from keras_constraints.experiments.methods import METHODS, Method, as_method
 from keras_constraints.experiments.outputs_file import ScratchArray, mean_outputs
 from keras_constraints.experiments.running import run
 from keras_constraints.experiments.settings import run_weight, task_settings
-from keras_constraints.experiments.task import Task, held_out, right_rows, score
+from keras_constraints.experiments.task import (
+    Task,
+    held_out,
+    right_rows,
+    score,
+    steps_per_epoch,
+)
+from keras_constraints.experiments.verdicts import comparison_verdict
 from keras_constraints.storage import lock_folder, write_json
 
 
@@ -81,25 +88,21 @@ def _compare(
         ]
         results[method.name] = _summarize(task, folder, runs[method.name], tried)
 
-    name, split = held_out(task).popitem()
-    right = {
-        method: np.array(
-            [right_rows(task, _outputs([one], name, folder), split) for one in made]
-        )
-        for method, made in runs.items()
-    }
-    groups = split.relations.classes[split.scored]
+    reference = runs[names[0]]
     for rival in names[1:]:
-        results[rival]["gain"] = statistics.gain(right[rival], right[names[0]], groups)
-        if name == "validation":
-            results[rival]["gain"].update(margin=None, exceeds_noise=None)
+        results[rival]["gain"] = _gain(task, folder, runs[rival], reference)
+        if _steps(task, runs[rival]) > _steps(task, reference):
+            results[rival]["equal_steps"] = _with_equal_steps(
+                task, folder, runs[rival], chosen[0], reference, verbose
+            )
+    name = held_out(task).popitem()[0]
     metrics = {
         "seeds": seeds,
         "split": name,
         "best": max(names, key=lambda n: results[n]["validation"]["accuracy"]["mean"]),
         "methods": results,
     }
-    metrics["verdict"] = _verdict(metrics)
+    metrics["verdict"] = comparison_verdict(metrics)
 
     from keras_constraints.experiments.reports import write_comparison_report
 
@@ -123,6 +126,48 @@ def _run_once(
     return FinishedRun(folder, weight, metrics)
 
 
+def _steps(task: Task, runs: list[FinishedRun]) -> int:
+    """The most that any of these runs took, with its check."""
+    plain = {"steps": task.epochs * steps_per_epoch(task)}
+    return max((one.metrics.get("check") or plain)["steps"] for one in runs)
+
+
+def _with_equal_steps(
+    task: Task,
+    root: Path,
+    runs: list[FinishedRun],
+    method: Method,
+    reference: list[FinishedRun],
+    verbose: bool,
+) -> dict[str, Any]:
+    """Trains the reference `method` again, for as many steps as `runs` took."""
+    times = -(-_steps(task, runs) // _steps(task, reference))
+    task = replace(
+        task, epochs=times * task.epochs, distill_epochs=times * task.distill_epochs
+    )
+    method = replace(method, name=f"{method.name}-{times}-times-as-long")
+    longer = [
+        _run_once(task, root, method, one.weight, seed, verbose)
+        for seed, one in enumerate(reference)
+    ]
+    summary = _summarize(task, root, longer, longer[:1])
+    return {**summary, "gain": _gain(task, root, runs, longer)}
+
+
+def _gain(
+    task: Task, root: Path, runs: list[FinishedRun], others: list[FinishedRun]
+) -> dict[str, Any]:
+    name, split = held_out(task).popitem()
+    right, other = (
+        np.array([right_rows(task, _outputs([one], name, root), split) for one in made])
+        for made in (runs, others)
+    )
+    gain = statistics.gain(right, other, split.relations.classes[split.scored])
+    if name == "validation":
+        gain.update(margin=None, exceeds_noise=None)
+    return gain
+
+
 def _summarize(
     task: Task, root: Path, runs: list[FinishedRun], tried: list[FinishedRun]
 ) -> dict[str, Any]:
@@ -133,39 +178,23 @@ def _summarize(
             for one in tried
         ],
         "runs": [one.folder.relative_to(root).as_posix() for one in runs],
+        "steps": _steps(task, runs),
         "ensemble": {},
     }
     for name, split in held_out(task).items():
         summary[name] = _over_seeds([one.metrics[name] for one in runs])
         summary["ensemble"][name] = score(task, _outputs(runs, name, root), split)
+    # A run whose check kept the baseline has one phase, which stands for both.
+    phases = [one.metrics["phases"] for one in runs]
     summary["phases"] = [
-        _over_seeds([_headlines(phase) for phase in phases])
-        for phases in zip(*(one.metrics["phases"] for one in runs), strict=True)
+        _over_seeds([_headlines(own[: number + 1][-1]) for own in phases])
+        for number in range(max(map(len, phases)))
     ]
     return summary
 
 
 def _outputs(runs: list[FinishedRun], split: str, root: Path) -> ScratchArray:
     return mean_outputs([one.folder / folders.OUTPUTS for one in runs], split, root)
-
-
-def _verdict(metrics: dict[str, Any]) -> str:
-    """Judges only the method that validation chose: among many, one wins by luck."""
-    best, split = metrics["best"], metrics["split"]
-    reference, result = next(iter(metrics["methods"])), metrics["methods"][best]
-    accuracy = f"Its {split} accuracy is {result[split]['accuracy']['mean']:.1%}"
-    if best == reference:
-        return f"No method validates better than {best}. {accuracy}."
-    gain = result["gain"]
-    points = f"{100 * gain['difference']:+.1f} points against {reference}"
-    if split == "validation":
-        judgement = "These rows also chose the winner, so judging that takes test rows"
-    elif gain["margin"] is None:
-        judgement = "Telling that from noise takes more seeds or rows"
-    else:
-        word = "exceeds" if gain["exceeds_noise"] else "is within"
-        judgement = f"That {word} the noise of ±{100 * gain['margin']:.1f} points"
-    return f"The method {best} validates best. {accuracy}, {points}. {judgement}."
 
 
 def _headlines(phase: dict[str, Any]) -> dict[str, float | None]:

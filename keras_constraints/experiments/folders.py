@@ -11,10 +11,13 @@ RUN, COMPARISON = "keras-constraints run", "keras-constraints comparison"
 SETTINGS, METRICS, REPORT = "settings.json", "metrics.json", "report.html"
 MODEL, SAVED_MODEL, LOGS, OUTPUTS = "model.keras", "saved_model", "logs", "outputs.npz"
 CHECKPOINT, MANIFEST = "checkpoint", "written-files.json"
+SUSPECTS = "suspects.csv"
+# Names the folders, in the logs and the checkpoint, of a check's further attempts.
+ATTEMPT = "check-"
 REPLACED, INTERRUPTED = ".replaced-", ".interrupted"
 
 # Older folders do not record these, and resume without comparing them.
-_NEWER_SETTINGS = {"distill_arguments", "data_sha256"}
+_NEWER_SETTINGS = {"distill_arguments", "data_sha256", "check"}
 
 
 def check_kind(folder: Path, kind: str) -> None:

@@ -14,12 +14,12 @@ from keras_constraints.core.answers import BATCH_VALUES
 from keras_constraints.core.lazy import in_slices
 from keras_constraints.core.reconciling import reconcile_noisy
 from keras_constraints.data import arrays, batches
+from keras_constraints.experiments.mistakes import MAX_TEXT_LENGTH, label_names
 from keras_constraints.experiments.outputs_file import ScratchArray
 from keras_constraints.experiments.task import Split, Task
 from keras_constraints.models.constrained_model import ConstrainedModel
 
 AUDITED_ROWS, MAP_ROWS, MAP_ROWS_PER_GROUP = 10_000, 400, 5
-MAX_TEXT_LENGTH = 300
 
 
 def audit_split(model: ConstrainedModel, task: Task, split: Split) -> dict[str, Any]:
@@ -70,18 +70,13 @@ def reconciled(
 
 def shown_labels(task: Task, split: Split) -> Any:
     """What the projector shows as each row's label; None if they have no short form."""
-    names, rows = task.label_names, split.scored
-    if names is None and split.y.ndim > 1:
+    if task.label_names is None and split.y.ndim > 1:
         return None
-
-    def show(label: Any) -> Any:
-        if names is None:
-            return label
-        numbers = np.flatnonzero(label == 1) if label.ndim else [int(label)]
-        return ", ".join(names[n] for n in numbers if n >= 0) or "other"
-
-    labels = np.full(len(split.y), "none", object)
-    labels[rows] = [show(label) for part in in_slices(split.y, rows) for label in part]
+    labels, parts = (
+        np.full(len(split.y), "none", object),
+        in_slices(split.y, split.scored),
+    )
+    labels[split.scored] = [", ".join(n) for y in parts for n in label_names(task, y)]
     return labels
 
 
@@ -109,4 +104,7 @@ def embedding_map(model: ConstrainedModel, split: Split) -> dict[str, Any]:
 
 
 def _describe(split: Split, row: int) -> str:
-    return f"row {row}" if split.texts is None else split.texts[row][:MAX_TEXT_LENGTH]
+    if split.texts is None:
+        return f"row {row if split.ids is None else split.ids[row]}"
+    name = "" if split.ids is None else f"{split.ids[row]}: "
+    return (name + split.texts[row])[:MAX_TEXT_LENGTH]

@@ -20,6 +20,8 @@ class Method:
             head's outputs, keeps the task loss, teaches unlabelled rows their
             reconciled answers, and keeps the better weights.
         constraints: Takes the place of `Task.constraints`.
+        check: Whether to train a model without relations first. Relations that it
+            shows to be wrong are left out, and it is kept if it validates better.
     """
 
     name: str
@@ -29,6 +31,7 @@ class Method:
     agree: bool = False
     phase_2: Literal["paper", "scratch", "full"] | None = None
     constraints: Callable[[float, bool], list[Any]] | None = None
+    check: bool = False
 
 
 METHODS = {
@@ -40,7 +43,7 @@ METHODS = {
         Method("project", project=True),
         Method("distill", project=True, phase_2="paper"),
         Method("distill-scratch", project=True, phase_2="scratch"),
-        Method("full", project=True, agree=True, phase_2="full"),
+        Method("full", project=True, agree=True, phase_2="full", check=True),
     ]
 }
 

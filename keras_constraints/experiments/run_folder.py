@@ -20,6 +20,7 @@ from typing import Any, Self
 from keras_constraints import __version__
 from keras_constraints.experiments import folders
 from keras_constraints.experiments.folders import (
+    ATTEMPT,
     CHECKPOINT,
     INTERRUPTED,
     LOGS,
@@ -41,6 +42,7 @@ TRAINING_FILES = (
     f"{LOGS}/metadata.tsv",
     f"{LOGS}/projector_config.pbtxt",
 )
+_ATTEMPT_FILES = [name.replace("/", f"/{ATTEMPT}*/") for name in TRAINING_FILES]
 _SAVED_MODEL_FILES = (
     "saved_model/saved_model.pb",
     "saved_model/fingerprint.pb",
@@ -139,6 +141,9 @@ class RunFolder:
         with contextlib.suppress(OSError):
             waiting.folder.rmdir()
         current.add([SETTINGS, *files, *_event_files(os.getpid())])
+        if settings.get("check"):
+            events = _event_files(os.getpid(), f"{LOGS}/{ATTEMPT}*")
+            current.add([*_ATTEMPT_FILES, *events])
         stored = {**settings, "versions": _versions()}
         write_json(self.path / SETTINGS, stored, self._kind)
         return None
@@ -182,6 +187,15 @@ class RunFolder:
         from keras_constraints.experiments.reports import summary_page
 
         return summary_page(title, self._settings, scores, history)
+
+    def _resumes_without(self, name: str, settings: dict[str, Any]) -> bool:
+        """Whether it goes on with a run that began before this setting existed."""
+        for folder in (self._waiting.folder, self.path) if self._resume else ():
+            saved = read_json(folder / SETTINGS, self._kind)
+            changed = folders.changed_settings(folder, settings, self._kind)
+            if saved and set(changed) <= {name}:
+                return saved.get(name) is None
+        return False
 
     def _refuse_existing_run(self) -> None:
         if (self.path / METRICS).exists():
@@ -278,10 +292,10 @@ class RunFolder:
                 earlier.adopt(list(map(glob.escape, old)))
 
 
-def _event_files(process: int | str) -> list[str]:
+def _event_files(process: int | str, logs: str = LOGS) -> list[str]:
     """TensorFlow puts the id of the writing process into an event file's name."""
     name = f"events.out.tfevents.*.{process}.*.v2"
-    return [f"{LOGS}/{split}/{name}" for split in ("train", "validation")]
+    return [f"{logs}/{split}/{name}" for split in ("train", "validation")]
 
 
 def _versions() -> dict[str, str]:

@@ -3,13 +3,17 @@
 import contextlib
 import json
 import os
+import time
 from pathlib import Path
 from typing import Any
 
+from keras_constraints.core.relations import Relations
+from keras_constraints.experiments import folders
 from keras_constraints.experiments.methods import Method, as_method
 from keras_constraints.experiments.run_folder import RunFolder
 from keras_constraints.experiments.settings import run_settings
 from keras_constraints.experiments.task import Task
+from keras_constraints.experiments.verdicts import run_verdict
 from keras_constraints.storage.files import explaining_full_disk
 
 
@@ -48,16 +52,33 @@ def run(
     import tensorflow as tf
 
     from keras_constraints.backend.tensorflow.workers import Workers
+    from keras_constraints.experiments.checking import kinds_of, train_checked
     from keras_constraints.experiments.reports import write_run_report
+    from keras_constraints.experiments.suspects import write_suspects
     from keras_constraints.experiments.trial import Trial
 
     workers = Workers(strategy or tf.distribute.get_strategy())
+    started, stated, checked = time.monotonic(), task.train.relations, None
 
     def begin() -> dict[str, Any] | None:
-        return on_exit.enter_context(run_folder).start(settings)
+        on_exit.enter_context(run_folder)
+        if run_folder._resumes_without("check", settings):
+            settings["check"] = None
+        return run_folder.start(settings)
+
+    def make_trial(method: Method, relations: Relations, name: str = "") -> Trial:
+        where = folder, verbose, workers
+        return Trial(task, method, settings["weight"], seed, *where, relations, name)
+
+    def describe() -> dict[str, Any]:
+        found = {**trial.metrics(), "check": checked and checked.record}
+        seconds = round(time.monotonic() - started, 1)
+        return {**found, "verdict": run_verdict(found), "seconds": seconds}
 
     def save(staging: Path) -> None:
         trial.save(staging)
+        if checked:
+            write_suspects(staging / folders.SUSPECTS, checked.suspects)
         write_run_report(staging, settings, metrics)
 
     if not workers.all_agree(json.dumps(settings)):
@@ -67,8 +88,13 @@ def run(
     with contextlib.ExitStack() as on_exit:
         if finished := workers.on_chief(begin):
             return finished
-        trial = Trial(task, method, settings["weight"], seed, folder, verbose, workers)
-        with explaining_full_disk(folder), contextlib.closing(trial):
-            metrics = trial.train()
+        with explaining_full_disk(folder):
+            if workers.on_chief(lambda: settings["check"]) and kinds_of(stated):
+                checked = train_checked(make_trial, method, stated)
+                trial = checked.trial
+            else:
+                trial = make_trial(method, stated)
+                trial.train()
+        metrics = workers.on_chief(describe)
         workers.on_chief(lambda: run_folder.finish(metrics, save))
     return metrics

@@ -25,10 +25,11 @@ def run_settings(
     if not 0 <= seed <= MAX_SEED:
         raise ValueError(f"The seed must be from 0 to {MAX_SEED}. Received: {seed}")
     described = dataclasses.asdict(dataclasses.replace(method, constraints=None))
-    del described["constraints"]
+    del described["constraints"], described["check"]
     settings = {
         **task_settings(task),
         "method": described,
+        "check": method.check,
         "seed": seed,
         "weight": run_weight(task, method, weight),
         "agreement_weight": task.agreement_weight if method.agree else 0.0,

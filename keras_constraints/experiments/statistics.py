@@ -28,23 +28,38 @@ def gain(right: np.ndarray, other: np.ndarray, groups: np.ndarray) -> dict[str, 
         other: The same under the method that it is compared with.
         groups: Each row's class. Equivalent rows count as one draw, not as several.
     """
+    if min(len(right), len(other)) < 2:
+        difference = float(right.mean() - other.mean())
+        return {"difference": difference, "margin": None, "exceeds_noise": None}
+    seeds = [
+        (runs.mean(axis=1).var(ddof=1) / len(runs), len(runs))
+        for runs in (right, other)
+    ]
+    return _with_margin(right.mean(axis=0) - other.mean(axis=0), groups, seeds)
+
+
+def gain_of_one_seed(
+    right: np.ndarray, other: np.ndarray, groups: np.ndarray
+) -> dict[str, Any]:
+    """As `gain`, for two models. The margin covers the luck of the rows alone."""
+    return _with_margin(right - other, groups, [])
+
+
+def _with_margin(
+    differences: np.ndarray, groups: np.ndarray, further: list[tuple[float, int]]
+) -> dict[str, Any]:
+    """`further` has the variance of each other source of luck, and its sample size."""
     from scipy import stats
 
-    differences = right.mean(axis=0) - other.mean(axis=0)
     difference = float(differences.mean())
     groups = np.unique(groups, return_inverse=True)[1]
     sums = np.bincount(groups, differences - difference)
-    if min(len(right), len(other)) < 2 or len(sums) < MIN_GROUPS:
+    if len(sums) < MIN_GROUPS:
         return {"difference": difference, "margin": None, "exceeds_noise": None}
-    variances = np.array(
-        [
-            *(runs.mean(axis=1).var(ddof=1) / len(runs) for runs in (right, other)),
-            len(sums) * sums.var(ddof=1) / len(groups) ** 2,
-        ]
-    )
+    of_rows = len(sums) * sums.var(ddof=1) / len(groups) ** 2, len(sums)
+    variances, counts = np.array([*further, of_rows]).T
     margin = 0.0
     if variances.any():
-        counts = np.array([len(right), len(other), len(sums)])
         # Welch and Satterthwaite's degrees of freedom for a sum of variances.
         freedom = variances.sum() ** 2 / (variances**2 / (counts - 1)).sum()
         quantile = stats.t.ppf((1 + CONFIDENCE) / 2, freedom)

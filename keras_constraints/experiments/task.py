@@ -20,8 +20,9 @@ class Split:
         x: Arrays, lazy or not, as `ConstrainedModel.fit` takes them.
         y: One array of labels.
         labelled: A mask of the rows that have a label; by default all.
-        texts: What reports call each row.
+        texts: What reports show of each row.
         subsets: Masks of rows, each of which gets its own `accuracy_<name>`.
+        ids: What identifies each row in the user's data; by default its position.
     """
 
     x: Any
@@ -30,6 +31,7 @@ class Split:
     labelled: np.ndarray | None = None
     texts: Sequence[str] | None = None
     subsets: Mapping[str, np.ndarray] = field(default_factory=dict)
+    ids: Sequence[str] | None = None
 
     @property
     def scored(self) -> np.ndarray:

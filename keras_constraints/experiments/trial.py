@@ -1,5 +1,6 @@
 """Takes a model through a method's phases, and measures it after each."""
 
+import contextlib
 import sys
 import time
 import warnings
@@ -15,9 +16,11 @@ from keras_constraints.auditing.projector import EmbeddingProjector
 from keras_constraints.backend.tensorflow.workers import Workers
 from keras_constraints.callbacks.checkpoint import Checkpoint
 from keras_constraints.callbacks.keep_best import KeepBest
+from keras_constraints.core.relations import Relations
 from keras_constraints.data import arrays
 from keras_constraints.experiments import folders, inspection
 from keras_constraints.experiments.methods import Method
+from keras_constraints.experiments.mistakes import find_mistakes
 from keras_constraints.experiments.outputs_file import ScratchArray, write_outputs
 from keras_constraints.experiments.task import Task, held_out, score, steps_per_epoch
 from keras_constraints.models.constrained_model import ConstrainedModel
@@ -26,6 +29,13 @@ PROJECTOR_ROWS = 2000
 
 
 class Trial:
+    """One model's training.
+
+    Args:
+        relations: Those to train with, in place of the task's.
+        name: Of a further attempt, whose logs and checkpoint get their own folders.
+    """
+
     def __init__(
         self,
         task: Task,
@@ -35,25 +45,31 @@ class Trial:
         folder: Path,
         verbose: bool,
         workers: Workers,
+        relations: Relations,
+        name: str = "",
     ) -> None:
         keras.backend.clear_session()
         keras.utils.set_random_seed(seed)
         self.task, self.method, self.folder = task, method, folder
         self.workers, self.verbose, self.started = workers, verbose, time.monotonic()
+        self.relations, self.name = relations, name
         with workers.strategy.scope():
             encoder, head = task.build()
             make = method.constraints or task.constraints
             self.model = (task.make_model or ConstrainedModel)(
                 encoder,
                 head,
-                [] if weight is None else make(weight, method.project),
+                make(weight, method.project)
+                if weight is not None and method.constrain
+                else [],
                 agreement_weight=task.agreement_weight if method.agree else 0.0,
             )
         self.outputs: dict[str, ScratchArray] = {}
-        rows, logs = task.validation.scored, folder / folders.LOGS
+        own = name and folders.ATTEMPT + name
+        rows, logs = task.validation.scored, folder / folders.LOGS / own
         validation_x = arrays.as_arrays(task.validation.x)
         self.common: dict[str, Any] = {
-            "relations": task.train.relations,
+            "relations": relations,
             "validation_data": arrays.select((validation_x, task.validation.y), rows),
             "batch_size": task.batch_size,
             "validation_batch_size": task.prediction_batch_size,
@@ -76,29 +92,36 @@ class Trial:
                 max_rows=PROJECTOR_ROWS,
             ),
             keras.callbacks.LambdaCallback(on_epoch_end=self._show_epoch),
-            Checkpoint(folder / folders.CHECKPOINT),
+            Checkpoint(folder / folders.CHECKPOINT / own),
         ]
 
-    def train(self) -> dict[str, Any]:
-        """Returns the run's metrics."""
-        task, kept = self.task, "phase 1"
+    def train(self) -> None:
+        task, self._kept = self.task, "phase 1"
         # With nothing for phase 2 to do, phase 1 gets the whole budget.
         distills = self._distills()
         epochs = task.epochs - (task.distill_epochs if distills else 0)
         on_chief = self.workers.on_chief
-        phases = [on_chief(partial(self._measure, self._fit(epochs)))]
-        if distills:
-            history = self._distill()
-            kept = history.kept
-            phases.append(on_chief(partial(self._measure, history)))
-        name, shown = held_out(task).popitem()
-        points = on_chief(partial(inspection.embedding_map, self.model, shown))
+        with contextlib.closing(self):
+            self._phases = [on_chief(partial(self._measure, self._fit(epochs)))]
+            if distills:
+                history = self._distill()
+                self._kept = history.kept
+                self._phases.append(on_chief(partial(self._measure, history)))
+
+    def scores(self) -> dict[str, Any]:
+        """Those of each held-out split, and the steps that they took."""
+        steps = self.task.epochs * steps_per_epoch(self.task)
+        return {**self._phases[-1]["scores"], "steps": steps}
+
+    def metrics(self) -> dict[str, Any]:
+        """Only the chief can tell."""
+        name, shown = held_out(self.task).popitem()
         return {
-            **phases[-1]["scores"],
-            "kept": kept,
-            "phases": phases,
-            "map": {"split": name, **points},
-            "seconds": on_chief(lambda: round(time.monotonic() - self.started, 1)),
+            **self._phases[-1]["scores"],
+            "kept": self._kept,
+            "phases": self._phases,
+            "mistakes": find_mistakes(self.task, shown, self.outputs[name]),
+            "map": {"split": name, **inspection.embedding_map(self.model, shown)},
         }
 
     def save(self, folder: Path) -> None:
@@ -117,11 +140,12 @@ class Trial:
 
     def _distills(self) -> bool:
         train, kind = self.task.train, self.method.phase_2
+        relations = self.relations._all_certain()
         read = {layer.relation for layer in self.model.constraints}
-        if kind and read.intersection(train.relations._kinds()):
+        if kind and read.intersection(relations._kinds()):
             return True
         # Rules on answers alone need no constraint, only rows to teach.
-        has_rules = bool(train.relations._rule_kinds())
+        has_rules = bool(relations._rule_kinds())
         teaches = self.task.distill_arguments.get("teach", has_rules)
         return kind == "full" and bool(teaches) and len(train.scored) < len(train.y)
 
@@ -199,6 +223,7 @@ class Trial:
     def _show_epoch(self, epoch: int, logs: dict[str, float]) -> None:
         if self.verbose:
             print(
+                f"{self.name and f'check, {self.name}: '}"
                 f"epoch {epoch + 1}/{self.task.epochs}: loss {logs['loss']:.4g}, "
                 f"validation accuracy {logs['val_accuracy']:.1%} "
                 f"({time.monotonic() - self.started:.0f} s)",

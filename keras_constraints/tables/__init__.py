@@ -3,8 +3,8 @@
 Private to the project, and free of TensorFlow.
 """
 
+from keras_constraints.storage.csv_output import write_csv
 from keras_constraints.tables.columns import Columns
-from keras_constraints.tables.csv_output import write_csv
 from keras_constraints.tables.errors import TableError
 from keras_constraints.tables.findings import Findings, check_table
 from keras_constraints.tables.reading import read_table

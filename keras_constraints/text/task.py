@@ -56,7 +56,8 @@ def table_task(
             y._select(some) if multi_label else y[some],
             table.relations_among(some, names),
             table.labelled[some],
-            texts=[f"{table.ids[row]}: {table.texts[row]}" for row in some],
+            texts=[table.texts[row] for row in some],
+            ids=[table.ids[row] for row in some],
         )
         for name, some in rows.items()
         if table.labelled[some].any()

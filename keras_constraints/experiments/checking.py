@@ -1,0 +1,104 @@
+"""Checks on validation data that the relations help, and drops those that hurt."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.core.relations import Relations
+from keras_constraints.experiments import statistics, suspects
+from keras_constraints.experiments.methods import Method
+from keras_constraints.experiments.task import held_out, right_rows
+from keras_constraints.experiments.trial import Trial
+
+BASELINE = "baseline"
+# Takes a method, the relations to train with, and a name for the attempt.
+MakeTrial = Callable[[Method, Relations, str], Trial]
+
+
+@dataclasses.dataclass(frozen=True)
+class Checked:
+    """The trial that validated best.
+
+    Attributes:
+        record: What `metrics.json` holds under "check".
+        suspects: The lines of `suspects.csv`. Only the chief has them.
+    """
+
+    trial: Trial
+    record: dict[str, Any]
+    suspects: list[dict[str, Any]]
+
+
+def kinds_of(relations: Relations) -> list[str]:
+    whole = relations._all_certain()
+    return [*whole._kinds(), *whole._rule_kinds()]
+
+
+def train_checked(make_trial: MakeTrial, method: Method, stated: Relations) -> Checked:
+    """Trains without relations, then with those that this first model bears out.
+
+    If that validates worse, each kind of relation is tried alone.
+    """
+    attempts: list[dict[str, Any]] = []
+
+    def attempt(method: Method, relations: Relations, name: str) -> Trial:
+        trial = make_trial(method, relations, name)
+        trial.train()
+        attempts.append({"relations": kinds_of(relations), **trial.scores()})
+        return trial
+
+    unrelated = Relations(stated.num_rows)
+    baseline = attempt(Method(BASELINE, constrain=False), unrelated, BASELINE)
+    task, on_chief = baseline.task, baseline.workers.on_chief
+    lines: list[dict[str, Any]] = []
+
+    def dropped_links() -> list[int]:
+        found = suspects.screen_training_rows(baseline.model, task)
+        lines.extend(suspects.describe(found, baseline.model, task))
+        return np.flatnonzero(~found.kept).tolist()
+
+    links, dropped = stated._stated(), on_chief(dropped_links)
+    relations = stated._all_certain()
+    if dropped:
+        relations = stated._only(links[np.delete(np.arange(len(links)), dropped)])
+
+    best, kinds = baseline, kinds_of(relations)
+    if kinds:
+        best = _better(attempt(method, relations, ""), best)
+    if best is baseline and len(kinds) > 1:
+        for kind in kinds:
+            name = re.sub(r"\W", "_", kind)
+            best = _better(attempt(method, relations._only_kind(kind), name), best)
+
+    used = kinds_of(best.relations)
+    record = {
+        "attempts": attempts,
+        "used": used,
+        "dropped": [kind for kind in kinds_of(stated) if kind not in used],
+        "links": len(links),
+        "num_suspects": len(dropped),
+        "suspects": on_chief(lambda: lines[: suspects.MAX_SHOWN]),
+        "gain": on_chief(partial(_gain, best, baseline)),
+        "steps": sum(one["steps"] for one in attempts),
+    }
+    return Checked(best, record, lines)
+
+
+def _better(new: Trial, best: Trial) -> Trial:
+    """Relations win a tie, as they also keep related answers alike."""
+    scores = (trial.scores()["validation"]["accuracy"] for trial in (new, best))
+    return new if next(scores) >= next(scores) else best
+
+
+def _gain(trial: Trial, baseline: Trial) -> dict[str, Any]:
+    name, split = held_out(trial.task).popitem()
+    right, other = (
+        right_rows(one.task, one.outputs[name], split) for one in (trial, baseline)
+    )
+    return statistics.gain_of_one_seed(
+        right, other, split.relations.classes[split.scored]
+    )

@@ -1,0 +1,100 @@
+"""Where a model goes wrong: scores by class, confusions and the worst errors."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.core.lazy import row_slices
+from keras_constraints.experiments.outputs_file import ScratchArray
+from keras_constraints.experiments.task import Split, Task, right_rows
+
+MAX_CLASSES, MAX_CONFUSIONS, MAX_ERRORS = 100, 10, 20
+MAX_TEXT_LENGTH = 300
+
+
+def find_mistakes(task: Task, split: Split, outputs: ScratchArray) -> dict[str, Any]:
+    """Classes come commonest first. Real-valued labels have no classes."""
+    rows, sizes = split.scored, []
+    true: list[tuple[str, ...]] = []
+    said: list[tuple[str, ...]] = []
+    has_classes = True
+    for some in row_slices((len(rows), *outputs.shape[1:])):
+        values, y = outputs[rows[some]], np.asarray(split.y[rows[some]])
+        decided = np.asarray(task.decide(values))
+        true += label_names(task, y)
+        said += label_names(task, decided)
+        sizes.append(_error_sizes(values, y))
+        has_classes &= y.size > len(y) or not (y % 1).any()
+    wrong = np.flatnonzero(right_rows(task, outputs, split) < 1)
+    worst = wrong[np.argsort(-np.concatenate(sizes)[wrong], kind="stable")[:MAX_ERRORS]]
+    cases = []
+    if len(worst):
+        cases = describe_rows(task, split, rows[worst], outputs[rows[worst]])
+    confusions = Counter((true[row], said[row]) for row in wrong if has_classes)
+    return {
+        "classes": _by_class(true, said) if has_classes else [],
+        "confusions": [
+            {"label": ", ".join(label), "prediction": ", ".join(answer), "rows": count}
+            for (label, answer), count in confusions.most_common(MAX_CONFUSIONS)
+        ],
+        "worst": cases,
+    }
+
+
+def describe_rows(
+    task: Task, split: Split, rows: np.ndarray, outputs: np.ndarray
+) -> list[dict[str, str]]:
+    """Each row's id, text, label and prediction. An unlabelled row's label is ""."""
+    labelled = np.isin(rows, split.scored)
+    labels = iter(label_names(task, np.asarray(split.y[rows])[labelled]))
+    predictions = label_names(task, np.asarray(task.decide(outputs)))
+    return [
+        {
+            "id": str(row if split.ids is None else split.ids[row]),
+            "text": "" if split.texts is None else split.texts[row][:MAX_TEXT_LENGTH],
+            "label": ", ".join(next(labels)) if known else "",
+            "prediction": ", ".join(prediction),
+        }
+        for row, known, prediction in zip(rows, labelled, predictions, strict=True)
+    ]
+
+
+def label_names(task: Task, labels: np.ndarray) -> list[tuple[str, ...]]:
+    """The names in each row, which holds one value or a 1 for each of its columns."""
+    names = task.label_names
+
+    def name(value: Any) -> str:
+        if names is None:
+            return f"{value + 0:g}"
+        return names[int(value)] if 0 <= value < len(names) else "other"
+
+    if labels.size == len(labels):
+        return [(name(value),) for value in labels.ravel().tolist()]
+    chosen = (np.flatnonzero(row > 0.5).tolist() for row in labels)
+    return [tuple(map(name, columns)) or ("other",) for columns in chosen]
+
+
+def _error_sizes(outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    outputs, y = outputs.reshape(len(y), -1), y.reshape(len(y), -1)
+    if y.shape == outputs.shape:
+        return abs(outputs - y).max(axis=1)
+    columns = y[:, :1].astype(int).clip(0, outputs.shape[1] - 1)
+    return outputs.max(axis=1) - np.take_along_axis(outputs, columns, 1)[:, 0]
+
+
+def _by_class(
+    true: list[tuple[str, ...]], said: list[tuple[str, ...]]
+) -> list[dict[str, Any]]:
+    rows, answers = (Counter(n for row in side for n in row) for side in (true, said))
+    hits = Counter(n for a, b in zip(true, said, strict=True) for n in a if n in b)
+    return [
+        {
+            "label": name,
+            "rows": count,
+            "precision": hits[name] / answers[name] if answers[name] else None,
+            "recall": hits[name] / count,
+            "f1": 2 * hits[name] / (count + answers[name]),
+        }
+        for name, count in rows.most_common(MAX_CLASSES)
+    ]

@@ -1,0 +1,98 @@
+"""Finds the training relations that are probably wrong, and lists them for a person."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.core import screening
+from keras_constraints.core.answers import BATCH_VALUES, REGRESSION, Answer
+from keras_constraints.core.links import GROUP, KINDS
+from keras_constraints.data import arrays
+from keras_constraints.experiments import mistakes
+from keras_constraints.experiments.task import Task
+from keras_constraints.models.constrained_model import ConstrainedModel
+from keras_constraints.storage.csv_output import write_csv
+
+MAX_SHOWN = 20
+_OF_A_ROW = "id", "label", "prediction", "text"
+COLUMNS = (
+    *("id", "relation", "other_id", "doubt", "label", "other_label"),
+    *("prediction", "other_prediction", "text", "other_text"),
+)
+
+
+def screen_training_rows(model: ConstrainedModel, task: Task) -> screening.Screening:
+    """Doubts every link that was not declared certain."""
+    train = task.train
+    labelled = np.zeros(len(train.y), bool)
+    labelled[train.scored] = True
+    answer = _calibrated_answers(model, task)
+    return screening.screen(answer, train.relations, train.y, labelled, doubt_all=True)
+
+
+def describe(
+    found: screening.Screening, model: ConstrainedModel, task: Task
+) -> list[dict[str, Any]]:
+    """The dropped links, most doubtful first.
+
+    A row that is dropped from its group is shown beside the group's least doubtful.
+    """
+    links, train = found.links, task.train
+    rows, members = links.rows.copy(), np.flatnonzero(links.kinds == GROUP)
+    members = members[np.lexsort([found.doubt[members], links.labels[members, 0]])]
+    _, starts, places = np.unique(
+        links.labels[members, 0], return_index=True, return_inverse=True
+    )
+    # The least doubtful row itself is shown beside the next.
+    others = starts[places] + (starts[places] == np.arange(len(members)))
+    rows[members, 1] = links.rows[members[others.clip(max=len(members) - 1)], 0]
+
+    dropped = np.flatnonzero(~found.kept)
+    dropped = dropped[np.argsort(-found.doubt[dropped], kind="stable")]
+    shown, x = {}, arrays.as_arrays(train.x)
+    size = task.prediction_batch_size
+    for some in (
+        arrays.in_batches(np.unique(rows[dropped]), size) if len(dropped) else ()
+    ):
+        outputs = model._predict_arrays(arrays.select(x, some), size)
+        cases = mistakes.describe_rows(task, train, some, outputs)
+        shown.update(zip(some, cases, strict=True))
+    return [
+        {
+            "relation": "group" if kind == GROUP else KINDS[kind],
+            "doubt": round(float(doubt), 4),
+            **{key: shown[first][key] for key in _OF_A_ROW},
+            **{f"other_{key}": shown[second][key] for key in _OF_A_ROW},
+        }
+        for (first, second), kind, doubt in zip(
+            rows[dropped], links.kinds[dropped], found.doubt[dropped], strict=True
+        )
+    ]
+
+
+def write_suspects(path: Path, lines: list[dict[str, Any]]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        write_csv(file, COLUMNS, ([line[key] for key in COLUMNS] for line in lines))
+
+
+def _calibrated_answers(model: ConstrainedModel, task: Task) -> Answer | None:
+    """None if related rows need not have related answers, as with side inputs."""
+    if model._layout.side:
+        return None
+    answer, on_validation = (
+        model._answerer(arrays.as_arrays(split.x), task.prediction_batch_size)
+        for split in (task.train, task.validation)
+    )
+    if not (answer and on_validation):
+        return None
+    sample, kind = answer(np.arange(1))
+    if kind == REGRESSION:
+        return None
+    rows = task.validation.scored
+    rows = rows[:: len(rows) * sample.size // BATCH_VALUES + 1]
+    answers = on_validation(rows)[0]
+    everyone = np.ones(len(rows), bool)
+    truth = screening.with_labels(answers, task.validation.y[rows], everyone)
+    calibrate = screening.calibrator(answers, kind, truth)
+    return lambda rows: (calibrate(answer(rows)[0]), kind)
