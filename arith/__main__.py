@@ -1,11 +1,12 @@
 """The command `python -m arith`."""
 
 import argparse
+import dataclasses
 import sys
 from pathlib import Path
 
 from arith import study
-from arith.recipes import RECIPES
+from arith.recipes import DEFAULT_RECIPE, RECIPES, recipe_for
 from arith.task import make_task
 from keras_constraints import experiments
 
@@ -14,11 +15,17 @@ def train(args: argparse.Namespace) -> None:
     out = args.out or Path("runs", f"arith-{args.method}-{args.examples}-{args.seed}")
     again = {"overwrite": args.overwrite, "resume": args.resume}
     with experiments.RunFolder(out, **again):
-        task = make_task(args.examples, args.annotated, args.recipe, args.steps)
+        recipe = args.recipe or recipe_for([out] if args.resume else [])
+        task = make_task(args.examples, args.annotated, recipe, args.steps)
+        method = experiments.METHODS[args.method]
+        method = dataclasses.replace(method, check=method.check and not args.no_check)
         experiments.start_tensorflow()
-        test = experiments.run(
-            task, out, args.method, args.seed, weight=args.weight, **again
-        )["test"]
+        metrics = experiments.run(
+            task, out, method, args.seed, weight=args.weight, **again
+        )
+    if metrics.get("check"):
+        print(metrics["verdict"])
+    test = metrics["test"]
     unseen = test["accuracy_unseen"]
     print(
         f"{args.method}: test accuracy {test['accuracy']:.1%}"
@@ -54,6 +61,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     one.add_argument("--steps", type=int, help="in both phases (default: the recipe's)")
     one.add_argument("--weight", type=float, help="of the equivalence regularizer")
+    one.add_argument(
+        "--no-check",
+        action="store_true",
+        help="do not also train a model without the relations",
+    )
     again = one.add_mutually_exclusive_group()
     again.add_argument("--overwrite", action="store_true", help="replace a run in DIR")
     again.add_argument("--resume", action="store_true", help="go on with a run in DIR")
@@ -62,7 +74,9 @@ def build_parser() -> argparse.ArgumentParser:
     study.add_options(many)
     for command in (one, many):
         command.add_argument(
-            "--recipe", choices=RECIPES, default="adam", help="default: adam"
+            "--recipe",
+            choices=RECIPES,
+            help=f"default: {DEFAULT_RECIPE}, or that of the folder that is resumed",
         )
     return parser
 

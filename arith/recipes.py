@@ -1,7 +1,11 @@
 """How the model is optimized. Within a recipe, every method is trained alike."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+from keras_constraints.storage import read_json
 
 WARMUP_STEPS = 200
 
@@ -40,8 +44,20 @@ class Recipe:
         return optimizer, keras.losses.Huber(0.5)
 
 
+# The one under which the baseline validates best, so that no gain comes cheap.
+DEFAULT_RECIPE = "adamw"
 RECIPES = {
     "adam": Recipe(peak_rate=0.01, output_scale=30),
     "adamw": Recipe(peak_rate=0.005, output_scale=100, weight_decay=0.03),
     "paper": Recipe(peak_rate=None, output_scale=1, batch_size=64, weight=5),
 }
+
+
+def recipe_for(folders: Iterable[Path]) -> str:
+    """The recipe that these runs or comparisons began with, or else the default."""
+    for folder in folders:
+        for kind in "run", "comparison":
+            saved = read_json(folder / "settings.json", f"keras-constraints {kind}")
+            if saved and saved["task_settings"].get("recipe") in RECIPES:
+                return saved["task_settings"]["recipe"]
+    return DEFAULT_RECIPE

@@ -10,6 +10,7 @@ from typing import Any
 
 from arith.cells import Cell
 from arith.data import make_splits
+from arith.recipes import recipe_for
 from arith.task import make_task
 from keras_constraints import experiments, storage
 
@@ -90,6 +91,7 @@ def _run_grid(args: argparse.Namespace) -> None:
 
     if args.jobs < 1:
         raise ValueError(f"--jobs must be at least 1, not {args.jobs}.")
+    recipe = args.recipe or recipe_for(sorted(args.out.glob("*/")))
     first = Cell(args.examples[0], 1.0, args.steps)
     grid = {Cell(examples, 1.0, args.steps) for examples in args.examples}
     grid |= {Cell(first.examples, share, args.steps) for share in args.annotated}
@@ -104,7 +106,7 @@ def _run_grid(args: argparse.Namespace) -> None:
     )
 
     def start(cell: Cell, methods: Any, weights: Any) -> Any:
-        common = args.out, args.recipe, args.seeds
+        common = args.out, recipe, args.seeds
         return pool.submit(_compare, cell, tuple(methods), weights, *common)
 
     try:

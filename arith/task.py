@@ -6,7 +6,7 @@ import numpy as np
 
 import keras_constraints as kc
 from arith.data import make_splits
-from arith.recipes import RECIPES
+from arith.recipes import DEFAULT_RECIPE, RECIPES
 from keras_constraints.experiments import Task
 
 EPOCHS, DISTILL_EPOCHS = 20, 2
@@ -16,7 +16,7 @@ STEPS_PER_EXECUTION = 100
 def make_task(
     examples: int,
     annotated: float = 1.0,
-    recipe_name: str = "adam",
+    recipe_name: str = DEFAULT_RECIPE,
     steps: int | None = None,
 ) -> Task:
     """`steps` counts both phases, and is rounded up to fill the epochs."""

@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("--weights", type=float, nargs="+", default=[10])
     args = parser.parse_args()
     experiments.start_tensorflow()
-    task = make_task(20_000, steps=args.steps)
+    task = make_task(20_000, recipe_name="adam", steps=args.steps)
     results = experiments.compare(task, args.out, METHODS, weights=args.weights)
     for name, result in results["methods"].items():
         accuracy = result["test"]["accuracy"]

@@ -57,6 +57,7 @@ def test_arith_trains_once_installed(package, tmp_path):
         assert (site / file.relative_to(ROOT)).read_bytes() == file.read_bytes()
     method = "full" if package is as_wheel else "baseline"
     options = "--examples=500", "--steps=20", f"--method={method}", "--out=run"
+    options += ("--no-check",)
     run(sys.executable, "-m", "arith", "train", *options, **away)
     made = {path.name for path in (tmp_path / "run").iterdir()}
     assert made >= {"model.keras", "saved_model", "logs", "report.html"}

@@ -1,5 +1,6 @@
 """Small generated problems and models that the tests share."""
 
+import dataclasses
 import json
 import subprocess
 import sys
@@ -9,9 +10,12 @@ import numpy as np
 from keras import layers
 
 import keras_constraints as kc
+from keras_constraints import experiments
 
 ROWS, FEATURES, WIDTH, CLASSES = 48, 6, 5, 3
 LOSS = "sparse_categorical_crossentropy"
+MARKUP = '<script>alert("row")</script>'
+UNCHECKED = dataclasses.replace(experiments.METHODS["full"], check=False)
 
 
 def problem(seed=0):
@@ -88,6 +92,29 @@ def with_side_input():
     output = layers.Dense(CLASSES, "softmax")(layers.Concatenate()([code, image]))
     images = np.random.default_rng(5).normal(size=(ROWS, 2)).astype("float32")
     return keras.Model([image, x], output), images
+
+
+def toy_task(**changes):
+    splits = {
+        name: experiments.Split(
+            *problem(seed),
+            texts=[MARKUP] * ROWS,
+            subsets={"early": np.arange(ROWS) < 8},
+        )
+        for seed, name in enumerate(["train", "validation", "test"])
+    }
+    task = experiments.Task(
+        name="toy",
+        **splits,
+        build=lambda: parts(seed=np.random.randint(1000)),
+        compile=lambda model, steps: compiled(model),
+        constraints=lambda weight, project: [kc.Equivalence(weight, project=project)],
+        weight=0.1,
+        epochs=4,
+        distill_epochs=1,
+        batch_size=16,
+    )
+    return dataclasses.replace(task, **changes)
 
 
 def same_weights(first, second, tolerance=0.0):

@@ -8,10 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core.relations import Relations
+from keras_constraints.core.relations import (
+    ENTAILS,
+    EQUIVALENT,
+    EXCLUDES,
+    LABEL_RULES,
+    Relations,
+)
 from keras_constraints.experiments import statistics, suspects
 from keras_constraints.experiments.methods import Method
-from keras_constraints.experiments.task import held_out, right_rows
+from keras_constraints.experiments.task import Task, held_out, right_rows
 from keras_constraints.experiments.trial import Trial
 
 BASELINE = "baseline"
@@ -33,27 +39,36 @@ class Checked:
     suspects: list[dict[str, Any]]
 
 
-def kinds_of(relations: Relations) -> list[str]:
+def kinds_in_use(task: Task, method: Method, relations: Relations) -> list[str]:
+    """The kinds of relation that can change what the method learns."""
+    make = method.constraints or task.constraints
+    layers = make(task.weight, method.project) if method.constrain else []
+    read = {layer.relation for layer in layers}
+    if method.agree or method.augment:
+        read.add(EQUIVALENT)
+    if method.phase_2 == "full" and len(task.train.scored) < len(task.train.y):
+        read |= {EQUIVALENT, ENTAILS, EXCLUDES, LABEL_RULES}
     whole = relations._all_certain()
-    return [*whole._kinds(), *whole._rule_kinds()]
+    return [kind for kind in [*whole._kinds(), *whole._rule_kinds()] if kind in read]
 
 
-def train_checked(make_trial: MakeTrial, method: Method, stated: Relations) -> Checked:
+def train_checked(make_trial: MakeTrial, task: Task, method: Method) -> Checked:
     """Trains without relations, then with those that this first model bears out.
 
     If that validates worse, each kind of relation is tried alone.
     """
+    stated, kinds_of = task.train.relations, partial(kinds_in_use, task, method)
     attempts: list[dict[str, Any]] = []
 
     def attempt(method: Method, relations: Relations, name: str) -> Trial:
-        trial = make_trial(method, relations, name)
+        kinds, trial = kinds_of(relations), make_trial(method, relations, name)
         trial.train()
-        attempts.append({"relations": kinds_of(relations), **trial.scores()})
+        attempts.append({"relations": kinds, **trial.scores()})
         return trial
 
     unrelated = Relations(stated.num_rows)
     baseline = attempt(Method(BASELINE, constrain=False), unrelated, BASELINE)
-    task, on_chief = baseline.task, baseline.workers.on_chief
+    on_chief = baseline.workers.on_chief
     lines: list[dict[str, Any]] = []
 
     def dropped_links() -> list[int]:

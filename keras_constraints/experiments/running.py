@@ -52,7 +52,7 @@ def run(
     import tensorflow as tf
 
     from keras_constraints.backend.tensorflow.workers import Workers
-    from keras_constraints.experiments.checking import kinds_of, train_checked
+    from keras_constraints.experiments.checking import kinds_in_use, train_checked
     from keras_constraints.experiments.reports import write_run_report
     from keras_constraints.experiments.suspects import write_suspects
     from keras_constraints.experiments.trial import Trial
@@ -89,8 +89,10 @@ def run(
         if finished := workers.on_chief(begin):
             return finished
         with explaining_full_disk(folder):
-            if workers.on_chief(lambda: settings["check"]) and kinds_of(stated):
-                checked = train_checked(make_trial, method, stated)
+            if workers.on_chief(lambda: settings["check"]) and kinds_in_use(
+                task, method, stated
+            ):
+                checked = train_checked(make_trial, task, method)
                 trial = checked.trial
             else:
                 trial = make_trial(method, stated)

@@ -153,6 +153,8 @@ class Trial:
         train = self.task.train
         with self.workers.strategy.scope():
             self.task.compile(self.model, epochs * steps_per_epoch(self.task))
+            if self.model.optimizer.built:
+                self.model.optimizer = _unused(self.model.optimizer)
         best = KeepBest(self.model, "val_accuracy", "max", before=-np.inf)
         with warnings.catch_warnings():
             # Which rows are used is the method's choice.
@@ -175,6 +177,8 @@ class Trial:
         if kind == "full":
             own = {"y": train.y, "labelled": train.labelled}
             own.update(self.task.distill_arguments)
+            with self.workers.strategy.scope():
+                own["optimizer"] = _unused(own.get("optimizer"))
         else:
             own = {
                 "embedding_weight": 1.0,
@@ -230,3 +234,10 @@ class Trial:
                 file=sys.stderr,
                 flush=True,
             )
+
+
+def _unused(optimizer: Any) -> Any:
+    """A task may hold one optimizer for all of its models, and each needs its own."""
+    if isinstance(optimizer, keras.Optimizer) and optimizer.built:
+        return type(optimizer).from_config(optimizer.get_config())
+    return optimizer

@@ -8,39 +8,14 @@ import numpy as np
 import pytest
 import toys
 from scipy import stats
+from toys import UNCHECKED, toy_task
 
-import keras_constraints as kc
 from keras_constraints import experiments, storage
 from keras_constraints.experiments import statistics
 
-MARKUP = '<script>alert("row")</script>'
-
-
-def toy_task(**changes):
-    splits = {
-        name: experiments.Split(
-            *toys.problem(seed),
-            texts=[MARKUP] * toys.ROWS,
-            subsets={"early": np.arange(toys.ROWS) < 8},
-        )
-        for seed, name in enumerate(["train", "validation", "test"])
-    }
-    task = experiments.Task(
-        name="toy",
-        **splits,
-        build=lambda: toys.parts(seed=np.random.randint(1000)),
-        compile=lambda model, steps: toys.compiled(model),
-        constraints=lambda weight, project: [kc.Equivalence(weight, project=project)],
-        weight=0.1,
-        epochs=4,
-        distill_epochs=1,
-        batch_size=16,
-    )
-    return dataclasses.replace(task, **changes)
-
 
 def test_a_comparison(tmp_path):
-    task, methods = toy_task(), ["baseline", "full"]
+    task, methods = toy_task(), ["baseline", UNCHECKED]
     arguments = {"weights": [300, 0.1], "verbose": False}
     experiments.compare(task, tmp_path, methods, seeds=1, **arguments)
     first = {path: path.stat().st_mtime_ns for path in tmp_path.glob("*/*/model.keras")}
@@ -132,7 +107,7 @@ def test_distill_arguments_are_compared_if_the_folder_has_them(tmp_path):
     def resume(rate, **more):
         arguments = {"optimizer": keras.optimizers.Adam(rate), **more}
         task = toy_task(test=None, epochs=2, distill_arguments=arguments)
-        return experiments.run(task, tmp_path, resume=True, verbose=False)
+        return experiments.run(task, tmp_path, UNCHECKED, resume=True, verbose=False)
 
     metrics = resume(0.01)
     assert resume(0.01) == metrics
@@ -177,7 +152,9 @@ def test_a_gain_on_one_group_is_noise_even_if_the_seeds_agree():
 
 def test_an_interrupted_run_resumes_even_if_it_was_replacing_another(tmp_path):
     def run(folder, task, seed=1, **arguments):
-        return experiments.run(task, folder, "full", seed, verbose=False, **arguments)
+        return experiments.run(
+            task, folder, UNCHECKED, seed, verbose=False, **arguments
+        )
 
     def interrupt(outputs, split):
         raise KeyboardInterrupt

@@ -4,6 +4,7 @@ The files hold digests of the data and settings, so those may not change.
 """
 
 import contextlib
+import dataclasses
 import io
 import runpy
 import shlex
@@ -155,6 +156,8 @@ def weights_of(model):
 def method_weights(method, out):
     """The weights that a method ends with, given a new folder for its run."""
     released = task(distill_arguments=RELEASED_PHASE_2)
+    # The check chooses between two models. This compares the one with relations.
+    method = dataclasses.replace(experiments.METHODS[method], check=False)
     experiments.run(released, out, method, seed=4, verbose=False)
     return weights_of(keras.saving.load_model(f"{out}/model.keras", compile=False))
 

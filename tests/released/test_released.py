@@ -103,8 +103,16 @@ def test_the_stored_weights_tell_the_methods_apart():
         assert abs(first - second).max() > 5 * TOLERANCE
 
 
+# Each is explained in docs/compatibility.md.
+CHANGED_DEFAULTS = {
+    "`arith train` defaults to --recipe adam",
+    "`arith study` defaults to --recipe adam",
+}
+
+
 def test_released_names_arguments_and_flags_remain(files):
     released = (HERE / "interface.txt").read_text().splitlines()
+    released = [line for line in released if line not in CHANGED_DEFAULTS]
     broken = interface.broken_promises(released, interface.listing())
     assert not broken, "\n".join(["This breaks programs written for acf5802:", *broken])
 
