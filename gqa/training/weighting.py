@@ -22,7 +22,7 @@ def with_automatic_weights(task: Task, names: Sequence[str]) -> Task:
 
 
 def has_fixed_weights(folder: Path) -> bool:
-    """Whether it holds a run with the paper's weights, as all of the first release do."""
+    """Whether it holds a run with the paper's weights, which older runs all have."""
     automatic = []
     # An interrupted replacement of the run waits in a folder of its own.
     for path in [folder / "settings.json", *folder.glob("*/settings.json")]:

@@ -9,7 +9,7 @@ these after it has read its layers' losses, and with its tape paused.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops, tree
@@ -21,40 +21,51 @@ from keras_constraints.models.loss_terms import per_replica
 from keras_constraints.models.partners import Constrained
 
 
+class TaskLosses(NamedTuple):
+    """A batch's task loss, and what it would be if the embeddings told nothing."""
+
+    actual: Any
+    blind: Any
+
+
 def log_name(layer: Constraint) -> str:
     return f"{layer.metric_prefix}_weight"
 
 
-def task_gain(
+def task_losses(
     task_loss: Callable[[Any], Any],
+    variables: list[keras.Variable],
     outputs: Any,
     embeddings: Any,
     head: Callable[[Any], Any] | None,
-) -> Any:
-    """How far the task loss is below that of one answer for all rows.
+) -> TaskLosses:
+    """The blind loss is that of the batch's mean output, given as every row's.
 
     Args:
+        variables: The model's.
         head: Given if there are side inputs. What those gain alone does not count,
             or it would pay for collapsing embeddings that are not yet of use.
     """
     average = _averaged(outputs)
     centre = _averaged(embeddings) if head else None
     # The scope discards what these further calls do to metrics and random states.
-    with keras.StatelessScope():
+    # Within it, Keras's regularizers see only the variables that it was given.
+    with keras.StatelessScope([(v, v) for v in variables if v.regularizer]):
         guesses = [average, head(centre)] if head else [average]
         losses = ops.stack([task_loss(one) for one in (outputs, *guesses)])
     losses = batch_mean(ops.cast(losses, "float32")[None])
-    # Any floor above 0 would go on shrinking embeddings that nothing holds apart.
-    return ops.relu(ops.min(losses[1:]) - losses[0])
+    return TaskLosses(losses[0], ops.min(losses[1:]))
 
 
 def output_spread(divergence: Callable[[Any, Any], Any], outputs: Any) -> Any:
-    """Stands for the gain where there are no labels: how much the answers vary."""
+    """Stands for the blind loss where there are no labels: how much the answers vary."""
     return batch_mean(divergence(outputs, _averaged(outputs)))
 
 
-def constraint_weights(gain: Any, encoded: Constrained) -> dict[str, Any]:
+def constraint_weights(losses: TaskLosses, encoded: Constrained) -> dict[str, Any]:
     """The weight for each of the batch's unweighted penalties, by its name in logs."""
+    # Any floor above 0 would go on shrinking embeddings that nothing holds apart.
+    gain = ops.relu(losses.blind - losses.actual)
     embeddings = ops.cast(encoded.embeddings, "float32")
     return {
         log_name(layer): _weight(
@@ -66,10 +77,13 @@ def constraint_weights(gain: Any, encoded: Constrained) -> dict[str, Any]:
     }
 
 
-def distance_weight(gain: Any, targets: Any, distance: Any) -> Any:
-    """The weight that `Equivalence` would give a mean squared distance to targets."""
+def distance_weight(blind_loss: Any, targets: Any, distance: Any) -> Any:
+    """`Equivalence`'s weight, for a mean squared distance to fixed targets.
+
+    Those cannot collapse, so the whole blind loss stands for the gain.
+    """
     unit = unrelated_distance(targets, batch_mean)
-    return _weight(Equivalence._strength * gain, unit, distance[None])
+    return _weight(Equivalence._strength * ops.abs(blind_loss), unit, distance[None])
 
 
 def add_penalties(loss: Any, weights: dict[str, Any], encoded: Constrained) -> Any:

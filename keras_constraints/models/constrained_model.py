@@ -205,8 +205,10 @@ class ConstrainedModel(Trainer):
                 loss += loss_terms.per_replica(term)
         weights = {}
         if encoded.unweighted:
-            gain = self._gain(x, y, sample_weight, outputs, encoded.projected, side)
-            weights = automatic_weights.constraint_weights(gain, encoded)
+            losses = self._task_losses(
+                x, y, sample_weight, outputs, encoded.projected, side
+            )
+            weights = automatic_weights.constraint_weights(losses, encoded)
         with tape:
             loss = automatic_weights.add_penalties(loss, weights, encoded)
             scaled_loss = self.optimizer.scale_loss(loss)
@@ -745,7 +747,7 @@ class ConstrainedModel(Trainer):
             embeddings, projected, encoded, measured, unweighted
         )
 
-    def _gain(
+    def _task_losses(
         self,
         x: Any,
         y: Any,
@@ -753,9 +755,7 @@ class ConstrainedModel(Trainer):
         outputs: Any,
         embeddings: Any,
         side: list[Any],
-    ) -> Any:
-        """How much the embeddings lower the task loss on this batch."""
-
+    ) -> automatic_weights.TaskLosses:
         def task_loss(outputs: Any) -> Any:
             loss = loss_terms.training_loss(
                 self.compute_loss, x, y, outputs, sample_weight
@@ -763,7 +763,9 @@ class ConstrainedModel(Trainer):
             return loss_terms.split_loss(loss, self.losses, [])["task_loss"]
 
         head = partial(self.call_head, side=side) if side else None
-        return automatic_weights.task_gain(task_loss, outputs, embeddings, head)
+        return automatic_weights.task_losses(
+            task_loss, self.weights, outputs, embeddings, head
+        )
 
     def _unmetered_logs(self) -> list[str]:
         return [

@@ -230,18 +230,17 @@ class Distiller(Trainer):
                 terms |= loss_terms.split_loss(task, student.losses, self._active)
                 loss += task
         weights = {}
-        if automatic or encoded.unweighted:
-            if y is None:
-                gain = self.output_weight * automatic_weights.output_spread(
-                    student._divergence, wanted
-                )
-            else:
-                gain = student._gain(
-                    x, y, sample_weight, outputs, encoded.projected, side
-                )
-            weights = automatic_weights.constraint_weights(gain, encoded)
+        if y is not None and (automatic or encoded.unweighted):
+            losses = student._task_losses(
+                x, y, sample_weight, outputs, encoded.projected, side
+            )
+            weights = automatic_weights.constraint_weights(losses, encoded)
+            blind = losses.blind
+        elif automatic:
+            spread = automatic_weights.output_spread(student._divergence, wanted)
+            blind = self.output_weight * spread
         if automatic:
-            pull = automatic_weights.distance_weight(gain, batch[TARGETS], distance)
+            pull = automatic_weights.distance_weight(blind, batch[TARGETS], distance)
             weights[_MATCH_WEIGHT] = EMBEDDING_WEIGHT_FACTOR * pull
         with tape:
             loss = automatic_weights.add_penalties(loss, weights, encoded)
