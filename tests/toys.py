@@ -49,6 +49,10 @@ def every_constraint():
     return [kc.Equivalence(), kc.Entailment(), kc.Operations()]
 
 
+def fixed_constraints():
+    return [kc.Equivalence(1), kc.Entailment(0.1), kc.Operations(0.1)]
+
+
 def compiled(model, **arguments):
     defaults = {"optimizer": keras.optimizers.Adam(0.03), "loss": LOSS}
     model.compile(**{**defaults, "metrics": ["accuracy"], **arguments})

@@ -84,7 +84,25 @@ def predict(gqa, full_size, tmp_path):
     return command
 
 
-def test_defaults_are_the_papers(paper_run):
+def test_a_given_weight_means_the_papers_and_is_kept_on_resuming(
+    gqa, full_size, paper_run, tmp_path
+):
+    import keras
+
+    data, out = full_size / "prepared.h5", tmp_path / "run"
+    words = "train", data, f"{NARROW} --blind --method soft --out", out
+    run(*words, "--weight 1")
+    model = keras.saving.load_model(out / "model.keras")
+    weights = [layer.get_config()["weight"] for layer in model.constraints]
+    assert weights == [0.5, 0.1, 0.1]
+    run(*words, "--resume")
+    same = data, *SHORT.split(), "--features", full_size / "objects", "--out", paper_run
+    assert "other data or settings" in gqa.fails(
+        "train", *same, "--resume", "--weight", 1
+    )
+
+
+def test_defaults_are_the_papers_but_for_automatic_weights(paper_run):
     import keras
 
     model = keras.saving.load_model(paper_run / "model.keras")
@@ -92,12 +110,13 @@ def test_defaults_are_the_papers(paper_run):
     assert shapes["words/embeddings"][1] == 300
     assert shapes["gru/gru_cell/recurrent_kernel"] == (512, 3 * 512)
     assert shapes["attention_regions/kernel"] == (2048, 2 * 512)
-    assert [layer.weight for layer in model.constraints] == [0.5, 0.1, 0.1]
+    assert [layer.get_config()["weight"] for layer in model.constraints] == [None] * 3
     assert isinstance(model.optimizer, keras.optimizers.Adadelta)
     assert float(model.optimizer.learning_rate) == 1.0
     assert load(paper_run / "vocabulary.json")["regions"]["count"] == 36
     first, second = load(paper_run / "metrics.json")["phases"]
     assert (first["epochs"], second["epochs"]) == ([1], [2])
+    assert "operations_weight" in first["history"]
     assert (paper_run / "report.html").exists() and any((paper_run / "logs").iterdir())
 
 

@@ -30,12 +30,12 @@ def test_without_relations_it_trains_exactly_as_the_plain_model(relations):
     assert toys.same_weights(model, plain)
 
 
-def test_every_loss_term_and_violation_rate_is_in_the_history():
+@pytest.mark.parametrize("automatic", [False, True])
+def test_every_loss_term_and_violation_rate_is_in_the_history(automatic):
     x, y, relations = toys.problem()
     encoder, head = toys.parts(kernel_regularizer="l2", activity_regularizer="l1")
-    model = kc.ConstrainedModel(
-        encoder, head, toys.every_constraint(), agreement_weight=1
-    )
+    constraints = toys.every_constraint() if automatic else toys.fixed_constraints()
+    model = kc.ConstrainedModel(encoder, head, constraints, agreement_weight=1)
     fitted(x, y, relations, toys.compiled(model), validation_data=(x, y), epochs=8)
     history = model.history.history
     names = ["equivalence", "entailment", "operations"]
@@ -43,13 +43,18 @@ def test_every_loss_term_and_violation_rate_is_in_the_history():
     assert set(history) == {
         *terms,
         *(f"{name}_violation" for name in names),
+        *(f"{name}_weight" for name in names if automatic),
         *("loss", "accuracy", "embedding_spread", "val_loss", "val_accuracy"),
     }
     np.testing.assert_allclose(
         np.sum([history[t] for t in terms], 0), history["loss"], 1e-5
     )
-    assert all(history[term][0] > 0 for term in terms)
-    assert history["equivalence_loss"][-1] < history["equivalence_loss"][0] / 2
+    if automatic:
+        # These weights start at 0, and grow as the model learns.
+        assert all(history[term][-1] > 0 for term in terms)
+    else:
+        assert all(history[term][0] > 0 for term in terms)
+        assert history["equivalence_loss"][-1] < history["equivalence_loss"][0] / 2
     assert len(model.evaluate(x, y, verbose=0)) == 2
 
 
@@ -101,11 +106,17 @@ def test_execution_modes_give_the_same_weights(arguments):
     assert models[0].history.history.keys() == models[1].history.history.keys()
 
 
-def test_mixed_precision_scales_the_loss_and_learns(mixed_float16):
+@pytest.mark.parametrize(
+    ("constraints", "falling"),
+    [(toys.fixed_constraints, "loss"), (toys.every_constraint, "task_loss")],
+)
+def test_mixed_precision_scales_the_loss_and_learns(
+    mixed_float16, constraints, falling
+):
     x, y, relations = toys.problem()
-    model = toys.model(toys.every_constraint(), optimizer=keras.optimizers.SGD(0.3))
+    model = toys.model(constraints(), optimizer=keras.optimizers.SGD(0.3))
     assert isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
-    losses = fitted(x, y, relations, model, epochs=10).history.history["loss"]
+    losses = fitted(x, y, relations, model, epochs=10).history.history[falling]
     assert losses[-1] < 0.6 * losses[0]
     matches = model.distill(x, relations=relations, **QUIET).history[
         "embedding_match_loss"
