@@ -8,6 +8,7 @@ The texts become fixed vectors first, so that a run takes seconds. Needs scikit-
 import argparse
 import csv
 import statistics
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,7 +66,7 @@ def accuracy(
     model.compile(
         keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.01, STEPS)),
         "sparse_categorical_crossentropy",
-        loss_weights=scale,
+        loss_weights=float(scale),
         steps_per_execution=100,
     )
     train, scored = table.splits == "train", (table.splits == split) & table.labelled
@@ -75,6 +76,7 @@ def accuracy(
         table.y[train],
         relations=kc.Relations(len(groups), groups=groups) if constraints else None,
         labelled=table.labelled[train],
+        batch_size=32,
         steps_per_epoch=STEPS,
         verbose=0,
     )
@@ -90,6 +92,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.seeds < 2:
         parser.error("--seeds must be at least 2, to give a standard deviation.")
+    warnings.filterwarnings("ignore", ".* no labelled partner")
     table = read(args.table)
     names = ["width", "loss ×", "no relations", *map(str, FIXED_WEIGHTS), "automatic"]
     print(f"| {' | '.join(names)} | against the best |\n{'|---' * (len(names) + 1)}|")

@@ -348,7 +348,7 @@ class ConstrainedModel(Trainer):
         if feed.epochs.batch_size == 1 and any(c._is_automatic for c in active):
             warnings.warn(
                 "An automatic weight compares the rows of a batch, so with one row it "
-                "is next to nothing. Use larger batches, or pass `weight=`.",
+                "is 0. Use larger batches, or pass `weight=`.",
                 stacklevel=2,
             )
         return phase.run(self, feed, callbacks, class_weight=data.class_weight, **stock)

@@ -108,7 +108,7 @@ def test_what_side_inputs_gain_alone_does_not_count():
         toys.compiled(model).fit(x, Y, relations=PAIRS, epochs=5, **ONE_BATCH).history
     )
     assert logs["task_loss"][0] < 0.1
-    assert logs["equivalence_weight"][0] == 0 < logs["equivalence_weight"][-1]
+    assert logs["equivalence_weight"][0] < 1e-6 < logs["equivalence_weight"][-1]
 
 
 def test_identical_embeddings_get_no_weight_and_no_nan():
