@@ -109,7 +109,8 @@ def harmful_task(**relations):
         # One for all models, as a script may well have it.
         compile=lambda model, steps: toys.compiled(model, optimizer=optimizer),
         distill_arguments={"optimizer": keras.optimizers.Adam(0.003)},
-        epochs=8,
+        epochs=3,
+        steps_per_epoch=100,
         export=lambda model, folder: None,
     )
     stated = kc.Relations(toys.ROWS, pairs={"harmful": chain}, **relations)
