@@ -7,7 +7,7 @@ import numpy as np
 import keras_constraints as kc
 from arith.data import make_splits
 from arith.recipes import RECIPES
-from keras_constraints.experiments import Task
+from keras_constraints.experiments import Task, xla_is_allowed
 
 EPOCHS, DISTILL_EPOCHS = 20, 2
 STEPS_PER_EXECUTION = 100
@@ -35,7 +35,7 @@ def make_task(
         model.compile(
             *recipe.optimizer_and_loss(steps),
             metrics=[kc.RoundedAccuracy()],
-            jit_compile=True,
+            jit_compile=xla_is_allowed(),
             steps_per_execution=_block_length(steps_per_epoch),
         )
 

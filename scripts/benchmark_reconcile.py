@@ -39,6 +39,7 @@ SHAPES: dict[str, Callable[[int], np.ndarray]] = {
     "shortcuts": lambda rows: _steps(rows, 1, 2),
     "braid": lambda rows: _steps(rows, 2, 3),
     "ladder": lambda rows: _grid(rows, 2),
+    "strip": lambda rows: _grid(rows, 10),
     "grid": lambda rows: _grid(rows, int(rows**0.5)),
     "tree": _tree,
     "tangle": lambda rows: _tangles(rows, rows),

@@ -72,3 +72,12 @@ def test_one_logit_is_judged_by_its_sign_however_often_it_is_audited(functional)
     x, relations = np.array([[1.0], [9], [-3], [3]]), kc.Relations(4, [0, 0, 1, 1])
     for _ in range(2):
         assert kc.audit(model, x, relations)["equivalent"].agreement == 0.5
+
+
+def test_a_nan_is_traced_to_its_own_row_and_not_its_place_in_a_batch():
+    x = np.ones((8, 2), "float32")
+    x[5, 1] = np.nan
+    model = keras.Sequential([*plain().layers, layers.Softmax()])
+    model(x)
+    with pytest.raises(ValueError, match="Row 5's answer is NaN"):
+        kc.audit(model, x, kc.Relations(8, groups=[0, 0, 1, 1] * 2), layer="code")

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from gqa.network import xla
 from gqa.network.butd import PADDING_LOGIT, gate
+from keras_constraints.experiments import xla_is_allowed
 
 # The hidden layer has a vector for each question and region. So many questions'
 # worth stays in the processor's cache.
@@ -53,7 +53,7 @@ def _logits(
     scales: tf.Tensor,
 ) -> tf.Tensor:
     """Goes chunk by chunk, and finds the hidden layer again for the gradient."""
-    rows, use_xla = tf.size(index), xla.is_allowed()
+    rows, use_xla = tf.size(index), xla_is_allowed()
     chunk_logits = _traced(_chunk_logits, use_xla)
     chunk_gradients = _traced(_chunk_gradients, use_xla)
 

@@ -7,8 +7,8 @@ import tensorflow as tf
 from keras import ops
 
 import keras_constraints as kc
-from gqa.network import xla
 from gqa.network.fast_model import FastModel
+from keras_constraints.experiments import xla_is_allowed
 
 
 @keras.saving.register_keras_serializable("gqa")
@@ -50,4 +50,4 @@ def compile_model(
         # compiling them would, so their functions are made first.
         model.make_test_function()
         model.make_predict_function()
-        model.jit_compile = xla.is_allowed()
+        model.jit_compile = xla_is_allowed()

@@ -59,6 +59,8 @@ def count_broken_rules(
         if not (grouped or len(Answers.read(blank, among, kind).rules)):
             continue
         answers = answer(rows)[0]
+        for row in rows[~np.isfinite(answers).all(axis=1)][:1]:
+            raise ValueError(f"Row {row}'s answer is NaN or infinite. Check its input.")
         after = count_breaks(reconcile_noisy(answers, stated, kind=kind), among, kind)
         for name, breaks in count_breaks(answers, among, kind, NUM_WORST).items():
             if not breaks.checked or name in skipped:

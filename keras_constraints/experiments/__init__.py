@@ -3,6 +3,7 @@
 Importing this does not import TensorFlow.
 """
 
+from keras_constraints.backend.xla import xla_is_allowed
 from keras_constraints.experiments.commands import run_command, start_tensorflow
 from keras_constraints.experiments.comparison import compare
 from keras_constraints.experiments.methods import METHODS, Method
@@ -20,4 +21,5 @@ __all__ = [
     "run",
     "run_command",
     "start_tensorflow",
+    "xla_is_allowed",
 ]

@@ -10,6 +10,7 @@ from keras_constraints.core.relations import ENTAILS, EQUIVALENT, EXCLUDES
 from keras_constraints.core.rules import YES, Rules
 from keras_constraints.tables.columns import Wanted
 from keras_constraints.tables.errors import TableError, quote
+from keras_constraints.tables.names import na_remedy
 from keras_constraints.tables.records import Records, read_records
 
 ROLES = ("first", "second", "relation")
@@ -76,7 +77,7 @@ def _confidence(records: Records) -> np.ndarray:
             raise records.error(
                 cells.index(cell),
                 f"the confidence is {quote(cell)}. Give a number from 0 to 1, or leave "
-                "it empty.",
+                f"it empty.{na_remedy(cell)}",
             )
     return np.array([values[cell] for cell in cells], float)
 

@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_constraints.backend.xla import xla_is_allowed
+
 # Below this, compiling takes longer than it saves.
 MIN_FUSED_VALUES = 2**19
 
@@ -19,5 +21,5 @@ class FusedAdam(keras.optimizers.Adam):
 
         is_large = variable.shape.num_elements() >= MIN_FUSED_VALUES
         if is_large and isinstance(gradient, tf.Tensor) and not tf.executing_eagerly():
-            update = tf.function(update, jit_compile=True)
+            update = tf.function(update, jit_compile=xla_is_allowed())
         update(gradient, learning_rate)

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 import keras_constraints as kc
+from keras_constraints.experiments import xla_is_allowed
 from nmn.network.model import QUESTION, build_model
 from nmn.network.objective import objective
 from nmn.training.blocks import Blockwise
@@ -156,7 +157,7 @@ class Trainer:
         )
         # XLA is for training alone: scoring takes less time than compiling it would.
         model.make_test_function()
-        model.jit_compile = recipe.steps >= _MIN_COMPILED_STEPS
+        model.jit_compile = recipe.steps >= _MIN_COMPILED_STEPS and xla_is_allowed()
         return model
 
 

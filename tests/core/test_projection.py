@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import optimize
+from scipy.sparse import csgraph
 
 import keras_constraints as kc
 
@@ -95,3 +96,25 @@ def test_acyclic_graphs_solved_in_batches_match_a_general_solver(
     expected = norms + optimize.nnls(order.T, -norms)[0] @ order
     found = kc.project(norms[:, None], kc.Relations(120, entails=entails))
     np.testing.assert_allclose(found[:, 0], expected, atol=1e-7)
+
+
+def steps(distance, rows=2000):
+    return np.arange(rows - distance)[:, None] + [0, distance]
+
+
+@pytest.mark.parametrize(
+    "entails",
+    [[steps(1), steps(2)], [steps(1), steps(2), steps(3)], [steps(1)[::2], steps(2)]],
+    ids=["shortcuts", "more shortcuts", "ladder"],
+)
+def test_long_thin_orders_need_no_maximum_flow(entails, monkeypatch):
+    """On them, a flow's time would grow with the square of the rows."""
+    monkeypatch.delattr(csgraph, "maximum_flow")
+    random = np.random.default_rng(0)
+    entails = random.permutation(2000)[np.concatenate(entails)]
+    before = random.exponential(size=(2000, 1))
+    after = kc.project(before, kc.Relations(2000, entails=entails))
+    assert (after[entails[:, 0]] >= after[entails[:, 1]] - 1e-9).all()
+    # A projection onto a cone is at right angles to the move.
+    assert np.vdot(after, before - after) == pytest.approx(0, abs=1e-7)
+    assert np.ptp(after) > 0

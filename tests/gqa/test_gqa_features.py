@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
-from gqa.features import open_features
+from gqa.features import converted, open_features
 
 RANDOM = np.random.default_rng(0)
 FEATURES = RANDOM.random((3, 4, 6), "float32")
@@ -168,11 +168,11 @@ def test_an_image_is_never_lost_in_silence(tmp_path, gqa, cut, expected):
 
 
 def test_unusable_paths_name_the_remedy(tmp_path, gqa):
-    converted = bottom_up_tsv(tmp_path, gqa)
-    with h5py.File(converted, "r+") as file:
+    newer = bottom_up_tsv(tmp_path, gqa)
+    with h5py.File(newer, "r+") as file:
         file.attrs["version"] = 2
     cases = {
-        converted: "Upgrade",
+        newer: "Upgrade",
         tmp_path / "a.tsv": "gqa convert",
         tmp_path: "no info",
     }

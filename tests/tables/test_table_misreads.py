@@ -171,6 +171,15 @@ def test_na_in_splits_and_pairs(save):
     assert check_table(read_table(**options, na_values={"NA"})).entailments == 1
 
 
+def test_na_as_a_confidence(save):
+    content = "first,second,relation,confidence\n1,2,entails,NA\n2,1,entails,90%\n"
+    options = {"path": save(CSV), "pairs": save(content, "p.csv")}
+    with pytest.raises(TableError, match=r"row 2: the confidence .*--na-value NA"):
+        read_table(**options)
+    pairs = read_table(**options, na_values={"NA"}).pairs
+    np.testing.assert_equal(pairs.confidence, [np.nan, 0.9])
+
+
 def test_a_repeated_json_key(save):
     with pytest.raises(TableError, match="row 1: two keys are named 'label'"):
         read_table(save('{"text": "a", "label": "x", "label": "y"}', "t.jsonl"))
