@@ -1,5 +1,7 @@
 """The fast way through the model must give what its layers give."""
 
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -66,8 +68,9 @@ def test_xla_is_left_out_where_it_is_switched_off(switch, monkeypatch):
     if switch == "flag":
         monkeypatch.setenv("TF_XLA_FLAGS", "--tf_xla_auto_jit=-1")
     if switch == "determinism":
-        asked = "tensorflow.python.framework.config.is_op_determinism_enabled"
-        monkeypatch.setattr(asked, lambda: True)
+        # The public switch cannot be turned off again.
+        config = sys.modules["tensorflow.python.framework.config"]
+        monkeypatch.setattr(config, "is_op_determinism_enabled", lambda: True)
     model = kc.ConstrainedModel(*parts())
 
     def gradients():
