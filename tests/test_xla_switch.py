@@ -18,7 +18,8 @@ def table_optimizer():
     variable, optimizer = keras.Variable(tf.zeros(MIN_FUSED_VALUES)), FusedAdam()
     optimizer.build([variable])
     step = tf.function(lambda: optimizer.apply([tf.ones(MIN_FUSED_VALUES)], [variable]))
-    return "_XlaMustCompile" in str(step.get_concrete_function().graph.as_graph_def())
+    functions = step.get_concrete_function().graph.as_graph_def().library.function
+    return any(function.attr["_XlaMustCompile"].b for function in functions)
 
 
 def arithmetic():

@@ -123,7 +123,9 @@ def _disagreements(
     values: np.ndarray, decisions: np.ndarray, classes: np.ndarray
 ) -> tuple[Rules, np.ndarray, np.ndarray]:
     """Each row against its group's spokesman: the pair, whether it differs, how far."""
-    codes = np.unique(decisions, axis=0, return_inverse=True)[1].ravel()
+    # `np.unique` spends long on each column, so eight labels share one.
+    keys = np.packbits(decisions, axis=-1) if decisions.dtype == bool else decisions
+    codes = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
     camps = graphs.compact(classes * len(classes) + codes)[1]
     order = np.argsort(-np.bincount(camps)[camps], kind="stable")
     pairs = order[graphs.star_pairs(classes[order])]

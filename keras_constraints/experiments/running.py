@@ -68,7 +68,9 @@ def run(
 
     def make_trial(method: Method, relations: Relations, name: str = "") -> Trial:
         where = folder, verbose, workers
-        return Trial(task, method, settings["weight"], seed, *where, relations, name)
+        made = Trial(task, method, settings["weight"], seed, *where, relations, name)
+        on_exit.callback(made.outputs.clear)  # They hold files in the folder open.
+        return made
 
     def describe() -> dict[str, Any]:
         found = {**trial.metrics(), "check": checked and checked.record}

@@ -22,4 +22,4 @@ class FusedAdam(keras.optimizers.Adam):
         is_large = variable.shape.num_elements() >= MIN_FUSED_VALUES
         if is_large and isinstance(gradient, tf.Tensor) and not tf.executing_eagerly():
             update = tf.function(update, jit_compile=xla_is_allowed())
-        update(gradient, learning_rate)
+        update(gradient, tf.convert_to_tensor(learning_rate))

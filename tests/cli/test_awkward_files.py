@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from keras_constraints.cli.main import main
+from keras_constraints.models.distiller import Distiller
 from keras_constraints.text.serving import load_classifier
 
 LABELS = ["red", "sweet", "red|sweet"] * 12
@@ -31,7 +32,7 @@ def test_a_run_is_interrupted_resumed_and_used(
         return main([str(word) for word in (*words, table, "--vectors", vectors)])
 
     def interrupt(self, epoch, logs=None):
-        if epoch == 2:
+        if isinstance(self.model, Distiller):
             raise KeyboardInterrupt
 
     fit = "fit", "--out", out, "--epochs=3"

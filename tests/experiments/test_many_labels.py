@@ -12,7 +12,7 @@ from scipy import sparse
 from keras_constraints import experiments
 from keras_constraints.core import lazy
 from keras_constraints.core.fingerprints import fingerprint
-from keras_constraints.experiments import reports, trial
+from keras_constraints.experiments import reports, suspects, trial
 from keras_constraints.experiments.settings import task_settings
 from keras_constraints.models.teacher import MAX_TAUGHT_LABELS, TaughtLabels
 from keras_constraints.tables import read_table
@@ -39,7 +39,8 @@ def test_a_comparison_holds_no_splits_labels_or_outputs(tmp_path, monkeypatch):
     for name, module in list(sys.modules.items()):
         if name.startswith("keras_constraints") and "BATCH_VALUES" in vars(module):
             monkeypatch.setattr(module, "BATCH_VALUES", batch_values)
-    monkeypatch.setattr(lazy, "_SLICE_VALUES", batch_values, raising=False)
+    monkeypatch.setattr(lazy, "_SLICE_VALUES", batch_values)
+    monkeypatch.setattr(suspects.screening, "MAX_CELLS", batch_values)
     # Under tracemalloc, what has nothing to do with labels would take too long.
     monkeypatch.setattr(trial.inspection, "embedding_map", lambda *_: {})
     monkeypatch.setattr(reports, "write_run_report", lambda *_: None)
@@ -47,7 +48,9 @@ def test_a_comparison_holds_no_splits_labels_or_outputs(tmp_path, monkeypatch):
 
     def build():
         encoder = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])
-        return encoder, keras.layers.Dense(num_labels, "sigmoid")
+        # Like a trained head, it gives each row few labels.
+        low = keras.initializers.Constant(-8)
+        return encoder, keras.layers.Dense(num_labels, "sigmoid", bias_initializer=low)
 
     tracemalloc.start()
     try:
@@ -62,7 +65,6 @@ def test_a_comparison_holds_no_splits_labels_or_outputs(tmp_path, monkeypatch):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    print("PEAK", peak)
     assert peak < rows_a_split * num_labels * 4
     [run] = tmp_path.glob("out/full/*")
     expected = keras.saving.load_model(run / "model.keras")(task.test.x)

@@ -15,7 +15,7 @@ TEXTS = ["a b", "b", "c a", "c"]
 @keras.saving.register_keras_serializable("tests")
 class Tokenizer(keras.Layer):
     def call(self, texts):
-        words = tf.strings.split(texts).to_tensor("", (None, 2))
+        words = tf.strings.split(texts).to_tensor("", shape=(None, 2))
         ids = tf.strings.to_hash_bucket_fast(words, 50)
         return {"token_ids": ids, "mask": tf.cast(words != "", "float32")}
 
@@ -44,12 +44,13 @@ def test_raw_inputs_are_trained_on_saved_and_served(tmp_path):
     assert not np.allclose(whole(tokens), before)
     model.save(tmp_path / "model.keras")
     model.export(tmp_path / "served", verbose=False)
+    served = tf.saved_model.load(tmp_path / "served")
     for found in (
         model(texts),
         model(tokens),
         model((tokens["mask"], tokens["token_ids"])),
         keras.saving.load_model(tmp_path / "model.keras")(texts),
-        tf.saved_model.load(tmp_path / "served").serve(texts),
+        served.serve(texts),
     ):
         np.testing.assert_allclose(found, whole(tokens), atol=1e-6)
 
