@@ -3,6 +3,7 @@
 import ast
 import inspect
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -138,6 +139,18 @@ def check_ModelWithHooks():
     history = hooked.fit(X, X, batch_size=4, verbose=0).history
     assert history == {"loss": [-1.0]}
     assert built_on[0][0].shape == X.shape
+
+
+def check_is_exporting_onnx():
+    seen, tf2onnx, made = [], mock.Mock(__version__="1.17.0"), model()
+    tf2onnx.convert.from_function = lambda *_, **__: seen.append(
+        internals.is_exporting_onnx()
+    )
+    made(X)
+    with mock.patch("keras.src.utils.module_utils.tf2onnx.module", tf2onnx):
+        made.export("never-written.onnx", "onnx", verbose=False)
+    assert seen == [True]
+    assert not internals.is_exporting_onnx()
 
 
 OWN = [
