@@ -181,8 +181,8 @@ def test_no_other_module_uses_a_private_name_that_is_not_our_own():
         for path in (ROOT / package).rglob("*.py")
         if path.name != "keras_internals.py"
     ]
-    # Those of named tuples, and one of openpyxl.
-    defined, used = {"_replace", "_asdict", "_make", "_get_source"}, {}
+    # Those of named tuples, and one each of os and openpyxl.
+    defined, used = {"_replace", "_asdict", "_make", "_exit", "_get_source"}, {}
     for path in paths:
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.FunctionDef | ast.ClassDef):

@@ -22,7 +22,7 @@ from keras_constraints.text.task import NAME
 from keras_constraints.text.vectors import read_vectors
 
 PROGRESS_ROWS = 50_000
-_RELATION_OPTIONS = "pairs", "yes_label", "group_column"
+_RELATION_OPTIONS = "pairs", "yes_label", "group_column", "confidence"
 _Item = TypeVar("_Item")
 
 

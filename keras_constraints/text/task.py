@@ -11,7 +11,8 @@ from scipy import sparse
 import keras_constraints as kc
 from keras_constraints.core.lazy import SparseArray
 from keras_constraints.experiments import Split, Task
-from keras_constraints.tables import Table, TableError, split_rows
+from keras_constraints.tables import Table, split_rows
+from keras_constraints.tables.splitting import training_labels
 from keras_constraints.tables.table import TEST, TRAIN, VALIDATION
 
 NAME = "table"
@@ -20,7 +21,6 @@ WEIGHT, EPOCHS = 0.1, 12
 ENTAILMENT_SHARE, OPERATIONS_SHARE = 0.1, 0.1
 LEARNING_RATE, OWN_ENCODER_LEARNING_RATE = 0.01, 0.002
 MIN_STEPS_PER_EPOCH, MAX_STEPS_PER_EPOCH = 20, 1000
-MAX_LABELS = 10_000
 # Recipe 1 had no label smoothing, and taught no unlabelled rows.
 RECIPE = 2
 
@@ -41,13 +41,7 @@ def table_task(
     A folder that was begun with an earlier `recipe` goes on with it.
     """
     rows = split_rows(table)
-    names = sorted({name for row in rows[TRAIN] for name in table.labels[row]})
-    if not 2 <= len(names) <= MAX_LABELS:
-        problem = (
-            f"the training rows have {len(names):,} distinct label(s), and a "
-            f"classifier needs from 2 to {MAX_LABELS:,}. Check --label-column."
-        )
-        raise TableError.at(table.path, None, problem)
+    names = training_labels(table, rows)
     x = np.array(table.texts, object) if vectors is None else vectors
     y, multi_label = _encode_labels(table, names), table.multi_label
     splits = {
