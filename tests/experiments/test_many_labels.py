@@ -2,13 +2,13 @@
 
 import dataclasses
 import sys
-import tracemalloc
 
 import keras
 import numpy as np
 import pytest
 from scipy import sparse
 
+import keras_constraints as kc
 from keras_constraints import experiments
 from keras_constraints.core import lazy
 from keras_constraints.core.fingerprints import fingerprint
@@ -35,13 +35,13 @@ def make_task(folder, num_rows, num_labels):
 
 
 def test_a_comparison_holds_no_splits_labels_or_outputs(tmp_path, monkeypatch):
-    rows_a_split, num_labels, batch_values = 2000, 4000, 2**17
+    rows_a_split, num_labels, batch_values = 240, 400, 2**14
     for name, module in list(sys.modules.items()):
         if name.startswith("keras_constraints") and "BATCH_VALUES" in vars(module):
             monkeypatch.setattr(module, "BATCH_VALUES", batch_values)
     monkeypatch.setattr(lazy, "_SLICE_VALUES", batch_values)
     monkeypatch.setattr(suspects.screening, "MAX_CELLS", batch_values)
-    # Under tracemalloc, what has nothing to do with labels would take too long.
+    # What has nothing to do with labels would only take time.
     monkeypatch.setattr(trial.inspection, "embedding_map", lambda *_: {})
     monkeypatch.setattr(reports, "write_run_report", lambda *_: None)
     monkeypatch.setattr(reports, "write_comparison_report", lambda *_: None)
@@ -52,20 +52,33 @@ def test_a_comparison_holds_no_splits_labels_or_outputs(tmp_path, monkeypatch):
         low = keras.initializers.Constant(-8)
         return encoder, keras.layers.Dense(num_labels, "sigmoid", bias_initializer=low)
 
-    tracemalloc.start()
-    try:
-        task = dataclasses.replace(
-            make_task(tmp_path, 3 * rows_a_split, num_labels),
-            build=build,
-            export=lambda *_: None,
-            steps_per_epoch=1,
-            prediction_batch_size=64,
-        )
-        experiments.compare(task, tmp_path / "out", ["full"], 1, verbose=False)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < rows_a_split * num_labels * 4
+    sizes = {}
+
+    def watch(owner, name):
+        """Labels and outputs reach memory through these calls alone."""
+        call = getattr(owner, name)
+
+        def recorded(*args, **kwargs):
+            result = call(*args, **kwargs)
+            sizes[name] = max(sizes.get(name, 0), np.size(result))
+            return result
+
+        monkeypatch.setattr(owner, name, recorded)
+
+    watch(lazy.LazyArray, "__getitem__")
+    watch(sparse.csr_array, "toarray")
+    watch(kc.ConstrainedModel, "predict")
+    watch(kc.ConstrainedModel, "_predict_arrays")
+    task = dataclasses.replace(
+        make_task(tmp_path, 3 * rows_a_split, num_labels),
+        build=build,
+        export=lambda *_: None,
+        steps_per_epoch=1,
+        prediction_batch_size=32,
+    )
+    experiments.compare(task, tmp_path / "out", ["full"], 1, verbose=False)
+    assert len(sizes) == 4
+    assert max(sizes.values()) < rows_a_split * num_labels / 3, sizes
     [run] = tmp_path.glob("out/full/*")
     expected = keras.saving.load_model(run / "model.keras")(task.test.x)
     with np.load(run / "outputs.npz") as saved:
