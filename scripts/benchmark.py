@@ -68,15 +68,25 @@ class Benchmark:
             name = f"{name} {percent} percent wrong"
         return self.runs(name, lambda seed: shuffled(task, percent, seed), "full")
 
-    def long_baseline(self, name: str, task: Task) -> Runs:
+    def long_baseline(self, name: str) -> Runs:
         """It gets the steps of both models that `full` trains."""
+        task = self.task(name)
         task = dataclasses.replace(task, epochs=2 * task.epochs)
         return self.runs(f"{name} baseline", lambda _: task, "baseline")
 
-    def peer(self, name: str, percent: int = 0) -> dict[str, Any]:
-        path = self.folder(f"{name} {percent} percent wrong peer").with_suffix(".json")
+    def self_training(self, name: str) -> Runs:
+        """The same two phases, with no relation among the training rows."""
+        task = self.task(name)
+        train = dataclasses.replace(
+            task.train, relations=kc.Relations(len(task.train.y))
+        )
+        task = dataclasses.replace(task, train=train, distill_arguments={"teach": True})
+        return self.runs(f"{name} self-training", lambda _: task, "full")
+
+    def peer(self, name: str) -> dict[str, Any]:
+        path = self.folder(f"{name} peer").with_suffix(".json")
         if not path.exists():
-            scores = best_peer(shuffled(self.task(name), percent, 0))
+            scores = best_peer(self.task(name))
             write_json(path, scores, "keras-constraints benchmark")
         return json.loads(path.read_text("utf-8"))
 
@@ -85,10 +95,7 @@ class Benchmark:
         for name in TABLES:
             # Wrong groups change nothing for a model that does not read them.
             plain = FEW if name == WRONG else name
-            baseline, full = (
-                self.long_baseline(plain, self.task(plain)),
-                self.full(name),
-            )
+            baseline, full = self.long_baseline(plain), self.full(name)
             peer = self.peer(name)
             key = "f1" if "f1" in peer else "accuracy"
             lines.append(
@@ -108,15 +115,7 @@ class Benchmark:
     def phases(self) -> str:
         lines = []
         for name in FEW, XSID, "BeliefBank":
-            task = self.task(name)
-            unrelated = kc.Relations(len(task.train.y))
-            task = dataclasses.replace(
-                task,
-                train=dataclasses.replace(task.train, relations=unrelated),
-                distill_arguments={"teach": True},
-            )
-            alone = self.runs(f"{name} self-training", lambda _, t=task: t, "full")
-            full = self.full(name)
+            alone, full = self.self_training(name), self.full(name)
             key = "f1" if "f1" in full[0]["test"] else "accuracy"
             rules = [run["phases"][-1]["audit"]["test"]["rules"] for run in full]
             lines.append(
