@@ -48,8 +48,11 @@ class Benchmark:
     seeds: int
 
     def task(self, name: str) -> Task:
-        table, pairs = (file and self.data / file for file in TABLES[name])
-        return table_task(read_table(table, pairs=pairs))
+        table, pairs = TABLES[name]
+        found = read_table(
+            self.data / table, pairs=self.data / pairs if pairs else None
+        )
+        return table_task(found)
 
     def folder(self, name: str) -> Path:
         return self.out / re.sub(r"\W+", "-", name.lower())

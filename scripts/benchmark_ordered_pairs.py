@@ -7,6 +7,7 @@ outcomes, the model is told only whose is the lower.
 
 import argparse
 import warnings
+from typing import Any
 
 import keras
 import numpy as np
@@ -43,7 +44,7 @@ def network(
     epochs = EPOCHS if method == "baseline" else EPOCHS - DISTILL_EPOCHS
     rate = keras.optimizers.schedules.CosineDecay(0.01, epochs * STEPS)
     model.compile(keras.optimizers.Adam(rate), "mse")
-    common = {
+    common: dict[str, Any] = {
         "relations": kc.Relations(TRAIN, entails=pairs if method == "pairs" else None),
         "labelled": np.arange(TRAIN) < LABELS,
         "validation_data": validation,

@@ -62,7 +62,7 @@ def best_peer(task: Task) -> dict[str, Any]:
 
     def scores(vectorizer: Any, model: Any, split: Split) -> dict[str, float | None]:
         alone = model.predict_proba(vectorizer.transform(split.x))
-        found = {}
+        found: dict[str, float | None] = {}
         for suffix, answers in [
             ("", alone),
             ("_reconciled", kc.reconcile(alone, split.relations)),
@@ -75,6 +75,6 @@ def best_peer(task: Task) -> dict[str, Any]:
 
     name, *best = max(
         candidates(task),
-        key=lambda one: scores(*one[1:], task.validation)["accuracy"] or 0,
+        key=lambda one: scores(one[1], one[2], task.validation)["accuracy"] or 0,
     )
     return {"variant": name, **scores(best[0], best[1], task.test or task.validation)}

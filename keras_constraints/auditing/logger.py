@@ -50,7 +50,7 @@ class AuditLogger(keras.callbacks.Callback):
         self._writer: Any = None
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._student = getattr(self.model, "student", self.model)
+        self._student: Any = getattr(self.model, "student", self.model)
         if not isinstance(self._student, ConstrainedModel):
             raise TypeError(
                 "`AuditLogger` is for a `ConstrainedModel`. Wrap the model with "

@@ -50,11 +50,9 @@ def describe(
 
     dropped = np.flatnonzero(~found.kept)
     dropped = dropped[np.argsort(-found.doubt[dropped], kind="stable")]
-    shown, x = {}, arrays.as_arrays(train.x)
-    size = task.prediction_batch_size
-    for some in (
-        arrays.in_batches(np.unique(rows[dropped]), size) if len(dropped) else ()
-    ):
+    shown: dict[int, dict[str, str]] = {}
+    x, size = arrays.as_arrays(train.x), task.prediction_batch_size
+    for some in arrays.in_batches(np.unique(rows[dropped]), size):
         outputs = model._predict_arrays(arrays.select(x, some), size)
         cases = mistakes.describe_rows(task, train, some, outputs)
         shown.update(zip(some, cases, strict=True))

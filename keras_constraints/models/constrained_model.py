@@ -494,6 +494,7 @@ class ConstrainedModel(Trainer):
         common = {"relations": relations, "validation_data": validation_data}
         callbacks = tree.flatten(fit_arguments.pop("callbacks", None) or [])
         stop = Patience(patience, monitor, mode)
+        first_arguments: dict[str, Any]
         first_arguments = {"epochs": epochs, "callbacks": [stop, *callbacks]}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* no labelled partner")

@@ -159,7 +159,7 @@ def _encode_labels(table: Table, names: list[str]) -> Any:
         return np.array(
             [columns.get(own[0], -1) if own else -1 for own in table.labels]
         )
-    cells = {}
+    cells: dict[tuple[int, int], float] = {}
     for row, own in enumerate(table.labels):
         cells |= {(row, columns[name]): 1.0 for name in own if name in columns}
         if any(name not in columns for name in own):
