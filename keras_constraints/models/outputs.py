@@ -130,9 +130,8 @@ def describe_outputs(
         kind = next((k for k, known in _STOCK_LOSSES.items() if function in known), "")
         if kind:
             # The sparse loss has this in its config only.
-            logits = loss is not function and loss.get_config().get(
-                "from_logits", False
-            )
+            config = loss.get_config() if isinstance(loss, losses.Loss) else {}
+            logits = config.get("from_logits", False)
             described.append(Output(kind, logits, loss, weight))
         else:
             described.append(Output(_kind_of_activation(layer), weight=weight))

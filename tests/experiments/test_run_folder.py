@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -124,6 +125,23 @@ def test_a_kill_at_any_step_loses_and_hides_nothing(folder, fails, monkeypatch):
         assert {contents(folder)[name] for name in SAVED} == {survivor}
         run(folder, "last", overwrite=True)
         assert_holds_only(folder, "last")
+
+
+def test_a_half_written_marker_does_not_finish_a_run(tmp_path, monkeypatch):
+    write_text = Path.write_text
+
+    def stop_halfway(path, text, *more):
+        if "metrics.json" not in path.name:
+            return write_text(path, text, *more)
+        write_text(path, text[: len(text) // 2])
+        assert not (tmp_path / "metrics.json").exists()
+        return interrupt()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_text", stop_halfway)
+        with pytest.raises(InterruptedError):
+            run(tmp_path, "new")
+    assert run(tmp_path, "new", resume=True) == {"name": "new", "resumed": True}
 
 
 def test_a_users_file_with_a_name_that_the_run_needs_stops_it(tmp_path):
