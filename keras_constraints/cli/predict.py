@@ -123,19 +123,25 @@ def _reconciled(
     parts = reconcile_table(
         probabilities, relations, table.ids, len(names), multi_label
     )
-    counts = np.zeros(3, int)
+    counts = np.zeros(4, int)
 
     def answers() -> Iterator[tuple[int, np.ndarray, float]]:
         for part in parts:
-            counts[:] += part.num_rules, part.broken_before, part.broken_after
+            counts[:] += (
+                part.num_rules,
+                part.broken_before,
+                part.broken_after,
+                part.left_out,
+            )
             yield from zip(part.rows, part.chosen, part.scores, strict=True)
 
     for row, chosen, score in _with_progress(answers(), len(table)):
         labels[row], scores[row] = separator.join(names[chosen]), score
-    num_rules, before, after = counts
+    num_rules, before, after, left_out = counts
     print(
         f"Rules broken: {before:,} of {num_rules:,} before reconciling, "
-        f"{after:,} after.",
+        f"{after:,} after."
+        + (f" Left out as doubtful: {left_out:,}." if left_out else ""),
         file=sys.stderr,
     )
     return zip(labels, scores, strict=True)

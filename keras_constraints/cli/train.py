@@ -30,7 +30,7 @@ def add_parser(subparsers: Any) -> None:
     one.add_argument(
         "--no-check",
         action="store_true",
-        help="trust the relations, and do not also train a model without them",
+        help="do not also train a model without the relations, nor list suspect ones",
     )
     again = one.add_mutually_exclusive_group()
     again.add_argument("--overwrite", action="store_true", help="replace a run in DIR")

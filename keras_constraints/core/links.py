@@ -49,7 +49,7 @@ class Links:
             ),
             np.broadcast_to(confidence, len(groups) + len(equivalent) + len(rules)),
         )
-        return links[(links.kinds != GROUP) | (links.labels[:, 0] >= 0)]
+        return links[(links.kinds != GROUP) | (links.labels[:, 0] >= 0)]._not_alone()
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -79,7 +79,26 @@ class Links:
     def moved_to(self, positions: np.ndarray) -> "Links":
         """Renumbered, without the links on a row whose position is -1."""
         rows = positions[self.rows]
-        return replace(self, rows=rows)[(rows >= 0).all(axis=1)]
+        return replace(self, rows=rows)[(rows >= 0).all(axis=1)]._not_alone()
+
+    def joining(self, classes: np.ndarray) -> "Links":
+        """With further pairs, wherever the certain links leave a class in pieces."""
+        pieces = graphs.components(
+            len(classes), self[~self.uncertain].equivalent_pairs()
+        )
+        pairs = graphs.star_pairs(classes)
+        pairs = pairs[pieces[pairs[:, 0]] != pieces[pairs[:, 1]]]
+        further = Links.of(np.empty(0, int), pairs, Rules.none(), np.nan)
+        both = zip(self.arrays(), further.arrays(), strict=True)
+        return Links(*map(np.concatenate, both))
+
+    def _not_alone(self) -> "Links":
+        """Without groups of one row, which say nothing."""
+        members = np.flatnonzero(self.kinds == GROUP)
+        groups = np.unique(self.labels[members, 0], return_inverse=True)[1]
+        return self[
+            np.delete(np.arange(len(self)), members[np.bincount(groups)[groups] == 1])
+        ]
 
 
 def as_confidence(given: Any, counts: Mapping[str, int]) -> np.ndarray:

@@ -19,7 +19,7 @@ from keras_constraints.core.inequalities import (
 from keras_constraints.core.isotonic import isotonic_regression
 from keras_constraints.core.relations import Relations
 from keras_constraints.core.rules import Contradiction, Rules
-from keras_constraints.core.screening import screened
+from keras_constraints.core.screening import Screening, screen
 
 
 def reconcile(
@@ -60,7 +60,9 @@ def reconcile(
         >>> reconcile([0.75, 0.25, 1.0], Relations(3, excludes=[(0, 2)])).tolist()
         [0.375, 0.25, 0.625]
     """
-    answers, relations = _read(probabilities, relations, kind, y, labelled)
+    result, answers, _ = reconcile_exactly(
+        probabilities, relations, kind, y, labelled, weights
+    )
     if answers.num_skipped:
         warnings.warn(
             f"{answers.num_skipped:,} pair(s) in `entails` or `excludes` were not "
@@ -69,8 +71,29 @@ def reconcile(
             "first_label, second_label).",
             stacklevel=2,
         )
-    result = _reconcile(answers, relations.classes, y, labelled, weights, strict=True)
-    return _shaped(result, np.shape(probabilities))
+    return result
+
+
+def reconcile_exactly(
+    probabilities: Any,
+    relations: Relations,
+    kind: str | None,
+    y: Any = None,
+    labelled: Any = None,
+    weights: Any = None,
+) -> tuple[np.ndarray, Answers, Screening | None]:
+    """`reconcile`'s result, the answers as read, and what became of uncertain links."""
+    answers, found = _read(probabilities, relations, kind, y, labelled)
+    while True:
+        classes = (found.relations if found else relations).classes
+        try:
+            result = _reconcile(answers, classes, y, labelled, weights, strict=True)
+            return _shaped(result, np.shape(probabilities)), answers, found
+        except Contradiction as error:
+            # Links that are each plausible can still contradict each other.
+            if not (found := found and found.without_one_among(error.rows)):
+                raise
+            answers = Answers.read(probabilities, found.relations, kind)
 
 
 def reconcile_noisy(
@@ -86,23 +109,24 @@ def reconcile_noisy(
 
     The labelled rows of a group leave it if they disagree.
     """
-    answers, relations = _read(probabilities, relations, kind, y, labelled)
-    result = _reconcile(answers, relations.classes, y, labelled, weights, strict=False)
+    answers, found = _read(probabilities, relations, kind, y, labelled)
+    classes = (found.relations if found else relations).classes
+    result = _reconcile(answers, classes, y, labelled, weights, strict=False)
     return _shaped(result, np.shape(probabilities))
 
 
 def _read(
     probabilities: Any, relations: Relations, kind: str | None, y: Any, labelled: Any
-) -> tuple[Answers, Relations]:
+) -> tuple[Answers, Screening | None]:
     """Also settles the uncertain relations."""
     answers = Answers.read(probabilities, relations, kind)
     if not relations._has_uncertain():
-        return answers, relations
+        return answers, None
     evidence = answers.values.copy()
     known, labels = _known_labels(answers, y, labelled)
     evidence[known] = labels
-    relations = screened(evidence, answers.kind, relations)
-    return Answers.read(probabilities, relations, kind), relations
+    found = screen(lambda rows: (evidence[rows], answers.kind), relations)
+    return Answers.read(probabilities, found.relations, kind), found
 
 
 def _shaped(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -152,7 +152,9 @@ class Relations:
             for name, pairs in self.pairs.items()
         }
         subset._rules = self._rules.moved_to(positions).distinct()
-        subset._links = self._links and self._links.moved_to(positions)
+        subset._links = self._links and self._links.moved_to(positions).joining(
+            subset.classes
+        )
         subset._operations = self._operations[rows]
         subset._annotated = self._annotated[rows]
         return subset

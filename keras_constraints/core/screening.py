@@ -43,6 +43,18 @@ class Screening:
     doubt: np.ndarray
     kept: np.ndarray
 
+    def without_one_among(self, rows: list[int]) -> "Screening | None":
+        """Drops the most doubtful uncertain link among the rows, if there is one."""
+        ends, classes = self.links.rows, self.relations.classes
+        for touches in np.isin(ends, rows), np.isin(classes[ends], classes[rows]):
+            places = np.flatnonzero(self.kept & self.links.uncertain & touches.all(1))
+            if len(places):
+                kept = self.kept.copy()
+                kept[places[self.doubt[places].argmax()]] = False
+                relations = self.relations._only(self.links[kept])
+                return Screening(relations, self.links, self.doubt, kept)
+        return None
+
 
 def screen(
     answer: Answer | None,
@@ -172,6 +184,12 @@ class _Evidence:
         # Without EM, a link's fate must not depend on unrelated rows.
         shares = shares if learn_shares else np.full(size, 1 / size)
 
+        def choices(values: np.ndarray) -> np.ndarray:
+            if kind == MULTI_LABEL and not lone:
+                yes = values.clip(_TINY, 1 - _TINY)
+                return np.stack([1 - yes, yes], axis=-1)
+            return _normalized(values + _TINY)[:, None]
+
         def chance_of_holding(probabilities: np.ndarray) -> np.ndarray:
             first, second = probabilities.T
             return 1 - first * np.where(links.rules.excludes, second, 1 - second)
@@ -180,42 +198,47 @@ class _Evidence:
         self._ratios = np.ones(len(links))
         self._ratios[~equal] = np.where(applies, holds / (by_luck + _TINY), 1)
 
-        self._shares = _normalized(shares @ fold + _TINY)
+        # A row is one choice among the columns, or with several labels, a yes/no each.
+        self._shares = choices((shares @ fold)[None])[0]
         is_member = links.kinds[equal] == GROUP
         groups, places = graphs.compact(links.labels[equal][is_member, 0])
         self._ends = ends[equal].T.copy()
         self._ends[1, is_member] = len(rows) + places
-        own = np.concatenate([own, np.tile(self._shares, (len(groups), 1))])
-        self._own = np.log(_normalized(own + _TINY)).astype("float32")
+        own = np.concatenate([own, np.tile(shares @ fold, (len(groups), 1))])
+        self._own = np.log(choices(own)).astype("float32")
         count = self._ends.size
         entries = np.ones(count, "float32"), (self._ends.ravel(), np.arange(count))
         self._gather = sparse.csr_array(entries, (len(own), count))
         # The logarithm of what each link tells each of its ends.
-        self._messages = np.zeros((*self._ends.shape, columns), "float32")
+        self._messages = np.zeros((*self._ends.shape, *self._shares.shape), "float32")
 
     def propagate(self, prior: np.ndarray) -> np.ndarray:
         """Passes messages once, and returns each link's likelihood ratio."""
         apart = special.softmax(self._beliefs()[self._ends] - self._messages, axis=-1)
         lifts = apart / self._shares.astype("float32")
-        wrong = prior[self._equal, None].clip(_TINY).astype("float32")
+        ratios = np.log(np.einsum("lkc,lkc->lk", apart[0], lifts[1]) + _TINY**2)
+        total = ratios.sum(axis=1, keepdims=True)
+        # For each choice, the link is as doubtful as the other choices make it.
+        wrong = _doubt(prior[self._equal, None], _exp(total - ratios))
+        wrong = wrong.clip(_TINY)[..., None].astype("float32")
         # Half steps keep messages from swinging round a cycle of pairs.
         self._messages += (
             np.log((1 - wrong) * lifts[::-1] + wrong) - self._messages
         ) / 2
-        self._ratios[self._equal] = np.einsum("lc,lc->l", apart[0], lifts[1])
+        self._ratios[self._equal] = _exp(total[:, 0])
         return self._ratios
 
     def ends_agree(self) -> np.ndarray:
         """False where an equivalence would join rows whose best answers differ."""
-        first, second = self._beliefs().round(2).argmax(axis=1)[self._ends]
+        first, second = self._beliefs().round(2).argmax(axis=-1)[self._ends]
         agree = np.ones(len(self._equal), bool)
-        agree[self._equal] = first == second
+        agree[self._equal] = (first == second).all(axis=1)
         return agree
 
     def _beliefs(self) -> np.ndarray:
-        flat = self._messages.reshape(-1, self._own.shape[1])
-        beliefs = self._own + self._gather @ flat
-        return beliefs - beliefs.max(axis=1, keepdims=True)
+        flat = self._messages.reshape(-1, self._shares.size)
+        beliefs = self._own + (self._gather @ flat).reshape(self._own.shape)
+        return beliefs - beliefs.max(axis=-1, keepdims=True)
 
 
 def _doubt(prior: np.ndarray | float, ratios: np.ndarray) -> np.ndarray:
@@ -230,6 +253,10 @@ def _wrong_share(ratios: np.ndarray) -> float:
         return expected / (len(ratios) + PRIOR_LINKS) - share
 
     return optimize.brentq(step, _TINY, 1, xtol=1e-5)
+
+
+def _exp(logarithms: np.ndarray) -> np.ndarray:
+    return np.exp(logarithms.astype("float64").clip(max=500))
 
 
 def _normalized(values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ import numpy as np
 
 from keras_constraints.core import screening
 from keras_constraints.core.answers import BATCH_VALUES, REGRESSION, Answer
-from keras_constraints.core.links import GROUP, KINDS
+from keras_constraints.core.links import ENTAILMENT, EXCLUSION, GROUP, KINDS
+from keras_constraints.core.rules import YES
 from keras_constraints.data import arrays
 from keras_constraints.experiments import mistakes
 from keras_constraints.experiments.task import Task
@@ -17,7 +18,7 @@ from keras_constraints.storage.csv_output import write_csv
 MAX_SHOWN = 20
 _OF_A_ROW = "id", "label", "prediction", "text"
 COLUMNS = (
-    *("id", "relation", "other_id", "doubt", "label", "other_label"),
+    *("id", "relation", "other_id", "rule", "doubt", "label", "other_label"),
     *("prediction", "other_prediction", "text", "other_text"),
 )
 
@@ -59,12 +60,17 @@ def describe(
     return [
         {
             "relation": "group" if kind == GROUP else KINDS[kind],
+            "rule": _label_rule(task, kind, labels),
             "doubt": round(float(doubt), 4),
             **{key: shown[first][key] for key in _OF_A_ROW},
             **{f"other_{key}": shown[second][key] for key in _OF_A_ROW},
         }
-        for (first, second), kind, doubt in zip(
-            rows[dropped], links.kinds[dropped], found.doubt[dropped], strict=True
+        for (first, second), kind, labels, doubt in zip(
+            rows[dropped],
+            links.kinds[dropped],
+            links.labels[dropped],
+            found.doubt[dropped],
+            strict=True,
         )
     ]
 
@@ -72,6 +78,14 @@ def describe(
 def write_suspects(path: Path, lines: list[dict[str, Any]]) -> None:
     with path.open("w", encoding="utf-8") as file:
         write_csv(file, COLUMNS, ([line[key] for key in COLUMNS] for line in lines))
+
+
+def _label_rule(task: Task, kind: int, labels: np.ndarray) -> str:
+    """Empty for any other relation."""
+    if kind < ENTAILMENT or labels[0] == YES:
+        return ""
+    (first,), (second,) = mistakes.label_names(task, labels)
+    return f"if {first} then {'not ' * int(kind == EXCLUSION)}{second}"
 
 
 def _calibrated_answers(model: ConstrainedModel, task: Task) -> Answer | None:

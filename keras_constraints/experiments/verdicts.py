@@ -64,5 +64,7 @@ def _judgement(gain: dict[str, Any], split: str, needed: str) -> str:
         return "These rows also chose the winner, so judging that takes test rows"
     if gain["margin"] is None:
         return f"Telling that from noise takes more {needed}"
+    if not (gain["margin"] or gain["difference"]):
+        return "Both are right equally often in every group"
     word = "exceeds" if gain["exceeds_noise"] else "is within"
     return f"That {word} the noise of ±{100 * gain['margin']:.1f} points"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_constraints.core import graphs, validation
+from keras_constraints.core.links import GROUP
 from keras_constraints.tables import limits
 from keras_constraints.tables.errors import TableError, quote
 from keras_constraints.tables.table import SPLITS, TEST, TRAIN, VALIDATION, Table
@@ -69,9 +70,15 @@ def _hold_out(
     table: Table, rows: np.ndarray, names: list[str]
 ) -> dict[str, np.ndarray]:
     keys = [text_key(table.texts[row]) for row in rows.tolist()]
-    unit_of_row = graphs.merge_partitions(
-        table.relations.classes[rows], validation.as_codes("texts", keys, len(keys))
-    )
+    texts = validation.as_codes("texts", keys, len(keys))
+    unit_of_row = graphs.merge_partitions(table.relations.classes[rows], texts)
+    sizes = np.bincount(unit_of_row[table.labelled[rows]])
+    if sizes.max() > max(LARGEST_UNIT_SHARE * sizes.sum(), 1):
+        # A few false pairs can chain most rows together, and training will drop them.
+        links = table.relations_among(rows)._stated()
+        firm = links[(links.kinds == GROUP) | (links.confidence == 1)]
+        classes = graphs.components(len(rows), firm.equivalent_pairs())
+        unit_of_row = graphs.merge_partitions(classes, texts)
     draws = np.fromiter((zlib.crc32(key.encode()) / 2**32 for key in keys), float)
     del keys
     units = _spread_labels(_labelled_units(table, rows, unit_of_row, draws))

@@ -9,13 +9,11 @@ from keras_constraints.core import graphs
 from keras_constraints.core.answers import (
     MULTI_LABEL,
     SINGLE_LABEL,
-    Answers,
     count_breaks,
 )
-from keras_constraints.core.reconciling import reconcile
+from keras_constraints.core.reconciling import reconcile_exactly
 from keras_constraints.core.relations import Relations
 from keras_constraints.core.rules import Contradiction, Rules
-from keras_constraints.core.screening import screened
 
 # Rows times labels, unless one set of linked rows is larger.
 BATCH_CELLS = 2**21
@@ -33,6 +31,7 @@ class Reconciled:
         num_rules: How many rules there are among the rows.
         broken_before: How many of them the rows' own answers break.
         broken_after: How many `chosen` breaks.
+        left_out: How many uncertain relations were dropped. They count as no rule.
     """
 
     rows: np.ndarray
@@ -41,6 +40,7 @@ class Reconciled:
     num_rules: int
     broken_before: int
     broken_after: int
+    left_out: int
 
 
 def reconcile_table(
@@ -59,15 +59,14 @@ def reconcile_table(
                 f"The model's answer for the id {ids[row]!r} is NaN. Check that row's "
                 "input, and whether training diverged."
             )
-        among = screened(alone, kind, stated)
         try:
-            together = reconcile(alone, among, kind=kind)
+            together, answers, found = reconcile_exactly(alone, stated, kind)
         except Contradiction as error:
             raise ValueError(error.describe([ids[row] for row in rows])) from None
+        among = found.relations if found else stated
         if multi_label:
-            rules = Answers.read(together, among, kind).rules
             before = _choose_several(alone, Rules.none(), np.arange(len(rows)))
-            after = _choose_several(together, rules, among.classes)
+            after = _choose_several(together, answers.rules, among.classes)
         else:
             before, after = (
                 values.argmax(axis=1)[:, None] == np.arange(num_labels)
@@ -75,9 +74,12 @@ def reconcile_table(
             )
         lowest = np.where(after, together, 1).min(axis=1)
         scores = np.where(after.any(axis=1), lowest, 1 - together.max(axis=1))
-        num_rules, broken_before = _count(before, stated._all_certain(), kind)
-        broken_after = _count(after, stated._all_certain(), kind)[1]
-        yield Reconciled(rows, after, scores, num_rules, broken_before, broken_after)
+        num_rules, broken_before = _count(before, among, kind)
+        broken_after = _count(after, among, kind)[1]
+        left_out = int((~found.kept).sum()) if found else 0
+        yield Reconciled(
+            rows, after, scores, num_rules, broken_before, broken_after, left_out
+        )
 
 
 def _batches(relations: Relations, num_labels: int) -> Iterator[np.ndarray]:

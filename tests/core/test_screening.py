@@ -120,3 +120,45 @@ def test_a_subset_keeps_the_confidences():
 def test_a_bad_confidence_is_named(confidence, message):
     with pytest.raises(ValueError, match=message):
         kc.Relations(4, [0, 0, 1, 1], [(0, 1), (2, 3)], confidence=confidence)
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_rows_that_share_only_some_labels_are_not_merged(labelled):
+    y = np.array([[1, 1, 0]] * 3 + [[1, 0, 1]])
+    relations = kc.Relations(4, groups=[0] * 4, confidence=0.9)
+    known = {"y": y} if labelled else {}
+    found = kc.reconcile(y.clip(0.001, 0.999), relations, kind=MULTI_LABEL, **known)
+    assert (found > 0.5).tolist() == (y == 1).tolist()
+
+
+def test_a_group_corrects_one_unsure_label_of_several():
+    answers = np.array([[0.9, 0.9, 0.1]] * 3 + [[0.9, 0.4, 0.1]])
+    relations = kc.Relations(4, groups=[0] * 4, confidence=0.9)
+    assert kc.reconcile(answers, relations, kind=MULTI_LABEL)[3, 1] > 0.5
+
+
+def test_of_contradictory_rules_the_most_doubtful_gives_way():
+    def reconcile(*confidence):
+        relations = kc.Relations(
+            3, entails=[(0, 1), (1, 2)], confidence={"entails": confidence}
+        )
+        labelled = np.array([True, False, True])
+        return kc.reconcile([0.5] * 3, relations, y=[1, 0, 0], labelled=labelled)
+
+    assert reconcile(0.9, 0.8).tolist() == [1, 1, 0]
+    assert reconcile(0.9, 1).tolist() == [1, 0, 0]
+    with pytest.raises(ValueError, match="contradict"):
+        reconcile(1, 1)
+
+
+def test_a_subset_keeps_a_certain_chain_beside_uncertain_pairs():
+    pairs, confidence = [(0, 1), (1, 2), (3, 4)], {"equivalent": [1, 1, 0.9]}
+    subset = kc.Relations(5, equivalent=pairs, confidence=confidence).subset(
+        [0, 2, 3, 4]
+    )
+    assert kc.reconcile([0.9, 0.3, 0.6, 0.6], subset)[:2] == pytest.approx(0.6)
+
+
+def test_a_row_that_is_alone_in_its_group_is_no_suspect():
+    relations = kc.Relations(3, groups=["a", "a", "b"], confidence=0.3)
+    assert screen(answers_for([0, 0, 1]), relations).links.rows[:, 0].tolist() == [0, 1]

@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import random
 from pathlib import Path
@@ -122,3 +123,15 @@ def test_advising_with_and_without_its_split_column(tmp_path):
     assert_no_leak(parts, table.groups)
     assert len(parts["test"]) / len(table) == pytest.approx(0.15, abs=0.01)
     assert len({table.labels[row] for row in parts["train"]}) == 59
+
+
+def test_pairs_that_chain_every_row_together_do_not_stop_the_split(tmp_path):
+    rows = grouped_rows()
+    chain = [f"{row},{row + 1},equivalent" for row in range(1, len(rows))]
+    (tmp_path / "pairs.csv").write_text("\n".join(["first,second,relation", *chain]))
+    table = table_of(tmp_path, rows, pairs=tmp_path / "pairs.csv")
+    parts = split_rows(table)
+    assert min(map(len, parts.values())) > 50
+    assert_no_leak(parts, table.groups)
+    with pytest.raises(TableError, match="leaves too few"):
+        split_rows(dataclasses.replace(table, confidence=1))
