@@ -97,13 +97,6 @@ def screen(
     return Screening(relations._only(links[kept]), links, doubt, kept)
 
 
-def screened(answers: np.ndarray, kind: str, relations: Relations) -> Relations:
-    """`relations`, with any links that were stated as uncertain settled by answers."""
-    if not relations._has_uncertain():
-        return relations
-    return screen(lambda rows: (answers[rows], kind), relations).relations
-
-
 def undecided(answer: Answer) -> Answer:
     """Answers of the same form that favour no label, as before any training."""
     sample, kind = answer(np.arange(1))

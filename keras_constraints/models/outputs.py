@@ -12,7 +12,6 @@ from scipy import special
 from keras_constraints.core.answers import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Answer
 from keras_constraints.core.reconciling import reconcile
 from keras_constraints.core.relations import Relations
-from keras_constraints.core.screening import screened
 from keras_constraints.keras_internals import producer
 
 CATEGORICAL, BINARY = "categorical", "binary"
@@ -77,7 +76,6 @@ class Output:
     ) -> np.ndarray:
         """Outputs of the same form, logits included, whose answers obey the rules."""
         before, kind = self.answers(outputs)
-        relations = screened(before, kind, relations)
         after = solve(before, relations, kind=kind)
         moved = (after != before).any(axis=1)
         if self.from_logits:
@@ -86,7 +84,8 @@ class Output:
             after = special.logit(after) if self.kind == BINARY else np.log(after)
         result = outputs.reshape(after.shape).copy()
         # A group's rows must end alike, even if only some of them had to move.
-        moved = np.bincount(relations.classes, moved)[relations.classes] > 0
+        classes = relations._all_certain().classes
+        moved = np.bincount(classes, moved)[classes] > 0
         result[moved] = after[moved]
         return result.reshape(outputs.shape)
 
