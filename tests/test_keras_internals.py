@@ -3,6 +3,7 @@
 import ast
 import inspect
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -140,6 +141,18 @@ def check_ModelWithHooks():
     assert built_on[0][0].shape == X.shape
 
 
+def check_is_exporting_onnx():
+    seen, tf2onnx, made = [], mock.Mock(__version__="1.17.0"), model()
+    tf2onnx.convert.from_function = lambda *_, **__: seen.append(
+        internals.is_exporting_onnx()
+    )
+    made(X)
+    with mock.patch("keras.src.utils.module_utils.tf2onnx.module", tf2onnx):
+        made.export("never-written.onnx", "onnx", verbose=False)
+    assert seen == [True]
+    assert not internals.is_exporting_onnx()
+
+
 OWN = [
     name
     for name, value in vars(internals).items()
@@ -168,8 +181,8 @@ def test_no_other_module_uses_a_private_name_that_is_not_our_own():
         for path in (ROOT / package).rglob("*.py")
         if path.name != "keras_internals.py"
     ]
-    # Those of named tuples, and one of openpyxl.
-    defined, used = {"_replace", "_asdict", "_make", "_get_source"}, {}
+    # Those of named tuples, and one each of os and openpyxl.
+    defined, used = {"_replace", "_asdict", "_make", "_exit", "_get_source"}, {}
     for path in paths:
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
