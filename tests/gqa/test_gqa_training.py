@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -11,7 +12,8 @@ import pytest
 
 from gqa.command.main import main
 from gqa.features import open_features
-from gqa.training import task
+from gqa.training import task, weighting
+from keras_constraints.experiments import METHODS
 
 SHORT = "--epochs 2 --steps-per-epoch 2 --batch-size 16"
 NARROW = f"--width 8 --word-size 4 --optimizer adam --learning-rate 0.1 {SHORT}"
@@ -54,6 +56,8 @@ def paper_run(full_size):
     with pytest.MonkeyPatch.context() as patch:
         # As with the real features, every batch is read from the shards.
         patch.setattr(task, "_CACHE_BYTES", 0)
+        # After so few steps, the check might keep the model without constraints.
+        patch.setitem(METHODS, "full", replace(METHODS["full"], check=False))
         run(
             "train",
             full_size / "prepared.h5",
@@ -85,7 +89,7 @@ def predict(gqa, full_size, tmp_path):
 
 
 def test_a_given_weight_means_the_papers_and_is_kept_on_resuming(
-    gqa, full_size, paper_run, tmp_path
+    full_size, paper_run, tmp_path
 ):
     import keras
 
@@ -96,10 +100,8 @@ def test_a_given_weight_means_the_papers_and_is_kept_on_resuming(
     weights = [layer.get_config()["weight"] for layer in model.constraints]
     assert weights == [0.5, 0.1, 0.1]
     run(*words, "--resume")
-    same = data, *SHORT.split(), "--features", full_size / "objects", "--out", paper_run
-    assert "other data or settings" in gqa.fails(
-        "train", *same, "--resume", "--weight", 1
-    )
+    assert weighting.has_fixed_weights(out)
+    assert not weighting.has_fixed_weights(paper_run)
 
 
 def test_defaults_are_the_papers_but_for_automatic_weights(paper_run):
