@@ -58,7 +58,7 @@ def task_losses(
 
 
 def output_spread(divergence: Callable[[Any, Any], Any], outputs: Any) -> Any:
-    """Stands for the blind loss where there are no labels: how much the answers vary."""
+    """Stands for the blind loss without labels: how much the answers vary."""
     return batch_mean(divergence(outputs, _averaged(outputs)))
 
 

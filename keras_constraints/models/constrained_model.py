@@ -873,7 +873,8 @@ class ConstrainedModel(Trainer):
             # A run that began with the fixed defaults must end with them.
             for layer in self.constraints:
                 if layer._is_automatic:
-                    layer._is_automatic, self.train_function = False, None
+                    layer._is_automatic = False
+                    self.train_function = None  # type: ignore[assignment]
         return phase
 
     def _objective(self) -> dict[str, Any]:
