@@ -1,7 +1,6 @@
-"""Runs the default method on each task, beside its rivals, and writes docs/results.md.
+"""Runs the default method on each task, beside its rivals, and writes the docs' tables.
 
-Run it again with the same --out to resume. With --only it runs some parts, and prints
-their tables without writing the page.
+Run it again with the same --out to resume.
 """
 
 import argparse
@@ -38,6 +37,25 @@ TABLES = {
     "BeliefBank": ("beliefbank/facts.csv", "beliefbank/rules.csv"),
 }
 WRONG_PERCENTS = (0, 2, 20, 50, 100)
+GQA_RECIPE = (
+    "--width 32 --word-size 16 --optimizer adam --learning-rate 0.02 --batch-size 64 "
+    "--epochs 10 --distill-epochs 2 --steps-per-epoch 500 --no-check --resume"
+)
+GQA_WEIGHTS = {
+    "automatic (the default)": "",
+    "the paper's (`--weight 1`)": "--weight 1",
+}
+GQA_CELLS = ("validation", "accuracy"), ("test", "accuracy"), ("test", "consistency")
+# Each part's table replaces the one that follows `<!-- part -->` on this page.
+PAGES = {
+    **dict.fromkeys(
+        ["tables", "phases", "ordered_pairs", "suspects", "noise"], "results.md"
+    ),
+    "weights": "constraints.md",
+    "gqa": "gqa-results.md",
+    "arithmetic": "arithmetic.md",
+}
+_QUIET: dict[str, Any] = {"resume": True, "verbose": False}
 Runs = list[dict[str, Any]]
 
 
@@ -171,23 +189,41 @@ class Benchmark:
             panel.set(title=name, xlabel="rows moved to a random group, %")
         figure.axes[0].set_ylabel("test accuracy, %")
         figure.axes[0].legend()
-        figure.savefig(self.out / "noise.png", dpi=110, metadata={"Software": None})
+        figure.savefig(DOCS / "noise.png", dpi=110, metadata={"Software": None})
         return table(["task", "method", *(f"{p}%" for p in WRONG_PERCENTS)], lines)
 
     def arithmetic(self) -> str:
-        task = make_task(20_000)
-        full = self.runs("arithmetic", lambda _: task, "full")
-        scores = {
-            "`baseline`": [run["check"]["attempts"][0]["test"] for run in full],
-            "`full` after phase 1": [r["phases"][0]["scores"]["test"] for r in full],
-            "`full`": [run["test"] for run in full],
-        }
-        keys = "accuracy", "accuracy_unseen"
-        lines = [
-            [name, *(spread(one[key] for one in own) for key in keys)]
-            for name, own in scores.items()
-        ]
-        return table(["method", "accuracy", "on unseen sequences"], lines)
+        """Without the check, so that every method has the same steps."""
+        task, lines = make_task(20_000), []
+        for name in "baseline", "soft", "full":
+            method = dataclasses.replace(experiments.METHODS[name], check=False)
+            runs = self.runs(f"arithmetic {name}", lambda _: task, method)
+            lines.append([f"`{name}`", spread(r["test"]["accuracy"] for r in runs)])
+        return table(["method", "accuracy"], lines)
+
+    def gqa(self) -> str:
+        folder, lines = self.out / "gqa", []
+        data, prepared = folder / "data", folder / "prepared.h5"
+        if not data.exists():
+            _python("-m gqa synth --images 1000 --out", data)
+        if not prepared.exists():
+            _python("-m gqa prepare --min-operation-count 50 --out", prepared, data)
+        for name, flags in GQA_WEIGHTS.items():
+            runs = []
+            for seed in range(self.seeds):
+                out = self.folder(f"gqa {name}") / f"seed-{seed}"
+                words = f"-m gqa train {GQA_RECIPE} {flags} --seed {seed} --out"
+                _python(words, out, prepared, "--features", data / "objects")
+                runs.append(json.loads((out / "metrics.json").read_text("utf-8")))
+            cells = (
+                spread(run[split][key] for run in runs) for split, key in GQA_CELLS
+            )
+            lines.append([name, *cells])
+        return table(["weights", "validation", "test", "test consistency"], lines)
+
+    def weights(self) -> str:
+        arguments = self.data / TABLES[FEW][0], f"--seeds={self.seeds}"
+        return self._printed_by("benchmark_weights.py", *arguments)
 
     def ordered_pairs(self) -> str:
         return self._printed_by("benchmark_ordered_pairs.py")
@@ -195,14 +231,9 @@ class Benchmark:
     def _printed_by(self, script: str, *arguments: object) -> str:
         path = self.out / Path(script).with_suffix(".md")
         if not path.exists():
-            command = [sys.executable, Path(__file__).with_name(script), *arguments]
-            printed = subprocess.check_output(list(map(str, command)), text=True)
+            printed = _python("", Path(__file__).with_name(script), *arguments)
             path.write_text(printed, "utf-8")
         return path.read_text("utf-8").strip()
-
-
-_QUIET: dict[str, Any] = {"resume": True, "verbose": False}
-PARTS = "tables", "phases", "suspects", "noise", "arithmetic", "ordered_pairs"
 
 
 def shuffled(task: Task, percent: int, seed: int) -> Task:
@@ -228,6 +259,11 @@ def table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
+def _python(words: str, *arguments: object) -> str:
+    command = [sys.executable, *words.split(), *map(str, arguments)]
+    return subprocess.check_output(command, text=True)
+
+
 def _total(rules: dict[str, Any], key: str) -> int:
     return sum(rule[key] for rule in rules.values())
 
@@ -237,20 +273,16 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of the data sets")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
     parser.add_argument("--seeds", type=int, default=3, help="at least 2")
-    parser.add_argument("--only", nargs="+", choices=PARTS)
+    parser.add_argument("--only", nargs="+", choices=PAGES, default=[*PAGES])
     args = parser.parse_args()
     experiments.start_tensorflow()
     args.out.mkdir(parents=True, exist_ok=True)
     benchmark = Benchmark(args.data, args.out, args.seeds)
-    page = (DOCS / "results.md").read_text("utf-8") if not args.only else ""
-    for part in args.only or PARTS:
-        made = getattr(benchmark, part)()
+    for part in args.only:
+        made, page = getattr(benchmark, part)(), DOCS / PAGES[part]
         print(made, end="\n\n", flush=True)
-        before, mark, rest = page.partition(f"<!-- {part} -->\n")
-        page = before + mark + made + rest[rest.find("\n\n") :]
-    if not args.only:
-        (DOCS / "results.md").write_text(page, "utf-8")
-        (DOCS / "noise.png").write_bytes((args.out / "noise.png").read_bytes())
+        before, mark, rest = page.read_text("utf-8").partition(f"<!-- {part} -->\n\n")
+        page.write_text(before + mark + made + rest[rest.index("\n\n") :], "utf-8")
 
 
 if __name__ == "__main__":

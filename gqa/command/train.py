@@ -3,6 +3,7 @@
 import argparse
 import os
 import warnings
+from dataclasses import replace
 from typing import Any
 
 from gqa.command.options import above_zero, add_overwrite, at_least
@@ -56,6 +57,11 @@ def add_parser(subparsers: Any) -> None:
         help="share each batch among N of this machine's GPUs (default: 1, or under "
         "TF_CONFIG, all)",
     )
+    parser.add_argument(
+        "--no-check",
+        action="store_true",
+        help="do not also train a model without the relations",
+    )
     again = parser.add_mutually_exclusive_group()
     add_overwrite(again)
     again.add_argument(
@@ -87,16 +93,20 @@ def _train(args: argparse.Namespace) -> None:
         is_fixed = on_any_worker(strategy, began_fixed)
         if isinstance(args.weight, _NotGiven) and not is_fixed:
             task = weighting.with_automatic_weights(task, names)
+        method = experiments.METHODS[args.method]
+        method = replace(method, check=method.check and not args.no_check)
         metrics = experiments.run(
             task,
             args.out,
-            args.method,
+            method,
             args.seed,
             weight=args.weight,
             overwrite=args.overwrite,
             resume=args.resume,
             strategy=strategy,
         )
+    if metrics.get("check"):
+        print(metrics["verdict"])
     for split in ("validation", "test"):
         figures = {k: v for k, v in metrics[split].items() if v is not None}
         print(f"{split}:", ", ".join(f"{k} {v:.2%}" for k, v in figures.items()))

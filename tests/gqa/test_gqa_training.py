@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -13,7 +12,6 @@ import pytest
 from gqa.command.main import main
 from gqa.features import open_features
 from gqa.training import task, weighting
-from keras_constraints.experiments import METHODS
 
 SHORT = "--epochs 2 --steps-per-epoch 2 --batch-size 16"
 NARROW = f"--width 8 --word-size 4 --optimizer adam --learning-rate 0.1 {SHORT}"
@@ -57,9 +55,8 @@ def paper_run(full_size):
         # As with the real features, every batch is read from the shards.
         patch.setattr(task, "_CACHE_BYTES", 0)
         # After so few steps, the check might keep the model without constraints.
-        patch.setitem(METHODS, "full", replace(METHODS["full"], check=False))
         run(
-            "train",
+            "train --no-check",
             full_size / "prepared.h5",
             SHORT,
             "--features",
