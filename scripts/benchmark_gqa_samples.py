@@ -16,7 +16,8 @@ from gqa.formats import read_questions
 
 RECIPE = (
     "--blind --relations entailment operations --width 64 --word-size 32 "
-    "--optimizer adam --learning-rate 0.02 --batch-size 64 --epochs 20 --weight 1"
+    "--optimizer adam --learning-rate 0.02 --batch-size 64 --epochs 20 --weight 1 "
+    "--no-check"
 )
 METHODS, SEEDS = ("baseline", "full"), 3
 METRICS = ("accuracy", "binary", "open", "consistency")

@@ -8,7 +8,7 @@ from keras_constraints.core.relations import Relations
 
 # Related rows often err alike, so a plain mean would drown the one row that knows.
 CONFIDENCE_POWER = 8
-SUREST_SHARE = 0.8
+DOUBTFUL_ONE_IN = 5
 
 
 def reconciled_labels(
@@ -55,7 +55,7 @@ def surest(labels: np.ndarray, confidence: np.ndarray, kind: str) -> np.ndarray:
     # Rows that are equally sure, such as those of one group, stay together.
     confidence = confidence.round(6)
     order, counts = np.lexsort([confidence, classes]), np.bincount(classes)
-    doubtful = (counts * (1 - SUREST_SHARE)).astype(int)
+    doubtful = counts // DOUBTFUL_ONE_IN
     least = confidence[order[np.cumsum(counts) - counts + doubtful]]
     return confidence >= least[classes]
 

@@ -302,7 +302,9 @@ def test_a_datasets_placeholders_are_never_read(placeholder):
     model.fit(dataset, verbose=0, **common)
     expected = model.evaluate(x[labelled], y[labelled], verbose=0)[0]
     still = keras.optimizers.SGD(0.0)
-    history = model.distill(dataset, optimizer=still, epochs=1, verbose=0, **common)
+    common.update(optimizer=still, epochs=1, verbose=0)
+    assert np.isfinite(model.distill(dataset, **common).history["loss"]).all()
+    history = model.distill(dataset, teach=False, **common)
     assert history.history["task_loss"] == pytest.approx([expected], 1e-5)
 
 

@@ -10,7 +10,7 @@ import keras_constraints as kc
 
 X, Y, RELATIONS = toys.problem()
 QUIET = {"relations": RELATIONS, "verbose": 0, "batch_size": 48, "seed": 0}
-ONLY_TASK = {"embedding_weight": 0, "output_weight": 0, "epochs": 1}
+ONLY_TASK = {"embedding_weight": 0, "output_weight": 0, "teach": False, "epochs": 1}
 
 
 def binary_hinge(y, scores):

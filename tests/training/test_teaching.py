@@ -15,7 +15,8 @@ ITEMS, CLASSES = 30, 3
 TRUTH = np.tile(np.arange(ITEMS) % CLASSES, 2)
 SECOND = np.arange(2 * ITEMS) >= ITEMS
 X = np.eye(2 * CLASSES, dtype="float32")[TRUTH + CLASSES * SECOND]
-X += np.random.default_rng(0).normal(0, 0.02, X.shape).astype("float32")
+# As with words, a row has nothing of the other alphabet.
+X *= np.random.default_rng(0).normal(1, 0.02, X.shape).astype("float32")
 LABELLED = np.arange(2 * ITEMS) < 6
 Y = np.where(LABELLED, TRUTH, -1)
 # No labelled row is in a group, so phase 1 cannot reach the second alphabet.
