@@ -80,10 +80,12 @@ def test_fit_shows_progress_and_nothing_of_tensorflow(fitted):
     placeholder, unclear, *progress = done.stderr.splitlines()
     assert placeholder.startswith("warning: The label 'NA' often means no value")
     assert unclear.startswith("warning: It is unclear which label means yes")
-    assert [line.split()[0] for line in progress] == ["training", *["epoch"] * 3]
+    starts = [line.split()[0] for line in progress]
+    assert starts == ["training", *["check,"] * 3, *["epoch"] * 3]
     assert "test accuracy: 100.0%" in done.stdout
     metrics = json.loads((run / "metrics.json").read_text())
     assert metrics["test"]["accuracy"] == 1
+    assert done.stdout.splitlines()[0] == metrics["verdict"]
     assert len(metrics["phases"][1]["audit"]["train"]["findings"]) == 3
     assert "<b>Größe" not in (run / "report.html").read_text("utf-8")
 
