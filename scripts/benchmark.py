@@ -116,7 +116,12 @@ class Benchmark:
         for name in TABLES:
             # Wrong groups change nothing for a model that does not read them.
             plain = FEW if name == WRONG else name
-            baseline, full = self.long_baseline(plain), self.full(name)
+            full = self.full(name)
+            baseline = max(
+                [run["check"]["attempts"][0] for run in full],
+                self.long_baseline(plain),
+                key=lambda runs: sum(run["validation"]["accuracy"] for run in runs),
+            )
             peer = self.peer(name)
             key = "f1" if "f1" in peer else "accuracy"
             lines.append(
