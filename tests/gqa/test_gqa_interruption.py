@@ -117,6 +117,8 @@ def test_ctrl_c_stops_converting_at_the_next_image(gqa, tsv, tmp_path, monkeypat
             yield detections
 
     monkeypatch.setattr(converted, "read_tsv", interrupted)
+    # The first lines are read ahead, to find the features' size.
+    monkeypatch.setattr(converted, "_LINES_FOR_DEPTH", 2)
     # A test run in the background starts with Ctrl-C ignored.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     outcome = gqa("convert", tsv, "--out", tmp_path / "data.h5")
