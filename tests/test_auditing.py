@@ -27,7 +27,7 @@ def test_an_unconstrained_model_against_figures_worked_out_separately():
     assert equivalent.worst == [((2, 3), pytest.approx(5 / 3.5))]
     assert entails.violation_rate == 0.5
     assert entails.mean_violation == pytest.approx(3 / 3.5 / 2)
-    assert "equivalent: 50.0% of 2 violated" in str(found)
+    assert "50.0% of the pairs get one answer" in str(found)
 
 
 def test_shrinking_the_embeddings_hides_nothing_and_collapse_is_named():

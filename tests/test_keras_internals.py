@@ -1,7 +1,9 @@
 """Each private Keras name that the library relies on still does what it did."""
 
 import ast
+import importlib
 import inspect
+import re
 from pathlib import Path
 from unittest import mock
 
@@ -174,16 +176,18 @@ def test_keras_still_has_what_this_relies_on(name):
         )
 
 
+SOURCES = [
+    path
+    for package in ("keras_constraints", "arith", "gqa", "nmn")
+    for path in (ROOT / package).rglob("*.py")
+    if path.name != "keras_internals.py"
+]
+
+
 def test_no_other_module_uses_a_private_name_that_is_not_our_own():
-    paths = [
-        path
-        for package in ("keras_constraints", "arith", "gqa", "nmn")
-        for path in (ROOT / package).rglob("*.py")
-        if path.name != "keras_internals.py"
-    ]
     # Those of named tuples, and one each of os and openpyxl.
     defined, used = {"_replace", "_asdict", "_make", "_exit", "_get_source"}, {}
-    for path in paths:
+    for path in SOURCES:
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 defined.add(node.name)
@@ -201,6 +205,30 @@ def test_no_other_module_uses_a_private_name_that_is_not_our_own():
     private = {n for n in used if n.startswith("_") and not n.startswith("__")}
     assert len(private) > 50
     assert not {name: used[name] for name in private - defined}
-    # Overriding or assigning a private name of Keras counts as using it.
-    of_keras = {*dir(model()), *dir(keras.optimizers.SGD()), *dir(callbacks.Callback())}
-    assert not {name: used[name] for name in private & of_keras}
+
+
+def test_no_subclass_overrides_or_assigns_a_private_name_of_keras():
+    plain = keras.Model()
+    plain.compile("sgd", "mse")
+    bases = [plain, layers.Layer(), keras.optimizers.SGD(), callbacks.Callback()]
+    kinds = keras.Model, keras.Layer, keras.Optimizer, callbacks.Callback
+    checked = 0
+    for path in SOURCES:
+        for node in ast.parse(path.read_text("utf-8")).body:
+            if not (isinstance(node, ast.ClassDef) and node.bases):
+                continue
+            module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+            made = getattr(importlib.import_module(module), node.name)
+            own = {part.name for part in node.body if isinstance(part, ast.FunctionDef)}
+            own |= {
+                part.attr
+                for part in ast.walk(node)
+                if isinstance(part, ast.Attribute)
+                and getattr(part.value, "id", "") == "self"
+            }
+            for kind, base in zip(kinds, bases, strict=True):
+                if issubclass(made, kind):
+                    checked += 1
+                    shared = own.intersection(dir(base))
+                    assert not [n for n in shared if re.match("_[^_]", n)], made
+    assert checked > 20

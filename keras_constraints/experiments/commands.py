@@ -1,6 +1,7 @@
 """Runs a command line with one-line errors, and imports TensorFlow quietly."""
 
 import argparse
+import gc
 import io
 import logging
 import os
@@ -12,6 +13,7 @@ from pathlib import Path
 # As shells report the signals: 128 plus SIGINT, and 128 plus SIGPIPE.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 _STDERR = 2
+_OBJECTS_PER_COLLECTION = 100_000
 
 
 def run_command(
@@ -48,6 +50,8 @@ def start_tensorflow() -> None:
     Keras then runs on it, whatever KERAS_BACKEND or `keras.json` says.
     """
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    # Importing and tracing make millions of lasting objects, in vain to collect.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         return
     sys.stderr.flush()

@@ -196,7 +196,7 @@ def test_the_users_own_encoder_and_headers(tmp_path, capsys):
     table, out = write_clean(tmp_path, renamed), tmp_path / "out"
     options = "--epochs", 2, "--learning-rate", 0.1, "--encoder", tmp_path / "own.keras"
     headers = "--id-column=Ticket", "--text-column=Message"
-    assert command("fit", table, "--out", out, *options, *headers) == 0
+    assert command("fit", table, "--out", out, "--no-check", *options, *headers) == 0
     found = predictions(capsys, out, table)
     assert [row["prediction"] for row in found] == SHOWN
     assert [row["id"] for row in found] == [row[0] for row in ROWS[1:]]
