@@ -129,7 +129,7 @@ class Benchmark:
                     name + (" (F1)" if key == "f1" else ""),
                     spread(run["test"][key] for run in baseline),
                     f"{100 * peer[key]:.1f} ({peer['variant']})",
-                    f"**{spread(run['test'][key] for run in full)}**",
+                    spread(run["test"][key] for run in full),
                     spread(run["test"][f"{key}_reconciled"] for run in baseline),
                     f"{100 * peer[f'{key}_reconciled']:.1f}",
                     spread(run["test"][f"{key}_reconciled"] for run in full),

@@ -11,8 +11,7 @@ from keras_constraints.storage import check_new_folder
 _STEPS = (
     "synth --out {out}/data --images 1000",
     "prepare {out}/data --out {out}/prepared.h5 --min-operation-count 50",
-    "train {out}/prepared.h5 --features {out}/data/objects --out {out}/run "
-    "--no-check --width 32 "
+    "train {out}/prepared.h5 --features {out}/data/objects --out {out}/run --width 32 "
     "--word-size 16 --optimizer adam --learning-rate 0.02 --batch-size 64 --epochs 8 "
     "--steps-per-epoch 500 --method soft --relations equivalence",
     "predict {out}/run --questions {out}/data/val_all_questions.json --features "
