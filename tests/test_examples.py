@@ -69,6 +69,7 @@ def test_docstring_examples():
     assert sum(result.failed for result in results) == 0
 
 
+@pytest.mark.slow
 def test_the_advising_scripts_export_classifies_as_predict_does(advising, tmp_path):
     table = advising / "questions.csv"
     command = [sys.executable, ROOT / "scripts/advising.py", table, "--out", tmp_path]

@@ -35,7 +35,9 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [as_wheel, as_git_url])
+@pytest.mark.parametrize(
+    "package", [as_wheel, pytest.param(as_git_url, marks=pytest.mark.slow)]
+)
 def test_arith_trains_once_installed(package, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     source.mkdir()

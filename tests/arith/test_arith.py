@@ -71,6 +71,7 @@ def test_bad_options_get_one_line(option, capsys, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_small_study(tmp_path, awkward_name, monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "jax")
     out = tmp_path / awkward_name

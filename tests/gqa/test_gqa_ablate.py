@@ -62,6 +62,7 @@ def untraced(monkeypatch):
     tf.config.run_functions_eagerly(False)
 
 
+@pytest.mark.slow
 def test_ablate_resumes_and_draws_the_curve(gqa, tmp_path, untraced):
     prepared = tmp_path / "prepared.h5"
     gqa.succeeds("synth", "--out", tmp_path / "data", "--images", 3)

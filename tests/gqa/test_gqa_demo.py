@@ -1,10 +1,13 @@
 import json
 import re
 
+import pytest
+
 # A blind model reaches about 46% on the demo's validation questions.
 NEEDS_THE_IMAGE = 55
 
 
+@pytest.mark.slow
 def test_the_demo_learns_from_the_image_and_scores_every_metric(
     gqa, tmp_path, awkward_name, like_windows
 ):

@@ -27,6 +27,7 @@ def with_a_master(function, *arguments):
     function(*arguments)
 
 
+@pytest.mark.slow
 def test_two_workers_resume_and_match_two_devices(prepared, stand_in, tmp_path):
     def train(name, *more, kill=()):
         data = prepared, "--features", stand_in / "objects"

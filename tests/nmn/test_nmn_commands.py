@@ -97,6 +97,7 @@ def test_geoqa_pools_its_folds_and_starts_each_afresh(command, parser, environme
     assert "Upgrade" in command.fails("ask", "What is there?", *where)
 
 
+@pytest.mark.slow
 def test_shapes_learns_and_ask_draws_its_attention(command, parser, shapes, tmp_path):
     run, picture = tmp_path / "run", tmp_path / "attention.png"
     flags = "--layouts=fixed", "--steps=500", "--out", run
