@@ -36,7 +36,20 @@ setup(
         "console_scripts": ["keras-constraints = keras_constraints.cli.main:main"]
     },
     extras_require={
-        "dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "dev": [
+            "build",
+            "mypy",
+            "pandas",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "tokenizers>=1",
+        ],
         "parser": ["spacy>=3.8,<3.9"],
+        "pretrained": [
+            "huggingface-hub>=1.0",
+            "safetensors>=0.5",
+            "sentencepiece>=0.2.1",
+        ],
     },
 )

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from keras_constraints.losses import SmoothedCrossentropy
     from keras_constraints.metrics import RoundedAccuracy
     from keras_constraints.models.constrained_model import ConstrainedModel
+    from keras_constraints.pretrained.loading import pretrained_encoder
     from keras_constraints.text.encoders import text_encoder
 
 __version__ = "0.1.0"
@@ -41,6 +42,7 @@ __all__ = [
     "SharedArray",
     "SmoothedCrossentropy",
     "audit",
+    "pretrained_encoder",
     "project",
     "reconcile",
     "text_encoder",
@@ -59,6 +61,7 @@ _LAZY_NAMES = {
     "RoundedAccuracy": "metrics",
     "SmoothedCrossentropy": "losses",
     "audit": "auditing.audit",
+    "pretrained_encoder": "pretrained.loading",
     "text_encoder": "text.encoders",
 }
 # The keys are written into users' `.keras` files and must never change.
@@ -72,7 +75,9 @@ _SAVED_CLASSES = {
     "PinnedEncoder": "models.pinned_encoder",
     "PreprocessedEncoder": "models.preprocessed_encoder",
     "RoundedAccuracy": "metrics",
+    "SentenceTransformer": "pretrained.transformer",
     "SmoothedCrossentropy": "losses",
+    "SubwordTokenizer": "pretrained.tokenizer",
 }
 
 

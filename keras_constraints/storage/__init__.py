@@ -1,4 +1,4 @@
-"""Atomic writes, format versions and locks.
+"""Atomic writes, format versions, locks, and the files of pretrained models.
 
 Importing this does not import TensorFlow.
 """
@@ -6,6 +6,7 @@ Importing this does not import TensorFlow.
 from keras_constraints.storage.files import staged_file
 from keras_constraints.storage.folders import check_new_folder, staged_folder
 from keras_constraints.storage.hdf5 import staged_hdf5
+from keras_constraints.storage.hub import model_folder
 from keras_constraints.storage.locks import lock_file, lock_folder
 from keras_constraints.storage.versions import check_version, read_json, write_json
 
@@ -14,6 +15,7 @@ __all__ = [
     "check_version",
     "lock_file",
     "lock_folder",
+    "model_folder",
     "read_json",
     "staged_file",
     "staged_folder",

@@ -1,0 +1,1 @@
+"""Pretrained text encoders, rebuilt from stock TensorFlow operations."""

@@ -1,0 +1,165 @@
+"""Builds a Keras encoder from a pretrained model's files."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_constraints.backend.choice import require_tensorflow
+from keras_constraints.pretrained import files as names
+from keras_constraints.pretrained.files import ModelFiles
+from keras_constraints.pretrained.transformer import SentenceTransformer
+from keras_constraints.pretrained.vocabulary import read_tokenizer
+
+_BERT = (
+    "attention.self.query attention.self.key attention.self.value "
+    "attention.output.dense attention.output.LayerNorm intermediate.dense "
+    "output.dense output.LayerNorm"
+)
+_DISTILBERT = (
+    "attention.q_lin attention.k_lin attention.v_lin attention.out_lin sa_layer_norm "
+    "ffn.lin1 ffn.lin2 output_layer_norm"
+)
+_MPNET = (
+    "attention.attn.q attention.attn.k attention.attn.v attention.attn.o "
+    "attention.LayerNorm intermediate.dense output.dense output.LayerNorm"
+)
+# Each family's names for `transformer.PARTS`, and the number of its first position.
+_FAMILIES = {
+    "bert": (_BERT, 0),
+    "distilbert": (_DISTILBERT, 0),
+    "mpnet": (_MPNET, 2),
+    "xlm-roberta": (_BERT, 2),
+}
+_CONFIG_NAMES = {
+    "dim": "hidden_size",
+    "hidden_dim": "intermediate_size",
+    "n_layers": "num_hidden_layers",
+    "n_heads": "num_attention_heads",
+    "activation": "hidden_act",
+}
+_PREFIXES = re.compile(r"^((distil|ro)?berta?\.|mpnet\.)?(encoder\.|transformer\.)?")
+_POOLINGS = {"mean_tokens": "mean", "cls_token": "cls"}
+
+
+def pretrained_encoder(
+    name: str | os.PathLike[str], trainable: bool = False
+) -> keras.Model:
+    """A pretrained model that maps raw strings to the vectors that its makers' does.
+
+    It holds its tokenizer and weights, and only stock TensorFlow operations, so it is
+    saved and exported like any other model. It needs the extra `pretrained`.
+
+    Args:
+        name: `hf://OWNER/NAME` of a model on the Hugging Face Hub, or a folder.
+        trainable: Whether training may change it.
+    """
+    return build_encoder(ModelFiles(name), trainable)
+
+
+def build_encoder(files: ModelFiles, trainable: bool = False) -> keras.Model:
+    require_tensorflow("A pretrained encoder")
+    try:
+        transformer = _read_transformer(files)
+    except KeyError:
+        raise files.damaged(names.CONFIG) from None
+    text = keras.Input((), dtype="string", name="text")
+    ids = read_tokenizer(files, transformer.max_tokens)(text)
+    encoder = keras.Model(text, transformer(ids), name="pretrained")
+    encoder.trainable = trainable
+    return encoder
+
+
+def _read_transformer(files: ModelFiles) -> SentenceTransformer:
+    from safetensors import SafetensorError, safe_open
+
+    config = {_CONFIG_NAMES.get(k, k): v for k, v in files.json(names.CONFIG).items()}
+    if (family := config.get("model_type")) not in _FAMILIES:
+        raise files.unsupported(f"the architecture {family!r}")
+    for key, value in {
+        "hidden_act": "gelu",
+        "position_embedding_type": "absolute",
+    }.items():
+        if config.get(key, value) != value:
+            raise files.unsupported(f"the {key} {config[key]!r}")
+    parts, first_position = _FAMILIES[family]
+    limit = files.json(names.SENTENCE_CONFIG).get("max_seq_length") or files.json(
+        names.TOKENIZER_CONFIG
+    ).get("model_max_length", np.inf)
+    layer = SentenceTransformer(
+        num_tokens=config["vocab_size"],
+        max_tokens=int(min(limit, config["max_position_embeddings"] - first_position)),
+        width=config["hidden_size"],
+        inner_width=config["intermediate_size"],
+        num_blocks=config["num_hidden_layers"],
+        num_heads=config["num_attention_heads"],
+        epsilon=config.get("layer_norm_eps", 1e-12),
+        dropout=config.get("hidden_dropout_prob", 0.1),
+        relative=family == "mpnet",
+        **_read_pooling(files),
+    )
+    try:
+        with safe_open(files.folder / names.WEIGHTS, "np") as stored:
+            for variable, array in _weights(
+                layer, stored, parts.split(), first_position
+            ):
+                variable.assign(array)
+    except (SafetensorError, KeyError, ValueError):
+        raise files.damaged(names.WEIGHTS) from None
+    return layer
+
+
+def _read_pooling(files: ModelFiles) -> dict[str, Any]:
+    """A model that does not say gets the mean, as sentence-transformers gives it."""
+    modules = {one["type"].rpartition(".")[2] for one in files.json(names.MODULES)}
+    for other in modules - {"Transformer", "Pooling", "Normalize"}:
+        raise files.unsupported(f"a {other} module")
+    config = files.json(names.POOLING)
+    modes = [
+        _POOLINGS.get(mode := key.removeprefix("pooling_mode_"), mode)
+        for key, chosen in config.items()
+        if key.startswith("pooling_mode_") and chosen
+    ]
+    pooling = config.get("pooling_mode") or " and ".join(modes) or "mean"
+    if pooling not in _POOLINGS.values():
+        raise files.unsupported(f"pooling by {pooling}")
+    return {"pooling": pooling, "normalize": "Normalize" in modules}
+
+
+def _weights(
+    layer: SentenceTransformer, stored: Any, parts: list[str], first_position: int
+) -> Iterator[tuple[Any, np.ndarray]]:
+    keys = {
+        _PREFIXES.sub("", key).replace("gamma", "weight").replace("beta", "bias"): key
+        for key in stored.keys()  # noqa: SIM118 (not a dict)
+    }
+
+    def read(name: str) -> np.ndarray:
+        return stored.get_tensor(keys[name]).astype("float32", copy=False)
+
+    positions = read("embeddings.position_embeddings.weight")[first_position:]
+    if "embeddings.token_type_embeddings.weight" in keys:
+        # A single text is all of the first type.
+        positions = positions + read("embeddings.token_type_embeddings.weight")[0]
+    yield layer.tokens, read("embeddings.word_embeddings.weight")
+    yield layer.positions, positions[: layer.max_tokens]
+    affine = {"embeddings.LayerNorm": layer.first_norm}
+    for number, block in enumerate(layer.blocks):
+        affine |= zip((f"layer.{number}.{part}" for part in parts), block, strict=True)
+    for name, (kernel, bias) in affine.items():
+        yield kernel, read(f"{name}.weight").T
+        yield bias, read(f"{name}.bias")
+    if layer.relative:
+        buckets = _distance_buckets(layer.max_tokens)
+        yield layer.distances, read("relative_attention_bias.weight")[buckets]
+
+
+def _distance_buckets(max_tokens: int) -> np.ndarray:
+    """MPNet's: 16 in each direction, exact below 8, then logarithmic up to 128."""
+    distances = np.arange(1 - max_tokens, max_tokens)
+    far = np.abs(distances)
+    coarse = 8 + (2 * np.log2(np.maximum(far, 8) / 8)).astype(int)
+    return 16 * (distances > 0) + np.where(far < 8, far, np.minimum(coarse, 15))

@@ -1,0 +1,143 @@
+"""A BERT-style transformer that pools its tokens into one vector."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+# Attention takes memory in the square of the length, so a large batch goes in parts.
+ROWS_AT_ONCE = 32
+# The weights of a block, each with a kernel or scale, and a bias.
+PARTS = "query", "key", "value", "merge", "norm_1", "expand", "contract", "norm_2"
+
+
+@keras.saving.register_keras_serializable("keras_constraints")
+class SentenceTransformer(keras.Layer):
+    """Maps token ids, padded with -1, to a vector for each row.
+
+    It is one layer, as a stack of stock ones takes many times as long to export.
+
+    Args:
+        relative: Whether attention has a bias for the distance between two tokens.
+        pooling: "mean" of the tokens, or "cls" for the first.
+        normalize: Whether the vectors have length 1.
+    """
+
+    def __init__(
+        self,
+        num_tokens: int,
+        max_tokens: int,
+        width: int,
+        inner_width: int,
+        num_blocks: int,
+        num_heads: int,
+        epsilon: float,
+        dropout: float,
+        relative: bool,
+        pooling: str,
+        normalize: bool,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.num_tokens, self.max_tokens = num_tokens, max_tokens
+        self.width, self.inner_width = width, inner_width
+        self.num_blocks, self.num_heads = num_blocks, num_heads
+        self.epsilon, self.dropout, self.relative = epsilon, dropout, relative
+        self.pooling, self.normalize = pooling, normalize
+
+        def weight(name: str, *shape: int, trainable: bool = True) -> Any:
+            return self.add_weight(shape, "zeros", trainable=trainable, name=name)
+
+        def affine(name: str, *shape: int) -> list[Any]:
+            return [weight(f"{name}_kernel", *shape), weight(f"{name}_bias", shape[-1])]
+
+        # Most of the weights are here, and a few texts would move only a few of them.
+        self.tokens = weight("tokens", num_tokens, width, trainable=False)
+        self.positions = weight("positions", max_tokens, width)
+        self.first_norm = affine("norm", width)
+        shapes = dict.fromkeys(PARTS, (width, width)) | {
+            "norm_1": (width,),
+            "expand": (width, inner_width),
+            "contract": (inner_width, width),
+            "norm_2": (width,),
+        }
+        self.blocks = [
+            [affine(f"{part}_{block}", *shapes[part]) for part in PARTS]
+            for block in range(num_blocks)
+        ]
+        if relative:
+            self.distances = weight("distances", 2 * max_tokens - 1, num_heads)
+        self.seeds = keras.random.SeedGenerator()
+        self.supports_jit, self.built = False, True
+
+    def call(self, ids: Any, training: bool | None = None) -> Any:
+        if training and self.trainable:
+            return self._encode(ids, self.dropout)
+        # Rows of like length go together, so that little of the work is on padding.
+        lengths = tf.reduce_sum(tf.cast(ids >= 0, tf.int32), axis=1)
+        order = tf.argsort(lengths)
+
+        def encode_part(start: Any, vectors: Any) -> tuple[Any, Any]:
+            rows = order[start : start + ROWS_AT_ONCE]
+            part = self._encode(tf.gather(ids[:, : lengths[rows[-1]]], rows), 0.0)
+            vectors = tf.tensor_scatter_nd_update(vectors, rows[:, None], part)
+            return start + ROWS_AT_ONCE, vectors
+
+        empty = tf.zeros([tf.size(order), self.width], self.compute_dtype)
+        return tf.while_loop(
+            lambda start, _: start < tf.size(order),
+            encode_part,
+            (0, empty),
+            parallel_iterations=1,
+        )[1]
+
+    def compute_output_spec(self, ids: Any, training: Any = None) -> Any:
+        return keras.KerasTensor((None, self.width), self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        names = "num_tokens max_tokens width inner_width num_blocks num_heads epsilon"
+        names += " dropout relative pooling normalize"
+        own = {name: getattr(self, name) for name in names.split()}
+        return {**super().get_config(), **own}
+
+    def _encode(self, ids: tf.Tensor, dropout: float) -> tf.Tensor:
+        rows, length = tf.unstack(tf.shape(ids))
+        head_width = self.width // self.num_heads
+
+        def dense(x: Any, weights: Any) -> Any:
+            return tf.nn.bias_add(tf.matmul(x, weights[0]), weights[1])
+
+        def norm(x: Any, weights: Any) -> Any:
+            x -= tf.reduce_mean(x, 1, keepdims=True)
+            x *= tf.math.rsqrt(tf.reduce_mean(x * x, 1, keepdims=True) + self.epsilon)
+            return x * weights[0] + weights[1]
+
+        def heads(x: Any) -> Any:
+            x = tf.reshape(x, [rows, length, self.num_heads, head_width])
+            return tf.transpose(x, [0, 2, 1, 3])
+
+        def drop(x: Any) -> Any:
+            return keras.random.dropout(x, dropout, seed=self.seeds) if dropout else x
+
+        present = tf.cast(ids >= 0, self.compute_dtype)
+        bias = (1 - present[:, None, None]) * -1e4
+        if self.relative:
+            distances = tf.range(length) - tf.range(length)[:, None]
+            by_distance = tf.gather(self.distances, distances + self.max_tokens - 1)
+            bias += tf.transpose(by_distance, [2, 0, 1])
+        x = tf.gather(self.tokens, tf.maximum(ids, 0)) + self.positions[:length]
+        x = drop(norm(tf.reshape(x, [-1, self.width]), self.first_norm))
+        for *projections, merge, norm_1, expand, contract, norm_2 in self.blocks:
+            query, key, value = (heads(dense(x, one)) for one in projections)
+            scores = tf.matmul(query, key, transpose_b=True) * head_width**-0.5
+            mixed = tf.matmul(tf.nn.softmax(scores + bias), value)
+            mixed = tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [-1, self.width])
+            x = norm(x + drop(dense(mixed, merge)), norm_1)
+            x = norm(x + drop(dense(tf.nn.gelu(dense(x, expand)), contract)), norm_2)
+        x = tf.reshape(x, [rows, length, self.width])
+        if self.pooling == "cls":
+            vectors = x[:, 0]
+        else:
+            shares = present / tf.reduce_sum(present, axis=1, keepdims=True)
+            vectors = tf.reduce_sum(x * shares[..., None], axis=1)
+        return tf.math.l2_normalize(vectors, axis=1) if self.normalize else vectors

@@ -1,0 +1,124 @@
+"""Makes a `SubwordTokenizer` that does what a model's `tokenizer.json` describes."""
+
+import base64
+import re
+import string
+import unicodedata
+from typing import Any
+
+from keras_constraints.pretrained.files import SENTENCE_CONFIG, TOKENIZER, ModelFiles
+from keras_constraints.pretrained.tokenizer import (
+    FIRST_PLACEHOLDER,
+    LONGEST_CLUSTER,
+    NUM_PLACEHOLDERS,
+    SubwordTokenizer,
+)
+
+# SentencePiece scores an unknown character this far below the rarest piece.
+UNKNOWN_PENALTY = 10.0
+# The hub's tokenizers compose a letter with its accents only up to this length.
+MAX_CLUSTER_BYTES = 5
+_IDEOGRAPH = re.compile(
+    "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df"
+    "\U0002a700-\U0002b81f\U0002b920-\U0002ceaf\U0002f800-\U0002fa1f]"
+)
+
+
+def read_tokenizer(files: ModelFiles, max_tokens: int) -> SubwordTokenizer:
+    described = files.json(TOKENIZER)
+    model, normalizer = described["model"], described["normalizer"] or {}
+    # Some follow the main normalizer with one for spaces, which splitting makes moot.
+    normalizer = normalizer.get("normalizers", [normalizer])[0]
+    if "merges" in model:
+        raise files.unsupported("a byte-pair tokenizer")
+    if greedy := normalizer.get("type") == "BertNormalizer":
+        replacements, unknown = _bert(normalizer), model["vocab"][model["unk_token"]]
+        inner = re.compile(f"^ {re.escape(model['continuing_subword_prefix'])}(?=.)")
+        pieces = {inner.sub("", f" {p}"): (n, 0.0) for p, n in model["vocab"].items()}
+    elif normalizer.get("type") == "Precompiled" and "unk_id" in model:
+        replacements, unknown = _sentencepiece(normalizer), model["unk_id"]
+        pieces = {
+            piece.replace("▁", " "): (number, score)
+            for number, (piece, score) in enumerate(model["vocab"])
+        }
+    else:
+        raise files.unsupported("neither BERT's tokenizer nor SentencePiece's")
+    if files.json(SENTENCE_CONFIG).get("do_lower_case"):
+        lower = {c: c.lower() for c in map(chr, range(0x20000)) if c != c.lower()}
+        replacements |= {c: replacements.get(new, new) for c, new in lower.items()}
+
+    unknown_score = min(score for _, score in pieces.values()) - UNKNOWN_PENALTY
+    added = described["added_tokens"]
+    if len(added) > NUM_PLACEHOLDERS:
+        raise files.unsupported(f"more than {NUM_PLACEHOLDERS} added tokens")
+    for number, token in enumerate(added):
+        pieces[f" {chr(FIRST_PLACEHOLDER + number)}"] = token["id"], 0.0
+    longest = max(map(len, pieces))
+    layer = SubwordTokenizer(
+        greedy,
+        num_pieces=len(pieces),
+        longest_piece=longest,
+        longest_word=model.get("max_input_chars_per_word", longest * max_tokens),
+        replacements_shape=(len(replacements), max(map(len, replacements.values()))),
+        unknown=unknown,
+        ends=_ends(described["post_processor"]),
+        special=[re.escape(token["content"]) for token in added],
+        max_tokens=max_tokens,
+    )
+    layer.set_tables(replacements, pieces, unknown_score)
+    return layer
+
+
+def _ends(processor: dict[str, Any]) -> list[int]:
+    if "cls" in processor:
+        return [processor["cls"][1], processor["sep"][1]]
+    names = (processor["single"][end]["SpecialToken"]["id"] for end in (0, -1))
+    return [processor["special_tokens"][name]["ids"][0] for name in names]
+
+
+def _bert(options: dict[str, Any]) -> dict[str, str]:
+    """What becomes of each character. Spaces around one make it a word of its own."""
+    lower, strip = options["lowercase"], options["strip_accents"]
+    strip = lower if strip is None else strip
+
+    def replace(character: str, category: str) -> str:
+        if character in "\t\n\r" or category[0] == "Z":
+            return " "
+        if category[0] == "C" or character == "\ufffd":
+            return "" if options["clean_text"] else character
+        new = character
+        if strip:
+            parts = unicodedata.normalize("NFD", new)
+            new = "".join([c for c in parts if unicodedata.category(c) != "Mn"])
+        if options["handle_chinese_chars"] and _IDEOGRAPH.match(character):
+            return f" {new} "
+        if new and (
+            new in string.punctuation or unicodedata.category(new[0])[0] == "P"
+        ):
+            return f" {new} "
+        return new.lower() if lower else new
+
+    # Beyond the fourth plane, only some invisible tags are assigned for public use.
+    points = *range(0x40000), *range(0xE0000, 0xE01F0)
+    return {
+        character: new
+        for character in map(chr, points)
+        if (category := unicodedata.category(character)) not in ("Cn", "Cs")
+        and (new := replace(character, category)) != character
+    }
+
+
+def _sentencepiece(options: dict[str, Any]) -> dict[str, str]:
+    """What becomes of each character, and of a letter with separate accents."""
+    from sentencepiece import SentencePieceNormalizer, sentencepiece_model_pb2
+
+    model = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
+    compiled = base64.b64decode(options["precompiled_charsmap"])
+    model.normalizer_spec.precompiled_charsmap = compiled
+    rules = SentencePieceNormalizer(model_proto=model.SerializeToString()).Decompile()
+    spaces = {c: " " for c in map(chr, range(0x3001)) if c.isspace()}
+    return spaces | {
+        old: new
+        for old, new in rules
+        if len(old) <= LONGEST_CLUSTER and len(old.encode()) <= MAX_CLUSTER_BYTES
+    }
