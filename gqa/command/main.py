@@ -11,6 +11,7 @@ from gqa.command import (
     convert,
     demo,
     evaluate,
+    extract,
     predict,
     prepare,
     synth,
@@ -21,7 +22,7 @@ from keras_constraints.experiments import run_command
 PROGRAM = "gqa"
 # Each has `add_parser(subparsers)`, which sets `handler`. A module imports
 # TensorFlow only inside its handler, so the others start at once.
-SUBCOMMANDS = (prepare, convert, train, ablate, predict, evaluate, synth, demo)
+SUBCOMMANDS = (extract, prepare, convert, train, ablate, predict, evaluate, synth, demo)
 
 
 def build_parser() -> argparse.ArgumentParser:

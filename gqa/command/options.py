@@ -42,5 +42,5 @@ def add_features(parser: Any) -> None:
         "--features",
         type=Path,
         metavar="PATH",
-        help="the folder or info file of official features, or a file from `convert`",
+        help="a file from `extract` or `convert`, or the folder of official features",
     )

@@ -6,16 +6,19 @@ from pathlib import Path
 import h5py
 
 from gqa.features.converted import ConvertedFeatures
+from gqa.features.extracted import ExtractedFeatures, is_sqlite
 from gqa.features.official import INFO_SUFFIX, MERGED_INFO_SUFFIX, OfficialFeatures
 from gqa.features.store import FeatureStore
 
 
 def open_features(path: Path) -> FeatureStore:
-    """`path` is a folder of official features, a file in it, or a converted file."""
+    """`path` is official features, or a file from `extract` or `convert`."""
     if not path.exists():
         raise ValueError(f"{path} does not exist. Check the path of the features.")
     if path.is_dir():
         return OfficialFeatures(_info_file_in(path))
+    if is_sqlite(path):
+        return ExtractedFeatures(path)
     # `convert` may write under any name, such as "features.tsv.h5".
     suffixes = [] if h5py.is_hdf5(path) else path.suffixes
     if suffixes[-1:] == [".json"]:
@@ -48,5 +51,5 @@ def _info_file_in(folder: Path) -> Path:
         raise ValueError(f"{folder} holds {names}. Pass the one that you want.")
     raise ValueError(
         f"{folder} has no info file, such as gqa_objects_info.json. Pass the folder "
-        "that holds it, or a file made by `python -m gqa convert`."
+        "that holds it, or a file made by `python -m gqa extract` or `convert`."
     )

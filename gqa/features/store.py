@@ -5,7 +5,18 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Self
 
+import msgspec
 import numpy as np
+
+
+class BackboneId(msgspec.Struct, frozen=True):
+    """The network that made some features. Its weights' digest is what must match."""
+
+    name: str
+    sha256: str
+
+    def __str__(self) -> str:
+        return f"{self.name} (weights {self.sha256[:8]})"
 
 
 class FeatureStore(ABC):
@@ -17,6 +28,7 @@ class FeatureStore(ABC):
         depth: The length of a region's vector.
         num_regions: The largest number of regions that an image has.
         map_size: The side of the grid of spatial features, or None for objects.
+        backbone: What `extract` made them with, or None for published features.
     """
 
     path: Path
@@ -24,6 +36,7 @@ class FeatureStore(ABC):
     depth: int
     num_regions: int
     map_size: int | None = None
+    backbone: BackboneId | None = None
 
     @abstractmethod
     def regions(self, image: str, limit: int) -> np.ndarray:

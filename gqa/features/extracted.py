@@ -1,0 +1,172 @@
+"""The features that `extract` writes: an SQLite file with a grid for each picture.
+
+Unlike HDF5, SQLite keeps what it has committed if the process is killed.
+"""
+
+import contextlib
+import sqlite3
+import threading
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gqa.features.names import PictureNames
+from gqa.features.store import BackboneId, FeatureStore
+from keras_constraints.storage import check_version, staged_file
+
+FORMAT, FORMAT_VERSION = "gqa extracted features", 1
+_VALUE_TYPE = "<f2"
+_TABLES = """
+CREATE TABLE about (format TEXT, version INTEGER, backbone TEXT, sha256 TEXT);
+CREATE TABLE pictures (path TEXT PRIMARY KEY, sha256 TEXT, side INTEGER, grid BLOB);
+"""
+
+
+def is_sqlite(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(16) == b"SQLite format 3\0"
+
+
+class ExtractedFeatures(FeatureStore):
+    """An image is named by its file, as `PictureNames` allows."""
+
+    images: PictureNames
+    map_size: int
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._file = path, _Database(path, "ro")
+        self.backbone = self._file.backbone
+        paths = self._file.query("SELECT path FROM pictures ORDER BY path")
+        self.images = PictureNames(name for (name,) in paths)
+        if not self.images:
+            self.close()
+            raise ValueError(f"{path} holds no pictures. Run `extract` again.")
+        [(side, grid)] = self._file.query("SELECT side, grid FROM pictures LIMIT 1")
+        self.map_size, self.num_regions = side, side**2
+        self.depth = len(np.frombuffer(grid, _VALUE_TYPE)) // side**2
+
+    def check(self, images: Collection[str]) -> None:
+        missing = [image for image in images if image not in self.images]
+        for image in missing:
+            if paths := self.images.fitting(image):
+                raise ValueError(
+                    f"In {self.path}, the image {image!r} could be {paths[0]} or "
+                    f"{paths[1]}. Name it with its folder and suffix."
+                )
+        if missing:
+            raise ValueError(
+                f"{self.path} has no features for {len(missing):,} of the "
+                f"{len(images):,} images, such as {', '.join(map(repr, missing[:3]))}; "
+                f"it has {next(iter(self.images))!r}. Run `extract` on their folder "
+                "with the same --out, or leave out their questions."
+            )
+
+    def regions(self, image: str, limit: int) -> np.ndarray:
+        self.check([image])
+        [(grid,)] = self._file.query(
+            "SELECT grid FROM pictures WHERE path = ?", *self.images.fitting(image)
+        )
+        cells = np.frombuffer(grid, _VALUE_TYPE).reshape(-1, self.depth)
+        return cells[:limit].astype("float32")
+
+    def boxes(self, image: str) -> np.ndarray:
+        y, x = np.divmod(np.arange(self.num_regions), self.map_size)
+        return np.column_stack([x, y, x + 1, y + 1]) / self.map_size
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class FeatureWriter:
+    """Adds to the store at `path`. With `replace`, or if there is none, starts one."""
+
+    def __init__(self, path: Path, backbone: BackboneId, replace: bool) -> None:
+        if replace or not path.exists():
+            with (
+                staged_file(path) as scratch,
+                _explaining(path),
+                contextlib.closing(sqlite3.connect(scratch)) as new,
+                new,
+            ):
+                new.executescript(_TABLES)
+                about = FORMAT, FORMAT_VERSION, backbone.name, backbone.sha256
+                new.execute("INSERT INTO about VALUES (?, ?, ?, ?)", about)
+        self._file = _Database(path, "rw")
+        if self._file.backbone.sha256 != backbone.sha256:
+            self.close()
+            raise ValueError(
+                f"{path} was made with {self._file.backbone}, not {backbone}. Choose "
+                "another name, or pass --overwrite."
+            )
+
+    def digests(self) -> dict[str, str]:
+        """The SHA-256 of each stored picture's file."""
+        return dict(self._file.query("SELECT path, sha256 FROM pictures"))
+
+    def add(self, pictures: Iterable[tuple[str, str | None, np.ndarray]]) -> None:
+        """Takes each picture's path, digest and grid of shape (side, side, depth)."""
+        rows = (
+            (path, digest, len(grid), grid.astype(_VALUE_TYPE).tobytes())
+            for path, digest, grid in pictures
+        )
+        self._file.change("REPLACE INTO pictures VALUES (?, ?, ?, ?)", rows)
+
+    def remove(self, path: str) -> None:
+        self._file.change("DELETE FROM pictures WHERE path = ?", [(path,)])
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def recorded_backbone(path: Path) -> BackboneId:
+    """That of a store which is about to be added to."""
+    if not is_sqlite(path):
+        raise ValueError(
+            f"{path} exists, and `extract` did not write it. Choose another name, or "
+            "pass --overwrite."
+        )
+    with contextlib.closing(_Database(path, "rw")) as file:
+        return file.backbone
+
+
+class _Database:
+    def __init__(self, path: Path, mode: str) -> None:
+        self._path, self._lock = path, threading.Lock()
+        address = f"{path.resolve().as_uri()}?mode={mode}"
+        with _explaining(path):
+            # tf.data reads batches on its own threads.
+            self._link = sqlite3.connect(address, uri=True, check_same_thread=False)
+        try:
+            match self.query("SELECT * FROM about"):
+                case [(name, int(version), *about)] if name == FORMAT:
+                    check_version(path, version, FORMAT_VERSION)
+                    self.backbone = BackboneId(*about)
+                case _:
+                    raise ValueError(f"{path} was not made by `python -m gqa extract`.")
+        except ValueError:
+            self.close()
+            raise
+
+    def query(self, statement: str, *values: Any) -> list[Any]:
+        with _explaining(self._path), self._lock:
+            return self._link.execute(statement, values).fetchall()
+
+    def change(self, statement: str, rows: Iterable[Any]) -> None:
+        with _explaining(self._path), self._link:
+            self._link.executemany(statement, rows)
+
+    def close(self) -> None:
+        self._link.close()
+
+
+@contextlib.contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise ValueError(
+            f"{path}: {error}. Run `python -m gqa extract` again, with --overwrite if "
+            "the file is damaged."
+        ) from None

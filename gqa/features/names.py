@@ -1,0 +1,56 @@
+"""Finds a picture by the names that question files give it."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import PurePosixPath
+
+# The VQA data set calls COCO_train2014_000000000009.jpg "9".
+_PADDED_NUMBER = re.compile(r"(?:^|_)(\d{12})$")
+
+
+class PictureNames(Collection[str]):
+    """Iterates over pictures' paths, and contains each name that fits just one.
+
+    A name may lack the suffix, and may have fewer or more leading folders.
+    """
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._paths = dict.fromkeys(paths)
+        self._fitting: dict[str, list[str]] = defaultdict(list)
+        for path in self._paths:
+            stem = path.removesuffix(PurePosixPath(path).suffix)
+            numbers = (str(int(digits)) for digits in _PADDED_NUMBER.findall(stem))
+            for name in {*_endings(path), *_endings(stem), *numbers}:
+                self._fitting[name].append(path)
+
+    def fitting(self, name: str) -> list[str]:
+        """The paths that the name could stand for."""
+        if name in self._paths:
+            return [name]
+        for number, ending in enumerate(_endings(name)):
+            # "cats/1.jpg" may stand for "1.jpg", but never for "dogs/1.jpg".
+            found = [
+                path
+                for path in self._fitting.get(ending, ())
+                if not number or path.count("/") == ending.count("/")
+            ]
+            if found:
+                return found
+        return []
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and len(self.fitting(name)) == 1
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+
+def _endings(path: str) -> list[str]:
+    """Longest first, and without the differences that Windows and macOS ignore."""
+    parts = re.split(r"[/\\]", unicodedata.normalize("NFC", path).casefold())
+    return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -1,0 +1,1 @@
+"""Turns photographs into grids of features, with a pretrained backbone."""

@@ -1,0 +1,70 @@
+"""Brings a feature store up to date with a folder of pictures."""
+
+import hashlib
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from gqa.features.extracted import FeatureWriter
+from gqa.photographs.backbone import PICTURE_SIZE, Backbone
+from gqa.photographs.pictures import as_pixels, open_picture
+from gqa.preparation.table import in_chunks
+from keras_constraints.experiments import start_tensorflow
+
+_BATCH_SIZE, _SECONDS_PER_REPORT = 8, 10
+
+
+class Counts(NamedTuple):
+    extracted: int
+    kept: int
+    skipped: int
+
+
+def extract(
+    pictures: Mapping[str, Path],
+    backbone: Backbone,
+    store: FeatureWriter,
+    report: Callable[[str], None],
+) -> Counts:
+    """Stores each batch as it is done. A picture that has changed is done again."""
+    known = store.digests()
+    digests = {name: _digest(path) for name, path in pictures.items()}
+    pending = [name for name in pictures if known.get(name, "") != digests[name]]
+    if pending:
+        start_tensorflow()
+    done, skipped = 0, 0
+    started = reported = time.monotonic()
+    for names in in_chunks(pending, _BATCH_SIZE):
+        pixels = {}
+        for name in names:
+            try:
+                _check_name(name, pictures[name])
+                pixels[name] = as_pixels(open_picture(pictures[name]), PICTURE_SIZE)
+            except ValueError as error:
+                warnings.warn(f"Skipped: {error}", stacklevel=1)
+                skipped += 1
+                if name in known:
+                    store.remove(name)
+        if pixels:
+            grids = backbone.grids(list(pixels.values()))
+            store.add(zip(pixels, map(digests.get, pixels), grids, strict=True))
+        done += len(names)
+        if (now := time.monotonic()) - reported > _SECONDS_PER_REPORT:
+            reported, left = now, (now - started) * (len(pending) / done - 1)
+            report(f"{done:,} of {len(pending):,} pictures, {left / 60:.1f} min left")
+    return Counts(done - skipped, len(pictures) - len(pending), skipped)
+
+
+def _digest(path: Path) -> str | None:
+    """None for a file that cannot be read, which `open_picture` then explains."""
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError:
+        return None
+
+
+def _check_name(name: str, path: Path) -> None:
+    if name != name.encode(errors="replace").decode():
+        raise ValueError(f"the name of {str(path)!a} is not UTF-8. Rename it.")
