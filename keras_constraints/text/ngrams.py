@@ -1,18 +1,20 @@
 """The default text encoder's first layer: a weighted bag of character n-grams."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
+from scipy import sparse
 
 from keras_constraints import keras_internals
 
 # Saved models depend on how texts become keys. To change that, add a new layer.
 LONGEST_NGRAM, MAX_CHARACTERS, KEY_RANGE = 5, 4000, 2**62
-_BATCH_SIZE, _VOCABULARY_TEXTS = 512, 50_000
+_BATCH_SIZE, _VOCABULARY_TEXTS = 2048, 50_000
+_TEXTS, _ENDS = tf.TensorSpec([None], tf.string), ("left", "right")
 
 
 @keras.saving.register_keras_serializable("keras_constraints")
@@ -55,9 +57,8 @@ class NgramBag(keras.Layer):
                 'with format="tf_saved_model".'
             )
         size = tf.size(texts, tf.int64)
-        # Under op determinism, a GPU refuses the counting inside ragged operations.
-        with tf.device("CPU:0"):
-            rows, columns, counts = self._count_ngrams(texts)
+        keys = ops.convert_to_tensor(self.keys)
+        rows, columns, counts = _count_ngrams(tf.reshape(texts, [-1]), keys)
         rarity = tf.gather(ops.cast(self.rarity, "float32"), columns)
         values = (1 + tf.math.log(tf.cast(counts, tf.float32))) * rarity
         squares = tf.math.unsorted_segment_sum(tf.square(values), rows, size)
@@ -65,13 +66,19 @@ class NgramBag(keras.Layer):
         if training:
             values = keras.random.dropout(values, self.dropout, seed=self.seeds)
         kernel = ops.convert_to_tensor(self.kernel, "float32")
+        cells = tf.stack([rows, columns], 1)
         if tf.config.get_visible_devices("GPU"):
-            # It refuses the sparse product too, which is the faster way on a CPU.
+            # Under op determinism it refuses the sparse product.
             terms = tf.gather(kernel, columns) * values[:, None]
             product = tf.math.unsorted_segment_sum(terms, rows, size)
+        elif training:
+            # With a spare row, since a matrix without rows crashes the process.
+            shape = tf.stack([size + 1, self.num_ngrams])
+            dense = tf.convert_to_tensor(kernel)
+            product = _csr_product(cells, values, shape, dense)[:-1]
         else:
-            cells, shape = tf.stack([rows, columns], 1), [size, self.num_ngrams]
-            bags = tf.SparseTensor(cells, values, shape)
+            # Slower, but an export should need only common operations.
+            bags = tf.SparseTensor(cells, values, [size, self.num_ngrams])
             product = tf.sparse.sparse_dense_matmul(bags, kernel)
         return tf.ensure_shape(tf.cast(product, self.compute_dtype), (None, self.width))
 
@@ -82,44 +89,83 @@ class NgramBag(keras.Layer):
         own = {name: getattr(self, name) for name in ("num_ngrams", "width", "dropout")}
         return {**super().get_config(), **own}
 
-    def _count_ngrams(self, texts: Any) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Each known n-gram of each text: its row, its column and its count."""
-        rows, keys = ngram_keys(texts)
-        columns = tf.searchsorted(self.keys, keys, out_type=tf.int64)
-        columns = tf.minimum(columns, self.num_ngrams - 1)
-        known = tf.gather(self.keys, columns) == keys
-        cells, _, counts = tf.unique_with_counts(
-            (rows * self.num_ngrams + columns)[known]
-        )
-        return cells // self.num_ngrams, cells % self.num_ngrams, counts
-
-
-def ngram_keys(texts: Any) -> tuple[tf.Tensor, tf.Tensor]:
-    """Each n-gram within a word, as its text's position and a 62-bit fingerprint."""
-    texts = tf.strings.substr(
-        tf.reshape(texts, [-1]), 0, MAX_CHARACTERS, unit="UTF8_CHAR"
-    )
-    texts = tf.strings.lower(texts, "utf-8")
-    words = tf.strings.split(
-        tf.strings.regex_replace(texts, r"[\pZ\pC]|(\pP)", r" \1 ")
-    )
-    characters = tf.strings.unicode_split(" " + words.flat_values + " ", "UTF-8")
-    ngrams = tf.strings.ngrams(characters, list(range(1, LONGEST_NGRAM + 1)), "")
-    rows = tf.gather(words.value_rowids(), ngrams.value_rowids())
-    return rows, tf.strings.to_hash_bucket_fast(ngrams.flat_values, KEY_RANGE)
-
 
 def learn_vocabulary(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted keys of the n-grams in most texts, and how rare each one is."""
     texts = texts[:: len(texts) // _VOCABULARY_TEXTS + 1]
-    found = [np.zeros(0, "int64")]
+    found, counted = [np.zeros(0, "int64")], [np.zeros(0, "int64")]
     for start in range(0, len(texts), _BATCH_SIZE):
-        with tf.device("CPU:0"):
-            rows, keys = ngram_keys(tf.constant(texts[start : start + _BATCH_SIZE]))
-        distinct, numbers = np.unique(keys, return_inverse=True)
-        cells = np.unique(numbers * _BATCH_SIZE + rows.numpy())
-        found.append(distinct[cells // _BATCH_SIZE])
-    keys, counts = np.unique(np.concatenate(found), return_counts=True)
+        batch = tf.reshape(tf.constant(texts[start : start + _BATCH_SIZE]), [-1])
+        rows, words, owners, keys = (part.numpy() for part in _ngrams_of_words(batch))
+        if len(keys):
+            distinct, columns = np.unique(keys, return_inverse=True)
+            by_text = _matrix(rows, words) @ _matrix(owners, columns)
+            found.append(distinct)
+            counted.append(np.bincount(by_text.indices))
+    keys, places = np.unique(np.concatenate(found), return_inverse=True)
+    counts = np.bincount(places, np.concatenate(counted))
     kept = np.sort(np.argsort(-counts, kind="stable")[:limit])
     # The root spares frequent words: in a short text, "who" or "when" may decide.
     return keys[kept], np.sqrt(1 + np.log((1 + len(texts)) / (1 + counts[kept])))
+
+
+# These two are traced once, for all of the graphs that use them. They stay on the CPU:
+# under op determinism, a GPU refuses the counting inside ragged operations.
+@tf.function(input_signature=[_TEXTS], autograph=False)
+def _ngrams_of_words(texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """Cuts each distinct word into n-grams, once.
+
+    Returns:
+        For each word of the texts, its row and its number among the distinct words.
+        Then for each n-gram, its word's number and a 62-bit fingerprint.
+    """
+    with tf.device("CPU:0"):
+        texts = tf.strings.substr(texts, 0, MAX_CHARACTERS, unit="UTF8_CHAR")
+        texts = tf.strings.lower(texts, "utf-8")
+        texts = tf.strings.regex_replace(texts, r"[\pZ\pC]|(\pP)", r" \1 ")
+        words = tf.compat.v1.strings.split(texts, result_type="SparseTensor")
+        distinct, numbers = tf.unique(words.values, tf.int64)
+        characters = tf.strings.unicode_split(" " + distinct + " ", "UTF-8")
+        ngrams = tf.strings.ngrams(characters, list(range(1, LONGEST_NGRAM + 1)), "")
+        keys = tf.strings.to_hash_bucket_fast(ngrams.flat_values, KEY_RANGE)
+        return words.indices[:, 0], numbers, ngrams.value_rowids(), keys
+
+
+@tf.function(input_signature=[_TEXTS, tf.TensorSpec([None], tf.int64)], autograph=False)
+def _count_ngrams(texts: tf.Tensor, vocabulary: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """Each known n-gram of each text: its row, its column and its count."""
+    rows, words, owners, keys = _ngrams_of_words(texts)
+    with tf.device("CPU:0"):
+        size = tf.size(vocabulary, tf.int64)
+        columns = tf.searchsorted(vocabulary, keys, out_type=tf.int64)
+        columns = tf.minimum(columns, size - 1)
+        known = tf.where(tf.gather(vocabulary, columns) == keys)[:, 0]
+        owners, columns = tf.gather(owners, known), tf.gather(columns, known)
+        spans = tf.ragged.range(
+            *(tf.searchsorted(owners, words, end, tf.int64) for end in _ENDS)
+        )
+        rows = tf.gather(rows, spans.value_rowids())
+        cells = rows * size + tf.gather(columns, spans.flat_values)
+        cells, _, counts = tf.unique_with_counts(cells)
+        return cells // size, cells % size, counts
+
+
+@tf.custom_gradient
+def _csr_product(
+    cells: tf.Tensor, values: tf.Tensor, shape: tf.Tensor, kernel: tf.Tensor
+) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
+    """A sparse matrix times `kernel`. The stock gradient is several times slower."""
+    raw = tf.raw_ops
+    bags = raw.SparseTensorToCSRSparseMatrix(
+        indices=cells, values=values, dense_shape=shape
+    )
+
+    def gradient(upstream: tf.Tensor) -> Any:
+        transposed = raw.SparseMatrixTranspose(input=bags, type=tf.float32)
+        return None, None, None, raw.SparseMatrixMatMul(a=transposed, b=upstream)
+
+    return raw.SparseMatrixMatMul(a=bags, b=kernel), gradient
+
+
+def _matrix(rows: np.ndarray, columns: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(rows)), (rows, columns)))
