@@ -23,7 +23,19 @@ CALLBACK_COUNTERS = {
 
 
 class ModelWithHooks(keras.Model):
-    """Gives our own names to two private steps of `fit` and `evaluate`."""
+    """Gives our own name to a private step of `fit` and `evaluate`."""
+
+    def _is_prebuilt(self) -> bool:
+        """If so, Keras does not build the model on the first batch that it is given."""
+        raise NotImplementedError
+
+    def _symbolic_build(self, *args: Any, **kwargs: Any) -> None:
+        if not self._is_prebuilt():
+            super()._symbolic_build(*args, **kwargs)
+
+
+class ModelWithStrategyHooks(keras.Model):
+    """The same for two steps that TensorFlow takes under a strategy."""
 
     def _batch_to_build_on(self, read_first: Callable[[], Any]) -> Any:
         """The batch on which Keras builds the model under a strategy. None skips it."""
@@ -96,6 +108,11 @@ def copy_decay_exclusions(source: keras.Optimizer, target: keras.Optimizer) -> N
     for name in ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern"):
         if hasattr(source, name):
             setattr(target, name, getattr(source, name))
+
+
+def adam_moments(optimizer: keras.optimizers.Adam, variable: Any) -> tuple[Any, Any]:
+    index = optimizer._get_variable_index(variable)
+    return optimizer._momentums[index], optimizer._velocities[index]
 
 
 def step_counter(optimizer: keras.Optimizer) -> keras.Variable:

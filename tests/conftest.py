@@ -3,6 +3,7 @@ import os
 import sys
 from pathlib import Path
 
+import processes
 import pytest
 
 # Tests run in parallel processes on tiny models, where thread pools only cost time.
@@ -13,10 +14,9 @@ gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def unoptimized_graphs():
-    """Optimizing a tiny graph takes longer than its steps. Subprocesses still do it."""
-    if tf := sys.modules.get("tensorflow"):
-        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+def quick_graphs():
+    if "tensorflow" in sys.modules:
+        processes.make_graphs_quickly()
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import traceback
 
 import keras
 import numpy as np
+import processes
 import tensorflow as tf
 import toys
 from keras import layers
@@ -76,6 +77,7 @@ def _report(path, model, histories, **more):
 
 def stateful_job(folder, every_seconds=None, kill=()):
     """Uses all that a resumed run must recall."""
+    processes.make_graphs_quickly()
     keras.utils.set_random_seed(0)
     steps = [layers.Dense(toys.WIDTH), layers.BatchNormalization(), layers.Dropout(0.2)]
     encoder = keras.Sequential([keras.Input((toys.FEATURES,)), *steps])

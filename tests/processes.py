@@ -4,14 +4,49 @@ import contextlib
 import json
 import multiprocessing
 import os
+import runpy
 import socket
+import sys
+import tempfile
+from pathlib import Path
 
 TIMEOUT = 240
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(
-    ["tensorflow", "keras", "keras_constraints.auditing.audit"]
-)
+_context.set_forkserver_preload(["tensorflow", "keras", "pytest"])
+
+
+def make_graphs_quickly():
+    """Optimizing a tiny graph takes longer than its steps, and so does noting the
+    stack of each operation. Tests of whole commands and of replicas still do both.
+    """
+    import tensorflow as tf
+    from tensorflow.python.util import tf_stack
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    stack = tf_stack.extract_stack()
+    tf_stack.extract_stack = lambda *args, **kwargs: stack
+
+
+def python(*words):
+    """What `python -m NAME ...` or `python -c CODE ...` prints.
+
+    The process has imported TensorFlow and Keras, and nothing of this project.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        printed = Path(folder, "printed")
+        assert together((_python, printed, *map(str, words))) == [0]
+        return printed.read_text("utf-8")
+
+
+def _python(printed, flag, source, *arguments):
+    assert "keras_constraints" not in sys.modules
+    sys.argv[1:] = arguments
+    with printed.open("w", encoding="utf-8") as file, contextlib.redirect_stdout(file):
+        if flag == "-m":
+            runpy.run_module(source, run_name="__main__")
+        else:
+            exec(source, {})
 
 
 def together(*calls):

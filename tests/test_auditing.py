@@ -79,5 +79,5 @@ def test_a_nan_is_traced_to_its_own_row_and_not_its_place_in_a_batch():
     x[5, 1] = np.nan
     model = keras.Sequential([*plain().layers, layers.Softmax()])
     model(x)
-    with pytest.raises(ValueError, match="Row 5's answer is NaN"):
+    with pytest.raises(ValueError, match="embedding of row 5 holds NaN"):
         kc.audit(model, x, kc.Relations(8, groups=[0, 0, 1, 1] * 2), layer="code")

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import processes
 import pytest
 import toys
 
@@ -22,6 +23,24 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # The fences `py` and `sh` mark what needs other data, or takes minutes.
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```$", re.M | re.S)
+
+
+# Our own command with plain arguments, and perhaps a file to print to.
+COMMAND = re.compile(
+    r"(?:keras-constraints|python -m (\w+)) ([\w ./=:-]+?)(?: > (\S+))?"
+)
+
+
+def run_in_shell(code):
+    """A block of nothing but our commands is spared their imports of TensorFlow."""
+    commands = [COMMAND.fullmatch(line) for line in code.splitlines()]
+    if not all(commands):
+        subprocess.run(["sh", "-ec", code], check=True)
+        return
+    for module, words, file in (command.groups() for command in commands):
+        printed = processes.python("-m", module or "keras_constraints", *words.split())
+        if file:
+            Path(file).write_text(printed, "utf-8")
 
 
 @pytest.mark.parametrize(
@@ -41,7 +60,7 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
         else:
-            subprocess.run(["sh", "-ec", code], check=True)
+            run_in_shell(code)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -63,7 +82,7 @@ def test_docstring_examples():
     results = [
         doctest.testmod(importlib.import_module(module.name))
         for module in modules
-        if not module.name.endswith("__main__")
+        if not module.name.endswith(("__main__", ".jax", ".torch"))
     ]
     assert sum(result.attempted for result in results) > 0
     assert sum(result.failed for result in results) == 0

@@ -60,6 +60,8 @@ def test_arith_trains_once_installed(package, tmp_path):
     method = "full" if package is as_wheel else "baseline"
     options = "--examples=500", "--steps=20", f"--method={method}", "--out=run"
     options += ("--no-check",)
+    # Compiling would take longer than these steps.
+    away["env"]["TF_XLA_FLAGS"] = "--tf_xla_auto_jit=-1"
     run(sys.executable, "-m", "arith", "train", *options, **away)
     made = {path.name for path in (tmp_path / "run").iterdir()}
     assert made >= {"model.keras", "saved_model", "logs", "report.html"}

@@ -119,10 +119,34 @@ def check_CALLBACK_COUNTERS():
         assert all(f"self.{name}" in inspect.getsource(kind) for name in names)
 
 
+def check_adam_moments():
+    optimizer, variable = keras.optimizers.Adam(), keras.Variable(0.0)
+    optimizer.apply([tf.constant(2.0)], [variable])
+    moments = [one.numpy() for one in internals.adam_moments(optimizer, variable)]
+    np.testing.assert_allclose(moments, [0.2, 0.004], 1e-5)
+
+
 def check_ModelWithHooks():
+    class Hooked(internals.ModelWithHooks):
+        def call(self, inputs):
+            return inputs
+
+        def _is_prebuilt(self):
+            return self.prebuilt
+
+    for prebuilt in True, False:
+        with tf.distribute.OneDeviceStrategy("CPU").scope():
+            hooked = Hooked()
+            hooked.compile("sgd", "mse")
+        hooked.prebuilt = prebuilt
+        hooked.evaluate(X, X, verbose=0)
+        assert hooked.optimizer.built != prebuilt
+
+
+def check_ModelWithStrategyHooks():
     built_on = []
 
-    class Hooked(internals.ModelWithHooks):
+    class Hooked(internals.ModelWithStrategyHooks):
         def __init__(self):
             super().__init__()
             self.dense = layers.Dense(2)
@@ -218,6 +242,9 @@ def test_no_subclass_overrides_or_assigns_a_private_name_of_keras():
             if not (isinstance(node, ast.ClassDef) and node.bases):
                 continue
             module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+            if module.endswith(("backend.jax", "backend.torch")):
+                # Importing them takes seconds. They subclass `BaseTrainer`.
+                module, node.name = "keras_constraints.backend.trainer", "BaseTrainer"
             made = getattr(importlib.import_module(module), node.name)
             own = {part.name for part in node.body if isinstance(part, ast.FunctionDef)}
             own |= {

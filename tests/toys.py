@@ -7,10 +7,12 @@ import sys
 
 import keras
 import numpy as np
+import processes
 from keras import layers
 
 import keras_constraints as kc
 from keras_constraints import experiments
+from keras_constraints.text.optimizer import FusedAdam
 
 ROWS, FEATURES, WIDTH, CLASSES = 48, 6, 5, 3
 LOSS = "sparse_categorical_crossentropy"
@@ -54,7 +56,8 @@ def fixed_constraints():
 
 
 def compiled(model, **arguments):
-    defaults = {"optimizer": keras.optimizers.Adam(0.03), "loss": LOSS}
+    # It is traced in a fraction of the stock Adam's time.
+    defaults = {"optimizer": FusedAdam(0.03), "loss": LOSS}
     model.compile(**{**defaults, "metrics": ["accuracy"], **arguments})
     return model
 
@@ -129,6 +132,8 @@ def same_weights(first, second, tolerance=0.0):
 def in_fresh_process(code, *arguments):
     """Runs code that sets `result`, and returns that through JSON."""
     program = f"import json, sys\n{code}\nprint(json.dumps(result))"
+    if code.startswith(WITHOUT_LIBRARY):
+        return json.loads(processes.python("-c", program, *arguments).splitlines()[-1])
     command = [sys.executable, "-c", program, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -126,13 +126,15 @@ def audit(
     model = as_constrained(model, layer)
     choose: Callable[[Any], Any] = decide or partial(_decide, model.head, compiled)
     x = all_inputs(x, relations)
-    rules = broken_rules(model, compiled, x, relations, batch_size)
-    relations = relations._all_certain()
-    own, side = model._layout.split(x, model.encoder)
+    own, side = model._answering.split(x)
     embeddings = embed(model, own, batch_size)
+    rules = broken_rules(model, compiled, x, relations, batch_size, embeddings)
+    relations = relations._all_certain()
 
     def predictions(rows: np.ndarray, side_rows: np.ndarray) -> list[np.ndarray]:
-        outputs = model._outputs(embeddings[rows], arrays.take(side, side_rows))
+        outputs = model._answering.outputs(
+            embeddings[rows], arrays.take(side, side_rows)
+        )
         decided = tree.flatten(choose(outputs))
         return [np.reshape(part, (len(rows), -1)) for part in decided]
 
@@ -184,9 +186,11 @@ def broken_rules(
     x: Any,
     relations: Relations,
     batch_size: int,
+    embeddings: np.ndarray | None = None,
 ) -> dict[str, BrokenRules]:
     """None are counted unless the model has one output, of shape (rows, columns)."""
-    answer = model._answerer(x, batch_size, compiled)
+    describe = partial(describe_outputs, head=model.head, compiled=compiled)
+    answer = model._answering.answerer(x, batch_size, describe, embeddings)
     has_side = bool(model._layout.side)
     return count_broken_rules(answer, relations, has_side) if answer else {}
 
@@ -200,7 +204,7 @@ def as_constrained(model: keras.Model, layer: str | None) -> ConstrainedModel:
 
 
 def embed(model: ConstrainedModel, encoder_inputs: Any, batch_size: int) -> np.ndarray:
-    return np.concatenate(list(model._embeddings(encoder_inputs, batch_size)))
+    return np.concatenate(list(model._answering.embeddings(encoder_inputs, batch_size)))
 
 
 def all_inputs(x: Any, relations: Relations) -> Any:

@@ -1,1 +1,1 @@
-"""The training loop of each Keras backend. Today there is one, TensorFlow."""
+"""How a training step runs on each of Keras's backends."""

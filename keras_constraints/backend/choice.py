@@ -1,4 +1,4 @@
-"""Refuses Keras's other backends, on which nothing but the layers can run."""
+"""Refuses, on JAX and PyTorch, what only TensorFlow can do."""
 
 import keras
 

@@ -56,6 +56,20 @@ class KeepBest(keras.callbacks.Callback):
         self.epoch: int | None = None
         self._values = layer.get_weights()
 
+    @classmethod
+    def from_scores(
+        cls,
+        layer: keras.Layer,
+        metrics: list[keras.Metric],
+        logs: dict[str, float],
+        monitor: str | None,
+        mode: str,
+    ) -> "KeepBest":
+        """The score to beat is in `logs`. The others are `resolve_monitor`'s."""
+        monitor, mode = resolve_monitor(metrics, logs, monitor, mode)
+        before = float(np.mean(logs[monitor.removeprefix("val_")]))
+        return cls(layer, monitor, mode, before)
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._current_epoch = epoch
 

@@ -20,5 +20,5 @@ class CountTraining(keras.callbacks.Callback):
         self._count, self._earlier_steps = count, earlier_steps
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        steps = int(self.model.optimizer.iterations.numpy())
+        steps = int(keras.ops.convert_to_numpy(self.model.optimizer.iterations))
         self._count.epochs, self._count.steps = epoch + 1, self._earlier_steps + steps

@@ -54,7 +54,8 @@ class ArraySource:
                 self._block, arrays.in_batches(order[skip : skip + length], size)
             )
 
-        return Epochs(batch_size, math.ceil(length / batch_size), blocks)
+        steps = math.ceil(length / batch_size)
+        return Epochs(batch_size, steps, blocks, steps > 1 and length % batch_size > 0)
 
     def _block(self, rows: np.ndarray) -> Block:
         return Block(rows, self._data, rows)

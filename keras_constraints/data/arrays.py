@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,10 +37,10 @@ def as_arrays(data: Any) -> Any:
         )
     if isinstance(data, dict):
         return {key: as_arrays(value) for key, value in data.items()}
-    if isinstance(data, list | tuple) and _is_structure(data):
+    if isinstance(data, list | tuple) and is_structure(data):
         return tuple(as_arrays(part) for part in data)
     try:
-        array = np.asarray(data, dtype=object if _holds_text(data) else None)
+        array = np.asarray(data, dtype=object if holds_text(data) else None)
     except ValueError as error:
         raise ValueError(
             "The rows differ in length. Pad all to one length, as "
@@ -49,22 +49,10 @@ def as_arrays(data: Any) -> Any:
     return array.astype(object) if array.dtype.kind in "US" else array
 
 
-def text_as_tensors(data: Any) -> Any:
-    """Lets Keras's own data adapters take lists and NumPy arrays of strings."""
-    if isinstance(data, dict):
-        return {key: text_as_tensors(value) for key, value in data.items()}
-    if _holds_text(data):
-        with explaining_text("x", data):
-            return tf.constant(as_arrays(data))
-    if isinstance(data, list | tuple) and _is_structure(data):
-        return type(data)(text_as_tensors(part) for part in data)
-    return data
-
-
 def is_lazy(x: Any) -> bool:
     if isinstance(x, dict):
         return any(map(is_lazy, x.values()))
-    if isinstance(x, list | tuple) and _is_structure(x):
+    if isinstance(x, list | tuple) and is_structure(x):
         return any(map(is_lazy, x))
     return isinstance(x, LazyArray)
 
@@ -159,22 +147,17 @@ def spec_of(array: Any) -> tf.TensorSpec:
     )
 
 
-def as_tensors(structure: Any) -> Any:
-    return tree.map_structure(lambda a: tf.constant(a, spec_of(a).dtype), structure)
-
-
-def numpy_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Traces a function of tensors for any batch size, with NumPy in and out."""
-    traces: dict[str, Any] = {}
-
-    def call(*arguments: Any) -> Any:
-        specs = tree.map_structure(spec_of, arguments)
-        if repr(specs) not in traces:
-            traces[repr(specs)] = tf.function(function, specs, autograph=False)
-        results = traces[repr(specs)](*as_tensors(arguments))
-        return tree.map_structure(lambda tensor: tensor.numpy(), results)
-
-    return call
+def class_weights(weights: dict[int, float], y: Any, sample_weight: Any = None) -> Any:
+    """The sample weights that stand for Keras's `class_weight`."""
+    if sample_weight is not None or tree.is_nested(y):
+        raise ValueError(
+            "`class_weight` needs a single output and no `sample_weight`. Fold the "
+            "class weights into `sample_weight` instead."
+        )
+    y = y if y.ndim > 1 else y[:, None]
+    classes = y.argmax(axis=-1) if y.shape[-1] > 1 else y[..., 0].round()
+    weigh = np.vectorize(lambda label: weights.get(int(label), 1.0), ["float32"])
+    return weigh(classes)
 
 
 def identical_rows(structure: Any) -> np.ndarray:
@@ -192,14 +175,14 @@ def identical_rows(structure: Any) -> np.ndarray:
     return np.unique(np.hstack(columns), axis=0, return_inverse=True)[1].ravel()
 
 
-def _is_structure(data: list | tuple) -> bool:
+def is_structure(data: list | tuple) -> bool:
     """Tells a list of inputs from a list of rows, such as strings or token ids."""
     if isinstance(data, tuple):
         return bool(data) and not np.isscalar(data[0])
     return any(isinstance(part, dict) or getattr(part, "ndim", 0) for part in data[:8])
 
 
-def _holds_text(data: Any) -> bool:
+def holds_text(data: Any) -> bool:
     if isinstance(data, list | tuple):
         # A missing text is None or NaN, and NumPy would make it the word "nan".
         first = next((v for v in data if not isinstance(v, float | None)), None)

@@ -46,6 +46,11 @@ def is_paired(x: Any) -> bool:
     return isinstance(x, dict) and INPUTS in x
 
 
+def holds_paired(data: Any) -> bool:
+    """The same, given what a step is given: `x`, or a tuple that begins with it."""
+    return is_paired(data[0] if isinstance(data, tuple | list) else data)
+
+
 def read_batch(data: tuple[Any, ...], rows: Any, share: bool) -> tuple[Any, ...]:
     """These rows of `(x, *labels)`. `share` keeps a `SharedArray`'s values distinct."""
     x, *labels = data
@@ -100,16 +105,10 @@ def in_order(
     def generate() -> Iterator[tuple[Any, ...]]:
         return map(read, arrays.in_batches(np.arange(count), size))
 
-    dataset = prefetched(generate, read(np.arange(1)))
-    steps = math.ceil(count / size)
-    return dataset.apply(tf.data.experimental.assert_cardinality(steps))
-
-
-def prefetched(generate: Callable[[], Iterator[Any]], sample: Any) -> tf.data.Dataset:
-    """A dataset of batches like `sample`, made ahead of the steps that use them."""
-    signature = tree.map_structure(arrays.spec_of, sample)
+    signature = tree.map_structure(arrays.spec_of, read(np.arange(1)))
     dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
     # The autotuner has nothing to tune here, and takes seconds to shut down.
     options = tf.data.Options()
     options.autotune.enabled = False
-    return dataset.prefetch(2).with_options(options)
+    steps = tf.data.experimental.assert_cardinality(math.ceil(count / size))
+    return dataset.prefetch(2).with_options(options).apply(steps)

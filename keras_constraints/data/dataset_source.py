@@ -77,7 +77,8 @@ class DatasetSource:
                 taken = list(itertools.islice(batches, count))
                 yield Block.whole(*arrays.concatenate(taken))
 
-        return Epochs(batch_size, steps, blocks)
+        is_cut_short = not self._stream.endless and plan.visited.sum() % batch_size > 0
+        return Epochs(batch_size, steps, blocks, bool(is_cut_short))
 
     def _read(self, random: np.random.Generator | None = None) -> Iterator[Batch]:
         for rows, (x, *labels) in self._stream.read(random):

@@ -1,24 +1,23 @@
-"""The `tf.data` pipeline that adds randomly drawn partners to each batch."""
+"""Adds randomly drawn partners to each batch."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 from keras import tree
 
-from keras_constraints.core.relations import OPERATIONS, Relations
+from keras_constraints.core.relations import OPERATIONS
 from keras_constraints.core.sampling import PartnerSampler
 from keras_constraints.data import arrays, batches
 from keras_constraints.data.array_source import ArraySource
-from keras_constraints.data.source import Block, Plan, Source
+from keras_constraints.data.source import Block, Plan
+from keras_constraints.data.training_data import TrainingData
 from keras_constraints.layers.constraint import Constraint
 from keras_constraints.layers.operations import Operations
 
 
-class PartnerFeed(keras.callbacks.Callback):
-    """Makes a phase's batches. It is a callback only to learn the first epoch.
+class PartnerFeed:
+    """Makes a phase's batches.
 
     Every draw depends on the seed and the epoch alone. Each worker draws for the
     whole batch, and then reads its own share.
@@ -33,8 +32,7 @@ class PartnerFeed(keras.callbacks.Callback):
 
     def __init__(
         self,
-        source: Source,
-        relations: Relations,
+        data: TrainingData,
         plan: Plan,
         own_rows: batches.OwnRows,
         constraints: Sequence[Constraint],
@@ -44,7 +42,8 @@ class PartnerFeed(keras.callbacks.Callback):
         augment: bool = False,
         extras: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__()
+        source, relations = data.source, data.relations
+        self._class_weight = data.class_weight
         self.epochs = source.epochs(plan)
         self._source, self._relations, self._plan = source, relations, plan
         self._own_rows, self._share = own_rows, share
@@ -55,7 +54,6 @@ class PartnerFeed(keras.callbacks.Callback):
             name for name in relations._kinds() if name in wanted and name != OPERATIONS
         ]
         self._tagged = [c for c in constraints if isinstance(c, Operations)]
-        self._epoch = 0
 
     @property
     def inputs(self) -> Any:
@@ -64,24 +62,12 @@ class PartnerFeed(keras.callbacks.Callback):
         is_arrays = isinstance(source, ArraySource)
         return source.all_rows()[0] if is_arrays else source.encoder_inputs
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._epoch = epoch
-
-    def dataset(self, last_epoch: int, blocks_done: int = 0) -> tf.data.Dataset:
-        """All epochs' blocks, less the first `blocks_done`, which a resumed run had."""
-
-        def generate() -> Iterator[tuple[Any, ...]]:
-            first = self._epoch
-            for epoch in range(first, max(last_epoch, first + 1)):
-                random = self._plan.random(1, epoch)
-                for number, block in enumerate(self.epochs.blocks(epoch)):
-                    draws = self._draw(block.rows, random)
-                    if epoch > first or number >= blocks_done:
-                        yield self._read(block, *draws)
-
-        sample = self._source.sample
-        draws = self._draw(sample.rows, np.random.default_rng(0))
-        return batches.prefetched(generate, self._read(sample, *draws))
+    def blocks(self, epoch: int, done: int = 0) -> Iterator[tuple[Any, ...] | None]:
+        """An epoch's blocks, with None for the first `done`: a resumed run had them."""
+        random = self._plan.random(1, epoch)
+        for number, block in enumerate(self.epochs.blocks(epoch)):
+            draws = self._draw(block.rows, random)
+            yield self._read(block, *draws) if number >= done else None
 
     def _draw(self, rows: np.ndarray, random: np.random.Generator) -> tuple[Any, Any]:
         substitutes = self._sampler.substitute(rows, random) if self._augment else None
@@ -92,6 +78,8 @@ class PartnerFeed(keras.callbacks.Callback):
         own = self._own_rows(len(block.rows)) if self._own_rows else slice(None)
         rows = block.rows[own]
         batch, *labels = batches.read_batch(block.data, block.places[own], self._share)
+        if self._class_weight and labels:
+            labels = [labels[0], arrays.class_weights(self._class_weight, *labels)]
         batch.update(arrays.take(self._extras, rows))
         if self._own_rows:
             batch[batches.WHOLE_ROWS] = np.array([len(block.rows)])

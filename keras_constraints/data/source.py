@@ -74,11 +74,17 @@ class Plan:
 
 @dataclass(frozen=True)
 class Epochs:
-    """A source's answer to a `Plan`. `blocks` takes the number of an epoch."""
+    """A source's answer to a `Plan`.
+
+    Attributes:
+        blocks: Takes the number of an epoch.
+        has_short_batch: Whether a batch is known to have fewer rows than the others.
+    """
 
     batch_size: int
     steps: int
     blocks: Callable[[int], Iterator[Block]]
+    has_short_batch: bool
 
 
 class Source(Protocol):

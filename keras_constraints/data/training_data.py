@@ -30,7 +30,7 @@ class TrainingData:
     Attributes:
         labelled: A mask of the rows that have a label.
         batch_by: A code for each row, or None.
-        class_weight: A dataset's, for Keras to apply. Arrays have theirs already.
+        class_weight: A dataset's, to apply to each batch. Arrays have theirs already.
         held_out: `(x, y, sample_weight)` of the rows held out, or None.
     """
 
@@ -112,7 +112,7 @@ def open_training_data(
         )
         relations = relations.subset(kept)
     if class_weight and y is not None:
-        sample_weight = _class_weights(class_weight, y, sample_weight)
+        sample_weight = arrays.class_weights(class_weight, y, sample_weight)
     source = open_source(x, relations, model, y, sample_weight)
     return TrainingData(source, relations, has_label, groups, None, held_out)
 
@@ -168,17 +168,6 @@ def _numeric_labels(y: Any, labelled: np.ndarray) -> Any:
         return filled
 
     return tree.map_structure(fill, y)
-
-
-def _class_weights(weights: dict[int, float], y: Any, sample_weight: Any) -> np.ndarray:
-    if sample_weight is not None or tree.is_nested(y):
-        raise ValueError(
-            "`class_weight` needs a single output and no `sample_weight`. Fold the "
-            "class weights into `sample_weight` instead."
-        )
-    columns = y.reshape(len(y), -1)
-    classes = columns.argmax(axis=1) if columns.shape[1] > 1 else columns[:, 0].round()
-    return np.array([weights.get(int(label), 1.0) for label in classes], "float32")
 
 
 def _split_rows(labelled: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:

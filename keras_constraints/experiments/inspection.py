@@ -1,6 +1,7 @@
 """What a report shows of a model's answers and embeddings, as JSON values."""
 
 import dataclasses
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,13 +48,19 @@ def predict(
 ) -> ScratchArray:
     """The outputs on all rows of a split, in a temporary file in `folder`."""
     x, size = arrays.as_arrays(split.x), task.prediction_batch_size
-    sample = model._predict_arrays(arrays.select(x, np.arange(1)), 1)
+    sample = model._answering.predict(arrays.select(x, np.arange(1)), 1)
+    # Keras's `predict` reads lazy rows ahead, but has the model traced once more.
+    run = (
+        partial(model.predict, verbose=0)
+        if arrays.is_lazy(x)
+        else model._answering.predict
+    )
     outputs = ScratchArray((len(split.y), *sample.shape[1:]), sample.dtype, folder)
     order = batches.sharing_order(x)
     order = np.arange(len(outputs)) if order is None else order
     num_batches = BATCH_VALUES // (sample.size * size) + 1
     for rows in arrays.in_batches(order, num_batches * size):
-        outputs[rows] = model.predict(arrays.select(x, rows), size, verbose=0)
+        outputs[rows] = run(arrays.select(x, rows), size)
     return outputs
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 Metrics = dict[str, Any]
 PANEL_WIDTH, PANEL_HEIGHT, LEGEND_HEIGHT, COLUMNS = 3.6, 3.0, 0.8, 4
@@ -32,6 +32,10 @@ def run_curves(metrics: Metrics) -> str:
             panel.axvline(switch, color="grey", linestyle=":")
         if title == "Loss terms":
             panel.set_yscale("log", nonpositive="mask")
+            # Typesetting powers of ten would take most of the figure's time.
+            panel.yaxis.set_major_formatter("{x:g}")
+            if np.ptp(np.log10(panel.get_ylim())) > 1.5:
+                panel.yaxis.set_minor_locator(NullLocator())
         panel.set(title=title, xlabel="epoch")
         below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.22)}
         panel.legend(fontsize=7, ncols=2, frameon=False, **below)

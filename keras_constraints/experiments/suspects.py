@@ -54,7 +54,7 @@ def describe(
     shown: dict[int, dict[str, str]] = {}
     x, size = arrays.as_arrays(train.x), task.prediction_batch_size
     for some in arrays.in_batches(np.unique(rows[dropped]), size):
-        outputs = model._predict_arrays(arrays.select(x, some), size)
+        outputs = model._answering.predict(arrays.select(x, some), size)
         cases = mistakes.describe_rows(task, train, some, outputs)
         shown.update(zip(some, cases, strict=True))
     return [
@@ -93,7 +93,7 @@ def _calibrated_answers(model: ConstrainedModel, task: Task) -> Answer | None:
     if model._layout.side:
         return None
     answer, on_validation = (
-        model._answerer(arrays.as_arrays(split.x), task.prediction_batch_size)
+        model._answering.answerer(arrays.as_arrays(split.x), task.prediction_batch_size)
         for split in (task.train, task.validation)
     )
     if not (answer and on_validation):

@@ -4,7 +4,6 @@ import contextlib
 import sys
 import time
 import warnings
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +47,7 @@ class Trial:
         relations: Relations,
         name: str = "",
     ) -> None:
-        keras.backend.clear_session()
+        keras.backend.clear_session(free_memory=False)
         keras.utils.set_random_seed(seed)
         self.task, self.method, self.folder = task, method, folder
         self.workers, self.verbose, self.started = workers, verbose, time.monotonic()
@@ -102,11 +101,16 @@ class Trial:
         epochs = task.epochs - (task.distill_epochs if distills else 0)
         on_chief = self.workers.on_chief
         with contextlib.closing(self):
-            self._phases = [on_chief(partial(self._measure, self._fit(epochs)))]
+            history = self._fit(epochs)
+            self._phases = [{**_curves(history), **on_chief(self._measure)}]
             if distills:
+                self._phases[0]["audit"] = on_chief(self._all_audits)
                 history = self._distill()
                 self._kept = history.kept
-                self._phases.append(on_chief(partial(self._measure, history)))
+                # Weights that phase 2 has put back have been measured already.
+                is_new = history.kept != "phase 1"
+                measured = on_chief(self._measure) if is_new else self._phases[0]
+                self._phases.append({**measured, **_curves(history)})
 
     def scores(self) -> dict[str, Any]:
         """Those of each held-out split, and the steps that they took."""
@@ -116,6 +120,7 @@ class Trial:
     def metrics(self) -> dict[str, Any]:
         """Only the chief can tell."""
         name, shown = held_out(self.task).popitem()
+        self._phases[-1]["audit"] = self._all_audits()
         return {
             **self._phases[-1]["scores"],
             "kept": self._kept,
@@ -198,7 +203,8 @@ class Trial:
                 **{**self.common, **own},
             )
 
-    def _measure(self, history: keras.callbacks.History) -> dict[str, Any]:
+    def _measure(self) -> dict[str, Any]:
+        """The present weights' scores and audits, on the held-out splits."""
         task, splits = self.task, held_out(self.task)
         for name, split in splits.items():
             self.outputs[name] = inspection.predict(
@@ -206,7 +212,7 @@ class Trial:
             )
         audits = {
             name: inspection.audit_split(self.model, task, split)
-            for name, split in {"train": task.train, **splits}.items()
+            for name, split in splits.items()
         }
         scores = {n: score(task, self.outputs[n], s) for n, s in splits.items()}
         for name, split in splits.items():
@@ -214,15 +220,15 @@ class Trial:
                 outputs = inspection.reconciled(self.model, self.outputs[name], split)
                 figures = score(task, outputs, split).items()
                 scores[name] |= {f"{key}_reconciled": value for key, value in figures}
-        return {
-            "epochs": [epoch + 1 for epoch in history.epoch],
-            "history": {
-                name: [float(v) if np.isfinite(v) else None for v in values]
-                for name, values in history.history.items()
-            },
-            "scores": scores,
-            "audit": audits,
-        }
+        return {"scores": scores, "audit": audits}
+
+    def _all_audits(self) -> dict[str, Any]:
+        """Adds the training rows' audit, which a discarded attempt is spared."""
+        audits = self._phases[-1]["audit"]
+        if "train" in audits:
+            return audits
+        train = inspection.audit_split(self.model, self.task, self.task.train)
+        return {"train": train, **audits}
 
     def _show_epoch(self, epoch: int, logs: dict[str, float]) -> None:
         if self.verbose:
@@ -234,6 +240,16 @@ class Trial:
                 file=sys.stderr,
                 flush=True,
             )
+
+
+def _curves(history: keras.callbacks.History) -> dict[str, Any]:
+    return {
+        "epochs": [epoch + 1 for epoch in history.epoch],
+        "history": {
+            name: [float(v) if np.isfinite(v) else None for v in values]
+            for name, values in history.history.items()
+        },
+    }
 
 
 def _unused(optimizer: Any) -> Any:

@@ -177,7 +177,7 @@ class Constraint(keras.layers.Layer):
         raise NotImplementedError
 
     def _record_loss(self, loss: Tensor, embeddings: Tensor) -> None:
-        self._loss_metric.update_state(loss, sample_weight=ops.shape(embeddings)[0])
+        add_to_mean(self._loss_metric, loss, count_rows(embeddings))
 
     def _check_shapes(self, embeddings: Tensor, partners: Tensor) -> None:
         if len(partners.shape) != 2 or partners.shape[-1] != embeddings.shape[-1]:
@@ -201,6 +201,16 @@ class Constraint(keras.layers.Layer):
                 np.add.at(totals, end, ops.convert_to_numpy(moved))
         counts = np.bincount(pairs.ravel(), minlength=len(points))[:, None]
         return np.where(counts > 0, totals / np.maximum(counts, 1), points)
+
+
+def count_rows(embeddings: Tensor) -> Tensor:
+    return ops.cast(ops.shape(embeddings)[0], "float32")
+
+
+def add_to_mean(metric: keras.metrics.Mean, value: Tensor, rows: Tensor) -> None:
+    """`update_state` for a scalar, in half the operations to trace and to run."""
+    metric.total.assign_add(ops.cast(value, "float32") * rows)
+    metric.count.assign_add(rows)
 
 
 def non_negative(name: str, value: float) -> float:

@@ -5,7 +5,7 @@ penalty that has not been learned. So a constraint never costs more than a share
 what the embeddings are worth, and gives way if it starts to make them worthless.
 
 Both are measured on the whole batch. Replicas take turns at each mean, so a step calls
-these after it has read its layers' losses, and with its tape paused.
+these after it has read its layers' losses.
 """
 
 from collections.abc import Callable
@@ -34,7 +34,7 @@ def log_name(layer: Constraint) -> str:
 
 def task_losses(
     task_loss: Callable[[Any], Any],
-    variables: list[keras.Variable],
+    scope: keras.StatelessScope,
     outputs: Any,
     embeddings: Any,
     head: Callable[[Any], Any] | None,
@@ -42,15 +42,13 @@ def task_losses(
     """The blind loss is that of the batch's mean output, given as every row's.
 
     Args:
-        variables: The model's.
+        scope: Discards what these further calls do to metrics and random states.
         head: Given if there are side inputs. What those gain alone does not count,
             or it would pay for collapsing embeddings that are not yet of use.
     """
     average = _averaged(outputs)
     centre = _averaged(embeddings) if head else None
-    # The scope discards what these further calls do to metrics and random states.
-    # Within it, Keras's regularizers see only the variables that it was given.
-    with keras.StatelessScope([(v, v) for v in variables if v.regularizer]):
+    with scope:
         guesses = [average, head(centre)] if head else [average]
         losses = ops.stack([task_loss(one) for one in (outputs, *guesses)])
     losses = batch_mean(ops.cast(losses, "float32")[None])
@@ -91,7 +89,7 @@ def add_penalties(loss: Any, weights: dict[str, Any], encoded: Constrained) -> A
     for layer, penalties in encoded.unweighted:
         term = weights[log_name(layer)] * ops.mean(penalties)
         layer._record_loss(term, penalties)
-        loss += per_replica(term)
+        loss = loss + per_replica(term)
     return loss
 
 

@@ -10,20 +10,15 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from keras import ops, tree
 
 from keras_constraints import keras_internals
-from keras_constraints.backend.tensorflow import replicas
-from keras_constraints.backend.tensorflow.trainer import Trainer
-from keras_constraints.callbacks.keep_best import KeepBest, Patience, resolve_monitor
+from keras_constraints.backend.choice import require_tensorflow
+from keras_constraints.backend.current import Trainer
+from keras_constraints.backend.tensors import as_tensors, text_as_tensors
+from keras_constraints.callbacks.keep_best import KeepBest, Patience
 from keras_constraints.callbacks.training_count import CountTraining, TrainingCount
-from keras_constraints.core.answers import Answer
-from keras_constraints.core.projection import check_embeddings
 from keras_constraints.core.relations import EQUIVALENT, Relations, check_relations
-from keras_constraints.core.sampling import count_unreached
-from keras_constraints.core.screening import Screening, screen, undecided
-from keras_constraints.core.summary import giant_class_warnings
 from keras_constraints.data import arrays, batches
 from keras_constraints.data.batches import INPUTS, is_paired
 from keras_constraints.data.partner_feed import PartnerFeed
@@ -37,29 +32,29 @@ from keras_constraints.data.training_data import (
 from keras_constraints.layers.chain import apply_constraints, check_constraints
 from keras_constraints.layers.constraint import Constraint, non_negative
 from keras_constraints.layers.joint_projection import project_jointly
-from keras_constraints.layers.operations import Operations
 from keras_constraints.models import (
     automatic_weights,
     loss_terms,
     partners,
+    preparing,
     shared_layers,
 )
+from keras_constraints.models.answering import Answering
 from keras_constraints.models.cutting import cut
 from keras_constraints.models.distiller import Distiller
 from keras_constraints.models.export import SeenInputs, ServedModel, serving_signature
 from keras_constraints.models.input_layout import InputLayout, declared_inputs
+from keras_constraints.models.loss_terms import Answered
 from keras_constraints.models.outputs import (
     Output,
-    answerer,
     describe_outputs,
     output_divergence,
 )
 from keras_constraints.models.phase import AUTOMATIC, Phase, describe_objective
 from keras_constraints.models.pinned_encoder import PinnedEncoder, pin_encoder
-from keras_constraints.models.teacher import can_teach
+from keras_constraints.models.teacher import will_teach
 
 FORMAT_VERSION = 1
-_SCREENING_BATCH_SIZE = 512
 
 
 @keras.saving.register_keras_serializable("keras_constraints")
@@ -121,12 +116,11 @@ class ConstrainedModel(Trainer):
         self._shares_side_inputs = (
             type(self).prepare_side_input is not ConstrainedModel.prepare_side_input
         )
-        # For NumPy batches outside training. Kept, because tracing takes a while.
-        self._embed = arrays.numpy_function(
-            lambda x: ops.cast(self._encode(x), "float32")
-        )
-        self._outputs = arrays.numpy_function(
-            lambda e, side: self.call_head(e, [*side])
+        self._answering = Answering(
+            self._numpy_function(lambda x: ops.cast(self._encode(x), "float32")),
+            self._numpy_function(lambda e, side: self.call_head(e, [*side])),
+            lambda x: self._layout.split(x, self.encoder),
+            self._describe,
         )
 
     @classmethod
@@ -187,44 +181,6 @@ class ConstrainedModel(Trainer):
         """
         return values
 
-    def train_step(self, data: Any) -> dict[str, Any]:
-        batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        if not is_paired(batch):
-            if replicas.num_replicas() == 1:
-                return self._without_idle_metrics(super().train_step(data), [])
-            batch = {INPUTS: batch}
-        x = batch[INPUTS]
-        with tf.GradientTape() as tape:
-            outputs, encoded, side = self(batch, training=True, detailed=True)
-            loss = loss_terms.training_loss(
-                self.compute_loss, x, y, outputs, sample_weight
-            )
-            terms = loss_terms.split_loss(loss, self.losses, self.constraints)
-            for name, term in self._agreement(batch, encoded, side).items():
-                terms[name] = term
-                loss += loss_terms.per_replica(term)
-        weights = {}
-        if encoded.unweighted:
-            losses = self._task_losses(
-                x, y, sample_weight, outputs, encoded.projected, side
-            )
-            weights = automatic_weights.constraint_weights(losses, encoded)
-        with tape:
-            loss = automatic_weights.add_penalties(loss, weights, encoded)
-            scaled_loss = self.optimizer.scale_loss(loss)
-        replicas.apply_gradients(
-            self.optimizer, tape, scaled_loss, self.trainable_weights
-        )
-        tracker = keras_internals.loss_tracker(self)
-        recorded = self._terms.record(tracker, loss, terms, encoded.embeddings)
-        logs = self.compute_metrics(x, y, outputs, sample_weight)
-        return (
-            self._without_idle_metrics(logs, [*encoded.measured, *recorded]) | weights
-        )
-
-    def test_step(self, data: Any) -> dict[str, Any]:
-        return self._without_idle_metrics(super().test_step(data), [])
-
     def fit(
         self,
         x: Any = None,
@@ -284,7 +240,7 @@ class ConstrainedModel(Trainer):
         has_kinds = relations and relations._all_certain()._kinds()
         if not (ordered or arrays.is_lazy(x) or has_kinds):
             return super().fit(
-                arrays.text_as_tensors(x),
+                text_as_tensors(x),
                 y,
                 batch_size=batch_size,
                 callbacks=phase.own_callbacks(callbacks, x),
@@ -310,21 +266,9 @@ class ConstrainedModel(Trainer):
         if data.held_out:
             held_out = self._validation_data(data.held_out, validation_size)
             stock["validation_data"] = held_out
-        data = self._screened(data, is_trained=False)
-        active = self._build_on(data.source, data.relations, for_training=True)
-        if self.constraints and data.relations._kinds() and not active:
-            warnings.warn(
-                f"No constraint reads any of {data.relations!r}, so they have no "
-                "effect. Add the matching constraint.",
-                stacklevel=2,
-            )
-        if count := count_unreached(data.relations, data.labelled):
-            warnings.warn(
-                f"{count:,} related rows have no label and no labelled partner, so "
-                "`fit` does not use them. `distill` does: call it next, with `y` and "
-                "`labelled`.",
-                stacklevel=2,
-            )
+        width = self._build_on(data.source, for_training=True)
+        data = preparing.screened(self._answering, data, is_trained=False)
+        active = self._activate(data.relations, width)
         plan = Plan(
             data.labelled,
             batch_size,
@@ -336,8 +280,7 @@ class ConstrainedModel(Trainer):
         )
         settings = {**self._objective(), "augment": augment}
         feed = PartnerFeed(
-            data.source,
-            data.relations,
+            data,
             phase.agree_on(plan, data, settings),
             phase.workers.own_rows,
             active,
@@ -345,13 +288,8 @@ class ConstrainedModel(Trainer):
             also_draw=[EQUIVALENT] if self.agreement_weight else [],
             augment=augment,
         )
-        if feed.epochs.batch_size == 1 and any(c._is_automatic for c in active):
-            warnings.warn(
-                "An automatic weight compares the rows of a batch, so with one row it "
-                "is 0. Use larger batches, or pass `weight=`.",
-                stacklevel=2,
-            )
-        return phase.run(self, feed, callbacks, class_weight=data.class_weight, **stock)
+        preparing.warn_of_waste(self.constraints, active, data, feed.epochs.batch_size)
+        return phase.run(self, feed, callbacks, **stock)
 
     def distill(
         self,
@@ -434,17 +372,18 @@ class ConstrainedModel(Trainer):
             validation_split=validation_split if validation_data is None else 0.0,
         )
         has_uncertain = data.relations._has_uncertain()
-        data = self._screened(data, is_trained=True)
-        active = self._build_on(data.source, data.relations, for_training=True)
+        width = self._build_on(data.source, for_training=True)
+        data = preparing.screened(self._answering, data, is_trained=True)
+        active = self._activate(data.relations, width)
         teach = self._will_teach(data, teach)
         if not (teach or has_uncertain):
-            _require_some(active, data.relations)
+            preparing.require_some(active, data.relations)
         if y is None and not output_weight and arrays.is_lazy(x):
             # The head is never run, so its large side inputs need not be read.
             x = arrays.without_lazy_columns(x, keep=data.source.encoder_inputs)
             source = open_source(x, data.relations, self._inputs())
             data = dataclasses.replace(data, source=source)
-        with self.distribute_strategy.scope():
+        with phase.workers.strategy.scope():
             distiller = Distiller(self, active, embedding_weight, output_weight)
         size = validation_batch_size or batch_size
         validation_data = self._validation_data(data.held_out or validation_data, size)
@@ -541,15 +480,18 @@ class ConstrainedModel(Trainer):
             relations: The relations among them.
             batch_size: The number of rows encoded at a time.
         """
+        require_tensorflow("`pin`")
         self._check_not_pinned("pin")
         source = open_source(x, relations, self._inputs())
+        width = self._build_on(source, for_training=False)
         if relations._has_uncertain():
-            relations = self._screen(source.all_rows()[0], relations).relations
-        active = self._build_on(source, relations, for_training=False)
-        _require_some(active, relations)
+            x = source.all_rows()[0]
+            relations = preparing.screened_relations(self._answering, x, relations)
+        active = self._activate(relations, width)
+        preparing.require_some(active, relations)
         inputs = source.encoder_inputs
         covered = np.any([relations._covered(c.relation) for c in active], axis=0)
-        embeddings = self._embeddings(inputs, batch_size)
+        embeddings = self._answering.embeddings(inputs, batch_size)
         project = partial(project_jointly, embeddings, relations, active)
         encoder = pin_encoder(
             self.encoder, inputs, np.flatnonzero(covered), project, batch_size
@@ -578,7 +520,7 @@ class ConstrainedModel(Trainer):
         if arrays.is_lazy(x):
             x = self._validation_data((x, y, sample_weight), batch_size)
             y = batch_size = sample_weight = None
-        x = arrays.text_as_tensors(x)
+        x = text_as_tensors(x)
         return super().evaluate(
             x, y, batch_size, verbose, sample_weight, *args, **kwargs
         )
@@ -613,7 +555,7 @@ class ConstrainedModel(Trainer):
             if share and (order := batches.sharing_order(x)) is not None:
                 x = arrays.select(x, order)
             x, batch_size = batches.in_order((x,), batch_size, share, None), None
-        y = super().predict(arrays.text_as_tensors(x), batch_size, *args, **kwargs)
+        y = super().predict(text_as_tensors(x), batch_size, *args, **kwargs)
         return y if order is None else arrays.take(y, order.argsort())
 
     def export(
@@ -635,6 +577,7 @@ class ConstrainedModel(Trainer):
             return_embedding: If True, the export returns a dict that holds
                 "embedding" and "output", or several outputs by their names.
         """
+        require_tensorflow("`export`")
         parts = self.encoder, self.head, self._layout
         served = ServedModel(*parts, return_embedding, self.name)
         signature = input_signature or [serving_signature(*parts, self._seen_inputs)]
@@ -719,7 +662,7 @@ class ConstrainedModel(Trainer):
             first is None or (first.dtype != "string" and first.shape[1:] in ((), (1,)))
         )
         return ModelInputs(
-            lambda x: self._layout.split(x, self.encoder)[0],
+            lambda x: self._answering.split(x)[0],
             may_take_ids,
             len(outputs) if outputs else None,
         )
@@ -748,24 +691,37 @@ class ConstrainedModel(Trainer):
             embeddings, projected, encoded, measured, unweighted
         )
 
+    def _loss_and_logs(self, data: Any) -> tuple[Any, dict[str, Any]]:
+        batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        outputs, encoded, side = self(batch, training=True, detailed=True)
+        answered = Answered(batch[INPUTS], y, outputs, sample_weight)
+        loss = loss_terms.training_loss(self.compute_loss, answered)
+        terms = loss_terms.split_loss(loss, self.losses, self.constraints)
+        for name, term in self._agreement(batch, encoded, side).items():
+            terms[name] = term
+            loss = loss + loss_terms.per_replica(term)
+        weights = {}
+        if encoded.unweighted:
+            losses = self._task_losses(answered, encoded.projected, side)
+            weights = automatic_weights.constraint_weights(losses, encoded)
+            loss = automatic_weights.add_penalties(loss, weights, encoded)
+        tracker = keras_internals.loss_tracker(self)
+        recorded = self._terms.record(tracker, loss, terms, encoded.embeddings)
+        logs = self.compute_metrics(*answered)
+        updated = [*encoded.measured, *recorded]
+        return loss, self._without_idle_metrics(logs, updated) | weights
+
     def _task_losses(
-        self,
-        x: Any,
-        y: Any,
-        sample_weight: Any,
-        outputs: Any,
-        embeddings: Any,
-        side: list[Any],
+        self, answered: Answered, embeddings: Any, side: list[Any]
     ) -> automatic_weights.TaskLosses:
         def task_loss(outputs: Any) -> Any:
-            loss = loss_terms.training_loss(
-                self.compute_loss, x, y, outputs, sample_weight
-            )
+            guessed = answered._replace(y_pred=outputs)
+            loss = loss_terms.training_loss(self.compute_loss, guessed)
             return loss_terms.split_loss(loss, self.losses, [])["task_loss"]
 
         head = partial(self.call_head, side=side) if side else None
         return automatic_weights.task_losses(
-            task_loss, self.weights, outputs, embeddings, head
+            task_loss, self._discarding_updates(), answered.y_pred, embeddings, head
         )
 
     def _unmetered_logs(self) -> list[str]:
@@ -789,66 +745,12 @@ class ConstrainedModel(Trainer):
         )
         return {"agreement_loss": loss}
 
-    def _embeddings(self, inputs: Any, batch_size: int) -> Iterator[np.ndarray]:
-        """The embeddings of arrays of encoder inputs, a batch at a time."""
-        for number, batch in enumerate(arrays.in_batches(inputs, batch_size)):
-            embeddings = self._embed(batch)
-            check_embeddings(embeddings, first_row=number * batch_size)
-            yield embeddings
-
-    def _predict_arrays(self, x: Any, batch_size: int) -> Any:
-        """As `predict`, but on one device, and quick to call again and again."""
-        own, side = self._layout.split(x, self.encoder)
-        parts = arrays.in_batches((own, side), batch_size)
-        return arrays.concatenate([self._outputs(self._embed(a), b) for a, b in parts])
-
-    def _answerer(
-        self, x: Any, batch_size: int, compiled: dict[str, Any] | None = None
-    ) -> Answer | None:
-        return answerer(
-            lambda rows: self._predict_arrays(arrays.select(x, rows), batch_size),
-            self.head,
-            keras_internals.compile_arguments(self) if compiled is None else compiled,
-        )
-
-    def _screen(
-        self,
-        x: Any,
-        relations: Relations,
-        y: Any = None,
-        labelled: np.ndarray | None = None,
-        is_trained: bool = True,
-    ) -> Screening:
-        with self.distribute_strategy.scope():
-            self(arrays.as_tensors(arrays.select(x, np.arange(1))))
-        # Related rows need not have related answers if their side inputs differ.
-        answer = None if self._layout.side else self._answerer(x, _SCREENING_BATCH_SIZE)
-        if answer and not is_trained:
-            answer = undecided(answer)
-        return screen(answer, relations, y, labelled)
-
-    def _screened(self, data: TrainingData, is_trained: bool) -> TrainingData:
-        """The data, with only those of its uncertain relations that are borne out."""
-        if not data.relations._has_uncertain():
-            return data
-        x, y, *_ = *data.source.all_rows(), None
-        y = tree.flatten(y)[0]
-        found = self._screen(x, data.relations, y, data.labelled, is_trained)
-        return dataclasses.replace(data, relations=found.relations)
-
     def _will_teach(self, data: TrainingData, wanted: bool | None) -> bool:
-        x, *labels = arrays.as_tensors(data.source.sample.read())
-        if wanted is False or data.labelled.all() or not (labels or wanted):
+        x, y, _ = keras.utils.unpack_x_y_sample_weight(data.source.sample.read())
+        if wanted is False or data.labelled.all() or (y is None and not wanted):
             return False
-        outputs = self(x)
-        if labels and can_teach(self._describe(outputs), outputs, labels[0]):
-            return wanted or not self._layout.side
-        if wanted:
-            raise ValueError(
-                "`teach=True` needs `y`, and one output of shape (rows, columns) with "
-                "labels of that shape or class numbers. Pass `teach=False`."
-            )
-        return False
+        outputs, has_side = self(as_tensors(x)), bool(self._layout.side)
+        return will_teach(wanted, has_side, self._describe(outputs), outputs, y)
 
     def _describe(self, outputs: Any) -> list[Output]:
         compiled = keras_internals.compile_arguments(self)
@@ -860,7 +762,6 @@ class ConstrainedModel(Trainer):
     def _without_idle_metrics(
         self, logs: dict[str, Any], updated: list[str]
     ) -> dict[str, Any]:
-        """Drops our metrics that a step did not update, which would read as zero."""
         layers: list[keras.Layer] = [self._terms, *self.constraints]
         idle = {m.name for layer in layers for m in layer.metrics} - set(updated)
         return {name: value for name, value in logs.items() if name not in idle}
@@ -891,39 +792,31 @@ class ConstrainedModel(Trainer):
                 "that it came from, and pin last."
             )
 
-    def _build_on(
-        self, source: Source, relations: Relations, for_training: bool
-    ) -> list[Constraint]:
-        """Builds the model, and returns the constraints that have relations to read."""
-        for text in giant_class_warnings(relations.classes):
-            warnings.warn(text, stacklevel=3)
-        kinds = relations._kinds()
-        active = [layer for layer in self.constraints if layer.relation in kinds]
-        with self.distribute_strategy.scope():
-            x, *labels = arrays.as_tensors(source.sample.read())
+    def _build_on(self, source: Source, for_training: bool) -> int:
+        """Builds all but the constraints, and returns the width of an embedding."""
+        with self._workers().strategy.scope():
+            x, *labels = as_tensors(source.sample.read())
             outputs, encoded, _ = self(x, detailed=True)
             if for_training and labels and self.train_function is None:
                 # Built inside the step, these would have it traced twice.
-                y = labels[0]
-                loss_terms.training_loss(self.compute_loss, x, y, outputs, None)
-                self.compute_metrics(x, y, outputs, None)
-            for layer in active:
-                if not isinstance(layer, Operations):
-                    continue
-                if not layer.built and self.compiled and self.optimizer.built:
-                    raise ValueError(
-                        "Operations adds weights, but the optimizer has already been "
-                        "used without them. Call `compile` again first."
-                    )
-                layer._build_for(relations, encoded.embeddings.shape[-1])
-        return active
+                answered = Answered(x, labels[0], outputs, None)
+                loss_terms.training_loss(self.compute_loss, answered)
+                self.compute_metrics(*answered)
+        return encoded.embeddings.shape[-1]
+
+    def _activate(self, relations: Relations, width: int) -> list[Constraint]:
+        can_grow = not (self.compiled and self.optimizer.built)
+        with self._workers().strategy.scope():
+            return preparing.active_constraints(
+                self.constraints, relations, width, can_grow
+            )
 
     def _validation_data(self, data: Any, batch_size: int | None) -> Any:
         """Held-out data in a form that Keras's `evaluate` takes."""
         if not isinstance(data, list | tuple):
             return data
         if not any(map(arrays.is_lazy, data[:2])):
-            return (arrays.text_as_tensors(data[0]), *data[1:])
+            return (text_as_tensors(data[0]), *data[1:])
         share = self._shares_side_inputs
         if share and (order := batches.sharing_order(data[0])) is not None:
             data = [arrays.select(arrays.as_arrays(part), order) for part in data]
@@ -943,14 +836,4 @@ class ConstrainedModel(Trainer):
         x, y, weights = keras.utils.unpack_x_y_sample_weight(validation_data)
         size = None if y is None else batch_size
         logs = self.evaluate(x, y, size, 0, weights, steps, return_dict=True)
-        monitor, mode = resolve_monitor(self.metrics, logs, monitor, mode)
-        before = float(np.mean(logs[monitor.removeprefix("val_")]))
-        return KeepBest(self.encoder, monitor, mode, before)
-
-
-def _require_some(active: list[Constraint], relations: Relations) -> None:
-    if not active:
-        raise ValueError(
-            f"There is nothing to project: no constraint reads any of {relations!r}. "
-            "Give the model the matching constraints."
-        )
+        return KeepBest.from_scores(self.encoder, self.metrics, logs, monitor, mode)

@@ -12,8 +12,8 @@ from keras import ops, tree
 from keras.callbacks import CSVLogger, TensorBoard
 
 from keras_constraints import keras_internals
+from keras_constraints.backend.current import Trainer
 from keras_constraints.backend.tensorflow import replicas
-from keras_constraints.backend.tensorflow.trainer import Trainer
 from keras_constraints.callbacks.checkpoint import TARGETS_FILE
 from keras_constraints.callbacks.training_count import CountTraining
 from keras_constraints.core.fingerprints import fingerprint
@@ -27,6 +27,7 @@ from keras_constraints.layers.chain import apply_constraints
 from keras_constraints.layers.constraint import Constraint, non_negative
 from keras_constraints.layers.joint_projection import project_jointly
 from keras_constraints.models import automatic_weights, loss_terms, partners
+from keras_constraints.models.loss_terms import Answered
 from keras_constraints.models.phase import Phase
 from keras_constraints.models.phase_two_optimizer import optimizer_like
 from keras_constraints.models.shared_layers import frozen_statistics
@@ -97,6 +98,11 @@ class Distiller(Trainer):
         return self.trainable_weights
 
     @property
+    def non_trainable_variables(self) -> list[keras.Variable]:
+        trained = {id(weight) for weight in self.trainable_weights}
+        return [variable for variable in self.variables if id(variable) not in trained]
+
+    @property
     def metrics(self) -> list[keras.Metric]:
         return self.student.metrics
 
@@ -119,9 +125,9 @@ class Distiller(Trainer):
         if targets_path is not None:
             phase.workers.on_chief(lambda: targets_file.check_replaceable(targets_path))
         active = self._active
-        origin = {
-            "encoder": fingerprint(student.encoder.weights, [c.weights for c in active])
-        }
+        variables = tree.flatten([student.encoder.weights, [c.weights for c in active]])
+        # A digest spells out each shape, which stored ones have in TensorFlow's form.
+        origin = {"encoder": fingerprint([tf.constant(v.numpy()) for v in variables])}
         embedding_weight = None if self._is_automatic else self.embedding_weight
         weights = [embedding_weight, self.output_weight, from_scratch]
         settings = {**origin, "epochs": epochs, "loss weights": weights}
@@ -139,7 +145,7 @@ class Distiller(Trainer):
                 source.encoder_inputs,
                 plan.batch_size or _ENCODING_BATCH_SIZE,
             )
-            embeddings = student._embeddings(inputs, size)
+            embeddings = student._answering.embeddings(inputs, size)
             identical = arrays.identical_rows(inputs)
             return project_jointly(embeddings, relations, active, identical)
 
@@ -151,8 +157,7 @@ class Distiller(Trainer):
             callbacks.append(self._make_teacher(data, plan.batch_size))
         with open_targets(targets_path, phase.workers, origin, project) as targets:
             feed = PartnerFeed(
-                source,
-                relations,
+                data,
                 plan,
                 phase.workers.own_rows,
                 active,
@@ -162,7 +167,7 @@ class Distiller(Trainer):
             )
             share = 1.0 if from_scratch or teach else FINE_TUNING_RATE_SHARE
             steps = epochs * feed.epochs.steps
-            with self.distribute_strategy.scope():
+            with self._workers().strategy.scope():
                 self.compile(
                     optimizer
                     or optimizer_like(student.optimizer, share, steps, phase.callbacks),
@@ -178,7 +183,6 @@ class Distiller(Trainer):
                 callbacks,
                 initial_epoch=student._trained.epochs,
                 epochs=student._trained.epochs + epochs,
-                class_weight=data.class_weight,
                 **fit_arguments,
             )
 
@@ -195,67 +199,6 @@ class Distiller(Trainer):
         embeddings = student._encode(own, training=True)
         return partners.Constrained(embeddings, embeddings, {}, [], [])
 
-    def train_step(self, data: Any) -> dict[str, Any]:
-        batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        student = self.student
-        own, side = student._split(batch)
-        # With a single term there is nothing to balance.
-        automatic = self._is_automatic and (y is not None or self.output_weight > 0)
-        with (
-            tf.GradientTape() as tape,
-            frozen_statistics(student.encoder, student.head),
-        ):
-            encoded = self(batch, own=own)
-            errors = ops.cast(encoded.embeddings, "float32") - batch[TARGETS]
-            distance = self._mean(batch, ops.sum(ops.square(errors), axis=-1))
-            terms = {} if automatic else {_MATCH_LOSS: self.embedding_weight * distance}
-            if self.output_weight:
-                others = partners.borrowed_side_inputs(batch, side)
-                wanted = student.call_head(batch[TARGETS], others)
-                found = student.call_head(encoded.embeddings, others)
-                gap = self._mean(batch, student._divergence(wanted, found))
-                terms["output_match_loss"] = self.output_weight * gap
-            terms |= student._agreement(batch, encoded, side)
-            if y is None and (regularizers := student.encoder.losses):
-                terms["regularizer_loss"] = loss_terms.total(regularizers)
-            loss = loss_terms.per_replica(loss_terms.total(terms.values()))
-            if y is not None:
-                x = batch[batches.INPUTS]
-                y, sample_weight, outputs = self._task(
-                    batch, encoded.projected, side, y, sample_weight
-                )
-                task = loss_terms.training_loss(
-                    student.compute_loss, x, y, outputs, sample_weight
-                )
-                terms |= loss_terms.split_loss(task, student.losses, self._active)
-                loss += task
-        weights = {}
-        if y is not None and (automatic or encoded.unweighted):
-            losses = student._task_losses(
-                x, y, sample_weight, outputs, encoded.projected, side
-            )
-            weights = automatic_weights.constraint_weights(losses, encoded)
-            blind = losses.blind
-        elif automatic:
-            spread = automatic_weights.output_spread(student._divergence, wanted)
-            blind = self.output_weight * spread
-        if automatic:
-            pull = automatic_weights.distance_weight(blind, batch[TARGETS], distance)
-            weights[_MATCH_WEIGHT] = EMBEDDING_WEIGHT_FACTOR * pull
-        with tape:
-            loss = automatic_weights.add_penalties(loss, weights, encoded)
-            if automatic:
-                terms[_MATCH_LOSS] = weights[_MATCH_WEIGHT] * distance
-                loss += loss_terms.per_replica(terms[_MATCH_LOSS])
-            scaled_loss = self.optimizer.scale_loss(loss)
-        logged = encoded.measured or self._measure(batch, own, encoded.embeddings)
-        replicas.apply_gradients(
-            self.optimizer, tape, scaled_loss, self.trainable_weights
-        )
-        tracker = keras_internals.loss_tracker(student)
-        logged += student._terms.record(tracker, loss, terms, encoded.embeddings)
-        return {m.name: m.result() for m in self.metrics if m.name in logged} | weights
-
     def get_metrics_result(self) -> dict[str, Any]:
         # The student's compiled metrics have no result until its first evaluation.
         results: dict[str, Any] = {}
@@ -269,7 +212,7 @@ class Distiller(Trainer):
 
     def make_test_function(self, force: bool = False) -> None:
         self.student.make_test_function(force)
-        self.test_function = self.student.test_function
+        self._share_test_function(self.student)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         # TensorBoard plots validation against the optimizer's count, which must
@@ -295,6 +238,78 @@ class Distiller(Trainer):
 
     def to_json(self, **kwargs: Any) -> str:
         return self.student.to_json(**kwargs)
+
+    def _loss_and_logs(self, data: Any) -> tuple[Any, dict[str, Any]]:
+        batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        student, answered = self.student, None
+        own, side = student._split(batch)
+        with frozen_statistics(student.encoder, student.head):
+            encoded = self(batch, own=own)
+            terms, wanted = self._output_terms(batch, encoded, side)
+            if y is None and (regularizers := student.encoder.losses):
+                terms["regularizer_loss"] = loss_terms.total(regularizers)
+            loss = loss_terms.per_replica(loss_terms.total(terms.values()))
+            if y is not None:
+                answered = self._answer(
+                    batch, encoded.projected, side, y, sample_weight
+                )
+                task = loss_terms.training_loss(student.compute_loss, answered)
+                terms |= loss_terms.split_loss(task, student.losses, self._active)
+                loss = loss + task
+        errors = ops.cast(encoded.embeddings, "float32") - batch[TARGETS]
+        distance = self._mean(batch, ops.sum(ops.square(errors), axis=-1))
+        weights = self._automatic_weights(
+            batch, encoded, side, answered, wanted, distance
+        )
+        terms[_MATCH_LOSS] = (
+            weights.get(_MATCH_WEIGHT, self.embedding_weight) * distance
+        )
+        loss = automatic_weights.add_penalties(loss, weights, encoded)
+        loss = loss + loss_terms.per_replica(terms[_MATCH_LOSS])
+        logged = encoded.measured or self._measure(batch, own, encoded.embeddings)
+        tracker = keras_internals.loss_tracker(student)
+        logged += student._terms.record(tracker, loss, terms, encoded.embeddings)
+        logs = {m.name: m.result() for m in self.metrics if m.name in logged}
+        return loss, logs | weights
+
+    def _output_terms(
+        self, batch: dict[str, Any], encoded: partners.Constrained, side: list[Any]
+    ) -> tuple[dict[str, Any], Any]:
+        """The terms that compare outputs, and the targets' outputs or None."""
+        student, terms, wanted = self.student, {}, None
+        if self.output_weight:
+            others = partners.borrowed_side_inputs(batch, side)
+            wanted = student.call_head(batch[TARGETS], others)
+            found = student.call_head(encoded.embeddings, others)
+            gap = self._mean(batch, student._divergence(wanted, found))
+            terms["output_match_loss"] = self.output_weight * gap
+        return terms | student._agreement(batch, encoded, side), wanted
+
+    def _automatic_weights(
+        self,
+        batch: dict[str, Any],
+        encoded: partners.Constrained,
+        side: list[Any],
+        answered: Answered | None,
+        wanted: Any,
+        distance: Any,
+    ) -> dict[str, Any]:
+        """Those of the penalties and of the distance to the targets, by log name."""
+        student, weights = self.student, {}
+        if answered and (self._is_automatic or encoded.unweighted):
+            losses = student._task_losses(answered, encoded.projected, side)
+            weights = automatic_weights.constraint_weights(losses, encoded)
+            blind = losses.blind
+        elif self._is_automatic and self.output_weight:
+            spread = automatic_weights.output_spread(student._divergence, wanted)
+            blind = self.output_weight * spread
+        else:
+            # With a single term there is nothing to balance.
+            return {}
+        if self._is_automatic:
+            pull = automatic_weights.distance_weight(blind, batch[TARGETS], distance)
+            weights[_MATCH_WEIGHT] = EMBEDDING_WEIGHT_FACTOR * pull
+        return weights
 
     def _unmetered_logs(self) -> list[str]:
         return [_MATCH_WEIGHT, *self.student._unmetered_logs()]
@@ -338,9 +353,10 @@ class Distiller(Trainer):
 
     def _make_teacher(self, data: TrainingData, batch_size: int | None) -> Teacher:
         x, y = data.source.all_rows()
-        with self.distribute_strategy.scope():
+        with self._workers().strategy.scope():
             self.taught = TaughtLabels(y)
-        answer = self.student._answerer(x, max(batch_size or 0, _ENCODING_BATCH_SIZE))
+        size = max(batch_size or 0, _ENCODING_BATCH_SIZE)
+        answer = self.student._answering.answerer(x, size)
         return Teacher(self.taught, answer, data.relations, y, data.labelled)
 
     def _mean(self, batch: dict[str, Any], gaps: Any) -> Any:
@@ -350,10 +366,10 @@ class Distiller(Trainer):
             gaps = ops.where(batch[LABEL_WEIGHTS] > 0, gaps, 0.0)
         return ops.mean(gaps)
 
-    def _task(
+    def _answer(
         self, batch: dict[str, Any], embeddings: Any, side: Any, y: Any, given: Any
-    ) -> tuple[Any, Any, Any]:
-        """Labels, their weights and outputs. A row counts if labelled or taught."""
+    ) -> Answered:
+        """What the task loss is taken of. A row counts if labelled or taught."""
         weights = batch[LABEL_WEIGHTS]
         if self.taught is not None:
             y, given, weights = self.taught.fill_in(batch[ROWS], weights > 0, y, given)
@@ -373,7 +389,7 @@ class Distiller(Trainer):
             both = tree.map_structure(
                 lambda w: ops.cast(w, "float32") * of_rank(len(w.shape)), given
             )
-        return y, both, outputs
+        return Answered(batch[batches.INPUTS], y, outputs, both)
 
     def _measure(self, batch: dict[str, Any], own: Any, embeddings: Any) -> list[str]:
         """Logs the constraints' violations, in a step that they take no part in."""

@@ -2,13 +2,23 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 from keras import ops
 
 from keras_constraints.backend.tensorflow.replicas import num_replicas
 from keras_constraints.callbacks.finite_loss import SPREAD
+from keras_constraints.layers.constraint import add_to_mean, count_rows
+
+
+class Answered(NamedTuple):
+    """A batch with the model's outputs: the arguments of `compute_loss`."""
+
+    x: Any
+    y: Any
+    y_pred: Any
+    sample_weight: Any
 
 
 class LossTerms(keras.Layer):
@@ -32,22 +42,20 @@ class LossTerms(keras.Layer):
         embeddings: Any,
     ) -> list[str]:
         """Returns the names of the metrics that it updated."""
-        rows = ops.shape(embeddings)[0]
+        rows = count_rows(embeddings)
         loss_metric.update_state(loss * num_replicas(), sample_weight=rows)
         # Collapsed embeddings satisfy every relation; this shows them.
         spread = ops.sqrt(ops.sum(ops.var(ops.cast(embeddings, "float32"), axis=0)))
         values = {**terms, SPREAD: spread}
         for metric in self.means:
             if metric.name in values:
-                metric.update_state(values[metric.name], sample_weight=rows)
+                add_to_mean(metric, values[metric.name], rows)
         return [loss_metric.name, *values]
 
 
-def training_loss(
-    compute_loss: Callable[..., Any], x: Any, y: Any, outputs: Any, sample_weight: Any
-) -> Any:
+def training_loss(compute_loss: Callable[..., Any], answered: Answered) -> Any:
     """Calls a model's `compute_loss`, whose override may lack `training`."""
-    arguments = {"x": x, "y": y, "y_pred": outputs, "sample_weight": sample_weight}
+    arguments = answered._asdict()
     if "training" in inspect.signature(compute_loss).parameters:
         arguments["training"] = True
     return compute_loss(**arguments)

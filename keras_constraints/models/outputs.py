@@ -9,7 +9,7 @@ import numpy as np
 from keras import losses, ops, tree
 from scipy import special
 
-from keras_constraints.core.answers import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Answer
+from keras_constraints.core.answers import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from keras_constraints.core.reconciling import reconcile
 from keras_constraints.core.relations import Relations
 from keras_constraints.keras_internals import producer
@@ -137,17 +137,6 @@ def describe_outputs(
     return described
 
 
-def answerer(
-    predict: Callable[[np.ndarray], Any], head: keras.Layer, compiled: dict[str, Any]
-) -> Answer | None:
-    """None unless `predict`, given row numbers, has one output of (rows, columns)."""
-    sample = predict(np.arange(1))
-    described = describe_outputs(sample, head, compiled)
-    if len(described) > 1 or tree.flatten(sample)[0].ndim > 2:
-        return None
-    return lambda rows: described[0].answers(tree.flatten(predict(rows))[0])
-
-
 def output_divergence(
     described: list[Output], output_loss: Any, first: Any, second: Any
 ) -> Any:
@@ -163,7 +152,7 @@ def output_divergence(
         )
         values = _per_row(output_loss, a, b) if output_loss else output.divergence(a, b)
         values = ops.mean(values, axis=tuple(range(1, len(values.shape))))
-        total += values if output.weight is None else output.weight * values
+        total = total + (values if output.weight is None else output.weight * values)
     return total
 
 

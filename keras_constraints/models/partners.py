@@ -53,8 +53,9 @@ def borrowed_side_inputs(batch: dict[str, Any], side: list[Any]) -> list[Any]:
         if batches.GROUPED not in batch:
             return ops.concatenate([rows[1:], rows[:1]])
         # In a small batch, the full distance would lead back to the same row.
-        distance = tf.clip_by_value(tf.shape(rows)[0] // 2, 1, batches.GROUP_ROWS)
-        return tf.roll(rows, -distance, 0)
+        count = ops.shape(rows)[0]
+        distance = ops.clip(count // 2, 1, batches.GROUP_ROWS)
+        return ops.take(rows, (ops.arange(count) + distance) % count, axis=0)
 
     return batches.map_rows(rolled, side)
 

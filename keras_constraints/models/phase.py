@@ -10,8 +10,8 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_constraints.backend.tensorflow.trainer import Trainer
 from keras_constraints.backend.tensorflow.workers import Workers
+from keras_constraints.backend.trainer import BaseTrainer
 from keras_constraints.callbacks.checkpoint import PhaseCheckpoint, take_checkpoint
 from keras_constraints.callbacks.finite_loss import FiniteLoss
 from keras_constraints.callbacks.training_count import TrainingCount
@@ -109,7 +109,7 @@ class Phase:
 
     def run(
         self,
-        trainer: Trainer,
+        trainer: BaseTrainer,
         feed: PartnerFeed,
         callbacks: list[Any],
         initial_epoch: int,
@@ -134,9 +134,9 @@ class Phase:
             return trainer._fit_feed(
                 feed,
                 saved.calls_done if saved else 0,
-                epochs,
                 self.own_callbacks(callbacks, feed.inputs),
                 initial_epoch=initial_epoch,
+                epochs=epochs,
                 **fit_arguments,
             )
         finally:

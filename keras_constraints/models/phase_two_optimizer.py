@@ -40,6 +40,7 @@ def _peak_rate(optimizer: keras.Optimizer) -> float:
     rate = keras_internals.learning_rate(optimizer)
     if not isinstance(rate, LearningRateSchedule):
         return float(keras.ops.convert_to_numpy(optimizer.learning_rate))
-    seen = np.geomspace(1, int(optimizer.iterations.numpy()) + 1, 50) - 1
+    steps = int(keras.ops.convert_to_numpy(optimizer.iterations))
+    seen = np.geomspace(1, steps + 1, 50) - 1
     dtype = optimizer.iterations.dtype
     return max(float(rate(keras.ops.cast(step, dtype))) for step in seen)

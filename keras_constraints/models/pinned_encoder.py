@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 from keras import ops, tree
 
+from keras_constraints.backend.choice import require_tensorflow
+from keras_constraints.backend.tensorflow.trainer import numpy_function
 from keras_constraints.data import arrays
 from keras_constraints.models.input_layout import declared_inputs
 
@@ -28,7 +30,7 @@ def pin_encoder(
             points, and for each row the number of its point.
     """
     specs = _input_specs(encoder, inputs)
-    key_of = arrays.numpy_function(lambda batch: _keys(_standardized(batch, specs)))
+    key_of = numpy_function(lambda batch: _keys(_standardized(batch, specs)))
     keys = np.concatenate([key_of(b) for b in arrays.in_batches(inputs, batch_size)])
     identical = arrays.identical_rows(keys)
     points, classes = project(identical)
@@ -58,6 +60,7 @@ class PinnedEncoder(keras.Layer):
         width: int,
         **kwargs: Any,
     ) -> None:
+        require_tensorflow("A pinned model")
         super().__init__(**{"dtype": "float32", "autocast": False, **kwargs})
         self.encoder = encoder
         self.lookup = keras.layers.StringLookup(oov_token="?", name="known_inputs")

@@ -103,7 +103,21 @@ class Teacher(keras.callbacks.Callback):
         self._taught.row_weights.assign(used / used.mean())
 
 
-def can_teach(described: list[Output], outputs: Any, y: Any) -> bool:
+def will_teach(
+    wanted: bool | None, has_side: bool, described: list[Output], outputs: Any, y: Any
+) -> bool:
+    """Settles `distill`'s `teach`, given a batch's outputs and its labels or None."""
+    if y is not None and _can_teach(described, outputs, y):
+        return wanted or not has_side
+    if wanted:
+        raise ValueError(
+            "`teach=True` needs `y`, and one output of shape (rows, columns) with "
+            "labels of that shape or class numbers. Pass `teach=False`."
+        )
+    return False
+
+
+def _can_teach(described: list[Output], outputs: Any, y: Any) -> bool:
     """Whether an answer of this batch of outputs can be written as a label like `y`."""
     output = tree.flatten(outputs)[0]
     if len(described) > 1 or tree.is_nested(y) or len(output.shape) > 2:

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-import keras_constraints as kc
 from keras_constraints import experiments
 from keras_constraints.core import lazy
 from keras_constraints.core.fingerprints import fingerprint
 from keras_constraints.experiments import reports, suspects, trial
 from keras_constraints.experiments.settings import task_settings
+from keras_constraints.models.answering import Answering
 from keras_constraints.models.teacher import MAX_TAUGHT_LABELS, TaughtLabels
 from keras_constraints.tables import read_table
 from keras_constraints.text.task import table_task
@@ -67,8 +67,7 @@ def test_a_comparison_holds_no_splits_labels_or_outputs(tmp_path, monkeypatch):
 
     watch(lazy.LazyArray, "__getitem__")
     watch(sparse.csr_array, "toarray")
-    watch(kc.ConstrainedModel, "predict")
-    watch(kc.ConstrainedModel, "_predict_arrays")
+    watch(Answering, "predict")
     task = dataclasses.replace(
         make_task(tmp_path, 3 * rows_a_split, num_labels),
         build=build,
@@ -77,7 +76,7 @@ def test_a_comparison_holds_no_splits_labels_or_outputs(tmp_path, monkeypatch):
         prediction_batch_size=32,
     )
     experiments.compare(task, tmp_path / "out", ["full"], 1, verbose=False)
-    assert len(sizes) == 4
+    assert len(sizes) == 3
     assert max(sizes.values()) < rows_a_split * num_labels / 3, sizes
     [run] = tmp_path.glob("out/full/*")
     expected = keras.saving.load_model(run / "model.keras")(task.test.x)

@@ -1,3 +1,5 @@
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -83,25 +85,29 @@ def test_partners_are_drawn_afresh_each_epoch():
     assert len(set(model.history.history["equivalence_loss"])) == 4
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        {"steps_per_execution": 2},
-        {"steps_per_execution": 3, "jit_compile": True},
-        {"jit_compile": True},
-        {"steps_per_execution": 64, "run_eagerly": True},
-    ],
-    ids=str,
-)
-def test_execution_modes_give_the_same_weights(arguments):
+@functools.cache
+def fitted_in_mode(batch_size, **arguments):
     x, y, _ = toys.problem()
     tags = [["a"], ["b"], None] * 16
     relations = kc.Relations(48, np.arange(48) // 2, entails=[(0, 9)], operations=tags)
-    models = [toys.model(toys.every_constraint(), **given) for given in ({}, arguments)]
-    for model in models:
-        keras.utils.set_random_seed(0)
-        fitted(x, y, relations, model, batch_size=10)
-    assert int(models[1].optimizer.iterations) == 10
+    model = toys.model(toys.every_constraint(), **arguments)
+    return fitted(x, y, relations, model, batch_size=batch_size)
+
+
+# Each further shape of batch or block is traced or compiled again, so XLA gets one.
+@pytest.mark.parametrize(
+    ("batch_size", "arguments"),
+    [
+        (10, {"steps_per_execution": 3}),
+        (10, {"steps_per_execution": 64, "run_eagerly": True}),
+        (16, {"steps_per_execution": 3, "jit_compile": True}),
+        (16, {"jit_compile": True}),
+    ],
+    ids=str,
+)
+def test_execution_modes_give_the_same_weights(batch_size, arguments):
+    models = fitted_in_mode(batch_size), fitted_in_mode(batch_size, **arguments)
+    assert int(models[1].optimizer.iterations) == 2 * -(-toys.ROWS // batch_size)
     assert toys.same_weights(*models, 1e-4)
     assert models[0].history.history.keys() == models[1].history.history.keys()
 

@@ -10,6 +10,7 @@ import tensorflow as tf
 import toys
 
 import keras_constraints as kc
+from keras_constraints.text.optimizer import FusedAdam
 
 TEXTS = ["red apple", "apple, red", "grüne Birne", ""]
 
@@ -20,6 +21,27 @@ def test_it_trains_under_mixed_precision(mixed_float16):
     history = model.fit(TEXTS, np.array([0, 0, 1, 2]), epochs=8, verbose=0).history
     assert history["loss"][-1] < history["loss"][0] - 0.05
     assert encoder(tf.constant(TEXTS)).dtype == "float16"
+
+
+def test_training_has_the_gradient_of_inference_and_takes_an_empty_batch():
+    bag = kc.text_encoder(TEXTS, 3).layers[1]
+    bag.dropout, gradients = 0.0, []
+    for training in True, False:
+        with tf.GradientTape() as tape:
+            loss = tf.square(bag(tf.constant(TEXTS), training=training))
+        gradients.append(tape.gradient(loss, bag.kernel))
+        assert bag(tf.constant([], tf.string), training=training).shape == (0, 3)
+    assert np.any(gradients[0])
+    np.testing.assert_allclose(*gradients, atol=1e-7)
+
+
+def test_the_fused_optimizer_is_adam():
+    results = []
+    for optimizer in keras.optimizers.Adam(0.1), FusedAdam(0.1):
+        results.append(keras.Variable([1.0, 2.0]))
+        for gradient in [1.0, -3.0], [0.5, 0.0]:
+            optimizer.apply([tf.constant(gradient)], results[-1:])
+    np.testing.assert_allclose(*results, 1e-5)
 
 
 def test_with_a_gpu_it_avoids_what_op_determinism_refuses(monkeypatch):
@@ -91,11 +113,3 @@ def test_a_missing_text_is_named(row):
     ):
         with pytest.raises(TypeError, match=rf"Row {row} of `\w+` holds nan"):
             call(texts)
-
-
-def test_another_backend_is_refused_with_the_remedy(monkeypatch):
-    model, (x, y, _) = toys.model(), toys.problem()
-    monkeypatch.setattr(keras.config, "backend", lambda: "jax")
-    for call in lambda: kc.text_encoder(TEXTS), lambda: model.fit(x, y):
-        with pytest.raises(ValueError, match=r"on jax\. .* KERAS_BACKEND=tensorflow"):
-            call()

@@ -14,9 +14,8 @@ import wrapt
 from keras import tree
 
 from keras_constraints.backend.tensorflow.workers import Workers
+from keras_constraints.backend.trainer import Logs
 from keras_constraints.data.batches import INPUTS, SHARED, WHOLE_ROWS, is_paired
-
-Logs = dict[str, Any]
 
 # Each replica runs its step in a thread of its own. `weight` is its number of rows,
 # as a multiple of an even share.
@@ -102,7 +101,7 @@ def apply_gradients(
 
 def batch_mean(values: Any) -> Any:
     """The mean over the first axis, of all replicas' rows. It has no gradient."""
-    mean = tf.stop_gradient(tf.reduce_mean(values, axis=0))
+    mean = keras.ops.stop_gradient(keras.ops.mean(values, axis=0))
     if num_replicas() == 1:
         return mean
     share = getattr(_replica_context, "weight", 1.0) / num_replicas()

@@ -1,4 +1,4 @@
-"""The base class of both phases' models: how their steps are traced and run."""
+"""Runs training steps on TensorFlow: traced, in blocks, and on replicas."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -11,36 +11,32 @@ from keras import tree
 from keras_constraints import keras_internals
 from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.backend.tensorflow import replicas
-from keras_constraints.backend.tensorflow.replicas import Logs
 from keras_constraints.backend.tensorflow.workers import Workers
+from keras_constraints.backend.tensors import as_tensors
+from keras_constraints.backend.trainer import BaseTrainer, Logs, split_block
+from keras_constraints.data import arrays
+from keras_constraints.data.batches import INPUTS, holds_paired
 from keras_constraints.data.partner_feed import PartnerFeed
 
 StepFunction = Callable[[Any], Logs]
 
 
-class Trainer(keras_internals.ModelWithHooks):
-    """A Keras model that can train on a `PartnerFeed`, on any number of replicas.
-
-    The loops stay Keras's. This replaces the function that they call for each step,
-    in three cases:
+class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
+    """Replaces the function that Keras's loops call for each step, in three cases:
 
     - Under a strategy, each step cuts its batch among the replicas.
-    - With `steps_per_execution` above 1, the feed gives a block of batches at once,
-      and the loop over them is compiled with the step. Keras would enter XLA once a
-      step, which costs a small model more than the step itself.
-    - With shared side inputs, whose number varies, a step is traced for any number.
+    - With `steps_per_execution` above 1, the loop over a block of batches is compiled
+      with the step. Keras would enter XLA once a step, which costs a small model more
+      than the step itself.
+    - Where the number of rows or of shared side inputs varies, a step is traced once,
+      for any number.
     """
-
-    _shares_side_inputs = False
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._made_under_strategy = tf.distribute.has_strategy()
         self._in_distributed_loop = False
-        # While it trains on a feed: its batch size, and the calls that a resumed epoch
-        # has already made. Keras starts each epoch at its first step.
-        self._feed_batch_size: int | None = None
-        self._calls_to_skip = 0
+        self._expects_short_batch = False
 
     @property
     def distribute_strategy(self) -> Any:
@@ -68,12 +64,28 @@ class Trainer(keras_internals.ModelWithHooks):
         with self._local_metrics():
             return super().save_weights(*args, **kwargs)
 
+    def train_step(self, data: Any) -> Logs:
+        if not holds_paired(data):
+            if replicas.num_replicas() == 1:
+                return self._without_idle_metrics(super().train_step(data), [])
+            x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+            data = {INPUTS: x}, y, sample_weight
+        with tf.GradientTape() as tape:
+            loss, logs = self._loss_and_logs(data)
+            loss = self.optimizer.scale_loss(loss)
+        replicas.apply_gradients(self.optimizer, tape, loss, self.trainable_weights)
+        return logs
+
     def make_train_function(self, force: bool = False) -> None:
         if self.train_function is not None and not force:  # type: ignore[has-type]
             return
         super().make_train_function(force=True)
         stock: StepFunction = self.train_function  # type: ignore[has-type]
-        stepwise = self._step_function(self.train_step, self._statistics()) or stock
+        own = self._step_function(self.train_step, self._statistics())
+        stepwise = self._traced(
+            lambda batch: self.distribute_strategy.run(self.train_step, (batch,)),
+            self.jit_compile,
+        )
         blockwise = self._train_on_block
         if not self.run_eagerly:
             blockwise = tf.function(
@@ -81,19 +93,20 @@ class Trainer(keras_internals.ModelWithHooks):
             )
 
         def train_function(iterator: Any) -> Logs:
-            if self._calls_to_skip:
-                self._calls_to_skip -= 1
+            if self._feed is None:
+                return (own or stock)(iterator)
+            if (block := self._next_block()) is None:
                 return {}
-            if self._feed_batch_size and self.steps_per_execution > 1:
-                return blockwise(next(iterator), self._feed_batch_size)
-            return stepwise(iterator)
+            if self.steps_per_execution > 1:
+                return blockwise(block, self._feed.epochs.batch_size)
+            return own(iter([block])) if own else stepwise(block)
 
         self.train_function = train_function
 
     def make_test_function(self, force: bool = False) -> None:
-        if self.test_function is None or force:  # type: ignore[has-type]
+        if self.test_function is None or force:
             super().make_test_function(force=True)
-            stock: StepFunction = self.test_function  # type: ignore[has-type]
+            stock: StepFunction = self.test_function
             self.test_function = self._step_function(self.test_step, []) or stock
 
     def make_predict_function(self, force: bool = False) -> None:
@@ -115,12 +128,11 @@ class Trainer(keras_internals.ModelWithHooks):
             self.predict_function = predict_function
 
     def _workers(self) -> Workers:
-        require_tensorflow("A `ConstrainedModel`")
         return Workers(super().distribute_strategy)
 
     def _check_can_train(self, action: str) -> None:
-        if not self.compiled:
-            raise ValueError(f"You must call `compile()` before `{action}()`.")
+        require_tensorflow("Training, unless on JAX or PyTorch,")
+        super()._check_can_train(action)
         workers = self._workers()
         if workers.is_distributed or not self._made_under_strategy:
             replicas.check_same_strategy(workers, "layers", self.weights)
@@ -145,28 +157,19 @@ class Trainer(keras_internals.ModelWithHooks):
                 "and raise `batch_size`, which the replicas share."
             )
 
-    def _fit_feed(
-        self,
-        feed: PartnerFeed,
-        calls_done: int,
-        epochs: int,
-        callbacks: list[Any],
-        **fit_arguments: Any,
-    ) -> keras.callbacks.History:
-        """Keras's `fit` on a feed. The model and its optimizer must be built."""
-        self._feed_batch_size, self._calls_to_skip = feed.epochs.batch_size, calls_done
+    def _fit_feed(self, feed: PartnerFeed, *args: Any, **kwargs: Any) -> Any:
+        self._expects_short_batch = feed.epochs.has_short_batch
         try:
-            return Trainer.fit(
-                self,
-                feed.dataset(epochs, calls_done),
-                epochs=epochs,
-                steps_per_epoch=feed.epochs.steps,
-                callbacks=[feed, *callbacks],
-                shuffle=False,
-                **fit_arguments,
-            )
+            with self._looping():
+                return super()._fit_feed(feed, *args, **kwargs)
         finally:
-            self._feed_batch_size, self._calls_to_skip = None, 0
+            self._expects_short_batch = False
+
+    def _blank_batches(self) -> Any:
+        return tf.data.Dataset.from_tensors([0.0]).repeat()
+
+    def _numpy_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return numpy_function(function)
 
     def _step_function(
         self, step: StepFunction, statistics: list[keras.Variable]
@@ -194,10 +197,8 @@ class Trainer(keras_internals.ModelWithHooks):
         return function
 
     def _train_on_block(self, block: Any, batch_size: int) -> Logs:
-        steps, rest = divmod(tree.flatten(block)[0].shape[0], batch_size)
-        whole = steps * batch_size
+        batches, last = split_block(block, batch_size)
         reported: set[str] = set()
-
         latest = dict.fromkeys(self._unmetered_logs(), tf.constant(0.0))
 
         def train_on(batch: Any) -> Logs:
@@ -209,11 +210,8 @@ class Trainer(keras_internals.ModelWithHooks):
             # One step after a NaN, every term has it, and its source is lost.
             return tf.math.is_finite(self.metrics[0].result())
 
-        if steps:
-            batches = tree.map_structure(
-                lambda t: tf.reshape(t[:whole], (steps, batch_size, *t.shape[1:])),
-                block,
-            )
+        if batches is not None:
+            steps = tree.flatten(batches)[0].shape[0]
 
             def step(index: tf.Tensor, _: Logs) -> list[Any]:
                 batch = tree.map_structure(lambda t: t[index], batches)
@@ -225,23 +223,21 @@ class Trainer(keras_internals.ModelWithHooks):
                 [0, latest],
                 parallel_iterations=1,
             )
-        if rest:
-            last = tree.map_structure(lambda t: t[whole:], block)
+        if last is not None:
             latest = tf.cond(is_finite(), lambda: train_on(last), lambda: latest)
         results = {**self.get_metrics_result(), **latest}
         return {name: value for name, value in results.items() if name in reported}
 
-    def _unmetered_logs(self) -> list[str]:
-        """The names of the scalars that a step may log without keeping a metric."""
-        return []
-
-    def _traced(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _traced(
+        self, function: Callable[..., Any], jit_compile: bool | None = None
+    ) -> Callable[..., Any]:
         if self.run_eagerly:
             return function
-        unconverted = tf.autograph.experimental.do_not_convert(function)
-        if not self._shares_side_inputs:
-            return tf.function(unconverted, reduce_retracing=True)
-        traced = tf.function(unconverted)
+        traced = tf.function(
+            tf.autograph.experimental.do_not_convert(function),
+            jit_compile=jit_compile,
+            reduce_retracing=not self._shares_side_inputs,
+        )
 
         def any_rows(leaf: Any) -> Any:
             if not tf.is_tensor(leaf):
@@ -249,6 +245,10 @@ class Trainer(keras_internals.ModelWithHooks):
             return tf.TensorSpec((None, *leaf.shape[1:]), leaf.dtype)
 
         def call(*arguments: Any) -> Any:
+            if not (self._shares_side_inputs or self._expects_short_batch):
+                return traced(*arguments)
+            # Later calls find this trace by themselves.
+            self._expects_short_batch = False
             specs = tf.nest.map_structure(any_rows, arguments)
             return traced.get_concrete_function(*specs)(*arguments)
 
@@ -265,7 +265,7 @@ class Trainer(keras_internals.ModelWithHooks):
         ]
 
     def _batch_to_build_on(self, read_first: Callable[[], Any]) -> Any:
-        if self._feed_batch_size or not self._made_under_strategy:
+        if self._is_prebuilt() or not self._made_under_strategy:
             return None
         return replicas.local_values(self._workers(), read_first())[0]
 
@@ -295,3 +295,17 @@ class Trainer(keras_internals.ModelWithHooks):
                 local = replicas.local_values(workers, variable.value)[0]
                 stack.enter_context(keras_internals.replacing_value(variable, local))
             yield
+
+
+def numpy_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Traces a function of tensors for any batch size, with NumPy in and out."""
+    traces: dict[str, Any] = {}
+
+    def call(*arguments: Any) -> Any:
+        specs = tree.map_structure(arrays.spec_of, arguments)
+        if (key := repr(specs)) not in traces:
+            traces[key] = tf.function(function, specs, autograph=False)
+        results = traces[key](*as_tensors(arguments))
+        return tree.map_structure(lambda tensor: tensor.numpy(), results)
+
+    return call
