@@ -139,11 +139,20 @@ def audit(
         return [np.reshape(part, (len(rows), -1)) for part in decided]
 
     def agreement(pairs: np.ndarray) -> float:
-        same = []
+        same, known = [], None
+        if not tree.flatten(side):
+            # Each row then has one answer, however many pairs it is in.
+            rows, pairs = graphs.compact(pairs)
+            parts = (predictions(r, r) for r in arrays.in_batches(rows, batch_size))
+            known = [np.concatenate(part) for part in zip(*parts, strict=True)]
         for chunk in arrays.in_batches(pairs, batch_size):
-            firsts, places = np.unique(chunk[:, 0], return_inverse=True)
-            own = arrays.take(predictions(firsts, firsts), places)
-            both = zip(own, predictions(chunk[:, 1], chunk[:, 0]), strict=True)
+            if known:
+                own, other = (arrays.take(known, ends) for ends in chunk.T)
+            else:
+                firsts, places = np.unique(chunk[:, 0], return_inverse=True)
+                own = arrays.take(predictions(firsts, firsts), places)
+                other = predictions(chunk[:, 1], chunk[:, 0])
+            both = zip(own, other, strict=True)
             same.append(np.all([(a == b).all(axis=1) for a, b in both], axis=0))
         return float(np.concatenate(same).mean())
 
