@@ -82,12 +82,15 @@ def train_checked(make_trial: MakeTrial, task: Task, method: Method) -> Checked:
         relations = stated._only(links[np.delete(np.arange(len(links)), dropped)])
 
     best, kinds = baseline, kinds_of(relations)
+    guessed = not [*stated._kinds(), *stated._rule_kinds()]
     if kinds:
-        best = _better(attempt(method, relations, ""), best)
+        best = _better(attempt(method, relations, ""), best, guessed)
     if best is baseline and len(kinds) > 1:
         for kind in kinds:
             name = re.sub(r"\W", "_", kind)
-            best = _better(attempt(method, relations._only_kind(kind), name), best)
+            best = _better(
+                attempt(method, relations._only_kind(kind), name), best, guessed
+            )
 
     used = kinds_of(best.relations)
     record = {
@@ -103,10 +106,14 @@ def train_checked(make_trial: MakeTrial, task: Task, method: Method) -> Checked:
     return Checked(best, record, lines)
 
 
-def _better(new: Trial, best: Trial) -> Trial:
-    """Relations win a tie, as they also keep related answers alike."""
-    scores = (trial.scores()["validation"]["accuracy"] for trial in (new, best))
-    return new if next(scores) >= next(scores) else best
+def _better(new: Trial, best: Trial, guessed: bool) -> Trial:
+    """Relations win a tie, as they also keep related answers alike.
+
+    But if all were given as doubtful, they must win by half a standard error.
+    """
+    ours, other = (trial.scores()["validation"]["accuracy"] for trial in (new, best))
+    luck = (other * (1 - other) / len(best.task.validation.scored)) ** 0.5 / 2
+    return new if ours >= other + luck * guessed else best
 
 
 def _gain(trial: Trial, baseline: Trial) -> dict[str, Any]:

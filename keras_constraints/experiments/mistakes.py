@@ -25,7 +25,7 @@ def find_mistakes(task: Task, split: Split, outputs: ScratchArray) -> dict[str, 
         true += label_names(task, y)
         said += label_names(task, decided)
         sizes.append(_error_sizes(values, y))
-        has_classes &= y.size > len(y) or not (y % 1).any()
+        has_classes &= y.size > len(y) or y.dtype.kind != "f" or not (y % 1).any()
     wrong = np.flatnonzero(right_rows(task, outputs, split) < 1)
     worst = wrong[np.argsort(-np.concatenate(sizes)[wrong], kind="stable")[:MAX_ERRORS]]
     cases = []
@@ -65,18 +65,25 @@ def label_names(task: Task, labels: np.ndarray) -> list[tuple[str, ...]]:
     names = task.label_names
 
     def name(value: Any) -> str:
+        if isinstance(value, str | bytes):
+            return value if isinstance(value, str) else value.decode(errors="replace")
         if names is None:
             return f"{value + 0:g}"
         return names[int(value)] if 0 <= value < len(names) else "other"
 
     if labels.size == len(labels):
         return [(name(value),) for value in labels.ravel().tolist()]
-    chosen = (np.flatnonzero(row > 0.5).tolist() for row in labels)
-    return [tuple(map(name, columns)) or ("other",) for columns in chosen]
+    return [
+        tuple(map(name, np.flatnonzero(row > 0.5).tolist()))
+        or ("other" if row.any() else "no label",)
+        for row in labels
+    ]
 
 
 def _error_sizes(outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
     outputs, y = outputs.reshape(len(y), -1), y.reshape(len(y), -1)
+    if y.dtype.kind not in "biuf":
+        return outputs.max(axis=1)
     if y.shape == outputs.shape:
         return abs(outputs - y).max(axis=1)
     columns = y[:, :1].astype(int).clip(0, outputs.shape[1] - 1)

@@ -20,11 +20,13 @@ def run_verdict(metrics: dict[str, Any]) -> str:
             sentences.append(f"Dropped, as no help: {', '.join(check['dropped'])}")
     elif others:
         best = max(others, key=lambda one: one["validation"]["accuracy"])
+        worse = best["validation"]["accuracy"] < baseline["validation"]["accuracy"]
+        how = "worse" if worse else "no better than luck"
         difference = 100 * (best[split]["accuracy"] - without)
         sentences = [
             f"{opening} without the relations and {best[split]['accuracy']:.1%} with "
             f"them: {difference:+.1f} points",
-            "They validated worse, so the model that was trained without them is kept",
+            f"They validated {how}, so the model that was trained without them is kept",
         ]
     else:
         sentences = [f"{opening} without the relations", "None of them was borne out"]

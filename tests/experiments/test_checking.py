@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import json
 import shutil
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -13,7 +14,7 @@ from toys import MARKUP, UNCHECKED, toy_task
 
 import keras_constraints as kc
 from keras_constraints import experiments
-from keras_constraints.experiments import folders, mistakes, statistics
+from keras_constraints.experiments import checking, folders, mistakes, statistics
 from keras_constraints.experiments.outputs_file import ScratchArray
 from keras_constraints.experiments.settings import task_settings
 from keras_constraints.storage import write_json
@@ -139,6 +140,20 @@ def test_the_baseline_is_delivered_if_the_relations_hurt(tmp_path):
     assert right.mean() == metrics["test"]["accuracy"] == without["test"]["accuracy"]
 
 
+@pytest.mark.parametrize(
+    ("accuracy", "guessed", "wins"),
+    [(0.9, False, True), (0.91, True, False), (0.92, True, True)],
+)
+def test_doubtful_relations_must_win_by_more_than_luck(accuracy, guessed, wins):
+    def trial(accuracy):
+        task = SimpleNamespace(validation=SimpleNamespace(scored=range(100)))
+        scores = {"validation": {"accuracy": accuracy}}
+        return SimpleNamespace(task=task, scores=lambda: scores)
+
+    new = trial(accuracy)
+    assert (checking._better(new, trial(0.9), guessed) is new) == wins
+
+
 def test_a_check_resumes_to_the_same_result(moved, tmp_path):
     task, _, expected = moved
     compiled = []
@@ -172,6 +187,16 @@ def test_mistakes_by_class(tmp_path):
         {"label": "other", "prediction": "x", "rows": 1},
     ]
     assert [case["id"] for case in found["worst"]] == ["c", "b", "f"]
+
+
+def test_mistakes_with_labels_that_are_strings(tmp_path):
+    names = np.array(["no", "yes"])
+    split = experiments.Split(None, names[[0, 0, 1]], kc.Relations(3))
+    outputs = ScratchArray((3, 2), "float32", tmp_path)
+    outputs[:] = [[0.9, 0.1], [0.4, 0.6], [0.1, 0.9]]
+    task = toy_task(decide=lambda scores: names[scores.argmax(-1)])
+    found = mistakes.find_mistakes(task, split, outputs)
+    assert found["confusions"] == [{"label": "no", "prediction": "yes", "rows": 1}]
 
 
 def test_the_noise_of_one_seed_is_the_paired_interval():
