@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.core import graphs, validation
+from keras_constraints.core.by_ids import by_position
 from keras_constraints.core.links import KINDS, Links, as_confidence
 from keras_constraints.core.rules import YES, Rules
 from keras_constraints.core.summary import Summary, summarize
@@ -108,6 +109,34 @@ class Relations:
         self.operation_names, self._operations, self._annotated = (
             validation.as_operations(operations, num_rows)
         )
+
+    @classmethod
+    def from_ids(
+        cls,
+        ids: Any,
+        pairs: Any = (),
+        *,
+        groups: Any = None,
+        operations: Any = None,
+        labels: Any = None,
+    ) -> "Relations":
+        """Relations whose pairs name their rows by id, as data frames do.
+
+        Args:
+            ids: Each row's id, in the order of the data.
+            pairs: A data frame or dict with the columns of a pairs file: `first`,
+                `second`, and optionally `relation` (by default "equivalent"),
+                `confidence`, `first_label` and `second_label`. Or tuples of the first
+                two, three or four of those.
+            groups: As for the constructor, and so are `operations`.
+            labels: The name of each output column, if pairs name labels.
+
+        Example:
+            >>> Relations.from_ids(["q7", "q2", "q9"], [("q9", "q7")]).classes.tolist()
+            [0, 1, 0]
+        """
+        arguments = by_position(ids, pairs, labels)
+        return cls(len(ids), groups, operations=operations, **arguments)
 
     def summary(self, labels: Any = None) -> Summary:
         """Coverage, class sizes, cycles and, given labels, conflicts.

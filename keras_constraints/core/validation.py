@@ -49,7 +49,7 @@ def as_rows(name: str, values: Any, num_rows: int) -> np.ndarray:
     if rows.size and rows.dtype.kind not in "iu":
         raise TypeError(
             f"`{name}` must hold integer row positions. Received {rows.dtype} values "
-            f"such as {rows.ravel()[:1].tolist()[0]!r}; map ids to positions first."
+            f"such as {rows.ravel()[:1].tolist()[0]!r}; `Relations.from_ids` takes ids."
         )
     outside = np.argwhere((rows < 0) | (rows >= num_rows))
     if len(outside):

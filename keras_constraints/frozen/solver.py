@@ -1,0 +1,222 @@
+"""Trains a head on fixed vectors, in the two phases.
+
+The embeddings cannot move, so the relations act on the answers alone.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.core import graphs, screening, teaching
+from keras_constraints.core.answers import MULTI_LABEL, SINGLE_LABEL
+from keras_constraints.core.relations import OPERATIONS, Relations
+from keras_constraints.frozen import heads
+from keras_constraints.frozen.classifier import (
+    KernelClassifier,
+    activate,
+    head_scores,
+    mean_and_length,
+)
+
+# Time grows with the cube of the centres, and memory with the rows times the labels.
+MAX_CENTRES, MAX_WIDTH, MAX_CELLS = 3000, 4096, 2**25
+LOGISTIC_PENALTIES = 3.0, 0.1, 0.003
+KERNEL_PENALTIES, STUDENT_PENALTIES = (0.005, 0.1, 2.0), (0.005, 0.2)
+TRUST_IN_TAUGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Vectors, with a 1 or 0 for each label in the `labelled` rows of `targets`."""
+
+    vectors: np.ndarray
+    targets: np.ndarray
+    labelled: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray) -> "Rows":
+        return Rows(self.vectors[rows], self.targets[rows], self.labelled[rows])
+
+
+def can_solve(num_rows: int, width: int, num_labels: int) -> bool:
+    return width <= MAX_WIDTH and max(num_rows, width) * num_labels <= MAX_CELLS
+
+
+class Solver:
+    """Phase 1 is solved on creation, and `teach` is phase 2.
+
+    Args:
+        validation: Labelled rows, on which all is chosen.
+        own_width: How many of the first columns logistic regression sees, if not all.
+        doubt_all: Whether to screen relations that have no confidence, too.
+        stated: The relations before any screening, if that was done already.
+        choices: Those of an earlier solver, to be repeated on other rows.
+
+    Attributes:
+        classifier: The latest.
+        errors: How many validation answers it gets wrong.
+    """
+
+    def __init__(
+        self,
+        train: Rows,
+        validation: Rows,
+        relations: Relations | None,
+        *,
+        multi_label: bool,
+        seed: int,
+        own_width: int | None = None,
+        doubt_all: bool = False,
+        stated: Relations | None = None,
+        choices: dict[str, Any] | None = None,
+    ) -> None:
+        self.choices = dict(choices or {})
+        self._train, self._validation, self._multi_label = (
+            train,
+            validation,
+            multi_label,
+        )
+        self._kind = MULTI_LABEL if multi_label else SINGLE_LABEL
+        self._targets, self._known = train.targets, train.labelled
+        mean, self._length = mean_and_length(train.vectors)
+        self._mean, self._own = mean.astype("float32"), slice(own_width)
+        self._embeddings = (train.vectors - self._mean) / self._length
+        # Labelled rows are the first to become centres.
+        order = np.random.default_rng(seed).permutation(len(train.vectors))
+        order = order[np.argsort(~train.labelled[order], kind="stable")]
+        self._centres = np.sort(order[:MAX_CENTRES])
+
+        relations = relations or Relations(len(order))
+        self._relations = self._screened(relations, doubt_all)
+        self._spread_labels(stated or relations)
+        self._fit("phase 1")
+
+    def teach(self) -> None:
+        """Fits heads to the reconciled answers of any unlabelled rows."""
+        unknown = np.flatnonzero(~self._known)
+        if not len(unknown):
+            return
+        scores = self._scores(self.classifier.weights) + self._operations_hint()
+        labels, confidence = teaching.reconciled_labels(
+            activate(scores, self._multi_label),
+            self._kind,
+            self._relations,
+            self._train.targets,
+            self._train.labelled,
+        )
+        sure = teaching.surest(labels[unknown], confidence[unknown], self._kind)
+        trust = self._known.astype("float32")
+        trust[unknown[sure]] = TRUST_IN_TAUGHT
+        targets = np.where(self._known[:, None], self._targets, labels)
+        students = heads.kernel_heads(
+            self._embeddings, targets, trust, self._centres, STUDENT_PENALTIES
+        )
+        self._mix("phase 2", list(students), [self.classifier.weights])
+
+    def _screened(self, relations: Relations, doubt_all: bool) -> Relations:
+        if not (relations._has_uncertain() or (doubt_all and len(relations._stated()))):
+            return relations
+        self._fit("screening")
+        answers = activate(self._scores(self.classifier.weights), self._multi_label)
+        return screening.screen(
+            lambda rows: (answers[rows], self._kind),
+            relations,
+            self._train.targets,
+            self._train.labelled,
+            doubt_all,
+        ).relations
+
+    def _spread_labels(self, stated: Relations) -> None:
+        """A row without a label gets that of most of its labelled equivalents.
+
+        Doubtful pairs are wrong just where it matters, so only the teacher uses them.
+        """
+        both = np.column_stack([self._relations.classes, stated.classes])
+        classes = np.unique(both, axis=0, return_inverse=True)[1].ravel()
+        train, members = self._train, graphs.membership(classes)
+        votes = (members @ (train.targets * train.labelled[:, None]))[classes]
+        voters = (members @ train.labelled.astype(float))[classes]
+        spread = 2 * votes > voters[:, None]
+        decided = voters > 0 if self._multi_label else spread.any(axis=1)
+        self._known = train.labelled | decided
+        self._targets = np.where(train.labelled[:, None], train.targets, spread)
+
+    def _fit(self, stage: str) -> None:
+        logistic = heads.logistic_heads(
+            self._embeddings[self._known, self._own],
+            self._targets[self._known],
+            len(self._mean) + len(self._centres) + 1,
+            LOGISTIC_PENALTIES,
+            self._multi_label,
+        )
+        self._mix(stage, self._kernel_heads(KERNEL_PENALTIES), list(logistic))
+
+    def _kernel_heads(
+        self, penalties: Sequence[float], embeddings: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        seen = self._embeddings if embeddings is None else embeddings
+        trust = self._known.astype("float32")
+        return list(
+            heads.kernel_heads(seen, self._targets, trust, self._centres, penalties)
+        )
+
+    def _mix(
+        self, stage: str, first: list[np.ndarray], second: list[np.ndarray]
+    ) -> None:
+        """Takes the `first` heads, unless all or the `second` make fewer errors."""
+        offered = first, [*first, *second], second
+
+        def choose() -> tuple[int, heads.Mixture]:
+            mixtures = [self._mixture(some) for some in offered]
+            errors = np.array([mixture.errors for mixture in mixtures], float)
+            # The first does best on most tables, so a rival must win by more than luck.
+            errors[0] -= np.sqrt(errors[0]) / 2
+            return int(errors.argmin()), mixtures[errors.argmin()]
+
+        place, mixture = self._once(stage, choose)
+        self.errors = mixture.errors
+        self.classifier = KernelClassifier(
+            self._mean,
+            self._length,
+            self._embeddings[self._centres],
+            mixture.of(offered[place]),
+            self._multi_label,
+        )
+
+    def _mixture(self, some: list[np.ndarray]) -> heads.Mixture:
+        embeddings = (self._validation.vectors - self._mean) / self._length
+        together = head_scores(
+            embeddings, self._embeddings[self._centres], np.hstack(some)
+        )
+        scores = np.stack(np.split(together, len(some), axis=1))
+        return heads.mix(scores, self._validation.targets, self._multi_label)
+
+    def _operations_hint(self) -> np.ndarray | float:
+        """How a head's scores change if it also sees the operations of each row.
+
+        New rows have none, so only the teacher can use them.
+        """
+        annotated, tags = (
+            self._relations._covered(OPERATIONS),
+            self._relations._operations,
+        )
+        if not ((annotated & self._known).any() and (annotated & ~self._known).any()):
+            return 0.0
+        tags = tags[:, np.argsort(-tags.sum(axis=0))[:MAX_WIDTH]].toarray()
+        tags = annotated[:, None] * (tags - tags[annotated].mean(axis=0))
+        tags /= np.sqrt(np.square(tags[annotated]).sum(axis=1).mean()) or 1.0
+        both = np.hstack([self._embeddings, tags], dtype="float32")
+        (informed,) = self._kernel_heads(KERNEL_PENALTIES[:1], both)
+        (plain,) = self._kernel_heads(KERNEL_PENALTIES[:1])
+        (factor,) = self._once("operations", lambda: self._mixture([plain])).factors
+        informed_scores = head_scores(both, both[self._centres], informed)
+        return factor * (informed_scores - self._scores(plain))
+
+    def _scores(self, head: np.ndarray) -> np.ndarray:
+        return head_scores(self._embeddings, self._embeddings[self._centres], head)
+
+    def _once(self, name: str, choose: Callable[[], Any]) -> Any:
+        if name not in self.choices:
+            self.choices[name] = choose()
+        return self.choices[name]
