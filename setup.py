@@ -26,7 +26,7 @@ setup(
         "openpyxl>=3.1.3",
         "pillow>=10",
         "pyparsing>=3.1",
-        "scikit-learn>=1.5",
+        "scikit-learn>=1.6",
         "scipy>=1.13.1",
         "tensorboard>=2.20",
         "tensorflow>=2.20",

@@ -4,12 +4,12 @@ import argparse
 from collections.abc import Sequence
 
 from keras_constraints import __version__
-from keras_constraints.cli import check, predict, train
+from keras_constraints.cli import check, predict, propose, train
 from keras_constraints.experiments import run_command
 
 # Each has `add_parser(subparsers)`, which sets `handler`. To keep `--help` and
 # `check` quick, a module imports TensorFlow only inside its handler.
-SUBCOMMANDS = (check, train, predict)
+SUBCOMMANDS = (check, propose, train, predict)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

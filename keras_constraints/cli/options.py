@@ -32,7 +32,7 @@ def add_table_options(
     )
     group.add_argument(
         "--confidence",
-        type=_probability,
+        type=probability,
         metavar="P",
         help="how likely a group's row, or a pair without its own confidence, is to be "
         "right; with 1, none is ever dropped as suspect",
@@ -47,6 +47,12 @@ def add_table_options(
             "--label-separator",
             metavar="TEXT",
             help="what joins several labels in a cell (default: |); '' never splits",
+        )
+        group.add_argument(
+            "--none-label",
+            metavar="NAME",
+            help="the label that says that no label applies; a row may then get any "
+            "number of the others",
         )
     group.add_argument(
         "--na-value",
@@ -73,6 +79,7 @@ def table_from_options(
         need_labels=need_labels,
         need_relations=need_relations,
         yes_label=options.get("yes_label"),
+        none_label=options.get("none_label"),
         label_separator=options.get("label_separator"),
         na_values=set(options.get("na_value") or ()),
         encoding=args.encoding,
@@ -84,7 +91,7 @@ def table_from_options(
     return dataclasses.replace(table, confidence=options.get("confidence"))
 
 
-def _probability(text: str) -> float:
+def probability(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 1")
     return float(text)

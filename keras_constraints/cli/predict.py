@@ -120,8 +120,9 @@ def _reconciled(
     separator = serving.label_separator(served) if multi_label else ""
     labels, scores = np.empty(len(table), object), np.empty(len(table))
     probabilities = partial(serving.probabilities, served, inputs)
+    none = fitted.get("none_label")
     parts = reconcile_table(
-        probabilities, relations, table.ids, len(names), multi_label
+        probabilities, relations, table.ids, len(names), multi_label, none is None
     )
     counts = np.zeros(4, int)
 
@@ -136,7 +137,7 @@ def _reconciled(
             yield from zip(part.rows, part.chosen, part.scores, strict=True)
 
     for row, chosen, score in _with_progress(answers(), len(table)):
-        labels[row], scores[row] = separator.join(names[chosen]), score
+        labels[row], scores[row] = separator.join(names[chosen]) or none or "", score
     num_rules, before, after, left_out = counts
     print(
         f"Rules broken: {before:,} of {num_rules:,} before reconciling, "

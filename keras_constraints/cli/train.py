@@ -9,7 +9,9 @@ from typing import Any
 from keras_constraints import experiments
 from keras_constraints.cli.options import add_table_options, table_from_options
 from keras_constraints.experiments import METHODS, folders
+from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.storage import lock_folder, read_json
+from keras_constraints.storage.hub import HUB
 from keras_constraints.tables import check_table
 from keras_constraints.text import task as table_tasks
 from keras_constraints.text.vectors import read_vectors
@@ -44,24 +46,23 @@ def add_parser(subparsers: Any) -> None:
         "--methods",
         nargs="+",
         choices=METHODS,
-        default=[*METHODS],
         metavar="M",
-        help="gains are against the first (default: %(default)s)",
+        help="gains are against the first (default: all, or baseline and full with a "
+        "pretrained encoder)",
     )
     many.add_argument(
         "--weights",
         nargs="+",
         type=_positive,
-        default=COMPARED_WEIGHTS,
         metavar="W",
-        help="to choose from on validation rows (default: %(default)s)",
+        help=f"to choose from on validation rows (default: {COMPARED_WEIGHTS})",
     )
 
 
 def fit(args: argparse.Namespace) -> None:
     again = {"overwrite": args.overwrite, "resume": args.resume}
     with experiments.RunFolder(args.out, **again):
-        task = _task(args)
+        task = _task(args, args.weight)
         method = METHODS[args.method]
         method = dataclasses.replace(method, check=method.check and not args.no_check)
         metrics = experiments.run(
@@ -74,6 +75,8 @@ def fit(args: argparse.Namespace) -> None:
         if split:
             accuracy = metrics[name]["accuracy"]
             print(f"{name} accuracy: {accuracy:.1%} of {len(split.scored):,} rows")
+            if (micro := metrics[name].get("f1_micro")) is not None:
+                print(f"  F1: {micro:.1%} micro, {metrics[name]['f1_macro']:.1%} macro")
             if rules := metrics["phases"][-1]["audit"][name].get("rules", {}).values():
                 count, alone = (
                     sum(r[key] for r in rules) for key in ("count", "alone")
@@ -94,10 +97,19 @@ def fit(args: argparse.Namespace) -> None:
 def compare(args: argparse.Namespace) -> None:
     folders.check_kind(args.out, folders.COMPARISON)
     with lock_folder(args.out):
-        task = _task(args)
-        methods = args.methods if _has_relations(task) else ["baseline"]
+        task = _task(args, args.weights)
+        # Each run of a pretrained encoder stores it, which takes hundreds of MB.
+        usual = ["baseline", "full"] if _is_pretrained(args.encoder) else [*METHODS]
+        methods = (args.methods or usual) if _has_relations(task) else ["baseline"]
+        weights = {
+            name: args.weights or COMPARED_WEIGHTS
+            for name in methods
+            if not (
+                task.settings.get("solved") and table_tasks.is_solved(METHODS[name])
+            )
+        }
         metrics = experiments.compare(
-            task, args.out, methods, args.seeds, weights=args.weights
+            task, args.out, methods, args.seeds, weights=weights
         )
     print(f"{'method':16}{metrics['split']} accuracy, with its standard deviation")
     for name, result in metrics["methods"].items():
@@ -112,7 +124,13 @@ def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
     add_table_options(parser)
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
-    add("--encoder", type=Path, metavar="FILE", help="your own .keras encoder")
+    add(
+        "--encoder",
+        metavar="NAME",
+        help="a pretrained model, as hf://OWNER/NAME or a folder, or your own .keras "
+        "file",
+    )
+    add("--fine-tune", action="store_true", help="train the pretrained encoder too")
     add(
         "--vectors",
         type=Path,
@@ -122,37 +140,62 @@ def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
     add(
         "--epochs",
         type=int,
-        default=table_tasks.EPOCHS,
-        help="of both phases together (default: %(default)s)",
+        help=f"of both phases together (default: {table_tasks.EPOCHS}, or with "
+        f"--fine-tune, {table_tasks.FINE_TUNING_EPOCHS})",
     )
     add(
         "--learning-rate",
         type=_positive,
         metavar="RATE",
-        help=f"default: {table_tasks.LEARNING_RATE}, or with --encoder, "
-        f"{table_tasks.OWN_ENCODER_LEARNING_RATE}",
+        help=f"default: {table_tasks.LEARNING_RATE}, or with a .keras encoder, "
+        f"{table_tasks.OWN_ENCODER_LEARNING_RATE}, or with --fine-tune, "
+        f"{table_tasks.FINE_TUNING_LEARNING_RATE}",
     )
     return parser
 
 
-def _task(args: argparse.Namespace) -> experiments.Task:
-    if args.epochs < 2:
+def _check_options(args: argparse.Namespace) -> None:
+    if args.epochs is not None and args.epochs < 2:
         raise ValueError(
             f"--epochs must be at least 2, one a phase, not {args.epochs}."
         )
-    if args.encoder and args.encoder.resolve().is_relative_to(args.out.resolve()):
+    if args.encoder and Path(args.encoder).resolve().is_relative_to(args.out.resolve()):
         raise ValueError(
             f"--encoder {args.encoder} is inside the folder that is about to be "
             "written. Move the file, or choose another --out."
         )
+    if args.fine_tune and not _is_pretrained(args.encoder):
+        raise ValueError(
+            "--fine-tune needs a pretrained --encoder: hf://OWNER/NAME, or a folder."
+        )
+    if args.vectors and _is_pretrained(args.encoder):
+        raise ValueError(
+            "--vectors would take the place of the pretrained --encoder. Give only one."
+        )
+
+
+def _is_pretrained(encoder: str | None) -> bool:
+    return bool(encoder and (encoder.startswith(HUB) or Path(encoder).is_dir()))
+
+
+def _task(args: argparse.Namespace, weight: Any) -> experiments.Task:
+    _check_options(args)
     table = table_from_options(args)
+    pretrained = ModelFiles(args.encoder) if _is_pretrained(args.encoder) else None
+    own = Path(args.encoder) if args.encoder and not pretrained else None
+    if pretrained:
+        experiments.start_tensorflow()
     recipe = _recipe(args)
     headers = {"id": args.id_column, "text": args.text_column}
     headers |= {"group": args.group_column} if recipe > 1 else {}
     task = table_tasks.table_task(
         table,
         args.vectors and read_vectors(args.vectors, table),
-        args.encoder,
+        own,
+        pretrained=pretrained,
+        fine_tune=args.fine_tune,
+        # These options speak of gradient steps, so they ask for them.
+        solve=not (args.epochs or args.learning_rate or weight),
         epochs=args.epochs,
         learning_rate=args.learning_rate,
         separator=args.label_separator or "|",
@@ -170,7 +213,7 @@ def _task(args: argparse.Namespace) -> experiments.Task:
         file=sys.stderr,
     )
     experiments.start_tensorflow()
-    if args.encoder:
+    if own:
         # A file that will not do is refused before anything is written.
         task.build()
     return task

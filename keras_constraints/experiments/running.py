@@ -68,7 +68,8 @@ def run(
 
     def make_trial(method: Method, relations: Relations, name: str = "") -> Trial:
         where = folder, verbose, workers
-        made = Trial(task, method, settings["weight"], seed, *where, relations, name)
+        make = task._make_trial or Trial
+        made = make(task, method, settings["weight"], seed, *where, relations, name)
         on_exit.callback(made.outputs.clear)  # They hold files in the folder open.
         return made
 

@@ -95,6 +95,8 @@ class Task:
     label_names: Sequence[str] | None = None
     export: Callable[[Any, Path], None] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    # Takes the place of `Trial`, for a model that is trained in another way.
+    _make_trial: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.distill_epochs < self.epochs:

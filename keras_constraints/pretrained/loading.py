@@ -67,7 +67,10 @@ def build_encoder(files: ModelFiles, trainable: bool = False) -> keras.Model:
     except KeyError:
         raise files.damaged(names.CONFIG) from None
     text = keras.Input((), dtype="string", name="text")
-    ids = read_tokenizer(files, transformer.max_tokens)(text)
+    try:
+        ids = read_tokenizer(files, transformer.max_tokens)(text)
+    except KeyError:
+        raise files.damaged(names.TOKENIZER) from None
     encoder = keras.Model(text, transformer(ids), name="pretrained")
     encoder.trainable = trainable
     return encoder

@@ -31,6 +31,7 @@ def read_table(
     need_labels: bool = True,
     need_relations: bool = False,
     yes_label: str | None = None,
+    none_label: str | None = None,
     label_separator: str | None = None,
     na_values: Collection[str] = (),
     encoding: str | None = None,
@@ -43,6 +44,7 @@ def read_table(
         need_labels: If false, only ids and texts are read, and no pairs.
         need_relations: Reads groups and pairs even without `need_labels`.
         yes_label: The label that means "yes" in pairs that name no labels.
+        none_label: The label that says that no other applies.
         label_separator: What joins a cell's labels: "|" if None, nothing if "".
         na_values: What counts as an empty cell, in the table and the pairs.
         encoding: That of the table and the pairs, unless it is one of Excel's.
@@ -62,6 +64,8 @@ def read_table(
     row_of_id = _index_ids(records)
     separator = SEPARATOR if label_separator is None else label_separator
     labels = read_names(records, "label", separator)
+    if none_label is not None:
+        _check_none_label(path, records, labels, none_label)
     operations = read_names(records, "operations", SEPARATOR)
     groups = records.columns.get("group", [""] * len(texts))
     stated = Pairs()
@@ -73,7 +77,7 @@ def read_table(
     warnings = [*records.warnings, *stated.warnings]
     for role, values in {
         "text": texts,
-        "label": {name for own in set(labels) for name in own},
+        "label": {name for own in set(labels) for name in own} - {none_label},
         "group": groups,
         "operation": {name for own in set(operations) for name in own},
     }.items():
@@ -89,6 +93,7 @@ def read_table(
         split=_read_split(records, labels),
         yes_label=yes_label,
         warnings=warnings,
+        none_label=none_label,
     )
 
 
@@ -122,6 +127,22 @@ def _wanted(
                 f"Change --{other}-column or --{role}-column, or copy the column.",
             )
     return Wanted(headers, [*essential, *named])
+
+
+def _check_none_label(
+    path: Path, records: Records, labels: list[tuple[str, ...]], name: str
+) -> None:
+    rows = [row for row, own in enumerate(labels) if name in own]
+    if not rows:
+        problem = (
+            f"--none-label is {quote(name)}, but no row has that label. Give it to the "
+            "rows to which no other applies; an empty cell means not labelled yet."
+        )
+        raise TableError.at(path, None, problem)
+    for row in rows:
+        if len(labels[row]) > 1:
+            problem = f"{quote(name)} stands beside other labels. Delete it, or them."
+            raise records.error(row, problem)
 
 
 def _more(count: int) -> str:

@@ -51,7 +51,11 @@ def split_rows(table: Table) -> dict[str, np.ndarray]:
 
 def training_labels(table: Table, rows: dict[str, np.ndarray]) -> list[str]:
     """The sorted labels of the training rows, if a classifier can have that many."""
-    names = sorted({name for row in rows[TRAIN].tolist() for name in table.labels[row]})
+    found = {name for row in rows[TRAIN].tolist() for name in table.labels[row]}
+    names = sorted(name for name in found if name != table.none_label)
+    if table.none_label is not None and len(names) == 1:
+        problem = "one label, or none, is a choice between two. Leave out --none-label."
+        raise TableError.at(table.path, None, problem)
     if not 2 <= len(names) <= limits.MAX_LABELS:
         problem = (
             f"the training rows have {len(names):,} distinct label(s), and a "

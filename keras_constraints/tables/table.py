@@ -36,6 +36,7 @@ class Table:
         pairs: What the pairs file holds.
         split: "train", "validation" or "test"; None without a split column.
         yes_label: The label that was named as meaning "yes".
+        none_label: The label that was named as meaning that no other applies.
         warnings: Doubts about how the files were read.
         confidence: That of the groups, and of pairs that have none of their own.
     """
@@ -51,13 +52,14 @@ class Table:
     yes_label: str | None = None
     warnings: Sequence[str] = ()
     confidence: float | None = None
+    none_label: str | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
 
     @cached_property
     def multi_label(self) -> bool:
-        return any(len(names) > 1 for names in self.labels)
+        return self.none_label is not None or any(len(n) > 1 for n in self.labels)
 
     @cached_property
     def label_names(self) -> list[str]:

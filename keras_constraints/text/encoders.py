@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -9,6 +10,7 @@ from keras import layers
 
 from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.data import arrays
+from keras_constraints.frozen.classifier import mean_and_length
 from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.text.ngrams import NgramBag, learn_vocabulary
 
@@ -38,19 +40,25 @@ def text_encoder(texts: Sequence[str], width: int = WIDTH) -> keras.Model:
 
 
 def vector_encoder(vectors: np.ndarray) -> keras.Model:
-    """A linear map, after centring the vectors and scaling them to about length 1."""
-    mean = vectors.mean(axis=0, dtype="float64")
-    length = float(np.sqrt(vectors.var(axis=0, dtype="float64").sum())) or 1.0
+    """A linear map of the standardized vectors."""
     vector = keras.Input(vectors.shape[1:], name="vector")
-    scaled = layers.Rescaling(1 / length, (-mean / length).tolist())(vector)
-    embedding = layers.Dense(WIDTH)(layers.Dropout(VECTOR_DROPOUT)(scaled))
-    return keras.Model(vector, embedding, name="encoder")
+    scaled = layers.Dropout(VECTOR_DROPOUT)(standardized(vector, vectors))
+    return keras.Model(vector, layers.Dense(WIDTH)(scaled), name="encoder")
+
+
+def standardized(tensor: Any, vectors: np.ndarray) -> Any:
+    """Moved and scaled, so that the `vectors` get the mean 0 and about length 1."""
+    mean, length = mean_and_length(vectors)
+    return layers.Rescaling(1 / length, (-mean / length).tolist())(tensor)
 
 
 def saved_encoder(path: Path, sample: np.ndarray) -> keras.Model:
     """The user's own model, on texts or vectors like those in `sample`."""
     if not path.is_file():
-        raise FileNotFoundError(f"{path} is not a file. Give --encoder a .keras file.")
+        raise FileNotFoundError(
+            f"{path} is not a file. Give --encoder a .keras file, a pretrained "
+            "model's folder, or hf://OWNER/NAME."
+        )
     name, dtype = (
         ("text", "string") if sample.dtype == object else ("vector", "float32")
     )

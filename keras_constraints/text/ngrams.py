@@ -57,12 +57,11 @@ class NgramBag(keras.Layer):
                 'with format="tf_saved_model".'
             )
         size = tf.size(texts, tf.int64)
-        keys = ops.convert_to_tensor(self.keys)
-        rows, columns, counts = _count_ngrams(tf.reshape(texts, [-1]), keys)
-        rarity = tf.gather(ops.cast(self.rarity, "float32"), columns)
-        values = (1 + tf.math.log(tf.cast(counts, tf.float32))) * rarity
-        squares = tf.math.unsorted_segment_sum(tf.square(values), rows, size)
-        values *= tf.math.rsqrt(tf.gather(squares, rows))
+        keys, rarity = (
+            ops.convert_to_tensor(self.keys),
+            ops.cast(self.rarity, "float32"),
+        )
+        rows, columns, values = tf_idf(tf.reshape(texts, [-1]), keys, rarity)
         if training:
             values = keras.random.dropout(values, self.dropout, seed=self.seeds)
         kernel = ops.convert_to_tensor(self.kernel, "float32")
@@ -88,6 +87,14 @@ class NgramBag(keras.Layer):
     def get_config(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("num_ngrams", "width", "dropout")}
         return {**super().get_config(), **own}
+
+
+def tf_idf(texts: tf.Tensor, keys: Any, rarity: Any) -> tuple[tf.Tensor, ...]:
+    """The rows, columns and values of the texts' vectors, which have length 1."""
+    rows, columns, counts = _count_ngrams(texts, keys)
+    values = (1 + tf.math.log(tf.cast(counts, tf.float32))) * tf.gather(rarity, columns)
+    squares = tf.math.unsorted_segment_sum(tf.square(values), rows, tf.size(texts))
+    return rows, columns, values * tf.math.rsqrt(tf.gather(squares, rows))
 
 
 def learn_vocabulary(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.ndarray]:

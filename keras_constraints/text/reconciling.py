@@ -49,6 +49,7 @@ def reconcile_table(
     ids: Sequence[str],
     num_labels: int,
     multi_label: bool,
+    at_least_one: bool = True,
 ) -> Iterator[Reconciled]:
     """Covers each row once. `probabilities_of` gives the model's answers for rows."""
     kind = MULTI_LABEL if multi_label else SINGLE_LABEL
@@ -64,7 +65,9 @@ def reconcile_table(
         except Contradiction as error:
             raise ValueError(error.describe([ids[row] for row in rows])) from None
         among = found.relations if found else stated
-        if multi_label:
+        if multi_label and not at_least_one:
+            before, after = alone > 0.5, together > 0.5
+        elif multi_label:
             before = _choose_several(alone, Rules.none(), np.arange(len(rows)))
             after = _choose_several(together, answers.rules, among.classes)
         else:

@@ -15,9 +15,16 @@ _BATCH_SIZE = 512
 
 
 def export_classifier(
-    model: Any, path: Path, names: list[str], separator: str | None
+    model: Any,
+    path: Path,
+    names: list[str],
+    separator: str | None,
+    none: str | None = None,
 ) -> None:
-    """With a `separator`, a row may get several labels, which it joins."""
+    """With a `separator`, a row may get several labels, which it joins.
+
+    It gets at least one, unless there is a name for `none`.
+    """
     inputs = model.encoder.input
     network = keras.Model(inputs, model.head(model.encoder.output))
 
@@ -27,24 +34,39 @@ def export_classifier(
         if separator is None:
             label = tf.gather(tf.constant(names), tf.argmax(scores, axis=1))
         else:
-            chosen = (scores > 0.5) | (scores == score[:, None])
+            chosen = (scores > 0.5) | ((scores == score[:, None]) & (none is None))
             picked = tf.ragged.boolean_mask(labels, chosen)
             label = tf.strings.reduce_join(picked, axis=1, separator=separator)
-            score = tf.reduce_min(tf.where(chosen, scores, 1.0), axis=1)
+            lowest = tf.reduce_min(tf.where(chosen, scores, 1.0), axis=1)
+            has_any = tf.reduce_any(chosen, axis=1)
+            label = tf.where(has_any, label, none or "")
+            score = tf.where(has_any, lowest, 1 - score)
         return {"label": label, "score": score, "labels": labels, "scores": scores}
 
     def serve(batch: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(network(batch, training=False))
+        return answer(scores_of(batch))
 
     def serve_groups(batch: tf.Tensor, groups: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(pooling.pool_groups(traced(batch)["scores"], groups))
+        return answer(pooling.pool_groups(scores_of(batch), groups))
 
     signature = [tf.TensorSpec(inputs.shape, inputs.dtype, inputs.name)]
+    # Traced here once, or saving would trace a large encoder again.
+    function = tf.function(
+        lambda batch: network(batch, training=False), autograph=False
+    )
+    scores_of = function.get_concrete_function(*signature)
     archive = keras.export.ExportArchive()
-    archive.track(network)
-    traced = archive.add_endpoint("serve", serve, signature)
+    for layer in _layers(network):
+        archive.track(layer)
+    archive.add_endpoint("serve", serve, signature)
     pooling.add_endpoint(archive, signature, serve_groups)
     archive.write_out(str(path), verbose=False)
+
+
+def _layers(model: keras.Model) -> Iterator[keras.Layer]:
+    """Without the models among them: tracking one has it traced once more."""
+    for layer in model.layers:
+        yield from _layers(layer) if isinstance(layer, keras.Model) else [layer]
 
 
 def load_classifier(path: Path) -> Any:

@@ -2,27 +2,32 @@
 
 import hashlib
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 import keras_constraints as kc
-from keras_constraints.core.lazy import SparseArray
-from keras_constraints.experiments import Split, Task
+from keras_constraints.experiments import Method, Split, Task, folders
+from keras_constraints.frozen.solver import can_solve
+from keras_constraints.frozen.thresholds import chosen_labels
+from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.tables import Table, split_rows
 from keras_constraints.tables.splitting import training_labels
 from keras_constraints.tables.table import TEST, TRAIN, VALIDATION
+from keras_constraints.text.labels import encode_labels, f1_of_sets, f1_of_yes
 
 NAME = "table"
 WEIGHT, EPOCHS = 0.1, 12
 # As shares of the equivalence weight.
 ENTAILMENT_SHARE, OPERATIONS_SHARE = 0.1, 0.1
 LEARNING_RATE, OWN_ENCODER_LEARNING_RATE = 0.01, 0.002
+FINE_TUNING_LEARNING_RATE, FINE_TUNING_EPOCHS = 5e-5, 4
 MIN_STEPS_PER_EPOCH, MAX_STEPS_PER_EPOCH = 20, 1000
-# Recipe 1 had no label smoothing, and taught no unlabelled rows.
-RECIPE = 2
+# Recipe 1 had no label smoothing, and taught no unlabelled rows. Recipe 2 had no
+# solver, and chose no thresholds.
+RECIPE = 3
 
 
 def table_task(
@@ -30,20 +35,33 @@ def table_task(
     vectors: np.ndarray | None = None,
     encoder_path: Path | None = None,
     *,
-    epochs: int = EPOCHS,
+    pretrained: ModelFiles | None = None,
+    fine_tune: bool = False,
+    solve: bool = False,
+    epochs: int | None = None,
     learning_rate: float | None = None,
     separator: str = "|",
     columns: dict[str, str] | None = None,
     recipe: int = RECIPE,
 ) -> Task:
-    """`vectors` replace the texts, and `encoder_path` the default encoder.
+    """`vectors` replace the texts; `encoder_path` or `pretrained`, the default encoder.
 
-    A folder that was begun with an earlier `recipe` goes on with it.
+    Args:
+        solve: Whether a head on fixed vectors may be solved, without gradient steps.
+        recipe: A folder that was begun with an earlier one goes on with it.
     """
     rows = split_rows(table)
     names = training_labels(table, rows)
     x = np.array(table.texts, object) if vectors is None else vectors
-    y, multi_label = _encode_labels(table, names), table.multi_label
+    features = None
+    if pretrained and not fine_tune:
+        from keras_constraints.text.features import TextFeatures
+
+        features = TextFeatures(x[rows[TRAIN]].tolist(), pretrained)
+        x = features.vectors(table.texts)
+    solves = solve and recipe > 2 and not encoder_path and x.ndim == 2
+    solves = solves and can_solve(len(rows[TRAIN]), x.shape[1], len(names))
+    y, multi_label = encode_labels(table, names), table.multi_label
     splits = {
         name: Split(
             x[some],
@@ -56,9 +74,9 @@ def table_task(
         for name, some in rows.items()
         if table.labelled[some].any()
     }
-    rate = learning_rate or (
-        OWN_ENCODER_LEARNING_RATE if encoder_path else LEARNING_RATE
-    )
+    rate = OWN_ENCODER_LEARNING_RATE if encoder_path else LEARNING_RATE
+    rate = learning_rate or (FINE_TUNING_LEARNING_RATE if fine_tune else rate)
+    epochs = epochs or (FINE_TUNING_EPOCHS if fine_tune else EPOCHS)
     batch_size = 32 if len(rows[TRAIN]) <= 32 * MAX_STEPS_PER_EPOCH else 128
     steps = np.clip(
         -(-len(rows[TRAIN]) // batch_size), MIN_STEPS_PER_EPOCH, MAX_STEPS_PER_EPOCH
@@ -67,10 +85,15 @@ def table_task(
     def build() -> tuple[Any, Any]:
         from keras_constraints.text import encoders
 
+        if pretrained and fine_tune:
+            from keras_constraints.text.fine_tuning import build_for_fine_tuning
+
+            train = splits[TRAIN]
+            return build_for_fine_tuning(pretrained, train, len(names), multi_label)
         if encoder_path:
             encoder = encoders.saved_encoder(encoder_path, x)
         else:
-            make = encoders.text_encoder if vectors is None else encoders.vector_encoder
+            make = encoders.text_encoder if x.ndim == 1 else encoders.vector_encoder
             encoder = make(splits[TRAIN].x)
         return encoder, encoders.head(encoder.output.shape[1], len(names), multi_label)
 
@@ -100,25 +123,41 @@ def table_task(
 
     def export(model: Any, folder: Path) -> None:
         from keras_constraints.text.serving import export_classifier
+        from keras_constraints.text.trials import compile_for_saving
 
+        if features:
+            # Training needed only the vectors, but what is kept takes raw strings.
+            model = features.in_front_of(model)
+            compile_for_saving(compile_model, model)
+            model.save(folder / folders.MODEL)
+        joined_by = separator if multi_label else None
         export_classifier(
-            model, folder / "saved_model", names, separator if multi_label else None
+            model, folder / folders.SAVED_MODEL, names, joined_by, table.none_label
         )
 
-    def measure(scores: np.ndarray, split: Split) -> dict[str, float | None]:
-        if yes is None or multi_label:
-            return {}
-        said, true = (
-            labels[split.scored] == names.index(yes)
-            for labels in (scores.argmax(-1), split.y)
-        )
-        total = said.sum() + true.sum()
-        return {"f1": float(2 * (said & true).sum() / total) if total else None}
+    def make_trial(task: Task, method: Method, *arguments: Any) -> Any:
+        from keras_constraints.text.trials import SolvedTrial, TableTrial
 
-    yes = table.find_yes(names, multi_label)
+        if solves and is_solved(method):
+            own_width = features.own_width if features else None
+            return SolvedTrial(task, method, *arguments, own_width=own_width)
+        return TableTrial(task, method, *arguments)
+
+    yes, at_least_one = table.find_yes(names, multi_label), table.none_label is None
+    decide: Any = partial(np.argmax, axis=-1)
+    measure: Any = None if yes is None else partial(f1_of_yes, yes=names.index(yes))
+    if multi_label:
+        decide = partial(chosen_labels, at_least_one=at_least_one)
+        measure = partial(f1_of_sets, at_least_one=at_least_one)
     # To tell which rows to believe, phase 2 needs a loss that keeps the model modest.
     teaches = recipe > 1 and not table.labelled[rows[TRAIN]].all()
+    newer: dict[str, Any]
     newer = {"recipe": recipe, "yes_label": table.yes_label} if recipe > 1 else {}
+    if recipe > 2:
+        newer |= {"none_label": table.none_label, "solved": solves}
+    if pretrained:
+        newer |= {"encoder": pretrained.name, "encoder_sha256": pretrained.digest}
+        newer |= {"fine_tune": fine_tune}
     return Task(
         name=NAME,
         train=splits[TRAIN],
@@ -134,10 +173,11 @@ def table_task(
         batch_size=batch_size,
         steps_per_epoch=int(steps),
         prediction_batch_size=256,
-        decide=_chosen_labels if multi_label else lambda scores: scores.argmax(-1),
+        decide=decide,
         measure=measure,
         label_names=names,
         export=export,
+        _make_trial=make_trial if recipe > 2 else None,
         settings={
             "table": table.path.name,
             "columns": columns or {},
@@ -152,26 +192,9 @@ def table_task(
     )
 
 
-def _encode_labels(table: Table, names: list[str]) -> Any:
-    """A label that training never saw gets a value that no prediction can equal."""
-    columns = {name: column for column, name in enumerate(names)}
-    if not table.multi_label:
-        return np.array(
-            [columns.get(own[0], -1) if own else -1 for own in table.labels]
-        )
-    cells: dict[tuple[int, int], float] = {}
-    for row, own in enumerate(table.labels):
-        cells |= {(row, columns[name]): 1.0 for name in own if name in columns}
-        if any(name not in columns for name in own):
-            cells[row, 0] = 0.5
-    places, shape = tuple(np.array([*cells]).T), (len(table), len(names))
-    matrix = sparse.csr_array(([*cells.values()], places), shape, "float32")
-    return SparseArray(matrix, "float16")
-
-
-def _chosen_labels(scores: np.ndarray) -> np.ndarray:
-    """Those above one half, and always the best: a labelled row has at least one."""
-    return (scores > 0.5) | (scores == scores.max(axis=-1, keepdims=True))
+def is_solved(method: Method) -> bool:
+    """The other methods are about moving the embeddings, which takes steps."""
+    return method.phase_2 == "full" or not (method.constrain or method.augment)
 
 
 def _fingerprint(table: Table, vectors: np.ndarray | None, encoder: Path | None) -> str:

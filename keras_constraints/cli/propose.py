@@ -1,0 +1,86 @@
+"""`keras-constraints propose`: pairs of rows that probably mean the same."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.cli.options import (
+    add_table_options,
+    probability,
+    table_from_options,
+)
+from keras_constraints.core.relations import EQUIVALENT
+from keras_constraints.experiments import start_tensorflow
+from keras_constraints.pretrained.files import ModelFiles
+from keras_constraints.tables import Table, write_csv
+from keras_constraints.tables.table import TRAIN
+from keras_constraints.text.vectors import read_vectors
+
+COLUMNS = "first", "second", "relation", "confidence", "first_text", "second_text"
+
+
+def add_parser(subparsers: Any) -> None:
+    summary = "write pairs that probably mean the same as CSV to standard output"
+    parser = subparsers.add_parser("propose", help=summary, description=summary)
+    add_table_options(parser)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--encoder",
+        metavar="NAME",
+        help="hf://OWNER/NAME or a model's folder (default: only n-grams are compared)",
+    )
+    source.add_argument(
+        "--vectors",
+        type=Path,
+        metavar="FILE",
+        help="a .npy file, with one for each row",
+    )
+    parser.add_argument(
+        "--min-confidence",
+        type=probability,
+        default=0.8,
+        metavar="P",
+        help="default: %(default)s",
+    )
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from keras_constraints.frozen.proposals import propose_pairs
+
+    table = table_from_options(args)
+    # Held-out rows and their labels must not shape what training is told.
+    rows = np.arange(len(table))
+    rows = rows if table.split is None else rows[table.split == TRAIN]
+    if len(rows) < 2:
+        raise ValueError(f"{table.path} has no two training rows to pair. Add rows.")
+    labels = [table.labels[row] or None for row in rows]
+    pairs, confidence = propose_pairs(_vectors(args, table, rows), labels)
+    pairs, classes = rows[pairs], table.relations.classes
+    kept = (confidence >= args.min_confidence) & np.not_equal(*classes[pairs].T)
+    ids, texts = table.ids, table.texts
+    lines = (
+        (ids[a], ids[b], EQUIVALENT, f"{sure:.2f}", texts[a], texts[b])
+        for (a, b), sure in zip(pairs[kept], confidence[kept], strict=True)
+    )
+    write_csv(sys.stdout, COLUMNS, lines)
+    advice = "Delete those that are wrong, and give the file to fit as --pairs."
+    print(
+        f"Proposed {kept.sum():,} pair(s) among {len(rows):,} rows. "
+        + (advice if kept.any() else "Try a lower --min-confidence."),
+        file=sys.stderr,
+    )
+
+
+def _vectors(args: argparse.Namespace, table: Table, rows: np.ndarray) -> np.ndarray:
+    if args.vectors:
+        return read_vectors(args.vectors, table)[rows]
+    files = ModelFiles(args.encoder) if args.encoder else None
+    start_tensorflow()
+    from keras_constraints.text.features import TextFeatures
+
+    texts = [table.texts[row] for row in rows]
+    return TextFeatures(texts, files).vectors(texts)

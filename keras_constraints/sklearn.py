@@ -1,0 +1,200 @@
+"""`ConstrainedClassifier`, a scikit-learn estimator."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from keras_constraints.core import validation
+from keras_constraints.core.relations import Relations, check_relations
+from keras_constraints.frozen.classifier import activate
+from keras_constraints.frozen.reduction import WIDTH, main_directions
+from keras_constraints.frozen.selection import solve_on_all_rows
+from keras_constraints.frozen.solver import MAX_WIDTH, Rows
+from keras_constraints.pretrained.files import ModelFiles
+
+__all__ = ["ConstrainedClassifier"]
+
+
+class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
+    """A classifier that also learns from rows without a label, and from their groups.
+
+    `X` is numbers (an array, a data frame or a sparse matrix), or texts (a list, or one
+    column). It chooses its settings on a fifth of the labelled rows, leaves out groups
+    that look wrong or do not help, and then fits on all rows.
+
+    Args:
+        encoder: For texts, a pretrained model: `hf://OWNER/NAME` or a folder. Without
+            one, only their character n-grams are used.
+        random_state: Decides which rows are held out.
+
+    Attributes:
+        classes_: The sorted labels, or with several labels a row, the column numbers.
+
+    Example:
+        >>> X, y = [[0, 1], [0, 2], [9, 1], [9, 2]], ["near", None, "far", None]
+        >>> model = ConstrainedClassifier().fit(X, y, groups=["a", "a", "b", "b"])
+        >>> model.predict([[1, 1], [8, 2]]).tolist()
+        ['near', 'far']
+    """
+
+    # Under metadata routing, it gets the groups without being told to ask for them.
+    __metadata_request__fit: ClassVar = {"groups": True}
+
+    def __init__(self, encoder: str | None = None, *, random_state: Any = 0) -> None:
+        self.encoder, self.random_state = encoder, random_state
+
+    def fit(
+        self, X: Any, y: Any, groups: Any = None, relations: Relations | None = None
+    ) -> "ConstrainedClassifier":
+        """Trains on all rows of `X`.
+
+        Args:
+            y: A label for each row, or a matrix with a 1 or 0 for each of its labels.
+                None, NaN and -1 mean no label, unless -1 is one of only two values.
+            groups: An id for each row. Rows that share one have the same label. None,
+                NaN and -1 mean no group.
+            relations: In place of `groups`, any relations among these rows.
+        """
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is "
+                "None. Give a label, or None, for each row."
+            )
+        vectors = self._vectors(X, reset=True)
+        known, labelled = _known_labels(y, len(vectors))
+        self._multi_label = known.ndim == 2
+        if self._multi_label:
+            self.classes_, self._dtype = np.arange(known.shape[1]), known.dtype
+        else:
+            self.classes_ = np.unique(known)
+            known = known[:, None] == self.classes_
+        if len(self.classes_) < 2:
+            raise ValueError("`y` has only one class. Label rows of at least two.")
+        targets = np.zeros((len(vectors), len(self.classes_)), "float32")
+        targets[labelled] = known
+        self._classifier = solve_on_all_rows(
+            Rows(vectors, targets, labelled),
+            _relations(len(vectors), groups, relations),
+            multi_label=self._multi_label,
+            seed=check_random_state(self.random_state).randint(2**31),
+            own_width=self._texts.own_width if self._texts else None,
+        )
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """A column for each of `classes_`. One of several labels applies above 0.5."""
+        check_is_fitted(self, "_classifier")
+        # In double precision, a row's answer does not depend on its batch.
+        vectors = self._vectors(X, reset=False).astype(float)
+        return activate(self._classifier.scores(vectors), self._multi_label)
+
+    def predict(self, X: Any) -> np.ndarray:
+        probabilities = self.predict_proba(X)
+        if self._multi_label:
+            return (probabilities > 0.5).astype(self._dtype)
+        return self.classes_[probabilities.argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the rows that have a label."""
+        predicted = self.predict(X)
+        known, rows = _known_labels(y, len(predicted), self.classes_)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
+        return float(accuracy_score(known, predicted[rows], sample_weight=weights))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.classifier_tags.multi_label = True
+        return tags
+
+    def _vectors(self, X: Any, reset: bool) -> np.ndarray:
+        texts = _as_texts(X)
+        if reset:
+            self._texts = self._directions = None
+        if texts is None and (self.encoder or self._texts):
+            raise ValueError("This model takes texts. Give `X` as one column of them.")
+        if texts is not None and reset:
+            from keras_constraints.text.features import TextFeatures
+
+            files = ModelFiles(self.encoder) if self.encoder else None
+            self._texts = TextFeatures(texts, files)
+        if self._texts:
+            return self._texts.vectors(texts or [])
+        X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype="float32")
+        if reset and X.shape[1] > (WIDTH if sparse.issparse(X) else MAX_WIDTH):
+            self._directions = main_directions(X)
+        if self._directions is not None:
+            return X @ self._directions
+        return X.toarray() if sparse.issparse(X) else X
+
+
+def _as_texts(X: Any) -> list[str] | None:
+    """None unless `X` is one column that holds strings."""
+    if sparse.issparse(X):
+        return None
+    cells = np.asarray(X, object if isinstance(X, list | tuple) else None)
+    if (
+        cells.dtype.kind not in "OUT"
+        or cells.shape[1:] not in ((), (1,))
+        or not cells.ndim
+    ):
+        return None
+    texts = cells.ravel().tolist()
+    others = [row for row, text in enumerate(texts) if not isinstance(text, str)]
+    if len(others) == len(texts):
+        return None
+    for row in others[:1]:
+        raise ValueError(
+            f"Row {row} of `X` is {texts[row]!r}, among texts. Fill or drop it."
+        )
+    return texts
+
+
+def _known_labels(y: Any, num_rows: int, classes: Any = None) -> tuple[Any, np.ndarray]:
+    """The labels of the labelled rows, and a mask of those."""
+    y = y.toarray() if sparse.issparse(y) else y
+    # NumPy would turn a -1 among strings into a string.
+    y = np.asarray(y, object if isinstance(y, list | tuple) else None)
+    y = y if y.ndim == 2 and y.shape[1] > 1 else column_or_1d(y, warn=True)
+    validation.check_length("y", y, num_rows)
+    missing = np.vectorize(validation.is_missing, [bool])(y)
+    cells = np.where(missing, -1, y.astype(object))
+    marked = (cells == -1) | (cells == "-1")
+    if classes is None:
+        is_class = y.ndim == 1 and len(set(cells[~marked])) == 1
+    else:
+        is_class = not {-1, "-1"}.isdisjoint(classes.tolist())
+    unlabelled = (missing if is_class else marked).reshape(num_rows, -1)
+    for row in np.flatnonzero(unlabelled.any(axis=1) != unlabelled.all(axis=1))[:1]:
+        raise ValueError(
+            f"Row {row} of `y` is partly labelled. Give all of it, or none."
+        )
+    labelled = ~unlabelled[:, 0]
+    if not labelled.any():
+        raise ValueError("No row of `y` has a label. Label some, or use fewer folds.")
+    known = y[labelled]
+    known = np.array(known.tolist()) if known.dtype == object else known
+    check_classification_targets(known)
+    if known.ndim == 2 and not np.isin(known, (0, 1)).all():
+        raise ValueError("A `y` of several columns must hold a 1 or 0 for each label.")
+    return known, labelled
+
+
+def _relations(num_rows: int, groups: Any, relations: Relations | None) -> Relations:
+    if relations is None:
+        if groups is not None:
+            validation.check_length("groups", groups, num_rows)
+            missing = validation.is_missing
+            groups = [None if missing(one) or one == -1 else one for one in groups]
+        return Relations(num_rows, groups=groups)
+    if groups is not None:
+        raise ValueError(
+            "Pass `groups` or `relations`, which can hold groups; not both."
+        )
+    check_relations(relations, num_rows, "X")
+    return relations

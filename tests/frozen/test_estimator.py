@@ -1,0 +1,143 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import keras_constraints as kc
+from keras_constraints.sklearn import ConstrainedClassifier
+
+# Each group has a labelled row, and three unlabelled ones that show their class in
+# other columns, as a translation does in other words. Only the groups connect them.
+GROUPS, PLACE = np.divmod(np.arange(160), 4)
+TRUTH = GROUPS % 3
+X = np.eye(6)[TRUTH + 3 * (PLACE > 0)] + np.random.default_rng(0).normal(
+    0, 0.01, (160, 6)
+)
+Y = np.where(PLACE, -1, TRUTH)
+
+
+@parametrize_with_checks([ConstrainedClassifier()])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        Y,
+        np.where(Y < 0, np.nan, Y),
+        [None if label < 0 else label for label in Y],
+        [-1 if label < 0 else "abc"[label] for label in Y],
+        pd.Series(["abc"[label] for label in Y]).where(Y >= 0),
+        pd.Series(Y, dtype="Int64").where(Y >= 0),
+    ],
+)
+def test_every_spelling_of_no_label(y):
+    frame = pd.DataFrame(X, columns=[*"uvwxyz"])
+    model = ConstrainedClassifier().fit(frame, y, groups=GROUPS)
+    assert len(model.classes_) == 3
+    assert (model.predict(frame) == model.classes_[TRUTH]).all()
+    assert model.score(frame, y) == 1
+
+
+def test_groups_reach_it_through_pipelines_and_searches():
+    def on_all_rows(model, x, _):
+        return np.mean(model.predict(X) == TRUTH)
+
+    pipeline = make_pipeline(StandardScaler(), ConstrainedClassifier())
+    options = {"cv": KFold(2), "scoring": on_all_rows}
+    assert cross_val_score(pipeline, X, Y, **options).mean() < 0.9
+    named = {"constrainedclassifier__groups": GROUPS}
+    assert cross_val_score(pipeline, X, Y, params=named, **options).min() == 1
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = {"cv": GroupKFold(2), "params": {"groups": GROUPS}}
+        assert cross_val_score(pipeline, X, Y, **options | routed).min() == 1
+        grid = {"constrainedclassifier__random_state": [0, 1]}
+        search = GridSearchCV(pipeline, grid, cv=GroupKFold(2)).fit(X, Y, groups=GROUPS)
+    assert search.best_score_ == 1 and (search.predict(X) == TRUTH).all()
+
+
+def test_wrong_groups_do_no_harm():
+    x, y = X[PLACE > 0], TRUTH[PLACE > 0]
+    shuffled = np.random.default_rng(0).integers(0, 10, len(y))
+    few = np.where(np.arange(len(y)) < 27, y, -1)
+    assert ConstrainedClassifier().fit(x, few, groups=shuffled).score(x, y) == 1
+
+
+@pytest.mark.parametrize("form", [list, np.array, pd.Series, pd.DataFrame, "sparse"])
+def test_texts(form):
+    texts = ["where is my parcel", "refund my money", "where parcel", "money back"]
+    texts += ["wo ist das Paket", "Geld zurück"]
+    model, groups = ConstrainedClassifier(), [-1, None, 1, 2, 1, 2]
+    if form == "sparse":
+        model, form = make_pipeline(TfidfVectorizer(), model), list
+        model.fit(texts, ["a", "b", *[None] * 4], constrainedclassifier__groups=groups)
+    else:
+        model.fit(form(texts), ["a", "b", *[None] * 4], groups=groups)
+    model = pickle.loads(pickle.dumps(model))
+    assert model.predict(form(["das Paket", "Geld"])).tolist() == ["a", "b"]
+
+
+def test_several_labels_or_none():
+    flags = np.c_[TRUTH == 1, TRUTH > 0].astype(int)
+    y = np.where(PLACE[:, None], -1, flags)
+    model = ConstrainedClassifier().fit(X, y, groups=GROUPS)
+    assert (model.predict(X) == flags).all()
+
+
+def test_mistakes():
+    model = ConstrainedClassifier()
+    with pytest.raises(ValueError, match="`groups` has 3 entries"):
+        model.fit(X, Y, groups=[1, 2, 3])
+    with pytest.raises(ValueError, match="No row of `y` has a label"):
+        model.fit(X, [None] * len(X))
+    with pytest.raises(ValueError, match="Row 1 of `X` is nan, among texts"):
+        model.fit(["a", np.nan], [0, 1])
+    with pytest.raises(ValueError, match="takes texts"):
+        ConstrainedClassifier("hf://a/b").fit(X, Y)
+
+
+def test_relations_from_a_data_frames_ids():
+    rows = pd.DataFrame(
+        {"id": [*"dcba"], "group": [None, "g", "g", None]}, [7, 5, 3, 1]
+    )
+    pairs = pd.DataFrame(
+        [
+            ["a", "d", "equivalent", None, None, None],
+            ["a", "b", "Entails", None, None, None],
+            ["c", "d", "excludes", None, "no", "yes"],
+            ["a", "c", "equivalent", 0.5, None, None],
+        ],
+        columns=[
+            "first",
+            "second",
+            "relation",
+            "confidence",
+            "first_label",
+            "second_label",
+        ],
+    )
+    found = kc.Relations.from_ids(
+        rows.id, pairs, groups=rows.group, labels=["no", "yes"]
+    )
+    assert found.classes.tolist() == [0, 1, 1, 0]
+    assert found.pairs["entails"].tolist() == [[3, 2]]
+    assert found._rules.rows.tolist() == [[0, 1]]
+    assert found._rules.labels.tolist() == [[1, 0]]
+    assert not found._all_certain().classes.any()
+    for ids, some, message in [
+        ([1, 2], [("1", 2)], "Pair 0 has '1' as its first.* the likes of 1"),
+        ([1, 1], [], "holds 1 at the positions 0 and 1"),
+        ([1, 2], [(1, 2, "implies")], "the relation 'implies'"),
+        ([1, 2], {"a": [1], "b": [2]}, "needs the columns 'first' and 'second'"),
+        (rows.id, pairs, "'no' as its first_label, but that is not in `labels`"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            kc.Relations.from_ids(ids, some)
