@@ -14,6 +14,7 @@ import numpy as np
 import keras_constraints as kc
 from gqa.features import FeatureStore
 from gqa.formats import read_questions
+from gqa.formats.vqa import is_vqa
 from gqa.outputs import json_stream
 from gqa.preparation.table import Codes, as_bytes, in_chunks
 from gqa.vocabulary import Vocabulary, read_vocabulary
@@ -57,9 +58,8 @@ def predict(
     if features:
         features.check(dict.fromkeys(questions.images))
     start_tensorflow()
-    from gqa.network.ensemble import Ensemble, load_run
-
-    model = Ensemble([load_run(folder) for folder in runs])
+    model = load_answerer(runs, vocabulary)
+    entry = _vqa_entry if all(map(is_vqa, question_files)) else _gqa_entry
     with ExitStack() as stack:
         answers, *attentions = (
             stack.enter_context(json_stream(stack.enter_context(staged_file(p)), b"[]"))
@@ -76,7 +76,7 @@ def predict(
                 num_changed += (choices != alone).sum()
             answers.extend(
                 [
-                    {"questionId": key.decode(), "prediction": vocabulary.answers[best]}
+                    entry(key.decode(), vocabulary.answers[best])
                     for key, best in zip(questions.ids[rows], choices, strict=True)
                 ]
             )
@@ -94,6 +94,27 @@ def predict(
             file=sys.stderr,
         )
     return len(questions.ids)
+
+
+def load_answerer(runs: Sequence[Path], vocabulary: Vocabulary) -> Any:
+    """The runs' models as one, which takes what `vocabulary.encode` returns."""
+    from gqa.network.ensemble import CompactEnsemble, Ensemble, load_run
+    from gqa.network.reading import Reader
+
+    models = [load_run(folder) for folder in runs]
+    if not vocabulary.reading:
+        return Ensemble(models)
+    reader = Reader(vocabulary.words, vocabulary.answers, vocabulary.reading.encoder)
+    return CompactEnsemble(models, reader)
+
+
+def _gqa_entry(key: str, answer: str) -> dict[str, Any]:
+    return {"questionId": key, "prediction": answer}
+
+
+def _vqa_entry(key: str, answer: str) -> dict[str, Any]:
+    is_number = key.isdecimal() and str(int(key)) == key
+    return {"question_id": int(key) if is_number else key, "answer": answer}
 
 
 def _shared_choices(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -128,6 +149,12 @@ def _check_features(
             raise ValueError(f"{run} is blind. Leave out --features and --attentions.")
     elif features is None:
         raise ValueError(f"{run} was trained with images. Pass --features.")
+    elif len({one and one.sha256 for one in (features.backbone, trained.backbone)}) > 1:
+        made, needed = (one.backbone or "a detector" for one in (features, trained))
+        raise ValueError(
+            f"{features.path} was made with {made}, and {run} was trained on features "
+            f"from {needed}. Give features from the same network."
+        )
     elif (features.depth, features.map_size) != (trained.depth, trained.map_size):
         found, wanted = (
             f"{'spatial' if kind.map_size else 'object'} features of size {kind.depth}"

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from gqa.features.store import BackboneId
 from gqa.formats import json_files
 from gqa.text import RESERVED, UNKNOWN, word_matrix
 from keras_constraints.storage import check_version
@@ -15,12 +16,19 @@ FILE_NAME, FORMAT_VERSION = "vocabulary.json", 1
 _EXPECTED = "the folder that `python -m gqa train` wrote"
 
 
-class Regions(msgspec.Struct, frozen=True):
+class Regions(msgspec.Struct, frozen=True, omit_defaults=True):
     """The features that a model was trained on. `map_size` is None for objects."""
 
     count: int
     depth: int
     map_size: int | None
+    backbone: BackboneId | None = None
+
+
+class Reading(msgspec.Struct, frozen=True):
+    """Marks the compact model, whose `words` also hold pairs of words."""
+
+    encoder: BackboneId | None
 
 
 class _Stamp(msgspec.Struct):
@@ -35,8 +43,12 @@ class Vocabulary(msgspec.Struct, frozen=True):
     max_words: int
     regions: Regions | None
     format_version: int = FORMAT_VERSION
+    reading: Reading | None = None
 
     def encode(self, questions: Iterable[str]) -> np.ndarray:
+        """Token ids, or for the compact model, which reads them itself, the texts."""
+        if self.reading:
+            return np.array(list(questions), object)
         known = {word.encode(): code for code, word in enumerate(self.words, RESERVED)}
         return word_matrix(
             questions, self.max_words, defaultdict(lambda: UNKNOWN, known)

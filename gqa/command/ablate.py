@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _ablate(args: argparse.Namespace) -> None:
-    recipe, data = recipe_from(args), read_prepared(args.data)
+    data = read_prepared(args.data)
     default = [0.25, 0.5] if CURVE_ROW in args.rows else []
     fractions = sorted({*(default if args.fractions is None else args.fractions)} - {1})
     numbers = {BASELINE_ROW, *args.rows, *([CURVE_ROW] if fractions else [])}
@@ -73,6 +73,7 @@ def _ablate(args: argparse.Namespace) -> None:
         for name in row.relations:
             relations.require(train, name, f"Row {row.number} of --rows")
     with features_from(args) as features:
+        recipe = recipe_from(args, data, features)
 
         def task_for(fraction: float) -> Task:
             task = make_task(

@@ -7,6 +7,7 @@ from typing import Any
 
 from gqa.command.options import at_least
 from gqa.formats.json_files import locate
+from gqa.scoring import vqa
 from gqa.scoring.evaluation import Request, evaluate
 from gqa.scoring.printing import report_lines
 
@@ -22,6 +23,7 @@ _DEFAULT_NAMES = {
     "scenes": ["{tier}_sceneGraphs.json"],
     "attentions": ["{tier}_attentions.json"],
 }
+_GQA_ONLY = "choices", "scenes", "attentions", "consistency", "grounding", "normalize"
 
 
 def add_parser(subparsers: Any) -> None:
@@ -62,11 +64,25 @@ def add_parser(subparsers: Any) -> None:
         action="store_true",
         help="lower-case predictions, and drop outer spaces and final full stops",
     )
+    parser.add_argument(
+        "--annotations",
+        type=Path,
+        metavar="FILE",
+        help="the VQA data set's answers, to score with its metric",
+    )
+    parser.add_argument(
+        "--pairs", type=Path, metavar="FILE", help="VQA v2's complementary pairs"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.annotations:
+        _run_vqa(args)
+        return
+    if args.pairs:
+        raise ValueError("--pairs is for the VQA data set. Pass --annotations too.")
     results = evaluate(
         Request(
             _required(args, "questions"),
@@ -80,6 +96,15 @@ def run(args: argparse.Namespace) -> None:
         )
     )
     print(json.dumps(results) if args.json else "\n".join(report_lines(results)))
+
+
+def _run_vqa(args: argparse.Namespace) -> None:
+    for name in filter(vars(args).get, _GQA_ONLY):
+        raise ValueError(f"--{name} is for GQA. Leave it out, or --annotations.")
+    questions = _find(args, "questions") if args.questions else None
+    predictions = _required(args, "predictions")
+    results = vqa.evaluate(questions, args.annotations, predictions, args.pairs)
+    print(json.dumps(results) if args.json else "\n".join(vqa.report_lines(results)))
 
 
 def _find(args: argparse.Namespace, name: str) -> Path | None:

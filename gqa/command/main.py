@@ -8,6 +8,7 @@ from typing import Any
 
 from gqa.command import (
     ablate,
+    ask,
     convert,
     demo,
     evaluate,
@@ -22,14 +23,25 @@ from keras_constraints.experiments import run_command
 PROGRAM = "gqa"
 # Each has `add_parser(subparsers)`, which sets `handler`. A module imports
 # TensorFlow only inside its handler, so the others start at once.
-SUBCOMMANDS = (extract, prepare, convert, train, ablate, predict, evaluate, synth, demo)
+SUBCOMMANDS = (
+    extract,
+    prepare,
+    convert,
+    train,
+    ablate,
+    ask,
+    predict,
+    evaluate,
+    synth,
+    demo,
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=PROGRAM,
-        description="Visual question answering on GQA, from the official files to "
-        "a leaderboard submission. Run it as `python -m gqa`.",
+        description="Visual question answering on your own photographs, GQA or the "
+        "VQA data set. Run it as `python -m gqa`.",
     )
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
     for subcommand in SUBCOMMANDS:

@@ -3,6 +3,7 @@
 import argparse
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,14 @@ import numpy as np
 
 from gqa.command.options import add_overwrite, at_least
 from gqa.formats.json_files import locate
+from gqa.formats.tables import is_table
+from gqa.formats.vqa import is_vqa
 from gqa.outputs import reserve_file
 from gqa.preparation.building import build
 from gqa.preparation.collecting import all_files, collect
-from gqa.preparation.prepared import SPLITS, UNSEEN, Prepared, write_prepared
+from gqa.preparation.from_table import collect_table
+from gqa.preparation.from_vqa import prepare_vqa
+from gqa.preparation.prepared import SPLITS, UNSEEN, Prepared, Rows, write_prepared
 
 # The official name, then LXMERT's.
 _NAMES_IN_FOLDER = {
@@ -21,6 +26,12 @@ _NAMES_IN_FOLDER = {
     "validation": ("val_balanced_questions.json", "valid.json"),
     "test": ("testdev_balanced_questions.json", "testdev.json"),
 }
+_VQA_TIERS = {"train": "train2014", "validation": "val2014"}
+_VQA_NAMES = (
+    "[!.]*Ended_mscoco_{}_questions.json",
+    "[!.]*_{}_annotations.json",
+    "[!.]*_{}_complementary_pairs.json",
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -34,14 +45,18 @@ def add_parser(subparsers: Any) -> None:
         "folder",
         nargs="?",
         type=Path,
-        metavar="FOLDER",
-        help="the unzipped questions: its train, val and testdev become the splits",
+        metavar="FOLDER|TABLE",
+        help="the unzipped questions: its train, val and testdev become the splits. "
+        "Or a table with the columns image, question and answer",
     )
     parser.add_argument("--out", type=Path, required=True, metavar="FILE")
     paths = {"type": Path, "nargs": "+", "action": "extend", "metavar": "PATH"}
     for split in SPLITS:
         parser.add_argument(
-            f"--{split}", **paths, help="question files or folders of shards"
+            f"--{split}",
+            **paths,
+            help="question files or folders of shards; for the VQA data set, its "
+            "questions, annotations and any complementary pairs",
         )
     parser.add_argument(
         "--all",
@@ -67,43 +82,99 @@ def add_parser(subparsers: Any) -> None:
         "--seed", type=at_least(0), default=0, help="chooses held-out images"
     )
     add_overwrite(parser)
+    table = parser.add_argument_group("for a table")
+    table.add_argument(
+        "--pairs", type=Path, metavar="FILE", help="has columns first, second, relation"
+    )
+    table.add_argument("--encoding", help="by default, it is detected")
+    table.add_argument("--sheet", help="of a workbook")
+    table.add_argument(
+        "--na-value",
+        action="append",
+        metavar="TEXT",
+        help="read such cells as empty; may be repeated",
+    )
     parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    sources = {split: _sources(args, split) for split in SPLITS}
-    if not sources["train"]:
-        place = f"{args.folder} has no {_NAMES_IN_FOLDER['train'][0]}. "
-        raise ValueError(
-            f"{place if args.folder else ''}Give the folder of the official question "
-            "files, or name a file with --train."
-        )
-    partners = args.all or []
-    inputs = [path for paths in sources.values() for path in paths]
-    with reserve_file(args.out, args.overwrite, inputs + all_files(partners, inputs)):
-        collection = collect(sources, partners, args.max_words, args.seed)
-        prepared = build(collection, args.min_operation_count)
-        write_prepared(args.out, prepared)
+    has_table = args.folder and is_table(args.folder)
+    prepared, held_out = (_from_table if has_table else _from_json)(args)
     if not prepared.operations and prepared.splits["train"].annotated.any():
         warnings.warn(
             f"No operation occurs {args.min_operation_count:,} times in training. "
             "Lower --min-operation-count to train with operations.",
             stacklevel=1,
         )
-    held_out = [split for split in SPLITS if not sources[split]]
     print(*_summary(prepared, held_out), f"Wrote {args.out}", sep="\n")
+
+
+def _from_table(args: argparse.Namespace) -> tuple[Prepared, dict[str, str]]:
+    _refuse(args, [*SPLITS, "all"], "is not for a table. Give that a split column.")
+    with reserve_file(
+        args.out, args.overwrite, [args.folder, args.pairs or args.folder]
+    ):
+        collection, held_out = collect_table(
+            args.folder,
+            args.pairs,
+            args.max_words,
+            args.seed,
+            encoding=args.encoding,
+            sheet=args.sheet,
+            na_values=args.na_value or (),
+        )
+        prepared = replace(build(collection, args.min_operation_count), source="table")
+        write_prepared(args.out, prepared)
+    return prepared, held_out
+
+
+def _from_json(args: argparse.Namespace) -> tuple[Prepared, dict[str, str]]:
+    sources = {split: _sources(args, split) for split in SPLITS}
+    if not sources["train"]:
+        place = f"{args.folder} has no {_NAMES_IN_FOLDER['train'][0]}. "
+        raise ValueError(
+            f"{place if args.folder else ''}Give the folder of the official question "
+            "files or a table, or name a file with --train."
+        )
+    partners = args.all or []
+    inputs = [path for paths in sources.values() for path in paths]
+    for path in filter(is_table, inputs):
+        raise ValueError(f"{path} is a table. Give it alone, as `prepare {path}`.")
+    _refuse(args, ["pairs", "encoding", "sheet", "na_value"], "is only for a table.")
+    with reserve_file(args.out, args.overwrite, inputs + all_files(partners, inputs)):
+        if is_vqa(inputs[0]):
+            prepared = prepare_vqa(sources, args.max_words, args.seed)
+        else:
+            collection = collect(sources, partners, args.max_words, args.seed)
+            prepared = build(collection, args.min_operation_count)
+        write_prepared(args.out, prepared)
+    return prepared, {split: "image" for split in SPLITS if not sources[split]}
+
+
+def _refuse(args: argparse.Namespace, names: list[str], reason: str) -> None:
+    for name in filter(vars(args).get, names):
+        raise ValueError(f"--{name.replace('_', '-')} {reason}")
 
 
 def _sources(args: argparse.Namespace, split: str) -> list[Path]:
     if getattr(args, split) or args.folder is None:
         return getattr(args, split) or []
     if not args.folder.is_dir():
-        raise ValueError(f"{args.folder} is not a folder. Name files with --train.")
+        raise ValueError(
+            f"{args.folder} is not a folder or a table. Check the path, or name JSON "
+            "files with --train."
+        )
+    if tier := _VQA_TIERS.get(split):
+        patterns = (pattern.format(tier) for pattern in _VQA_NAMES)
+        if found_vqa := [
+            p for name in patterns for p in sorted(args.folder.glob(name))
+        ]:
+            return found_vqa
     found = (locate(args.folder / name) for name in _NAMES_IN_FOLDER[split])
     return [path for path in found if path][:1]
 
 
-def _summary(prepared: Prepared, held_out: list[str]) -> Iterator[str]:
+def _summary(prepared: Prepared, held_out: dict[str, str]) -> Iterator[str]:
     yield (
         f"{'split':<10} {'questions':>10} {'images':>8} {'partners':>10} "
         f"{'equivalent':>10} {'entails':>10} {'unseen answers':>14}"
@@ -114,16 +185,28 @@ def _summary(prepared: Prepared, held_out: list[str]) -> Iterator[str]:
             f"{name:<10} {own.sum():>10,} {len(np.unique(rows.images)):>8,} "
             f"{(~own).sum():>10,} {len(rows.equivalent):>10,} "
             f"{len(rows.entails):>10,} {(rows.answers[own] == UNSEEN).sum():>14,}"
-            + ("  (held out by image)" if name in held_out else "")
+            + (f"  (held out by {held_out[name]})" if name in held_out else "")
         )
     yield (
         f"Vocabularies: {len(prepared.words):,} words, {len(prepared.answers):,} "
         f"answers, {len(prepared.operations):,} operations"
     )
+    pairs = [
+        r.complements for r in prepared.splits.values() if r.complements is not None
+    ]
+    if any(map(len, pairs)):
+        counts = ", ".join(f"{len(some):,}" for some in pairs)
+        yield f"Complementary pairs within each split: {counts}"
     train, *others = prepared.splits.values()
-    commonest = np.bincount(train.answers[train.labelled]).argmax()
-    validation, test = (np.mean(r.answers[r.labelled] == commonest) for r in others)
+    commonest = np.bincount(train.answers[train.answers != UNSEEN]).argmax()
+    validation, test = (_score_of(commonest, rows) for rows in others)
     yield (
         f"Always answering {prepared.answers[commonest]!a} scores {validation:.2%} "
         f"on validation and {test:.2%} on test"
     )
+
+
+def _score_of(answer: np.intp, rows: Rows) -> float:
+    if rows.credits is None:
+        return np.mean(rows.answers[rows.labelled] == answer)
+    return rows.credits[rows.credited == answer].sum() / len(rows.ids)

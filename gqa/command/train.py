@@ -4,6 +4,7 @@ import argparse
 import os
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gqa.command.options import above_zero, add_overwrite, at_least
@@ -12,8 +13,10 @@ from gqa.command.training_options import (
     features_from,
     recipe_from,
 )
+from gqa.photographs.backbone import Backbone
 from gqa.preparation.prepared import Rows, read_prepared
 from gqa.training import relations, weighting
+from gqa.training.recipes import CompactRecipe
 from gqa.training.task import make_task
 from keras_constraints import experiments
 
@@ -26,7 +29,7 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "train",
         help="train, measure and export a model",
-        description="Trains the bottom-up and top-down attention model, with "
+        description="Trains a model that attends to the image, with "
         "constraints on the question's embedding. With a cluster in TF_CONFIG, this "
         "is one of its workers.",
     )
@@ -80,14 +83,20 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
-    recipe, data = recipe_from(args), read_prepared(args.data)
+    data = read_prepared(args.data)
     names = _choose_relations(args, data.splits["train"])
     with features_from(args) as features:
-        task = make_task(data, features, recipe, names)
+        recipe, backbone = recipe_from(args, data, features), None
+        if features and features.backbone:
+            backbone = Backbone.recorded(features.backbone)
+        # The compact model makes tensors, and devices must be chosen before that.
+        prepare = partial(make_task, data, features, recipe, names, backbone=backbone)
+        task = None if isinstance(recipe, CompactRecipe) else prepare()
         experiments.start_tensorflow()
         from gqa.training.devices import choose_strategy, is_chief, on_any_worker
 
         strategy = choose_strategy(args.devices)
+        task = task or prepare()
         began_fixed = args.resume and weighting.has_fixed_weights(args.out)
         # Only the chief need have the folder.
         is_fixed = on_any_worker(strategy, began_fixed)
@@ -125,7 +134,7 @@ def _choose_relations(args: argparse.Namespace, rows: Rows) -> list[str]:
     if not names and args.method != "baseline":
         warnings.warn(
             f"{args.data} has no relations, so this trains a plain baseline. They "
-            "come from the official question files.",
+            "come from GQA's official files, or a table's groups and --pairs.",
             stacklevel=1,
         )
     return names

@@ -7,11 +7,15 @@ from pathlib import Path
 
 from gqa.command.options import above_zero, add_features, at_least
 from gqa.features import FeatureStore, open_features
-from gqa.training.task import LEARNING_RATES, Recipe
+from gqa.preparation.prepared import Prepared
+from gqa.training.recipes import MODELS, CompactRecipe, Recipe
+
+# From this many training questions on, the paper's model is the default.
+_MANY_QUESTIONS = 100_000
 
 _COUNTS = {
-    "width": "the size of the GRU and of every hidden layer",
-    "word_size": "the size of a word's vector",
+    "width": "the size of the embedding and of every hidden layer",
+    "word_size": "the size of a word's vector in butd",
     "max_regions": "how many of an image's objects are used; grids are used whole",
     "batch_size": "questions per step",
     "epochs": "of both phases together",
@@ -27,8 +31,23 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add_features(sight)
     sight.add_argument("--blind", action="store_true", help="train without images")
     group = parser.add_argument_group("model and schedule")
+    group.add_argument(
+        "--model",
+        choices=MODELS,
+        help="butd is the paper's (default: compact for fewer than "
+        f"{_MANY_QUESTIONS:,} questions, except on GQA's files without features "
+        "from `extract`)",
+    )
+    group.add_argument(
+        "--encoder",
+        metavar="NAME",
+        help="a pretrained text encoder for the compact model, as hf://OWNER/NAME or "
+        "a folder",
+    )
     for name, text in _COUNTS.items():
-        default = getattr(Recipe, name)
+        default, compact = getattr(Recipe, name), getattr(CompactRecipe, name)
+        if compact != default:
+            default = f"{default}, or {compact} for the compact model"
         group.add_argument(
             f"--{name.replace('_', '-')}",
             type=at_least(2 if name == "epochs" else 1),
@@ -37,8 +56,9 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
         )
     group.add_argument(
         "--optimizer",
-        choices=LEARNING_RATES,
-        help="adam's rate decays along a cosine (default: adadelta)",
+        choices=Recipe.LEARNING_RATES,
+        help="adam's rate decays along a cosine (default: adadelta, or adam for the "
+        "compact model)",
     )
     group.add_argument(
         "--group-by-image",
@@ -46,23 +66,43 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
         help="put an image's questions in the same batch, which is much faster than "
         "plain shuffling",
     )
-    rates = ", ".join(f"{rate} for {name}" for name, rate in LEARNING_RATES.items())
+    rates = ", ".join(
+        f"{rate} for {name}" for name, rate in Recipe.LEARNING_RATES.items()
+    )
+    rates += f", but {CompactRecipe.LEARNING_RATES['adam']} in the compact model"
     group.add_argument(
         "--learning-rate", type=above_zero(), metavar="RATE", help=f"default: {rates}"
     )
 
 
-def recipe_from(args: argparse.Namespace) -> Recipe:
-    values = {field.name: getattr(args, field.name) for field in fields(Recipe)}
+def recipe_from(
+    args: argparse.Namespace, data: Prepared, features: FeatureStore | None
+) -> Recipe:
+    kind = MODELS[args.model or _default_model(args, data, features)]
+    if args.encoder and kind is Recipe:
+        raise ValueError("--encoder is for the compact model. Leave out --model butd.")
+    if args.word_size and kind is CompactRecipe:
+        raise ValueError("--word-size is for the paper's model. Add --model butd.")
+    values = {field.name: getattr(args, field.name) for field in fields(kind)}
     given = {name: value for name, value in values.items() if value is not None}
-    epochs = given.get("epochs", Recipe.epochs)
-    given.setdefault("distill_epochs", min(Recipe.distill_epochs, epochs // 2))
+    epochs = given.get("epochs", kind.epochs)
+    given.setdefault("distill_epochs", min(kind.distill_epochs, epochs // 2))
     if given["distill_epochs"] >= epochs:
         raise ValueError(
             f"--distill-epochs {given['distill_epochs']} leaves phase 1 none of the "
             f"{epochs} epochs. Lower it, or raise --epochs."
         )
-    return Recipe(**given)
+    return kind(**given)
+
+
+def _default_model(
+    args: argparse.Namespace, data: Prepared, features: FeatureStore | None
+) -> str:
+    train = data.splits["train"]
+    is_the_papers = data.source == "gqa" and not (features and features.backbone)
+    is_small = train.labelled.sum() < _MANY_QUESTIONS and train.texts is not None
+    suits = is_small and not is_the_papers and not args.word_size
+    return "compact" if args.encoder or suits else "butd"
 
 
 def features_from(

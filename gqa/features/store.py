@@ -10,13 +10,20 @@ import numpy as np
 
 
 class BackboneId(msgspec.Struct, frozen=True):
-    """The network that made some features. Its weights' digest is what must match."""
+    """Names a pretrained network. Its weights' digest is what must match."""
 
     name: str
     sha256: str
 
     def __str__(self) -> str:
         return f"{self.name} (weights {self.sha256[:8]})"
+
+    def check(self, found: "BackboneId") -> None:
+        if found.sha256 != self.sha256:
+            raise ValueError(
+                f"{self.name} now has other weights than when it was first used. "
+                "Restore them, or start again with the new ones."
+            )
 
 
 class FeatureStore(ABC):

@@ -13,7 +13,7 @@ import numpy as np
 from gqa.formats import json_files
 
 _PREDICTIONS = (
-    'a JSON array of {"questionId", "prediction"}, '
+    'a JSON array of {"questionId", "prediction"} or of {"question_id", "answer"}, '
     'or JSON Lines of {"question_id", "text"}'
 )
 _ATTENTIONS = 'a JSON array of {"questionId", "attention"}'
@@ -24,6 +24,8 @@ class _Prediction(msgspec.Struct, gc=False):
     question_id: str | int | None = None
     prediction: str | None = None
     text: str | None = None
+    # Other files have the true answer under this name, in any form.
+    answer: Any = None
 
 
 class _Attention(msgspec.Struct, gc=False, rename="camel"):
@@ -86,6 +88,9 @@ def _answers(path: Path) -> tuple[list[Any], list[Any]]:
         unit, numbers, items = "line", list(lines), list(lines.values())
     keys = [i.question_id if i.official_id is None else i.official_id for i in items]
     answers = [i.text if i.prediction is None else i.prediction for i in items]
+    if None in answers and all(i.official_id is None for i in items):
+        given = (i.answer if isinstance(i.answer, str) else None for i in items)
+        answers = [b if a is None else a for a, b in zip(answers, given, strict=True)]
     if None in keys or None in answers:
         for number, key, answer in zip(numbers, keys, answers, strict=True):
             if key is None or answer is None:

@@ -1,4 +1,4 @@
-"""Reads question files: official ones, folders of shards and LXMERT's lists."""
+"""Reads question files: GQA's, LXMERT's lists, the VQA data set's, and tables."""
 
 import itertools
 from collections.abc import Container, Iterable, Iterator
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from gqa.formats import json_files
+from gqa.formats import json_files, tables, vqa
 
 _EXPECTED = "a GQA question file or an LXMERT question list"
 
@@ -70,7 +70,12 @@ def read_questions(
     """Each question with its id, or only the `wanted` ids. Holds a shard at a time."""
     for shard in json_files.shards(path):
         data = json_files.view(shard)
-        if json_files.is_array(data):
+        if tables.is_table(shard):
+            yield from _read_table(shard, need_labels=False)
+        elif vqa.is_vqa(shard):
+            for one in vqa.read_asked(shard):
+                yield str(one.question_id), Question(one.question, one.image_id)
+        elif json_files.is_array(data):
             yield from _read_list(shard, data, wanted)
         else:
             yield from json_files.members(shard, data, Question, _EXPECTED, wanted)
@@ -80,7 +85,14 @@ def read_batches(path: Path) -> Iterator[Batch]:
     """Every question, a batch at a time, which spares a step for each."""
     for shard in json_files.shards(path):
         data = json_files.view(shard)
-        if json_files.is_array(data):
+        if tables.is_table(shard):
+            yield from in_batches(_read_table(shard, need_labels=True))
+        elif vqa.is_vqa(shard):
+            raise ValueError(
+                f"{shard} is of the VQA data set. To evaluate, pass --annotations. To "
+                "prepare, give only that data set's files."
+            )
+        elif json_files.is_array(data):
             yield from in_batches(_read_list(shard, data, None))
         else:
             yield from json_files.member_batches(shard, data, Question, _EXPECTED)
@@ -90,6 +102,20 @@ def in_batches(records: Iterable[tuple[str, Question]]) -> Iterator[Batch]:
     iterator = iter(records)
     while batch := list(itertools.islice(iterator, json_files.BATCH_SIZE)):
         yield [key for key, _ in batch], [question for _, question in batch]
+
+
+def _read_table(path: Path, need_labels: bool) -> Iterator[tuple[str, Question]]:
+    """With labels, only rows that have one, and only test rows if there are any."""
+    table, images, answers = tables.read_sheet(path, need_labels)
+    kept = table.labelled | (not need_labels)
+    if table.split is not None and "test" in table.split:
+        kept &= table.split == "test"
+    firsts: dict[str, str] = {}
+    for row in kept.nonzero()[0].tolist():
+        key, group = table.ids[row], table.groups[row]
+        same = (firsts.setdefault(f"{group}\n{images[row]}", key),) if group else ()
+        question = Question(table.texts[row], images[row], True, answers[row], same)
+        yield key, question
 
 
 def _read_list(

@@ -10,7 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from gqa.network import attention, prefixes
+from gqa.network.butd import with_attention
 from gqa.network.fast_model import scores_and_attention
+from gqa.network.reading import Reader
+from gqa.text import RESERVED
 
 
 class Ensemble:
@@ -28,6 +31,10 @@ class Ensemble:
         run = self._traced.get_concrete_function(*specs)
         return [part.numpy() for part in run(*map(tf.constant, arrays))]
 
+    def knows(self, tokens: np.ndarray) -> bool:
+        """Whether training has seen any of these words."""
+        return bool((tokens >= RESERVED).any())
+
     def _average(
         self, tokens: Any, regions: Any = None, index: Any = None
     ) -> list[Any]:
@@ -42,6 +49,32 @@ class Ensemble:
                     scores_and_attention(model.head, questions, images, index)
                 )
         return [tf.add_n(parts) / len(parts) for parts in zip(*outputs, strict=True)]
+
+
+class CompactEnsemble:
+    """The same for compact models, which take texts in place of tokens."""
+
+    def __init__(self, models: Sequence[Any], reader: Reader) -> None:
+        self._models, self._reader = models, reader
+
+    def __call__(
+        self, texts: np.ndarray, regions: np.ndarray | None, index: np.ndarray
+    ) -> list[Any]:
+        own, mentions = keras.tree.map_structure(
+            tf.constant, self._reader.arrays(texts)
+        )
+        outputs = []
+        for model in self._models:
+            questions = model.encoder(own)
+            if regions is None:
+                outputs.append([model.head([questions, mentions])])
+            else:
+                head = with_attention(model.head)
+                outputs.append(head([questions, tf.gather(regions, index), mentions]))
+        return [np.mean(parts, axis=0) for parts in zip(*outputs, strict=True)]
+
+    def knows(self, texts: np.ndarray) -> bool:
+        return bool(self._reader.encoder or self._reader.arrays(texts)[0].any())
 
 
 def load_run(folder: Path) -> Any:

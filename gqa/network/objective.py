@@ -19,6 +19,18 @@ def summed_binary_crossentropy(answers: Any, scores: Any) -> Any:
     return ops.sum(ops.binary_crossentropy(targets, scores), axis=-1)
 
 
+@keras.saving.register_keras_serializable("gqa")
+def soft_binary_crossentropy(credits: Any, scores: Any) -> Any:
+    """Against each answer's credit, summed over answers."""
+    return ops.sum(ops.binary_crossentropy(credits, scores), axis=-1)
+
+
+@keras.saving.register_keras_serializable("gqa")
+def credit_earned(credits: Any, scores: Any) -> Any:
+    best = ops.expand_dims(ops.argmax(scores, axis=-1), -1)
+    return ops.take_along_axis(credits, best, axis=-1)[:, 0]
+
+
 def make_optimizer(name: str, rate: float, steps: int) -> keras.Optimizer:
     if name == "adadelta":
         # Keras's defaults take a first step 3,000 times smaller than the original's.
@@ -33,15 +45,27 @@ def make_model(steps_per_execution: int, *args: Any, **kwargs: Any) -> keras.Mod
 
 
 def compile_model(
-    model: keras.Model, optimizer: keras.Optimizer, steps_per_execution: int
+    model: keras.Model,
+    optimizer: keras.Optimizer,
+    steps_per_execution: int,
+    has_softmax: bool = False,
+    has_credits: bool = False,
 ) -> None:
+    """With `has_credits`, a row's label is a credit for each answer."""
+    if has_credits:
+        loss = "categorical_crossentropy" if has_softmax else soft_binary_crossentropy
+        accuracy = keras.metrics.MeanMetricWrapper(credit_earned, name="accuracy")
+    else:
+        one_of_all = keras.losses.SparseCategoricalCrossentropy(ignore_class=-1)
+        loss = one_of_all if has_softmax else summed_binary_crossentropy
+        accuracy = keras.metrics.SparseCategoricalAccuracy(name="accuracy")
     if tf.distribute.has_strategy():
         # Keras runs neither XLA nor several steps a call on replicas.
         steps_per_execution = 1
     model.compile(
         optimizer,
-        summed_binary_crossentropy,
-        metrics=[keras.metrics.SparseCategoricalAccuracy(name="accuracy")],
+        loss,
+        metrics=[accuracy],
         steps_per_execution=steps_per_execution,
         jit_compile=False,
     )

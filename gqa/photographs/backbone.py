@@ -21,6 +21,18 @@ _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
 _PREPROCESSOR = "preprocessor_config.json"
 
 
+def identify(name: str) -> BackboneId:
+    """Of any pretrained model. A folder is named by its full path."""
+    folder = model_folder(name, [_WEIGHTS])
+    if not (folder / _WEIGHTS).is_file():
+        raise ValueError(f"{name} has no {_WEIGHTS}. Name a model that has one.")
+    with (folder / _WEIGHTS).open("rb") as stream:
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()
+    return BackboneId(
+        name if name.startswith("hf://") else str(folder.resolve()), digest
+    )
+
+
 class Backbone:
     """Gives a picture's grid of features. TensorFlow is imported on first use.
 
@@ -30,7 +42,7 @@ class Backbone:
 
     def __init__(self, name: str) -> None:
         self._folder = model_folder(name, [_WEIGHTS, _CONFIG, _PREPROCESSOR])
-        self._name = name if name.startswith("hf://") else str(self._folder.resolve())
+        self._name = name
         self._config = self._read(_CONFIG)
         kind = str(self._config.get("model_type") or self._config.get("architecture"))
         self._is_resnet = bool(re.fullmatch(r"resnet\d+", kind))
@@ -43,19 +55,13 @@ class Backbone:
                 f"{name} is a {kind!r} model of a form that is not supported. Name a "
                 f"DINOv2, a ViT or one of timm's ResNets, such as {DEFAULT_BACKBONE}."
             )
-        with self._file(_WEIGHTS).open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
-        self.id = BackboneId(self._name, digest)
+        self.id = identify(name)
 
     @classmethod
     def recorded(cls, record: BackboneId) -> "Backbone":
         """The backbone that a store or a run names, if its weights are the same."""
         backbone = cls(record.name)
-        if backbone.id.sha256 != record.sha256:
-            raise ValueError(
-                f"{record.name} now has other weights than those that made the "
-                "features. Restore them, or extract and train again."
-            )
+        record.check(backbone.id)
         return backbone
 
     def grid(self, path: Path) -> np.ndarray:
@@ -80,7 +86,7 @@ class Backbone:
 
         pixels = keras.Input((PICTURE_SIZE, PICTURE_SIZE, 3), name="pixels")
         try:
-            stored = load_file(self._file(_WEIGHTS))
+            stored = load_file(self._folder / _WEIGHTS)
             weights = {key: array.astype("float32") for key, array in stored.items()}
             mean, deviation = self._colour_statistics()
             x = (pixels / 255 - mean) / deviation

@@ -36,6 +36,7 @@ def build(collection: Collection, min_operation_count: int) -> Prepared:
     frequent = counts >= min_operation_count
     operations, operation_codes = _vocabulary(table.operations, frequent, 0, ABSENT)
 
+    texts_of_rows = None if table.texts is None else np.array(table.texts, object)
     splits = {}
     for name, rows in members.items():
         places = np.full(table.num_rows, ABSENT, "int32")
@@ -56,6 +57,7 @@ def build(collection: Collection, min_operation_count: int) -> Prepared:
             implied=_among(implied, own, places),
             annotated=table.column("annotated")[rows],
             operations=_operation_pairs(collection, operation_codes, places),
+            texts=None if texts_of_rows is None else texts_of_rows[rows],
         )
     return Prepared(words, answers, operations, list(table.images), splits)
 

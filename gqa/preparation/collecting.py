@@ -1,7 +1,7 @@
 """Reads each split's questions, and then the partners that they link to."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,13 +9,14 @@ import numpy as np
 
 from gqa.formats import read_questions
 from gqa.formats.json_files import locate
-from gqa.formats.questions import read_batches
+from gqa.formats.questions import Batch, read_batches
 from gqa.preparation.ids import ABSENT, IdIndex
 from gqa.preparation.prepared import SPLITS
 from gqa.preparation.table import RELATIONS, QuestionTable
 
 PARTNER = -1
 HELD_OUT_SHARE = 0.1
+ReadBatches = Callable[[Path], Iterable[Batch]]
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,19 @@ def collect(
     partner_files: Sequence[Path],
     max_words: int,
     seed: int,
+    read: ReadBatches = read_batches,
 ) -> Collection:
     """A split without files is held out from the training images."""
-    table, files = _read_splits(sources, max_words)
+    table, files = _read_splits(sources, max_words, read)
     index = IdIndex(table.column("ids"))
     _check_distinct(table, index, files)
     counts = np.diff([0, *(file.end for file in files)])
     splits = np.repeat([SPLITS.index(file.split) for file in files], counts)
     absent = [name for name in SPLITS if not sources.get(name)]
-    splits = _hold_out(splits.astype("int8"), table.column("images"), absent, seed)
+    remedy = f"Pass {' and '.join(f'--{name}' for name in absent)}."
+    splits = hold_out(
+        splits.astype("int8"), table.column("images"), absent, seed, remedy
+    )
     _warn_of_shared_images(splits, table.column("images"))
 
     searched = all_files(partner_files, [file.path for file in files])
@@ -62,13 +67,13 @@ def collect(
 
 
 def _read_splits(
-    sources: Mapping[str, Sequence[Path]], max_words: int
+    sources: Mapping[str, Sequence[Path]], max_words: int, read: ReadBatches
 ) -> tuple[QuestionTable, list[_File]]:
     table, files = QuestionTable(max_words), []
     for split, paths in sources.items():
         for path in paths:
             start = table.num_rows
-            table.extend_by_batch(read_batches(path), with_links=True)
+            table.extend_by_batch(read(path), with_links=True)
             if table.num_rows == start:
                 raise ValueError(f"{path} holds no questions. Name another file.")
             for row in np.flatnonzero(table.column("answers") == 0)[:1]:
@@ -90,15 +95,16 @@ def _check_distinct(table: QuestionTable, index: IdIndex, files: list[_File]) ->
         )
 
 
-def _hold_out(
-    splits: np.ndarray, images: np.ndarray, absent: list[str], seed: int
+def hold_out(
+    splits: np.ndarray, images: np.ndarray, absent: list[str], seed: int, remedy: str
 ) -> np.ndarray:
+    """Gives each absent split the training rows of a tenth of the images."""
     pool = np.random.default_rng(seed).permutation(np.unique(images[splits == 0]))
     count = max(round(HELD_OUT_SHARE * len(pool)), 1)
     if len(pool) <= count * len(absent):
         raise ValueError(
             f"The training questions cover {len(pool)} image(s), too few to hold out "
-            f"a split. Pass {' and '.join(f'--{name}' for name in absent)}."
+            f"a split. {remedy}"
         )
     for place, name in enumerate(absent):
         chosen = pool[place * count : (place + 1) * count]

@@ -1,11 +1,12 @@
 """Prepared data, in memory and as one HDF5 file."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
 import numpy as np
 
+from gqa.formats import spans
 from gqa.formats.stored import StoredFormat
 from keras_constraints.storage import staged_hdf5
 
@@ -31,6 +32,10 @@ class Rows:
         implied: Every listed entailment, for consistency. Empty in training.
         annotated: Whether a row has a program.
         operations: Pairs of a row and a position in `Prepared.operations`.
+        texts: The questions as they were written. Older and very large files lack them.
+        credited: For the VQA data set, each row's answers that earn credit, padded
+            with UNSEEN. `credits` has how much, from 0 to 1.
+        complements: For the VQA data set, its complementary pairs of rows.
     """
 
     ids: np.ndarray
@@ -43,25 +48,37 @@ class Rows:
     implied: np.ndarray
     annotated: np.ndarray
     operations: np.ndarray
+    texts: np.ndarray | None = None
+    credited: np.ndarray | None = None
+    credits: np.ndarray | None = None
+    complements: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """`source` is the kind of file that it was made from: "gqa", "table" or "vqa"."""
+
     words: list[str]
     answers: list[str]
     operations: list[str]
     images: list[str]
     splits: dict[str, Rows]
+    source: str = "gqa"
 
 
 def write_prepared(path: Path, prepared: Prepared) -> None:
     with staged_hdf5(path) as (file, check):
         FORMAT.stamp(file)
+        file.attrs["source"] = prepared.source
         for name in _VOCABULARIES:
             values = np.array(getattr(prepared, name), object)
             file.create_dataset(name, data=values, dtype=h5py.string_dtype())
         for split, rows in prepared.splits.items():
             for name, array in vars(rows).items():
+                if array is None:
+                    continue
+                if name == "texts":
+                    array = np.frombuffer(spans.joined(array.tolist()), "uint8")
                 file.create_dataset(
                     f"{split}/{name}",
                     data=array,
@@ -79,13 +96,19 @@ def write_prepared(path: Path, prepared: Prepared) -> None:
 def read_prepared(path: Path) -> Prepared:
     with FORMAT.open(path) as file:
         try:
-            splits = {
-                split: Rows(*(file[split][field.name][()] for field in fields(Rows)))
-                for split in SPLITS
-            }
+            splits = {split: _read_rows(file[split]) for split in SPLITS}
             names = {name: file[name].asstr()[()].tolist() for name in _VOCABULARIES}
-        except (KeyError, OSError) as error:
+        except (KeyError, OSError, TypeError) as error:
             raise ValueError(
                 f"{path} is damaged: {error}. Run `python -m gqa prepare` again."
             ) from None
-    return Prepared(**names, splits=splits)
+        source = str(file.attrs.get("source", "gqa"))
+    return Prepared(**names, splits=splits, source=source)
+
+
+def _read_rows(group: h5py.Group) -> Rows:
+    arrays = {name: group[name][()] for name in Rows.__annotations__ if name in group}
+    if "texts" in arrays:
+        text = arrays["texts"].tobytes().decode(errors="surrogateescape")
+        arrays["texts"] = np.array(text.split(spans.END_CHARACTER)[:-1], object)
+    return Rows(**arrays)

@@ -15,6 +15,8 @@ from gqa.preparation.ids import as_bytes
 from gqa.text import word_matrix
 
 RELATIONS = ("equivalent", "entailed")
+# The texts of more questions than this would take too much memory.
+MAX_TEXTS = 2**20
 _CHUNK_ROWS, _BATCHES_PER_CHUNK = 20_000, 128
 # Only these brackets hold object ids; `not(red)` must stay.
 _OBJECT_IDS = re.compile(r"\([\d,-]+\)")
@@ -70,6 +72,7 @@ class QuestionTable:
         self.answers.encode([None])
         self._steps = _StepCodes(self.operations)
         self.num_rows = 0
+        self.texts: list[str] | None = []
         # For each relation, chunks of source rows and their targets' ids.
         self.links: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         self._chunks: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -109,6 +112,10 @@ class QuestionTable:
         programs = [question.semantic or () for question in questions]
         counts = _lengths(programs)
         texts = [question.question for question in questions]
+        if self.texts is not None and len(self.texts) + len(texts) <= MAX_TEXTS:
+            self.texts += texts
+        else:
+            self.texts = None
         columns = {
             "ids": as_bytes(keys),
             "images": self.images.encode([str(q.image_id) for q in questions]),

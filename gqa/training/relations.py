@@ -12,10 +12,11 @@ EQUIVALENCE, ENTAILMENT, OPERATIONS = "equivalence", "entailment", "operations"
 # The weights of section 4.2.
 WEIGHTS = {EQUIVALENCE: 0.5, ENTAILMENT: 0.1, OPERATIONS: 0.1}
 _REMEDIES = {
-    EQUIVALENCE: 'prepare it with the "all" files',
-    ENTAILMENT: 'prepare it from official questions, with the "all" files',
-    OPERATIONS: "prepare it from official questions, with a lower "
-    "--min-operation-count",
+    EQUIVALENCE: 'prepare it with the "all" files, or from a table with groups',
+    ENTAILMENT: 'prepare it from official questions, with the "all" files, '
+    "or from a table with --pairs",
+    OPERATIONS: "prepare it from official questions or a table's operations column, "
+    "with a lower --min-operation-count",
 }
 
 

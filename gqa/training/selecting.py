@@ -17,6 +17,9 @@ def with_partners(rows: Rows, own: np.ndarray, links: Iterable[np.ndarray]) -> R
     def renumber(pairs: np.ndarray) -> np.ndarray:
         return places[pairs[own[pairs[:, 0]] & kept[pairs[:, 1]]]]
 
+    def some(values: np.ndarray | None) -> np.ndarray | None:
+        return None if values is None else values[kept]
+
     steps = rows.operations[kept[rows.operations[:, 0]]]
     return Rows(
         ids=rows.ids[kept],
@@ -29,6 +32,10 @@ def with_partners(rows: Rows, own: np.ndarray, links: Iterable[np.ndarray]) -> R
         implied=renumber(rows.implied),
         annotated=rows.annotated[kept],
         operations=np.column_stack([places[steps[:, 0]], steps[:, 1]]),
+        texts=some(rows.texts),
+        credited=some(rows.credited),
+        credits=some(rows.credits),
+        complements=None if rows.complements is None else renumber(rows.complements),
     )
 
 

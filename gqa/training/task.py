@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,14 @@ import numpy as np
 
 import keras_constraints as kc
 from gqa.features import FeatureStore
-from gqa.preparation.prepared import Prepared, Rows
-from gqa.text import PADDING, RESERVED
-from gqa.training import relations, selecting
-from gqa.vocabulary import Regions, Vocabulary, write_vocabulary
+from gqa.photographs.backbone import Backbone
+from gqa.preparation.prepared import UNSEEN, Prepared, Rows
+from gqa.training import measures, networks, relations, selecting
+from gqa.training.recipes import CompactRecipe, Recipe
+from gqa.vocabulary import Regions, write_vocabulary
 from keras_constraints.experiments import Split, Task
 
-LEARNING_RATES = {"adadelta": 1.0, "adam": 0.002}
+_NAMES = {"gqa": "GQA", "vqa": "VQA", "table": "visual questions"}
 # Features up to this size are read once and kept.
 _CACHE_BYTES = 2**27
 # Small steps are run many at a time, up to this many bytes of features.
@@ -28,55 +29,45 @@ _BLOCK_BYTES, _MAX_BLOCK_STEPS = 2**25, 100
 _MIN_COMPILED_STEPS = 500
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """The defaults are the paper's, where it gives any."""
-
-    width: int = 512
-    word_size: int = 300
-    max_regions: int = 36
-    optimizer: str = "adadelta"
-    learning_rate: float | None = None
-    batch_size: int = 512
-    epochs: int = 18
-    distill_epochs: int = 3
-    steps_per_epoch: int | None = None
-    group_by_image: bool = False
-
-
 def make_task(
     data: Prepared,
     features: FeatureStore | None,
     recipe: Recipe,
     names: Sequence[str],
     fraction: float = 1.0,
+    backbone: Backbone | None = None,
 ) -> Task:
     """`names` are the relations to train with, and `fraction` the share of questions.
 
-    A smaller share gets as many steps as the whole.
+    A smaller share gets as many steps as the whole. With the features' `backbone`,
+    the export takes pictures.
     """
     chosen = _choose_rows(data, names, fraction)
     regions = None
     if features:
         count = features.num_regions
         count = count if features.map_size else min(count, recipe.max_regions)
-        regions = Regions(count, features.depth, features.map_size)
-    max_words = chosen["train"].tokens.shape[1]
-    vocabulary = Vocabulary(data.words, data.answers, max_words, regions)
-    splits = _make_splits(data, chosen, names, features, regions)
+        regions = Regions(count, features.depth, features.map_size, features.backbone)
+    images = _images(data, chosen, features, regions)
+    if is_compact := isinstance(recipe, CompactRecipe):
+        network = networks.compact_network(data, chosen, images, regions, recipe)
+    else:
+        network = networks.butd_network(data, chosen, images, regions, recipe)
+    splits = {
+        # Held-out rows are audited on every relation, trained with or not.
+        name: _split(
+            data,
+            rows,
+            network.inputs[name],
+            names if name == "train" else relations.WEIGHTS,
+        )
+        for name, rows in chosen.items()
+    }
     steps, block = _plan_steps(
         recipe, int(data.splits["train"].labelled.sum()), regions
     )
-    rate = recipe.learning_rate or LEARNING_RATES[recipe.optimizer]
-
-    def build() -> tuple[Any, Any]:
-        from gqa.network.butd import build_encoder, build_head
-
-        depth = regions.depth if regions else None
-        return (
-            build_encoder(RESERVED + len(data.words), recipe.word_size, recipe.width),
-            build_head(recipe.width, depth, len(data.answers)),
-        )
+    rate = recipe.learning_rate or recipe.LEARNING_RATES[recipe.optimizer]
+    has_credits = chosen["train"].credits is not None
 
     def make_model(*args: Any, **kwargs: Any) -> Any:
         from gqa.network.objective import make_model
@@ -86,28 +77,41 @@ def make_task(
     def compile_model(model: Any, total_steps: int) -> None:
         from gqa.network.objective import compile_model, make_optimizer
 
-        compile_model(model, make_optimizer(recipe.optimizer, rate, total_steps), block)
+        compile_model(
+            model,
+            make_optimizer(recipe.optimizer, rate, total_steps),
+            block,
+            is_compact,
+            has_credits,
+        )
 
     def export(model: Any, folder: Path) -> None:
         from gqa.network import serving
 
-        write_vocabulary(folder, vocabulary)
-        serving.export(model, vocabulary, folder / "saved_model")
+        write_vocabulary(folder, network.vocabulary)
+        serving.export(model, network.vocabulary, folder / "saved_model", backbone)
 
     def measure(outputs: np.ndarray, split: Split) -> dict[str, float | None]:
-        if split is not splits["test"]:
-            return {}
-        return {"consistency": consistency(outputs.argmax(-1), chosen["test"])}
+        rows = chosen["test" if split is splits["test"] else "validation"]
+        predicted = outputs.argmax(-1)
+        figures = {
+            "agreement": measures.agreement(predicted, rows, split.relations.classes),
+            "complements_differ": measures.complements_differ(predicted, rows),
+        }
+        figures = {name: value for name, value in figures.items() if value is not None}
+        if split is splits["test"]:
+            figures["consistency"] = measures.consistency(predicted, rows)
+        return figures
 
-    # The library averages its gap between two outputs over answers; the loss sums.
-    gap_weight = float(len(data.answers))
+    # Between sigmoids, the library averages its gap over answers; the loss sums.
+    gap_weight = 1.0 if is_compact else float(len(data.answers))
     return Task(
-        name="GQA",
+        name=_NAMES[data.source],
         train=splits["train"],
         validation=splits["validation"],
         test=splits["test"],
-        build=build,
-        make_model=make_model,
+        build=network.build,
+        make_model=None if is_compact else make_model,
         compile=compile_model,
         constraints=partial(relations.make_constraints, names),
         agreement_weight=gap_weight if relations.EQUIVALENCE in names else 0.0,
@@ -121,6 +125,7 @@ def make_task(
         prediction_batch_size=min(
             recipe.batch_size * block, max(recipe.batch_size, 1024)
         ),
+        correct=_credit_earned if has_credits else None,
         measure=measure,
         label_names=data.answers,
         export=export,
@@ -133,16 +138,6 @@ def make_task(
             "inputs_sha256": _fingerprint(data, chosen["train"], features),
         },
     )
-
-
-def consistency(predicted: np.ndarray, rows: Rows) -> float | None:
-    """The official metric as a share, over the links that the prepared data holds."""
-    right = predicted == rows.answers
-    premises, conclusions = rows.implied[right[rows.implied[:, 0]]].T
-    if not len(premises):
-        return None
-    counts, hits = np.bincount(premises), np.bincount(premises, right[conclusions])
-    return float(np.mean(hits[counts > 0] / counts[counts > 0]))
 
 
 def _choose_rows(
@@ -166,51 +161,68 @@ def _choose_rows(
     }
 
 
-def _make_splits(
+def _images(
     data: Prepared,
     chosen: dict[str, Rows],
-    names: Sequence[str],
     features: FeatureStore | None,
     regions: Regions | None,
-) -> dict[str, Split]:
+) -> dict[str, kc.SharedArray]:
+    """Each split's regions, row by row. There are none for a blind model."""
+    if not (features and regions):
+        return {}
     used = np.unique(np.concatenate([rows.images for rows in chosen.values()]))
     images = np.array(data.images, object)[used]
-    if features and regions:
-        features.check(images)
-        shape = regions.count, regions.depth
-        source: Any = kc.LazyArray(
-            (len(used), *shape),
-            "float32",
-            lambda places: features.read(images[places], shape[0]),
-        )
-        if 4 * math.prod(source.shape) <= _CACHE_BYTES:
-            source = source[:]
-    # Columns that hold only padding would cost the GRU a step each.
-    filled = np.any(
-        [(r.tokens != PADDING).any(axis=0) for r in chosen.values()], axis=0
+    features.check(images)
+    source: Any = kc.LazyArray(
+        (len(used), regions.count, regions.depth),
+        "float32",
+        lambda places: features.read(images[places], regions.count),
     )
-    splits = {}
-    for name, rows in chosen.items():
-        x: Any = rows.tokens[:, : max(filled.sum(), 1)].astype("int32")
-        if regions:
-            x = x, kc.SharedArray(source, np.searchsorted(used, rows.images))
-        # Held-out rows are audited on every relation, trained with or not.
-        kinds = names if name == "train" else relations.WEIGHTS
-        splits[name] = Split(
-            x,
-            rows.answers,
-            relations.make_relations(rows, kinds, data.operations),
-            rows.labelled,
-            _Texts(rows, data.words),
-        )
-    return splits
+    if 4 * math.prod(source.shape) <= _CACHE_BYTES:
+        source = source[:]
+    return {
+        name: kc.SharedArray(source, np.searchsorted(used, rows.images))
+        for name, rows in chosen.items()
+    }
+
+
+def _split(data: Prepared, rows: Rows, x: Any, kinds: Collection[str]) -> Split:
+    return Split(
+        x,
+        _targets(rows, len(data.answers)),
+        relations.make_relations(rows, kinds, data.operations),
+        rows.labelled,
+        _Texts(rows, data.words),
+    )
+
+
+def _targets(rows: Rows, num_answers: int) -> Any:
+    """Each row's answer, or for the VQA data set, a credit for every answer."""
+    credited, credits = rows.credited, rows.credits
+    if credited is None or credits is None:
+        return rows.answers
+
+    def spread(some: np.ndarray) -> np.ndarray:
+        dense = np.zeros((len(some), num_answers), "float32")
+        row, place = np.nonzero(credited[some] != UNSEEN)
+        dense[row, credited[some][row, place]] = credits[some][row, place]
+        return dense
+
+    return kc.LazyArray((len(credits), num_answers), "float32", spread)
+
+
+def _credit_earned(scores: np.ndarray, credits: np.ndarray) -> np.ndarray:
+    return credits[np.arange(len(credits)), scores.argmax(-1)]
 
 
 def _plan_steps(
     recipe: Recipe, num_questions: int, regions: Regions | None
 ) -> tuple[int, int]:
     """The steps per epoch, and a divisor of them to run per call."""
-    steps = recipe.steps_per_epoch or math.ceil(num_questions / recipe.batch_size)
+    one_pass = math.ceil(num_questions / recipe.batch_size)
+    steps = recipe.steps_per_epoch or max(one_pass, recipe.MIN_STEPS_PER_EPOCH)
+    if isinstance(recipe, CompactRecipe):
+        return steps, 1
     # XLA stalls or fails on Adadelta's sparse update of the word vectors.
     if recipe.optimizer == "adadelta" or steps * recipe.epochs < _MIN_COMPILED_STEPS:
         return steps, 1
@@ -241,5 +253,7 @@ class _Texts(Sequence[str]):
         return len(self._rows.ids)
 
     def __getitem__(self, row: Any) -> Any:
+        if self._rows.texts is not None:
+            return f"{self._rows.ids[row].decode()}: {self._rows.texts[row]}"
         words = (self._words[token] for token in self._rows.tokens[row])
         return f"{self._rows.ids[row].decode()}: {' '.join(words).strip()}"

@@ -12,7 +12,7 @@ ANSWERS = ["yes", "no"]
 
 
 class Vocabulary:
-    answers, regions = ANSWERS, None
+    answers, regions, reading = ANSWERS, None, None
 
     def encode(self, texts):
         return np.array([[float(text)] for text in texts])

@@ -1,0 +1,85 @@
+"""Reads the files of the VQA data set, v1 and v2."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from gqa.formats import json_files
+
+QUESTIONS, ANNOTATIONS, PAIRS = "questions", "annotations", "complementary pairs"
+# GQA's files begin with a question's id, and never with one of these keys.
+_FIRST_KEY = re.compile(
+    rb'\s*\{\s*"(questions|annotations|info|license|task_type|data_(sub)?type)"'
+)
+_LIST_OF_LISTS = re.compile(rb"\s*\[\s*\[")
+
+
+class Asked(msgspec.Struct, gc=False):
+    question_id: int | str
+    image_id: int | str
+    question: str
+
+
+class _Vote(msgspec.Struct, gc=False):
+    answer: str
+
+
+class Annotation(msgspec.Struct, gc=False):
+    question_id: int | str
+    answers: Annotated[list[_Vote], msgspec.Meta(min_length=1)]
+    multiple_choice_answer: str | None = None
+    question_type: str = "unknown"
+    answer_type: str = "unknown"
+
+    @property
+    def votes(self) -> list[str]:
+        return [vote.answer for vote in self.answers]
+
+
+class _Contents(msgspec.Struct):
+    questions: msgspec.Raw = msgspec.Raw()
+    annotations: msgspec.Raw = msgspec.Raw()
+
+
+class _Questions(msgspec.Struct):
+    questions: list[Asked]
+
+
+class _Annotations(msgspec.Struct):
+    annotations: list[Annotation]
+
+
+def is_vqa(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    data = json_files.view(path)
+    return bool(_FIRST_KEY.match(data) or _LIST_OF_LISTS.match(data))
+
+
+def kind_of(path: Path) -> str:
+    data, expected = json_files.view(path), "a file of the VQA data set"
+    if json_files.is_array(data):
+        return PAIRS
+    found = json_files.decode(data, _Contents, path, expected)
+    return ANNOTATIONS if len(found.annotations) else QUESTIONS
+
+
+def read_asked(path: Path) -> list[Asked]:
+    data, expected = json_files.view(path), "the VQA data set's questions file"
+    return json_files.decode(data, _Questions, path, expected).questions
+
+
+def read_annotations(path: Path) -> dict[str, Annotation]:
+    """By question id."""
+    data, expected = json_files.view(path), "the VQA data set's annotations file"
+    found = json_files.decode(data, _Annotations, path, expected).annotations
+    return {str(one.question_id): one for one in found}
+
+
+def read_pairs(path: Path) -> list[tuple[str, str]]:
+    """Ids of the same question on two images, on which its answers differ."""
+    data, expected = json_files.view(path), "a JSON array of pairs of question ids"
+    pairs = json_files.decode(data, list[tuple[int | str, int | str]], path, expected)
+    return [(str(first), str(second)) for first, second in pairs]

@@ -1,0 +1,105 @@
+"""Collects the questions of a user's table, with their relations."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import keras_constraints as kc
+from gqa.formats import Question, Step
+from gqa.formats.tables import QuestionSheet, read_sheet
+from gqa.preparation.collecting import PARTNER, Collection, hold_out
+from gqa.preparation.prepared import SPLITS
+from gqa.preparation.table import QuestionTable
+
+
+def collect_table(
+    path: Path, pairs: Path | None, max_words: int, seed: int, **options: Any
+) -> tuple[Collection, dict[str, str]]:
+    """Also returns what each split that the table lacks was held out by."""
+    sheet = read_sheet(path, True, pairs, **options)
+    for doubt in sheet.table.warnings:
+        warnings.warn(doubt, stacklevel=2)
+    table = QuestionTable(max_words)
+    table.extend(zip(sheet.table.ids, _questions(sheet), strict=True), with_links=False)
+    splits, held_out = _splits(sheet, table.column("images"), seed)
+    links = {
+        "equivalent": np.concatenate(
+            [_equivalents(sheet, splits, code) for code in range(len(SPLITS))]
+        ),
+        "entailed": _entailments(sheet, splits),
+    }
+    return Collection(table, splits, links), held_out
+
+
+def _questions(sheet: QuestionSheet) -> list[Question]:
+    columns = sheet.table.texts, sheet.images, sheet.answers, sheet.table.operations
+    return [
+        Question(text, image, answer=answer, semantic=tuple(map(Step, steps or ())))
+        for text, image, answer, steps in zip(*columns, strict=True)
+    ]
+
+
+def _splits(
+    sheet: QuestionSheet, images: np.ndarray, seed: int
+) -> tuple[np.ndarray, dict[str, str]]:
+    table = sheet.table
+    given = ["train"] * len(table) if table.split is None else table.split
+    splits = np.where(table.labelled, list(map(SPLITS.index, given)), PARTNER)
+    train, _, test = (splits == code for code in range(len(SPLITS)))
+    if not train.any():
+        raise ValueError(f"{table.path} has no training row with an answer. Add some.")
+    absent = [name for code, name in enumerate(SPLITS) if code not in splits]
+    # Validation should be like the test, which may ask anew about known images.
+    units, unit = images, "image"
+    if test.any() and np.isin(images[test], images[train]).mean() > 0.5:
+        units, unit = _classes(sheet, np.ones(len(table), bool)), "question"
+    elif count := len(np.intersect1d(images[train], images[~train & table.labelled])):
+        warnings.warn(
+            f"{count:,} held-out image(s) also occur in training, so the scores do not "
+            "tell how new images would fare.",
+            stacklevel=2,
+        )
+    remedy = "Add images, or assign train, validation and test in a split column."
+    splits = hold_out(splits.astype("int8"), units, absent, seed, remedy)
+    return splits, dict.fromkeys(absent, unit)
+
+
+def _classes(sheet: QuestionSheet, among: np.ndarray) -> np.ndarray:
+    """Rows outside the mask are alone in their classes, and so join no others."""
+    names = zip(sheet.table.groups, among, strict=True)
+    pairs = sheet.table.pairs.equivalent
+    return kc.Relations(
+        len(among),
+        groups=[name if is_kept else None for name, is_kept in names],
+        equivalent=pairs[among[pairs].all(axis=1)],
+    ).classes
+
+
+def _equivalents(sheet: QuestionSheet, splits: np.ndarray, code: int) -> np.ndarray:
+    """Links, both ways, between each class's first row of this split and its others."""
+    own = np.flatnonzero(splits == code)
+    classes = _classes(sheet, np.isin(splits, [code, PARTNER]))
+    found, places = np.unique(classes[own], return_index=True)
+    firsts = np.full(len(splits), -1)
+    firsts[found] = own[places]
+    pairs = np.column_stack([firsts[classes], np.arange(len(splits))])
+    pairs = pairs[(pairs[:, 0] >= 0) & (pairs[:, 0] != pairs[:, 1])]
+    return np.concatenate([pairs, pairs[:, ::-1]]).astype("int32")
+
+
+def _entailments(sheet: QuestionSheet, splits: np.ndarray) -> np.ndarray:
+    stated = sheet.table.pairs
+    first, second = splits[stated.rules.rows].T
+    usable = stated.rules.plain & ~stated.rules.excludes & (first != PARTNER)
+    usable &= second != PARTNER
+    if not usable.all():
+        warnings.warn(
+            f"{stated.path}: {(~usable).sum():,} pair(s) are left out. Only "
+            "'equivalent', and 'entails' between answered questions, are used.",
+            stacklevel=2,
+        )
+    if (stated.confidence < 1).any():
+        warnings.warn(f"{stated.path}: confidences are not used.", stacklevel=2)
+    return stated.rules.rows[usable & (first == second)].astype("int32")

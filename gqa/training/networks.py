@@ -1,0 +1,97 @@
+"""What a task needs of each model: its inputs, its vocabulary and how it is built."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import keras_constraints as kc
+from gqa.photographs.backbone import identify
+from gqa.preparation.prepared import Prepared, Rows
+from gqa.text import PADDING, RESERVED
+from gqa.training.recipes import CompactRecipe, Recipe
+from gqa.vocabulary import Reading, Regions, Vocabulary
+from keras_constraints.experiments import start_tensorflow
+
+# So many training images' regions give the features' mean and spread.
+_SAMPLE_IMAGES = 256
+
+
+class Network(NamedTuple):
+    """`inputs` holds each split's `x`, and `build` returns a new encoder and head."""
+
+    vocabulary: Vocabulary
+    inputs: dict[str, Any]
+    build: Callable[[], tuple[Any, Any]]
+
+
+def butd_network(
+    data: Prepared,
+    chosen: dict[str, Rows],
+    images: dict[str, kc.SharedArray],
+    regions: Regions | None,
+    recipe: Recipe,
+) -> Network:
+    def build() -> tuple[Any, Any]:
+        from gqa.network.butd import build_encoder, build_head
+
+        depth = regions.depth if regions else None
+        return (
+            build_encoder(RESERVED + len(data.words), recipe.word_size, recipe.width),
+            build_head(recipe.width, depth, len(data.answers)),
+        )
+
+    # Columns that hold only padding would cost the GRU a step each.
+    filled = np.any(
+        [(r.tokens != PADDING).any(axis=0) for r in chosen.values()], axis=0
+    )
+    inputs: dict[str, Any] = {}
+    for name, rows in chosen.items():
+        tokens = rows.tokens[:, : max(filled.sum(), 1)].astype("int32")
+        inputs[name] = (tokens, images[name]) if images else tokens
+    return Network(
+        Vocabulary(data.words, data.answers, len(filled), regions), inputs, build
+    )
+
+
+def compact_network(
+    data: Prepared,
+    chosen: dict[str, Rows],
+    images: dict[str, kc.SharedArray],
+    regions: Regions | None,
+    recipe: CompactRecipe,
+) -> Network:
+    texts = {
+        name: rows.texts for name, rows in chosen.items() if rows.texts is not None
+    }
+    if not texts:
+        raise ValueError(
+            "The compact model needs the questions' text, which this prepared file "
+            "lacks. Run `prepare` again, on at most a million questions."
+        )
+    pretrained = identify(recipe.encoder) if recipe.encoder else None
+    start_tensorflow()
+    from gqa.network.compact import build_encoder, build_head
+    from gqa.network.reading import MAX_WORDS, Reader, learn_terms
+
+    terms = learn_terms(texts["train"])
+    reader, inputs = Reader(terms, data.answers, pretrained), {}
+    for name in chosen:
+        own, mentions = reader.arrays(texts[name])
+        inputs[name] = (own, images[name], mentions) if images else (own, mentions)
+    vectors = inputs["train"][0][1] if pretrained else None
+    sample = None
+    if images:
+        places = np.unique(images["train"].places)
+        sample = images["train"].source[places[:: len(places) // _SAMPLE_IMAGES + 1]]
+        sample = sample[sample.any(axis=-1)]
+
+    def build() -> tuple[Any, Any]:
+        return (
+            build_encoder(len(terms), vectors, recipe.width),
+            build_head(recipe.width, regions, sample, len(data.answers)),
+        )
+
+    reading = Reading(pretrained)
+    vocabulary = Vocabulary(terms, data.answers, MAX_WORDS, regions, reading=reading)
+    return Network(vocabulary, inputs, build)
