@@ -31,6 +31,11 @@ def make_task(
 
         return build_parts(recipe.output_scale)
 
+    def make_model(*args: Any, **kwargs: Any) -> Any:
+        from arith import model
+
+        return model.make_model(*args, **kwargs)
+
     def compile_model(model: Any, steps: int) -> None:
         model.compile(
             *recipe.optimizer_and_loss(steps),
@@ -45,6 +50,7 @@ def make_task(
         validation=validation,
         test=test,
         build=build,
+        make_model=make_model,
         compile=compile_model,
         constraints=lambda weight, project: [kc.Equivalence(weight, project=project)],
         weight=recipe.weight,

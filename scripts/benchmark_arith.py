@@ -1,6 +1,7 @@
 """Times arithmetic with equivalence, at batch 64, against the same in PyTorch.
 
-Needs `pip install torch==2.13.0`.
+Ours runs on the backend that KERAS_BACKEND names. Needs `pip install torch==2.13.0`,
+and a C++ compiler for `torch.compile`.
 """
 
 import argparse
@@ -9,12 +10,13 @@ from collections.abc import Callable
 import keras
 import numpy as np
 import torch
+from torch import Tensor
 from torch_models import Arithmetic
-from turns import check_same, show, take_turns
+from turns import add_options, check_same, show, take_turns
 
 import keras_constraints as kc
 from arith.data import DIGITS, make_splits
-from arith.model import build_parts
+from arith.model import build_parts, make_model
 from arith.recipes import RECIPES
 from arith.task import STEPS_PER_EXECUTION
 from keras_constraints.experiments import Split
@@ -24,41 +26,47 @@ RECIPE = RECIPES["adam"]
 
 
 def their_loss(
-    model: Arithmetic, train: Split, rows: np.ndarray, partners: np.ndarray
-) -> torch.Tensor:
+    model: Arithmetic, operations: Tensor, digits: Tensor, labels: Tensor
+) -> Tensor:
     """A row without a partner is its own, which neither costs nor moves it."""
-    operations, digits = train.x["operations"], train.x["digit"]
-    both = model.encode(torch.from_numpy(operations[np.append(rows, partners)]))
-    own, other = both.chunk(2)
-    results = model((own + other) / 2, torch.from_numpy(digits[rows]))
-    labels = torch.from_numpy(train.y[rows, 0]).float()
+    own, other = model.encode(operations).chunk(2)
+    results = model((own + other) / 2, digits)
     task = torch.nn.functional.huber_loss(results, labels, delta=HUBER)
     return task + RECIPE.weight * (own - other).square().sum(1).mean()
 
 
-def theirs(model: Arithmetic, train: Split, steps: int) -> Callable[[int], None]:
+def theirs(
+    model: Arithmetic, train: Split, steps: int, threads: int, compiled: bool
+) -> Callable[[int], None]:
+    loss = torch.compile(their_loss, fullgraph=True) if compiled else their_loss
+    labels = train.y[:, 0].astype("float32")
     optimizer = torch.optim.Adam(model.parameters(), RATE, eps=1e-7, fused=True)
     classes, random = train.relations.classes, np.random.default_rng(0)
     members, sizes = np.argsort(classes), np.bincount(classes)
     starts = np.cumsum(sizes) - sizes
 
     def fit(turn: int) -> None:
+        torch.set_num_threads(threads)
         for rows in random.choice(train.scored, (steps, BATCH)):
             own = classes[rows]
             partners = members[starts[own] + random.integers(sizes[own])]
+            operations = train.x["operations"][np.append(rows, partners)]
+            batch = operations, train.x["digit"][rows], labels[rows]
             optimizer.zero_grad()
-            their_loss(model, train, rows, partners).backward()
+            loss(model, *map(torch.from_numpy, batch)).backward()
             optimizer.step()
 
     return fit
 
 
-def main(steps: int, rounds: int) -> None:
+def main(steps: int, rounds: int, cpu_time: bool) -> None:
+    # Or the GRU would be left out of the compiled graph.
+    torch._dynamo.config.allow_rnn = True
     train = make_splits(EXAMPLES, 1.0)[0]
     keras.utils.set_random_seed(0)
     encoder, head = build_parts(RECIPE.output_scale)
     rival = Arithmetic(encoder, head, int(DIGITS[0]))
-    model = kc.ConstrainedModel(encoder, head, [kc.Equivalence(RECIPE.weight)])
+    model = make_model(encoder, head, [kc.Equivalence(RECIPE.weight)])
     model.compile(
         keras.optimizers.Adam(RATE),
         keras.losses.Huber(HUBER),
@@ -70,9 +78,8 @@ def main(steps: int, rounds: int) -> None:
     with torch.no_grad():
         embeddings = rival.encode(torch.from_numpy(operations))
         results = rival(embeddings, torch.from_numpy(digits))
-    check_same(
-        "the outputs", model({"operations": operations, "digit": digits})[:, 0], results
-    )
+    found = model({"operations": operations, "digit": digits})
+    check_same("the outputs", keras.ops.convert_to_numpy(found)[:, 0], results)
 
     def ours(turn: int) -> None:
         model.fit(
@@ -86,28 +93,31 @@ def main(steps: int, rounds: int) -> None:
         )
 
     # So small a model may be faster on one thread, so PyTorch gets the better of both.
-    fit, threads = theirs(rival, train, steps), torch.get_num_threads()
-
-    def on(count: int) -> Callable[[int], None]:
-        def run(turn: int) -> None:
-            torch.set_num_threads(count)
-            fit(turn)
-
-        return run
-
-    rivals = {f"PyTorch on {count} of the threads": on(count) for count in {1, threads}}
-    seconds = take_turns({"ours": ours, **rivals}, rounds)
+    counts = sorted({1, torch.get_num_threads()})
+    modes = {
+        mode: {
+            f"{mode} on {count} of the threads": theirs(
+                rival, train, steps, count, compiled
+            )
+            for count in counts
+        }
+        for mode, compiled in {"eager PyTorch": False, "torch.compile": True}.items()
+    }
+    own = f"ours on {keras.config.backend()}"
+    rivals = {name: fit for mode in modes.values() for name, fit in mode.items()}
+    seconds = take_turns({own: ours, **rivals}, rounds, cpu_time)
     for name, times in seconds.items():
         show(f"{name}, examples per second", steps * BATCH / times, ",.0f")
-    best = min((seconds[name] for name in rivals), key=np.median)
-    show("speed over PyTorch's", best / seconds["ours"])
+    for mode, names in modes.items():
+        best = min((seconds[name] for name in names), key=np.median)
+        show(f"{own}, speed over {mode}", best / seconds[own])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="default: 5")
+    add_options(parser)
     parser.add_argument(
         "--steps", type=int, default=3000, help="a round (default: 3000)"
     )
     args = parser.parse_args()
-    main(args.steps, args.rounds)
+    main(args.steps, args.rounds, args.cpu_time)

@@ -1,11 +1,14 @@
 """Times the paper-size GQA model against the same model in PyTorch.
 
 The questions' words are real. Features, answers and relations are generated, in
-GQA's shapes and shares. Needs `pip install torch==2.13.0`.
+GQA's shapes and shares. Needs `pip install torch==2.13.0`, and a C++ compiler for
+`torch.compile`.
 """
 
 import argparse
+import copy
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +17,7 @@ import numpy as np
 import tensorflow as tf
 import torch
 from torch_models import Butd
-from turns import check_same, show, take_turns
+from turns import add_options, check_same, show, take_turns
 
 import keras_constraints as kc
 from gqa.formats import read_questions
@@ -34,6 +37,7 @@ QUESTIONS = 130_000
 # More than a processor's cache holds. Images beyond these repeat their values.
 STORED_IMAGES = 1024
 MIN_REAL_QUESTIONS = 10_000
+EAGER, COMPILED = "eager PyTorch", "torch.compile"
 
 
 class Data:
@@ -117,7 +121,7 @@ def ours(data: Data, model: Any, steps: int, grouped: bool) -> Callable[[int], A
     )
 
 
-def theirs(data: Data, model: Butd, steps: int) -> Callable[[int], None]:
+def theirs(data: Data, model: Any, steps: int) -> Callable[[int], None]:
     optimizer = torch.optim.Adadelta(model.parameters(), 1.0, rho=0.95, eps=1e-6)
 
     def train(turn: int) -> None:
@@ -134,6 +138,17 @@ def theirs(data: Data, model: Butd, steps: int) -> Callable[[int], None]:
             optimizer.step()
 
     return train
+
+
+def compiled(model: Butd) -> Any:
+    """A copy. `torch.compile` cannot take packed sequences, so the GRU stays eager."""
+    twin: Any = copy.deepcopy(model)
+    twin.answer = torch.compile(twin.answer, fullgraph=True, dynamic=False)
+    return twin
+
+
+def faster_peer(seconds: dict[str, np.ndarray]) -> np.ndarray:
+    return min(seconds[EAGER], seconds[COMPILED], key=np.median)
 
 
 def matrix_operations(data: Data) -> float:
@@ -153,7 +168,8 @@ def _flat_weights(model: Butd) -> np.ndarray:
     return torch.nn.utils.parameters_to_vector(model.parameters()).detach().numpy()
 
 
-def time_training(data: Data, steps: int, rounds: int) -> None:
+def time_training(data: Data, args: argparse.Namespace) -> None:
+    steps = args.steps
     plain, constrained = make_model(False), make_model(True)
     rival = Butd(plain.encoder, plain.head)
     before = _flat_weights(rival)
@@ -162,31 +178,37 @@ def time_training(data: Data, steps: int, rounds: int) -> None:
     own = _flat_weights(Butd(plain.encoder, plain.head)) - before
     other = _flat_weights(rival) - before
     check_same("the weights' changes in two steps", own, other, 1e-3)
-    square, products = tf.random.normal((4096, 4096)), 4
+    square, products = tf.random.normal((2048, 2048)), 4
     their_square = torch.tensor(square.numpy())
-    seconds = take_turns(
-        {
-            "PyTorch": theirs(data, rival, steps),
-            "unconstrained": ours(data, plain, steps, False),
-            "constrained": ours(data, constrained, steps, False),
+    # PyTorch's steps are long, so fewer of them are timed as closely.
+    few = max(steps // 4, 1)
+    rivals = {
+        EAGER: theirs(data, rival, few),
+        COMPILED: theirs(data, compiled(rival), few),
+        "unconstrained": ours(data, plain, steps, False),
+        "constrained": ours(data, constrained, steps, False),
+        "products": lambda _: [(square @ square).numpy() for _ in range(products)],
+        "their products": lambda _: [
+            their_square @ their_square for _ in range(products)
+        ],
+    }
+    if not args.brief:
+        rivals |= {
             "unconstrained, grouped": ours(data, make_model(False), steps, True),
             "constrained, grouped": ours(data, make_model(True), steps, True),
             "with agreement, grouped": ours(data, make_model(True, True), steps, True),
-            "products": lambda _: [(square @ square).numpy() for _ in range(products)],
-            "their products": lambda _: [
-                their_square @ their_square for _ in range(products)
-            ],
-        },
-        rounds,
-    )
+        }
+    seconds = take_turns(rivals, args.rounds, args.cpu_time)
+    for name in EAGER, COMPILED:
+        seconds[name] *= steps / few
     peak, their_peak = (
-        products * 2 * 4096**3 / seconds.pop(name)
+        products * 2 * 2048**3 / seconds.pop(name)
         for name in ("products", "their products")
     )
     for name, times in seconds.items():
         show(f"{name}, questions per second", steps * BATCH / times, ",.0f")
-        show(f"{name}, speed over PyTorch's", seconds["PyTorch"] / times)
-    for batches in ("", ", grouped"):
+        show(f"{name}, speed over the faster peer", faster_peer(seconds) / times)
+    for batches in [""] if args.brief else ["", ", grouped"]:
         ratios = seconds[f"constrained{batches}"] / seconds[f"unconstrained{batches}"]
         show(f"constrained over unconstrained step time{batches}", ratios)
     show("a large matrix product, GFLOP/s", peak / 1e9, ".0f")
@@ -195,12 +217,12 @@ def time_training(data: Data, steps: int, rounds: int) -> None:
     show("the unconstrained step's share of that", rate / peak, ".0%")
 
 
-def time_prediction(data: Data, images: int, rounds: int) -> None:
+def time_prediction(data: Data, args: argparse.Namespace) -> None:
     model = make_model(False)
     # New weights give all answers the same score, which would hide any mistake.
     model.set_weights([4 * w if w.ndim > 1 else w for w in model.get_weights()])
     ensemble, rival = Ensemble([model]), Butd(model.encoder, model.head).eval()
-    places = np.arange(images).repeat(ALL_PER_IMAGE)
+    places = np.arange(args.steps * BATCH) // ALL_PER_IMAGE
     tokens = data.tokens[: len(places)]
 
     def our_scores(turn: int) -> np.ndarray:
@@ -212,24 +234,35 @@ def time_prediction(data: Data, images: int, rounds: int) -> None:
         )
 
     @torch.inference_mode()
-    def their_scores(turn: int) -> np.ndarray:
+    def their_scores(rival: Any, turn: int) -> np.ndarray:
         batches = (slice(row, row + BATCH) for row in range(0, len(places), BATCH))
         logits = [rival(*data.tensors(tokens[b], places[b])) for b in batches]
         return torch.cat(logits).sigmoid().numpy()
 
-    check_same("the scores", our_scores(0), their_scores(0))
-    seconds = take_turns({"PyTorch": their_scores, "ours": our_scores}, rounds)
+    check_same("the scores", our_scores(0), their_scores(rival, 0))
+    rivals: dict[str, Callable[[int], object]] = {
+        EAGER: partial(their_scores, rival),
+        COMPILED: partial(their_scores, compiled(rival)),
+        "ours": our_scores,
+    }
+    seconds = take_turns(rivals, args.rounds, args.cpu_time)
     for name, times in seconds.items():
         show(f"prediction, {name}, questions per second", len(places) / times, ",.0f")
-    show("prediction, speed over PyTorch's", seconds["PyTorch"] / seconds["ours"])
+    show(
+        "prediction, speed over the faster peer", faster_peer(seconds) / seconds["ours"]
+    )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("questions", type=Path, help="such as GQA's balanced testdev")
-    parser.add_argument("--rounds", type=int, default=5, help="default: 5")
+    add_options(parser)
+    parser.add_argument(
+        "--brief", action="store_true", help="only training, on shuffled batches"
+    )
     parser.add_argument("--steps", type=int, default=8, help="a round (default: 8)")
     args = parser.parse_args()
     generated = Data(args.questions)
-    time_prediction(generated, 3 * args.steps, args.rounds)
-    time_training(generated, args.steps, args.rounds)
+    if not args.brief:
+        time_prediction(generated, args)
+    time_training(generated, args)

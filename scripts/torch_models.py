@@ -56,11 +56,16 @@ class Butd(nn.Module):
         self.scores = _linear(*weights["scores"])
 
     def forward(self, tokens: Tensor, regions: Tensor) -> Tensor:
+        return self.answer(self.encode(tokens), regions)
+
+    def encode(self, tokens: Tensor) -> Tensor:
         words = functional.normalize(self.words(tokens), dim=-1)
         packed = nn.utils.rnn.pack_padded_sequence(
             words, (tokens != 0).sum(1), batch_first=True, enforce_sorted=False
         )
-        question = self.gru(packed)[1][0]
+        return self.gru(packed)[1][0]
+
+    def answer(self, question: Tensor, regions: Tensor) -> Tensor:
         regions = functional.normalize(regions, dim=-1)
         tiled = question[:, None].expand(-1, regions.shape[1], -1)
         hidden = self.attention(torch.cat([regions, tiled], -1))

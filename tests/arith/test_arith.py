@@ -5,9 +5,11 @@ import sys
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from arith import data
 from arith.__main__ import build_parser
+from arith.model import build_parts, make_model
 from arith.task import make_task
 from keras_constraints import experiments
 
@@ -47,6 +49,20 @@ def test_splits_are_disjoint_and_relations_stay_in_training():
     seen = set(train.texts)
     assert test.subsets["unseen"].tolist() == [text not in seen for text in test.texts]
     assert data.make_splits(10)[2].texts == test.texts
+
+
+def test_the_quick_encoder_has_the_stock_layers_values_and_gradients():
+    model = make_model(*build_parts(1.0))
+    random = np.random.default_rng(0)
+    model.set_weights([random.normal(0, 0.2, w.shape) for w in model.get_weights()])
+    tokens, results = data.all_sequences().tokens[::500], []
+    for encode in model.encoder, model.call_encoder:
+        with tf.GradientTape() as tape:
+            embeddings = encode(tokens)
+        gradients = tape.gradient(embeddings, model.encoder.trainable_weights)
+        results.append([embeddings, *map(tf.convert_to_tensor, gradients)])
+    for stock, quick in zip(*results, strict=True):
+        np.testing.assert_allclose(quick, stock, rtol=1e-4, atol=1e-4)
 
 
 def test_the_papers_recipe():
