@@ -33,6 +33,7 @@ def text_encoder(texts: Sequence[str], width: int = WIDTH) -> keras.Model:
     text = keras.Input((), dtype="string", name="text")
     bag = NgramBag(len(keys), width, DROPOUT)
     bag.set_vocabulary(keys, rarity)
+    bag.remember(list(texts))
     summed = bag(text)
     # The product lets two n-grams mean together what neither means alone.
     pairs = layers.Dense(width)(summed) * layers.Dense(width, use_bias=False)(summed)

@@ -1,6 +1,7 @@
 """The default text encoder's first layer: a weighted bag of character n-grams."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import keras
@@ -14,7 +15,10 @@ from keras_constraints import keras_internals
 # Saved models depend on how texts become keys. To change that, add a new layer.
 LONGEST_NGRAM, MAX_CHARACTERS, KEY_RANGE = 5, 4000, 2**62
 _BATCH_SIZE, _VOCABULARY_TEXTS = 2048, 50_000
-_TEXTS, _ENDS = tf.TensorSpec([None], tf.string), ("left", "right")
+# Each takes up to 40 bytes.
+_REMEMBERED_CHARACTERS = 4_000_000
+_TEXTS, _INTEGERS = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64)
+_ENDS = "left", "right"
 
 
 @keras.saving.register_keras_serializable("keras_constraints")
@@ -42,12 +46,19 @@ class NgramBag(keras.Layer):
             (num_ngrams, width), start, autocast=False, name="kernel"
         )
         self.seeds = keras.random.SeedGenerator()
+        self._count_in_training: Callable[..., Any] | None = None
         self.supports_jit = False
         self.built = True
 
     def set_vocabulary(self, keys: np.ndarray, rarity: np.ndarray) -> None:
         self.keys.assign(keys)
         self.rarity.assign(rarity)
+
+    def remember(self, texts: Sequence[str]) -> None:
+        """Counts their n-grams now, instead of in each epoch. This is not saved."""
+        if sum(map(len, texts)) <= _REMEMBERED_CHARACTERS:
+            counted = _count_once(texts, ops.convert_to_tensor(self.keys.numpy()))
+            self._count_in_training = partial(_recall_ngrams, *counted)
 
     def call(self, texts: Any, training: bool | None = None) -> Any:
         if keras_internals.is_exporting_onnx():
@@ -57,11 +68,10 @@ class NgramBag(keras.Layer):
                 'with format="tf_saved_model".'
             )
         size = tf.size(texts, tf.int64)
-        keys, rarity = (
-            ops.convert_to_tensor(self.keys),
-            ops.cast(self.rarity, "float32"),
-        )
-        rows, columns, values = tf_idf(tf.reshape(texts, [-1]), keys, rarity)
+        keys = ops.convert_to_tensor(self.keys)
+        rarity = ops.cast(self.rarity, "float32")
+        count = self._count_in_training if training else None
+        rows, columns, values = tf_idf(tf.reshape(texts, [-1]), keys, rarity, count)
         if training:
             values = keras.random.dropout(values, self.dropout, seed=self.seeds)
         kernel = ops.convert_to_tensor(self.kernel, "float32")
@@ -89,9 +99,11 @@ class NgramBag(keras.Layer):
         return {**super().get_config(), **own}
 
 
-def tf_idf(texts: tf.Tensor, keys: Any, rarity: Any) -> tuple[tf.Tensor, ...]:
+def tf_idf(
+    texts: tf.Tensor, keys: Any, rarity: Any, count: Callable[..., Any] | None = None
+) -> tuple[tf.Tensor, ...]:
     """The rows, columns and values of the texts' vectors, which have length 1."""
-    rows, columns, counts = _count_ngrams(texts, keys)
+    rows, columns, counts = (count or _count_ngrams)(texts, keys)
     values = (1 + tf.math.log(tf.cast(counts, tf.float32))) * tf.gather(rarity, columns)
     squares = tf.math.unsorted_segment_sum(tf.square(values), rows, tf.size(texts))
     return rows, columns, values * tf.math.rsqrt(tf.gather(squares, rows))
@@ -116,7 +128,7 @@ def learn_vocabulary(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.n
     return keys[kept], np.sqrt(1 + np.log((1 + len(texts)) / (1 + counts[kept])))
 
 
-# These two are traced once, for all of the graphs that use them. They stay on the CPU:
+# These are traced once, for all of the graphs that use them. They stay on the CPU:
 # under op determinism, a GPU refuses the counting inside ragged operations.
 @tf.function(input_signature=[_TEXTS], autograph=False)
 def _ngrams_of_words(texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
@@ -138,7 +150,7 @@ def _ngrams_of_words(texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
         return words.indices[:, 0], numbers, ngrams.value_rowids(), keys
 
 
-@tf.function(input_signature=[_TEXTS, tf.TensorSpec([None], tf.int64)], autograph=False)
+@tf.function(input_signature=[_TEXTS, _INTEGERS], autograph=False)
 def _count_ngrams(texts: tf.Tensor, vocabulary: tf.Tensor) -> tuple[tf.Tensor, ...]:
     """Each known n-gram of each text: its row, its column and its count."""
     rows, words, owners, keys = _ngrams_of_words(texts)
@@ -155,6 +167,57 @@ def _count_ngrams(texts: tf.Tensor, vocabulary: tf.Tensor) -> tuple[tf.Tensor, .
         cells = rows * size + tf.gather(columns, spans.flat_values)
         cells, _, counts = tf.unique_with_counts(cells)
         return cells // size, cells % size, counts
+
+
+@tf.function(
+    input_signature=[
+        *(_INTEGERS, _INTEGERS, _INTEGERS, tf.TensorSpec([None, 2], tf.int32)),
+        *(_TEXTS, _INTEGERS),
+    ],
+    autograph=False,
+)
+def _recall_ngrams(
+    counted_with: tf.Tensor,
+    fingerprints: tf.Tensor,
+    starts: tf.Tensor,
+    entries: tf.Tensor,
+    texts: tf.Tensor,
+    vocabulary: tf.Tensor,
+) -> tuple[tf.Tensor, ...]:
+    """`_count_ngrams`, looked up in what `_count_once` gave if that has the answer."""
+
+    def recall() -> tuple[tf.Tensor, ...]:
+        by_text = tf.RaggedTensor.from_row_splits(entries, starts, validate=False)
+        found = tf.gather(by_text, places)
+        columns, counts = tf.unstack(found.values, 2, axis=1)
+        return found.value_rowids(), tf.cast(columns, tf.int64), counts
+
+    with tf.device("CPU:0"):
+        wanted = tf.strings.to_hash_bucket_fast(texts, KEY_RANGE)
+        places = tf.searchsorted(fingerprints[:-1], wanted)
+        has_texts = tf.reduce_all(tf.gather(fingerprints, places) == wanted)
+        # Loading weights may have replaced the vocabulary.
+        is_valid = has_texts & tf.reduce_all(vocabulary == counted_with)
+        return tf.cond(is_valid, recall, lambda: _count_ngrams(texts, vocabulary))
+
+
+def _count_once(texts: Sequence[str], vocabulary: tf.Tensor) -> list[tf.Tensor]:
+    """Returns the vocabulary, the texts' sorted fingerprints, where each text's entries
+    start, and the entries: the column and the count of each of its n-grams.
+    """
+    with tf.device("CPU:0"):
+        given = tf.reshape(tf.constant(texts), [-1])
+        fingerprints, firsts = np.unique(
+            tf.strings.to_hash_bucket_fast(given, KEY_RANGE), return_index=True
+        )
+        sizes, entries = [np.zeros(1, "int64")], []
+        for start in range(0, len(firsts), _BATCH_SIZE):
+            batch = tf.gather(given, firsts[start : start + _BATCH_SIZE])
+            rows, *columns_and_counts = _count_ngrams(batch, vocabulary)
+            sizes.append(np.bincount(rows, minlength=len(batch)))
+            entries.append(np.stack(columns_and_counts, 1, dtype="int32"))
+        parts = fingerprints, np.concatenate(sizes).cumsum(), np.concatenate(entries)
+        return [vocabulary, *map(tf.constant, parts)]
 
 
 @tf.custom_gradient

@@ -35,6 +35,15 @@ def test_training_has_the_gradient_of_inference_and_takes_an_empty_batch():
     np.testing.assert_allclose(*gradients, atol=1e-7)
 
 
+def test_remembered_counts_serve_only_their_own_texts_and_vocabulary():
+    bag, other = (kc.text_encoder(t, 3).layers[1] for t in (["ab", "", "ab"], ["cd"]))
+    bag.dropout = 0.0
+    for weights in bag.get_weights(), other.get_weights():
+        bag.set_weights(weights)
+        for texts in map(tf.constant, (["", "ab", "ab"], ["ab", "cd", "b"])):
+            np.testing.assert_allclose(bag(texts, training=True), bag(texts), atol=1e-7)
+
+
 def test_the_fused_optimizer_is_adam():
     results = []
     for optimizer in keras.optimizers.Adam(0.1), FusedAdam(0.1):
