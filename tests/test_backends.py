@@ -1,6 +1,7 @@
-"""The core on whichever backend Keras runs. The last test repeats it on the others.
+"""The core on whichever backend Keras runs.
 
-Each backend leaves its trained model in one folder, for the later ones to compare with.
+The last test repeats this file, and the layers' contract, on the others. Each backend
+leaves its trained model in one folder, for the later ones to compare with.
 """
 
 import importlib.util
@@ -18,6 +19,7 @@ import toys
 from keras import layers
 
 import keras_constraints as kc
+from keras_constraints import experiments
 
 BACKEND, FOLDER = keras.config.backend(), "BACKEND_TESTS_FOLDER"
 X, Y, RELATIONS = toys.problem()
@@ -65,6 +67,7 @@ def assert_matches(folder, backend, model, histories):
     """Opens what `backend` saved, and compares it with this backend's own training."""
     loaded = keras.saving.load_model(folder / f"{backend}.keras")
     assert toys.same_weights(loaded, model, 1e-4)
+    assert type(loaded.optimizer) is type(model.optimizer)
     assert int(loaded.optimizer.iterations) == 4
     np.testing.assert_allclose(
         *(m.predict(X, verbose=0) for m in (loaded, model)), 1e-3
@@ -156,6 +159,28 @@ def test_a_subclass_may_override_the_step_and_a_dataset_may_have_side_inputs():
         assert ("equivalence_loss" in logs) == bool(relations)
 
 
+def test_lazy_and_streamed_rows_train_as_arrays_do_and_are_logged(tmp_path):
+    class Batches(keras.utils.PyDataset):
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return X.reshape(3, 16, -1)[index], Y.reshape(3, 16)[index]
+
+    lazy = kc.LazyArray(X.shape, "float32", X.__getitem__)
+    model = toys.model([kc.Equivalence(1)], optimizer="sgd")
+    start, scores = model.get_weights(), []
+    logs = keras.callbacks.TensorBoard(tmp_path), kc.AuditLogger(tmp_path, X, RELATIONS)
+    common = {"relations": RELATIONS, "seed": 0, "shuffle": False, "verbose": 0}
+    for data in (X, Y, 16), (lazy, Y, 16), (Batches(),):
+        model.set_weights(start)
+        held_out = data[:2] if data[1:] else data[0]
+        history = model.fit(*data, validation_data=held_out, callbacks=logs, **common)
+        scores += history.history["val_loss"]
+    assert scores[1:] == pytest.approx(scores[:1] * 2)
+    assert any(tmp_path.glob("validation/events*"))
+
+
 def test_what_needs_tensorflow_says_so(trained, tmp_path, monkeypatch):
     model = trained[0]
     if BACKEND == "tensorflow":
@@ -170,6 +195,7 @@ def test_what_needs_tensorflow_says_so(trained, tmp_path, monkeypatch):
         lambda: model.predict(["a"]),
         lambda: model.pin(X, RELATIONS),
         lambda: model.export(tmp_path),
+        lambda: experiments.run(toys.toy_task(), tmp_path),
         under_a_strategy,
     ):
         with pytest.raises(ValueError, match=r"^.* needs TensorFlow.*=tensorflow .*$"):
@@ -180,9 +206,13 @@ def test_what_needs_tensorflow_says_so(trained, tmp_path, monkeypatch):
 def test_all_this_on_another_backend(backend, folder, trained):
     if not importlib.util.find_spec(backend):
         pytest.skip(f"pip install {backend}")
+    # Optimizing what JAX compiles would take longer than running it.
+    quick = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+    settings = {"KERAS_BACKEND": backend, FOLDER: str(folder), "XLA_FLAGS": quick}
+    files = __file__, Path(__file__).parent / "layers" / "test_contract.py"
     done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__],
-        env={**os.environ, "KERAS_BACKEND": backend, FOLDER: str(folder)},
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files],
+        env={**os.environ, **settings},
         capture_output=True,
         text=True,
         check=False,

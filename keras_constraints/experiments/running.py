@@ -51,12 +51,14 @@ def run(
 
     import tensorflow as tf
 
+    from keras_constraints.backend.choice import require_tensorflow
     from keras_constraints.backend.tensorflow.workers import Workers
     from keras_constraints.experiments.checking import kinds_in_use, train_checked
     from keras_constraints.experiments.reports import write_run_report
     from keras_constraints.experiments.suspects import write_suspects
     from keras_constraints.experiments.trial import Trial
 
+    require_tensorflow("A run, which ends with an export,")
     workers = Workers(strategy or tf.distribute.get_strategy())
     started, stated, checked = time.monotonic(), task.train.relations, None
 

@@ -86,6 +86,12 @@ class Constraint(keras.layers.Layer):
         self._violation_metric = keras.metrics.Mean(
             f"{self.metric_prefix}_violation", "float32"
         )
+        # On JAX, Keras's own step gives a layer no access to its metrics.
+        self._tracks_metrics = keras.config.backend() != "jax"
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        return super().metrics if self._tracks_metrics else []
 
     @property
     def weight(self) -> float:
@@ -128,10 +134,11 @@ class Constraint(keras.layers.Layer):
             loss = self.weight * ops.mean(ops.where(present, self.penalty(*pair), 0.0))
             self.add_loss(loss)
             self._record_loss(loss, own)
-        self._violation_metric.update_state(
-            ops.cast(self.violation(*pair) > self.tolerance, "float32"),
-            sample_weight=ops.cast(present, "float32"),
-        )
+        if self._tracks_metrics:
+            self._violation_metric.update_state(
+                ops.cast(self.violation(*pair) > self.tolerance, "float32"),
+                sample_weight=ops.cast(present, "float32"),
+            )
         if not self.project:
             return projected
         first, second = self.projection(
@@ -177,13 +184,15 @@ class Constraint(keras.layers.Layer):
         raise NotImplementedError
 
     def _record_loss(self, loss: Tensor, embeddings: Tensor) -> None:
-        add_to_mean(self._loss_metric, loss, count_rows(embeddings))
+        if self._tracks_metrics:
+            add_to_mean(self._loss_metric, loss, count_rows(embeddings))
 
     def _check_shapes(self, embeddings: Tensor, partners: Tensor) -> None:
         if len(partners.shape) != 2 or partners.shape[-1] != embeddings.shape[-1]:
             raise ValueError(
-                f"`partners` must have the shape of `embeddings`, {embeddings.shape}. "
-                f"Received shape {partners.shape}; encode the partners first."
+                "`partners` must have the shape of `embeddings`, "
+                f"{tuple(embeddings.shape)}. Received shape {tuple(partners.shape)}; "
+                "encode the partners first."
             )
 
     def _project_classes(

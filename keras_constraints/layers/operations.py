@@ -185,7 +185,8 @@ class Operations(Constraint):
         if len(partners.shape) != 2 or partners.shape[-1] != self.kernel.shape[-1]:
             raise ValueError(
                 f"Operations needs tags of shape (batch, {self.kernel.shape[-1]}). "
-                f"Received shape {partners.shape}; give one column per operation."
+                f"Received shape {tuple(partners.shape)}; give one column per "
+                "operation."
             )
 
     def _project_classes(

@@ -105,6 +105,8 @@ class ConstrainedModel(Trainer):
         self.autocast = False
         self.encoder, self.head = encoder, head
         self.constraints = check_constraints(constraints)
+        for layer in self.constraints:
+            layer._tracks_metrics = True
         self.agreement_weight = non_negative("agreement_weight", agreement_weight)
         self.output_loss = output_loss
         if hasattr(head, "output_names"):

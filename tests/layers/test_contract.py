@@ -6,9 +6,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras import ops
 
 import keras_constraints as kc
 
+BACKEND = keras.config.backend()
 ROWS, WIDTH, WEIGHT = 8, 4, 0.7
 RANDOM = np.random.default_rng(0)
 OWN, OTHER = RANDOM.normal(size=(2, ROWS, WIDTH)).astype("float32")
@@ -69,13 +71,30 @@ def case(request):
 
 def step(layer, own, partners, present=PRESENT):
     """The output, the added loss, and the gradient of both."""
-    own, partners = tf.convert_to_tensor(own), tf.convert_to_tensor(partners)
+    own, partners = ops.convert_to_tensor(own), ops.convert_to_tensor(partners)
+
+    def forward(own):
+        output = layer(own, partners, present, training=True)
+        loss = sum(layer.losses)
+        return loss + ops.sum(ops.cast(output, "float32")), (output, loss)
+
+    if BACKEND == "jax":
+        import jax
+
+        return *forward(own)[1], jax.grad(lambda own: stateless(forward, own))(own)
+    if BACKEND == "torch":
+        total, (output, loss) = forward(own := own.clone().requires_grad_())
+        total.backward()
+        return output.detach().numpy(), loss.detach().numpy(), own.grad.numpy()
     with tf.GradientTape() as tape:
         tape.watch(own)
-        output = layer(own, partners, present, training=True)
-        loss = tf.add_n(layer.losses)
-        total = loss + tf.reduce_sum(tf.cast(output, "float32"))
+        total, (output, loss) = forward(own)
     return output, loss, tape.gradient(total, own)
+
+
+def stateless(forward, own):
+    with keras.StatelessScope(collect_losses=True):
+        return forward(own)[0]
 
 
 def test_table_1(case):
@@ -119,12 +138,13 @@ def test_float16(case):
     own = (OWN * 200).astype("float16")
     expected = step(case.layer(), own.astype("float32"), case.partners)
     output, loss, gradient = step(case.layer(dtype="mixed_float16"), own, case.partners)
-    assert (output.dtype, loss.dtype) == (tf.float16, tf.float32)
+    assert (output.dtype, loss.dtype) == ("float16", "float32")
     assert np.isfinite(gradient).all()
     np.testing.assert_allclose(output, expected[0], 2e-3)
     assert float(loss) == pytest.approx(float(expected[1]), 1e-5)
 
 
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="`fit` compiles the layers on JAX")
 def test_xla(case):
     layer = case.layer()
     compiled = tf.function(lambda *inputs: step(layer, *inputs), jit_compile=True)
@@ -149,11 +169,14 @@ def test_in_a_users_own_model(case, tmp_path):
     model.compile(keras.optimizers.Adam(0.03), "mse", loss_weights=1e-6)
     inputs = [OWN, case.partners]
     history = model.fit(inputs, OWN, epochs=8, verbose=0).history
-    losses = history[f"{layer.metric_prefix}_loss"]
+    name = f"{layer.metric_prefix}_loss"
+    assert (name in history) == (BACKEND != "jax")
+    losses = history.get(name, history["loss"])
     assert losses[-1] < losses[0]
     model.save(tmp_path / "own.keras")
     loaded = keras.saving.load_model(tmp_path / "own.keras")
-    np.testing.assert_allclose(loaded(inputs), dense(OWN), 1e-6)
+    outputs = map(ops.convert_to_numpy, (loaded(inputs), dense(OWN)))
+    np.testing.assert_allclose(*outputs, 1e-6)
 
 
 def test_a_wrong_shape_is_named(case):
