@@ -110,6 +110,15 @@ def copy_decay_exclusions(source: keras.Optimizer, target: keras.Optimizer) -> N
             setattr(target, name, getattr(source, name))
 
 
+def portable_config(config: Any) -> Any:
+    """On PyTorch, a config names optimizers' subclasses that only run there."""
+    if not isinstance(config, dict):
+        return config
+    if str(config.get("module")).startswith("keras.src.backend.torch.optimizers."):
+        config = {**config, "module": "keras.optimizers", "registered_name": None}
+    return {key: portable_config(value) for key, value in config.items()}
+
+
 def adam_moments(optimizer: keras.optimizers.Adam, variable: Any) -> tuple[Any, Any]:
     index = optimizer._get_variable_index(variable)
     return optimizer._momentums[index], optimizer._velocities[index]
@@ -139,6 +148,11 @@ def is_exporting_onnx() -> bool:
         frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)
     }
     return not modules.isdisjoint({"keras.src.export.onnx", "tf2onnx.convert"})
+
+
+def call_trace(trace: Any, tensors: Any) -> Any:
+    """Calls a concrete function on nested tensors, without checking that they fit."""
+    return trace._call_flat(keras.tree.flatten(tensors), trace.captured_inputs)
 
 
 def dataset_inputs(dataset: Any) -> list[Any]:

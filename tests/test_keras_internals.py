@@ -119,6 +119,21 @@ def check_CALLBACK_COUNTERS():
         assert all(f"self.{name}" in inspect.getsource(kind) for name in names)
 
 
+def check_portable_config():
+    module = "keras.src.backend.torch.optimizers.torch_adam"
+    assert Path(keras.__file__).parents[1].joinpath(*module.split(".")[:-1]).is_dir()
+    config = keras.optimizers.serialize(keras.optimizers.Adam())
+    portable = internals.portable_config({"optimizer": {**config, "module": module}})
+    assert portable == {"optimizer": config}
+
+
+def check_call_trace():
+    one, two, weight = tf.constant(1.0), tf.constant(2.0), tf.Variable(10.0)
+    function = tf.function(lambda d, t: {"y": weight * d["b"] + d["a"] - t[0]})
+    trace = function.get_concrete_function({"b": one, "a": one}, (one,))
+    assert internals.call_trace(trace, ({"b": two, "a": one}, (two,))) == {"y": 19.0}
+
+
 def check_adam_moments():
     optimizer, variable = keras.optimizers.Adam(), keras.Variable(0.0)
     optimizer.apply([tf.constant(2.0)], [variable])

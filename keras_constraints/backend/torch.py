@@ -7,6 +7,7 @@ import keras
 import torch
 from keras import tree
 
+from keras_constraints import keras_internals
 from keras_constraints.backend.tensors import as_tensors
 from keras_constraints.backend.trainer import BaseTrainer, Logs
 from keras_constraints.data import arrays
@@ -46,6 +47,9 @@ class Trainer(BaseTrainer):
             return logs
 
         self.train_function = train_function
+
+    def get_compile_config(self) -> Any:
+        return keras_internals.portable_config(super().get_compile_config())
 
     def _numpy_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:

@@ -11,7 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 Metrics = dict[str, Any]
-PANEL_WIDTH, PANEL_HEIGHT, LEGEND_HEIGHT, COLUMNS = 3.6, 3.0, 0.8, 4
+PANEL_WIDTH, PANEL_HEIGHT, COLUMNS = 3.6, 3.0, 4
+# In inches. Fitting the layout to the labels would take twice as long as drawing.
+MARGIN, TITLE_HEIGHT, AXIS_WIDTH, AXIS_HEIGHT, LEGEND_LINE = 0.1, 0.35, 0.6, 0.55, 0.15
 
 
 def run_curves(metrics: Metrics) -> str:
@@ -22,8 +24,8 @@ def run_curves(metrics: Metrics) -> str:
         "Embeddings beyond tolerance": [n for n in names if n.endswith("_violation")],
     }
     panels = {title: shown for title, shown in panels.items() if shown}
-    figure, axes = _panels(len(panels))
-    figure.set_figheight(PANEL_HEIGHT + LEGEND_HEIGHT)
+    lines = max(map(len, panels.values())) // 2 + 1
+    figure, axes = _panels(len(panels), AXIS_WIDTH, AXIS_HEIGHT + lines * LEGEND_LINE)
     for panel, (title, shown) in zip(axes, panels.items(), strict=True):
         for index, name in enumerate(shown):
             _curve(panel, metrics, name, name, f"C{index}")
@@ -37,7 +39,7 @@ def run_curves(metrics: Metrics) -> str:
             if np.ptp(np.log10(panel.get_ylim())) > 1.5:
                 panel.yaxis.set_minor_locator(NullLocator())
         panel.set(title=title, xlabel="epoch")
-        below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.22)}
+        below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.19)}
         panel.legend(fontsize=7, ncols=2, frameon=False, **below)
     return _data_url(figure)
 
@@ -53,7 +55,7 @@ def validation_curves(runs: dict[str, Metrics]) -> str:
 
 
 def maps(runs: dict[str, Metrics]) -> str:
-    figure, axes = _panels(len(runs))
+    figure, axes = _panels(len(runs), MARGIN, 0)
     for panel, (title, metrics) in zip(axes, runs.items(), strict=True):
         points = np.reshape(metrics["map"]["points"], (-1, 2))
         lines = [points[pair] for pair in metrics["map"]["lines"]]
@@ -73,10 +75,17 @@ def _curve(panel: Axes, metrics: Metrics, name: str, label: str, colour: str) ->
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
 
 
-def _panels(count: int) -> tuple[Figure, list[Axes]]:
+def _panels(count: int, left: float, below: float) -> tuple[Figure, list[Axes]]:
+    """Each panel has this many inches for its labels."""
     columns, rows = min(count, COLUMNS), -(-count // COLUMNS)
-    figure = Figure((PANEL_WIDTH * columns, PANEL_HEIGHT * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, n + 1) for n in range(count)]
+    step = PANEL_HEIGHT + below
+    figure, axes = Figure((PANEL_WIDTH * columns, step * rows)), []
+    size = PANEL_WIDTH - left - MARGIN, PANEL_HEIGHT - TITLE_HEIGHT - MARGIN
+    for row, column in (divmod(number, columns) for number in range(count)):
+        corner = column * PANEL_WIDTH + left, (rows - row - 1) * step + below + MARGIN
+        box = np.array([corner, size]) / figure.get_size_inches()
+        axes.append(figure.add_axes(tuple(box.flat)))
+    return figure, axes
 
 
 def _data_url(figure: Figure) -> str:

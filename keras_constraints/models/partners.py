@@ -30,11 +30,8 @@ def encode_with_partners(
     drawn = batch.get(batches.PARTNERS)
     if not drawn:
         return encode(own), {}
-    columns = zip(
-        tree.flatten(own), *(one["inputs"] for one in drawn.values()), strict=True
-    )
-    inputs = tree.pack_sequence_as(own, [ops.concatenate(parts) for parts in columns])
-    embeddings, *others = ops.split(encode(inputs), 1 + len(drawn))
+    groups = [tree.flatten(own), *(one["inputs"] for one in drawn.values())]
+    embeddings, *others = _encode_together(encode, groups, own)
     return embeddings, _as_arguments(drawn, others)
 
 
@@ -42,8 +39,8 @@ def encode_partners(
     encode: Callable[[Any], Any], batch: dict[str, Any], own: Any
 ) -> Partners:
     drawn = batch.get(batches.PARTNERS, {})
-    inputs = (tree.pack_sequence_as(own, one["inputs"]) for one in drawn.values())
-    return _as_arguments(drawn, list(map(encode, inputs)))
+    groups = [one["inputs"] for one in drawn.values()]
+    return _as_arguments(drawn, _encode_together(encode, groups, own) if drawn else [])
 
 
 def borrowed_side_inputs(batch: dict[str, Any], side: list[Any]) -> list[Any]:
@@ -81,6 +78,12 @@ def agreement_loss(
     gaps = divergence(*tf.split(head(tf.concat(both, 0), side), 2))
     total = ops.sum(ops.where(tf.gather(present, rows), gaps, 0.0))
     return weight * total / ops.cast(tf.size(present), "float32")
+
+
+def _encode_together(encode: Callable[[Any], Any], groups: list[Any], like: Any) -> Any:
+    """Each group holds as many rows, as the flat arrays of an input such as `like`."""
+    columns = [ops.concatenate(parts) for parts in zip(*groups, strict=True)]
+    return ops.split(encode(tree.pack_sequence_as(like, columns)), len(groups))
 
 
 def _as_arguments(drawn: dict[str, Any], encoded: list[Any]) -> Partners:

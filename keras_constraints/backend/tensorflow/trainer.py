@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import tree
 
@@ -159,6 +161,9 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
 
     def _fit_feed(self, feed: PartnerFeed, *args: Any, **kwargs: Any) -> Any:
         self._expects_short_batch = feed.epochs.has_short_batch
+        held_out, size = kwargs["validation_data"], kwargs["validation_batch_size"]
+        if _is_pair_of_arrays(held_out):
+            kwargs["validation_data"] = _ready_batches(held_out, size)
         try:
             with self._looping():
                 return super()._fit_feed(feed, *args, **kwargs)
@@ -244,13 +249,27 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
                 return leaf
             return tf.TensorSpec((None, *leaf.shape[1:]), leaf.dtype)
 
+        def trace(arguments: tuple[Any, ...]) -> Any:
+            if self._shares_side_inputs or self._expects_short_batch:
+                # Later calls find this trace by themselves.
+                self._expects_short_batch = False
+                arguments = tf.nest.map_structure(any_rows, arguments)
+            return traced.get_concrete_function(*arguments)
+
+        # TensorFlow takes as long to find a trace as a small step takes to run.
+        traces: dict[Any, Any] = {}
+
         def call(*arguments: Any) -> Any:
-            if not (self._shares_side_inputs or self._expects_short_batch):
-                return traced(*arguments)
-            # Later calls find this trace by themselves.
-            self._expects_short_batch = False
-            specs = tf.nest.map_structure(any_rows, arguments)
-            return traced.get_concrete_function(*specs)(*arguments)
+            if tf.config.functions_run_eagerly():
+                return function(*arguments)
+            leaves = tree.flatten_with_path(arguments)
+            if not all(isinstance(leaf, tf.Tensor) for _, leaf in leaves):
+                varies = self._shares_side_inputs or self._expects_short_batch
+                return (trace(arguments) if varies else traced)(*arguments)
+            key = tuple((path, leaf.dtype, *leaf.shape) for path, leaf in leaves)
+            if key not in traces:
+                traces[key] = trace(arguments)
+            return keras_internals.call_trace(traces[key], arguments)
 
         return call
 
@@ -295,6 +314,28 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
                 local = replicas.local_values(workers, variable.value)[0]
                 stack.enter_context(keras_internals.replacing_value(variable, local))
             yield
+
+
+def _is_pair_of_arrays(data: Any) -> bool:
+    leaves = tree.flatten(data)
+    return (
+        isinstance(data, tuple | list)
+        and len(data) == 2
+        and all(isinstance(leaf, np.ndarray | tf.Tensor) for leaf in leaves)
+        and len({tuple(leaf.shape[:1]) for leaf in leaves}) == 1
+        and any(leaves[0].shape[:1])
+    )
+
+
+def _ready_batches(data: Any, batch_size: int) -> tf.data.Dataset:
+    """Keras's own dataset of arrays takes longer to start than a small one to score."""
+    full, last = split_block(tree.lists_to_tuples(as_tensors(data)), batch_size)
+    parts = [tf.data.Dataset.from_tensor_slices(full)] if full else []
+    parts += [tf.data.Dataset.from_tensors(last)] if last else []
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    return reduce(tf.data.Dataset.concatenate, parts).with_options(options)
 
 
 def numpy_function(function: Callable[..., Any]) -> Callable[..., Any]:
