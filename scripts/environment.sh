@@ -8,8 +8,10 @@ if ! cmp -s setup.py "$installed"; then
         echo "This needs Python 3.11 or later. Name one with PYTHON=python3.11." >&2
         exit 1
     }
-    echo "Installing into .venv. The first time, that takes a few minutes." >&2
+    echo "Installing into .venv. The first time, that takes a minute or two." >&2
     [ -x .venv/bin/pip ] || "$python" -m venv .venv
-    .venv/bin/python -m pip install --quiet --editable ".${extras:+[$extras]}"
+    .venv/bin/python -m pip install --quiet uv
+    UV_COMPILE_BYTECODE=${UV_COMPILE_BYTECODE:-1} .venv/bin/uv pip install --quiet \
+        --python .venv --editable ".${extras:+[$extras]}"
     cp setup.py "$installed"
 fi

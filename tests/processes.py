@@ -18,12 +18,17 @@ _context.set_forkserver_preload(["tensorflow", "keras", "pytest"])
 
 def make_graphs_quickly():
     """Optimizing a tiny graph takes longer than its steps, and so does noting the
-    stack of each operation. Tests of whole commands and of replicas still do both.
+    stack of each operation, or making a graph of each eager one. Tests of whole
+    commands and of replicas still do all three.
     """
     import tensorflow as tf
+    from tensorflow.python import pywrap_tfe
+    from tensorflow.python.eager import context
     from tensorflow.python.util import tf_stack
 
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    context.ensure_initialized()
+    pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, False)
     stack = tf_stack.extract_stack()
     tf_stack.extract_stack = lambda *args, **kwargs: stack
 

@@ -7,12 +7,11 @@ import gc
 import itertools
 import json
 import os
-import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
 import numpy as np
+import processes
 import pytest
 from released import interface, problems, uses
 
@@ -85,9 +84,7 @@ def test_stored_files_work_as_they_did(name, files):
 def test_models_load_in_a_fresh_process(files):
     words = "gqa-run --questions questions.json --features features.h5 --out out.json"
     root = Path(kc.__file__).parents[1]
-    command = sys.executable, "-c", FRESH_PROCESS, root, "predict", *words.split()
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr[-3000:]
+    processes.python("-c", FRESH_PROCESS, root, "predict", *words.split())
     assert uses.read_json("out.json") == EXPECTED["gqa_run"]["answers"]
 
 
