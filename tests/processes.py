@@ -1,6 +1,7 @@
 """Runs functions in processes of their own, without importing TensorFlow in each."""
 
 import contextlib
+import functools
 import json
 import multiprocessing
 import os
@@ -24,13 +25,12 @@ def make_graphs_quickly():
     import tensorflow as tf
     from tensorflow.python import pywrap_tfe
     from tensorflow.python.eager import context
-    from tensorflow.python.util import tf_stack
+    from tensorflow.python.framework import ops
 
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     context.ensure_initialized()
     pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, False)
-    stack = tf_stack.extract_stack()
-    tf_stack.extract_stack = lambda *args, **kwargs: stack
+    ops._create_c_op = functools.partial(ops._create_c_op, extract_traceback=False)
 
 
 def python(*words):
