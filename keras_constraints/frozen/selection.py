@@ -26,8 +26,7 @@ def solve_on_all_rows(
         Solver, multi_label=multi_label, seed=seed, own_width=own_width, doubt_all=True
     )
     held_out = _hold_out(rows, relations.classes, multi_label, seed)
-    # If no label can spare a row, the training rows must do.
-    validation = rows[rows.labelled & (held_out | ~held_out.any())]
+    validation = rows[rows.labelled & held_out]
     related = any(relations.summary().coverage.values())
     tried = []
     for some in [relations] * related + [Relations(relations.num_rows)]:
@@ -40,8 +39,8 @@ def solve_on_all_rows(
     final.teach()
     weights = final.classifier.weights.copy()
     if multi_label:
-        answers = activate(best.classifier.scores(validation.vectors), True)
-        weights[-1] -= choose_thresholds(answers, validation.targets == 1, False)
+        answers = activate(best.classifier.scores(best.validation.vectors), True)
+        weights[-1] -= choose_thresholds(answers, best.validation.targets == 1, False)
     return dataclasses.replace(final.classifier, weights=weights)
 
 

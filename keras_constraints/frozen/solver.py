@@ -21,7 +21,7 @@ from keras_constraints.frozen.classifier import (
 )
 
 # Time grows with the cube of the centres, and memory with the rows times the labels.
-MAX_CENTRES, MAX_WIDTH, MAX_CELLS = 3000, 4096, 2**25
+MAX_EXACT, CENTRES, MAX_WIDTH, MAX_CELLS = 5000, 3000, 4096, 2**25
 LOGISTIC_PENALTIES = 3.0, 0.1, 0.003
 KERNEL_PENALTIES, STUDENT_PENALTIES = (0.005, 0.1, 2.0), (0.005, 0.2)
 TRUST_IN_TAUGHT = 0.1
@@ -43,11 +43,17 @@ def can_solve(num_rows: int, width: int, num_labels: int) -> bool:
     return width <= MAX_WIDTH and max(num_rows, width) * num_labels <= MAX_CELLS
 
 
+def num_centres(num_rows: int) -> int:
+    """The exact kernel costs less than an approximate one, up to a point."""
+    return num_rows if num_rows <= MAX_EXACT else CENTRES
+
+
 class Solver:
     """Phase 1 is solved on creation, and `teach` is phase 2.
 
     Args:
-        validation: Labelled rows, on which all is chosen.
+        validation: Labelled rows, on which all is chosen. If there are none, the
+            training rows must do.
         own_width: How many of the first columns logistic regression sees, if not all.
         doubt_all: Whether to screen relations that have no confidence, too.
         stated: The relations before any screening, if that was done already.
@@ -72,10 +78,9 @@ class Solver:
         choices: dict[str, Any] | None = None,
     ) -> None:
         self.choices = dict(choices or {})
-        self._train, self._validation, self._multi_label = (
-            train,
-            validation,
-            multi_label,
+        self._train, self._multi_label = train, multi_label
+        self.validation = (
+            validation if len(validation.vectors) else train[train.labelled]
         )
         self._kind = MULTI_LABEL if multi_label else SINGLE_LABEL
         self._targets, self._known = train.targets, train.labelled
@@ -85,7 +90,7 @@ class Solver:
         # Labelled rows are the first to become centres.
         order = np.random.default_rng(seed).permutation(len(train.vectors))
         order = order[np.argsort(~train.labelled[order], kind="stable")]
-        self._centres = np.sort(order[:MAX_CENTRES])
+        self._centres = np.sort(order[: num_centres(len(order))])
 
         relations = relations or Relations(len(order))
         self._relations = self._screened(relations, doubt_all)
@@ -94,10 +99,36 @@ class Solver:
 
     def teach(self) -> None:
         """Fits heads to the reconciled answers of any unlabelled rows."""
-        unknown = np.flatnonzero(~self._known)
-        if not len(unknown):
+        if self._known.all():
             return
-        scores = self._scores(self.classifier.weights) + self._operations_hint()
+        targets, trust = self._lessons(self._teachers_scores())
+        students = heads.kernel_heads(
+            self._embeddings, targets, trust, self._centres, STUDENT_PENALTIES
+        )
+        self._mix("phase 2", list(students), [self.classifier.weights])
+
+    def _teachers_scores(self) -> np.ndarray:
+        """Phase 1's mixture is the best on a row alone.
+
+        But a group follows its surest member, which the closest fit tells better. It
+        learns from the surer groups, and so answers the others better still.
+        """
+        classes, seen = self._relations.classes, self._with_operations()
+        grouped = np.bincount(classes)[classes[~self._known]] > 1
+        if seen is self._embeddings and grouped.mean() < 0.5:
+            return self.classifier.scores(self._train.vectors)
+        closest, centres = KERNEL_PENALTIES[:1], self._centres
+        scale = self._once("teacher", lambda: self._mixture(self._kernels(closest)))
+
+        def scores(targets: np.ndarray, trust: np.ndarray) -> np.ndarray:
+            found = heads.kernel_heads(seen, targets, trust, centres, closest)
+            return head_scores(seen, seen[centres], scale.of(list(found)))
+
+        first = scores(self._targets, self._known.astype("float32"))
+        return scores(*self._lessons(first))
+
+    def _lessons(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Targets for every row that obey the rules, and how much each row counts."""
         labels, confidence = teaching.reconciled_labels(
             activate(scores, self._multi_label),
             self._kind,
@@ -105,20 +136,17 @@ class Solver:
             self._train.targets,
             self._train.labelled,
         )
+        unknown, trust = ~self._known, self._known.astype("float32")
         sure = teaching.surest(labels[unknown], confidence[unknown], self._kind)
-        trust = self._known.astype("float32")
-        trust[unknown[sure]] = TRUST_IN_TAUGHT
-        targets = np.where(self._known[:, None], self._targets, labels)
-        students = heads.kernel_heads(
-            self._embeddings, targets, trust, self._centres, STUDENT_PENALTIES
-        )
-        self._mix("phase 2", list(students), [self.classifier.weights])
+        trust[unknown] = TRUST_IN_TAUGHT * sure
+        return np.where(unknown[:, None], labels, self._targets), trust
 
     def _screened(self, relations: Relations, doubt_all: bool) -> Relations:
         if not (relations._has_uncertain() or (doubt_all and len(relations._stated()))):
             return relations
         self._fit("screening")
-        answers = activate(self._scores(self.classifier.weights), self._multi_label)
+        scores = self.classifier.scores(self._train.vectors)
+        answers = activate(scores, self._multi_label)
         return screening.screen(
             lambda rows: (answers[rows], self._kind),
             relations,
@@ -150,16 +178,11 @@ class Solver:
             LOGISTIC_PENALTIES,
             self._multi_label,
         )
-        self._mix(stage, self._kernel_heads(KERNEL_PENALTIES), list(logistic))
+        self._mix(stage, self._kernels(KERNEL_PENALTIES), list(logistic))
 
-    def _kernel_heads(
-        self, penalties: Sequence[float], embeddings: np.ndarray | None = None
-    ) -> list[np.ndarray]:
-        seen = self._embeddings if embeddings is None else embeddings
-        trust = self._known.astype("float32")
-        return list(
-            heads.kernel_heads(seen, self._targets, trust, self._centres, penalties)
-        )
+    def _kernels(self, penalties: Sequence[float]) -> list[np.ndarray]:
+        rows = self._embeddings, self._targets, self._known.astype("float32")
+        return list(heads.kernel_heads(*rows, self._centres, penalties))
 
     def _mix(
         self, stage: str, first: list[np.ndarray], second: list[np.ndarray]
@@ -185,36 +208,23 @@ class Solver:
         )
 
     def _mixture(self, some: list[np.ndarray]) -> heads.Mixture:
-        embeddings = (self._validation.vectors - self._mean) / self._length
+        embeddings = (self.validation.vectors - self._mean) / self._length
         together = head_scores(
             embeddings, self._embeddings[self._centres], np.hstack(some)
         )
         scores = np.stack(np.split(together, len(some), axis=1))
-        return heads.mix(scores, self._validation.targets, self._multi_label)
+        return heads.mix(scores, self.validation.targets, self._multi_label)
 
-    def _operations_hint(self) -> np.ndarray | float:
-        """How a head's scores change if it also sees the operations of each row.
-
-        New rows have none, so only the teacher can use them.
-        """
-        annotated, tags = (
-            self._relations._covered(OPERATIONS),
-            self._relations._operations,
-        )
+    def _with_operations(self) -> np.ndarray:
+        """The embeddings, and operations. New rows have none, but a teacher's do."""
+        annotated = self._relations._covered(OPERATIONS)
         if not ((annotated & self._known).any() and (annotated & ~self._known).any()):
-            return 0.0
+            return self._embeddings
+        tags = self._relations._operations
         tags = tags[:, np.argsort(-tags.sum(axis=0))[:MAX_WIDTH]].toarray()
         tags = annotated[:, None] * (tags - tags[annotated].mean(axis=0))
         tags /= np.sqrt(np.square(tags[annotated]).sum(axis=1).mean()) or 1.0
-        both = np.hstack([self._embeddings, tags], dtype="float32")
-        (informed,) = self._kernel_heads(KERNEL_PENALTIES[:1], both)
-        (plain,) = self._kernel_heads(KERNEL_PENALTIES[:1])
-        (factor,) = self._once("operations", lambda: self._mixture([plain])).factors
-        informed_scores = head_scores(both, both[self._centres], informed)
-        return factor * (informed_scores - self._scores(plain))
-
-    def _scores(self, head: np.ndarray) -> np.ndarray:
-        return head_scores(self._embeddings, self._embeddings[self._centres], head)
+        return np.hstack([self._embeddings, tags], dtype="float32")
 
     def _once(self, name: str, choose: Callable[[], Any]) -> Any:
         if name not in self.choices:

@@ -20,7 +20,7 @@ from keras_constraints.text.encoders import MAX_NGRAMS
 from keras_constraints.text.ngrams import NgramBag, learn_vocabulary, tf_idf
 
 # A pretrained encoder blurs the one word that may decide a label, and n-grams do not.
-NGRAM_WIDTH, NGRAM_SHARE = 384, 0.45
+NGRAM_WIDTH, NGRAM_SHARE = 768, 0.45
 
 
 class TextFeatures:
@@ -30,11 +30,12 @@ class TextFeatures:
         files: The pretrained encoder's. Without one, only n-grams are used.
 
     Attributes:
+        name: Where the pretrained encoder is looked for after unpickling.
         own_width: How many of the first columns are the pretrained encoder's.
     """
 
     def __init__(self, texts: Sequence[str], files: ModelFiles | None) -> None:
-        self._name = files and files.name
+        self.name = files and files.name
         self._digest, self.own_width = files and files.digest, None
         self._keys, self._rarity = learn_vocabulary(list(texts), MAX_NGRAMS)
         if not len(self._keys):
@@ -54,10 +55,10 @@ class TextFeatures:
     @functools.cached_property
     def files(self) -> ModelFiles | None:
         """Found again by name after unpickling, which may be on another machine."""
-        files = ModelFiles(self._name) if self._name else None
+        files = ModelFiles(self.name) if self.name else None
         if files and files.digest != self._digest:
             raise ValueError(
-                f"{self._name} is no longer the model that was fitted. Fit again, and "
+                f"{self.name} is no longer the model that was fitted. Fit again, and "
                 "keep a model from changing by naming it as hf://OWNER/NAME@COMMIT."
             )
         return files

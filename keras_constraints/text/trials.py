@@ -16,7 +16,7 @@ from keras_constraints.experiments.task import Split, Task
 from keras_constraints.experiments.trial import Trial
 from keras_constraints.frozen.classifier import KernelClassifier, crossentropy
 from keras_constraints.frozen.reduction import evenly
-from keras_constraints.frozen.solver import MAX_CENTRES, Rows, Solver
+from keras_constraints.frozen.solver import Rows, Solver, num_centres
 from keras_constraints.frozen.thresholds import choose_thresholds
 from keras_constraints.text.encoders import standardized
 
@@ -81,6 +81,9 @@ class SolvedTrial(TableTrial):
         task = dataclasses.replace(task, build=self._build, epochs=2, distill_epochs=1)
         super().__init__(task, method, weight, seed, *arguments)
 
+    def metrics(self) -> dict[str, Any]:
+        return {**super().metrics(), "steps": 0}
+
     def scores(self) -> dict[str, Any]:
         return {**super().scores(), "steps": 0}
 
@@ -90,7 +93,7 @@ class SolvedTrial(TableTrial):
         vector = keras.Input((width,), name="vector")
         embedding = keras.Input((width,), name="embedding")
         with_square = layers.concatenate([embedding, layers.dot([embedding] * 2, 1)])
-        nearness = layers.Dense(min(num_rows, MAX_CENTRES), "exponential", **_UNSET)
+        nearness = layers.Dense(num_centres(num_rows), "exponential", **_UNSET)
         nearness.trainable = False
         features = layers.concatenate([embedding, nearness(with_square)])
         activation = "sigmoid" if self._multi_label else "softmax"

@@ -91,6 +91,11 @@ def test_doubtful_pairs_that_are_wrong_are_dropped():
     assert doubted > 0.99 > trusted
 
 
+def test_without_validation_rows_the_training_rows_decide():
+    train = blobs(80, 1)
+    assert accuracy(solved(few(train, 40), train[:0]), blobs(200, 2)) > 0.9
+
+
 def test_thresholds_undo_a_model_that_is_too_shy():
     rng = np.random.default_rng(0)
     truth = rng.random((2, 3000, 5)) < 0.2
