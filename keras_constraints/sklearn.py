@@ -1,5 +1,6 @@
 """`ConstrainedClassifier`, a scikit-learn estimator."""
 
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,6 +20,8 @@ from keras_constraints.frozen.solver import MAX_WIDTH, Rows
 from keras_constraints.pretrained.files import ModelFiles
 
 __all__ = ["ConstrainedClassifier"]
+# Spreads that differ by this factor come from different units.
+UNLIKE = 10
 
 
 class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
@@ -56,7 +59,8 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
 
         Args:
             y: A label for each row, or a matrix with a 1 or 0 for each of its labels.
-                None, NaN and -1 mean no label, unless -1 is one of only two values.
+                None and NaN mean no label. Where neither occurs, so does -1, unless it
+                is one of only two values.
             groups: An id for each row. Rows that share one have the same label. None,
                 NaN and -1 mean no group.
             relations: In place of `groups`, any relations among these rows.
@@ -116,6 +120,7 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         texts = _as_texts(X)
         if reset:
             self._texts = self._directions = None
+            self._scales = 1
         if texts is None and (self.encoder or self._texts):
             raise ValueError("This model takes texts. Give `X` as one column of them.")
         if texts is not None and reset:
@@ -124,13 +129,27 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
             files = ModelFiles(self.encoder) if self.encoder else None
             self._texts = TextFeatures(texts, files)
         if self._texts:
+            self._texts.name = self.encoder  # Its folder may have moved since.
             return self._texts.vectors(texts or [])
         X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype="float32")
         if reset and X.shape[1] > (WIDTH if sparse.issparse(X) else MAX_WIDTH):
             self._directions = main_directions(X)
         if self._directions is not None:
             return X @ self._directions
-        return X.toarray() if sparse.issparse(X) else X
+        if sparse.issparse(X):
+            return X.toarray() / self._scales
+        if reset:
+            self._scales = _column_scales(X)
+        return X / self._scales
+
+
+def _column_scales(X: np.ndarray) -> Any:
+    """Columns in different units are standardized, and an embedding's left alone."""
+    spreads = X.std(axis=0)
+    varying = spreads > 1e-6 * abs(X).max(axis=0)
+    if varying.any() and spreads.max() > UNLIKE * np.quantile(spreads[varying], 0.25):
+        return np.where(varying, spreads, 1)
+    return 1
 
 
 def _as_texts(X: Any) -> list[str] | None:
@@ -162,11 +181,23 @@ def _known_labels(y: Any, num_rows: int, classes: Any = None) -> tuple[Any, np.n
     y = np.asarray(y, object if isinstance(y, list | tuple) else None)
     y = y if y.ndim == 2 and y.shape[1] > 1 else column_or_1d(y, warn=True)
     validation.check_length("y", y, num_rows)
+    if any(isinstance(cell, list | tuple | set) for cell in y.flat):
+        raise ValueError(
+            "`y` holds lists of labels. Give a column of 1 and 0 for each label, as "
+            "scikit-learn's MultiLabelBinarizer makes."
+        )
     missing = np.vectorize(validation.is_missing, [bool])(y)
     cells = np.where(missing, -1, y.astype(object))
     marked = (cells == -1) | (cells == "-1")
     if classes is None:
-        is_class = y.ndim == 1 and len(set(cells[~marked])) == 1
+        others = set(cells[~marked])
+        is_class = y.ndim == 1 and (len(others) == 1 or missing.any())
+        if y.ndim == 1 and others == {0, 1} and marked.any() and not is_class:
+            warnings.warn(
+                "`y` holds -1, 0 and 1, and -1 is taken to mean no label. If it is a "
+                "class, rename it. If not, write None or NaN for it.",
+                stacklevel=3,
+            )
     else:
         is_class = not {-1, "-1"}.isdisjoint(classes.tolist())
     unlabelled = (missing if is_class else marked).reshape(num_rows, -1)
@@ -188,6 +219,7 @@ def _known_labels(y: Any, num_rows: int, classes: Any = None) -> tuple[Any, np.n
 def _relations(num_rows: int, groups: Any, relations: Relations | None) -> Relations:
     if relations is None:
         if groups is not None:
+            groups = np.asarray(groups, object).reshape(-1)
             validation.check_length("groups", groups, num_rows)
             missing = validation.is_missing
             groups = [None if missing(one) or one == -1 else one for one in groups]

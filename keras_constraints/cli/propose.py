@@ -68,9 +68,12 @@ def run(args: argparse.Namespace) -> None:
     )
     write_csv(sys.stdout, COLUMNS, lines)
     advice = "Delete those that are wrong, and give the file to fit as --pairs."
+    if not kept.any():
+        advice = "Try a lower --min-confidence."
+    if all(labels):
+        advice = "All have a label, so pairs would add nothing. Add rows without one."
     print(
-        f"Proposed {kept.sum():,} pair(s) among {len(rows):,} rows. "
-        + (advice if kept.any() else "Try a lower --min-confidence."),
+        f"Proposed {kept.sum():,} pair(s) among {len(rows):,} rows. {advice}",
         file=sys.stderr,
     )
 

@@ -1,6 +1,7 @@
 """Turns pairs of ids, as a data frame holds them, into arguments of `Relations`."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,16 @@ def by_position(ids: Any, pairs: Any, labels: Sequence[Any] | None) -> dict[str,
                 _look_up(columns, pair, end, number, "labels") if named else YES
                 for end in ends
             ]
+        elif pair.get("first_label") != pair.get("second_label"):
+            raise ValueError(
+                f"Pair {number} is equivalent, but names two labels. Leave them out."
+            )
+        if not isinstance(sure := pair.get("confidence", np.nan), Real):
+            raise ValueError(
+                f"Pair {number} has the confidence {sure!r}. Give a number from 0 to 1."
+            )
         found[relation].append(line)
-        confidence[relation].append(pair.get("confidence", np.nan))
+        confidence[relation].append(float(sure))
     stated = any(
         not np.isnan(np.asarray(own, float)).all() for own in confidence.values()
     )
@@ -57,13 +66,14 @@ def by_position(ids: Any, pairs: Any, labels: Sequence[Any] | None) -> dict[str,
 def _records(pairs: Any) -> list[dict[str, Any]]:
     """Without the empty cells."""
     if hasattr(pairs, "columns") or hasattr(pairs, "keys"):
-        names = list(pairs.columns if hasattr(pairs, "columns") else pairs)
+        headers = list(pairs.columns if hasattr(pairs, "columns") else pairs)
+        names = [str(header).strip().casefold() for header in headers]
         if not {*_ENDS} <= {*names}:
             raise ValueError(
                 f"`pairs` needs the columns 'first' and 'second'. It has "
-                f"{names!r:.120}."
+                f"{headers!r:.120}."
             )
-        pairs = zip(*(pairs[name] for name in names), strict=True)
+        pairs = zip(*(pairs[header] for header in headers), strict=True)
     else:
         names = [*_ENDS, "relation", "confidence"]
     return [

@@ -91,7 +91,7 @@ def _compare(
     reference = runs[names[0]]
     for rival in names[1:]:
         results[rival]["gain"] = _gain(task, folder, runs[rival], reference)
-        if _steps(task, runs[rival]) > _steps(task, reference):
+        if 0 < _steps(task, reference) < _steps(task, runs[rival]):
             results[rival]["equal_steps"] = _with_equal_steps(
                 task, folder, runs[rival], chosen[0], reference, verbose
             )
@@ -129,7 +129,9 @@ def _run_once(
 def _steps(task: Task, runs: list[FinishedRun]) -> int:
     """The most that any of these runs took, with its check."""
     plain = {"steps": task.epochs * steps_per_epoch(task)}
-    return max((one.metrics.get("check") or plain)["steps"] for one in runs)
+    return max(
+        (one.metrics.get("check") or plain | one.metrics)["steps"] for one in runs
+    )
 
 
 def _with_equal_steps(

@@ -54,7 +54,8 @@ def task_settings(task: Task) -> dict[str, Any]:
             digest.update(np.ascontiguousarray(array, "<f8").data)
         operations = relations._operations
         tags = operations.indptr, operations.indices, relations._annotated
-        for part in _as_bytes((split.x, np.array(relations.operation_names), tags)):
+        x = () if task._computed_inputs else split.x
+        for part in _as_bytes((x, np.array(relations.operation_names), tags)):
             digest.update(part)
     settings = {
         "task": task.name,

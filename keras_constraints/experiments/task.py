@@ -97,6 +97,8 @@ class Task:
     settings: Mapping[str, Any] = field(default_factory=dict)
     # Takes the place of `Trial`, for a model that is trained in another way.
     _make_trial: Callable[..., Any] | None = None
+    # Their last digits vary between runs, so `settings` must digest their source.
+    _computed_inputs: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.distill_epochs < self.epochs:

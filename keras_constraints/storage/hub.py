@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -48,8 +49,8 @@ def model_folder(name: str | os.PathLike[str], files: Sequence[str]) -> Path:
             f"The hub has no model {name} that you may read. Check the name, which is "
             f"{HUB}OWNER/NAME, and set HF_TOKEN if the model is private."
         )
-    reason = str(problem).strip().partition("\n")[0]
+    reason = textwrap.shorten(str(problem).strip().partition("\n")[0], 120)
     raise ValueError(
-        f"{name} is not in the hub's cache, and could not be downloaded ({reason:.120})"
-        ". Check the network and HF_HUB_OFFLINE, or give the model's folder."
+        f"{name} is not in the hub's cache, and could not be downloaded ({reason}). "
+        "Check the network and HF_HUB_OFFLINE, or give the model's folder."
     )

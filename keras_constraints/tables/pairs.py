@@ -98,7 +98,12 @@ def _relations(records: Records) -> np.ndarray:
 
 def _rows(records: Records, row_of_id: Mapping[str, int], id_source: str) -> np.ndarray:
     sides = records.columns["first"], records.columns["second"]
-    ends = [[row_of_id.get(name, -1) for name in ids] for ids in sides]
+
+    def row_of(name: str) -> int:
+        # Our own CSV has an apostrophe before an id that looks like a formula.
+        return row_of_id.get(name, row_of_id.get(name.removeprefix("'"), -1))
+
+    ends = [[*map(row_of, ids)] for ids in sides]
     rows = np.array(ends, "int64").T
     unknown = np.argwhere(rows < 0)
     if len(unknown):

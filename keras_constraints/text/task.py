@@ -177,6 +177,7 @@ def table_task(
         measure=measure,
         label_names=names,
         export=export,
+        _computed_inputs=features is not None,
         _make_trial=make_trial if recipe > 2 else None,
         settings={
             "table": table.path.name,

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from sklearn.datasets import load_wine
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -92,6 +93,19 @@ def test_several_labels_or_none():
     assert (model.predict(X) == flags).all()
 
 
+def test_minus_one_may_be_a_class():
+    with pytest.warns(UserWarning, match="-1 is taken to mean no label"):
+        assert ConstrainedClassifier().fit(X, TRUTH - 1).classes_.tolist() == [0, 1]
+    y = np.where(PLACE, np.nan, TRUTH - 1)
+    model = ConstrainedClassifier().fit(X, y, groups=pd.DataFrame({"g": GROUPS}))
+    assert (model.predict(X) == TRUTH - 1).all()
+
+
+def test_columns_in_different_units():
+    x, y = load_wine(return_X_y=True)
+    assert cross_val_score(ConstrainedClassifier(), x, y, cv=3).mean() > 0.95
+
+
 def test_mistakes():
     model = ConstrainedClassifier()
     with pytest.raises(ValueError, match="`groups` has 3 entries"):
@@ -100,6 +114,8 @@ def test_mistakes():
         model.fit(X, [None] * len(X))
     with pytest.raises(ValueError, match="Row 1 of `X` is nan, among texts"):
         model.fit(["a", np.nan], [0, 1])
+    with pytest.raises(ValueError, match="MultiLabelBinarizer"):
+        model.fit(X[:2], [["a"], ["a", "b"]])
     with pytest.raises(ValueError, match="takes texts"):
         ConstrainedClassifier("hf://a/b").fit(X, Y)
 
@@ -118,7 +134,7 @@ def test_relations_from_a_data_frames_ids():
         columns=[
             "first",
             "second",
-            "relation",
+            "Relation ",
             "confidence",
             "first_label",
             "second_label",
@@ -136,6 +152,7 @@ def test_relations_from_a_data_frames_ids():
         ([1, 2], [("1", 2)], "Pair 0 has '1' as its first.* the likes of 1"),
         ([1, 1], [], "holds 1 at the positions 0 and 1"),
         ([1, 2], [(1, 2, "implies")], "the relation 'implies'"),
+        ([1, 2], [(1, 2, "entails", "90%")], "the confidence '90%'"),
         ([1, 2], {"a": [1], "b": [2]}, "needs the columns 'first' and 'second'"),
         (rows.id, pairs, "'no' as its first_label, but that is not in `labels`"),
     ]:

@@ -11,7 +11,11 @@ import tensorflow as tf
 
 import keras_constraints as kc
 from keras_constraints.cli.main import main
+from keras_constraints.experiments.settings import task_settings
+from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.sklearn import ConstrainedClassifier
+from keras_constraints.tables import read_table
+from keras_constraints.text.task import table_task
 
 TOPICS = {"track": "where parcel", "pay": "refund money", "stop": "cancel order"}
 FILLERS = ["now", "today", "please", "again", "soon", "quick", "thanks", "sir"]
@@ -97,6 +101,16 @@ def test_proposed_pairs_are_right_and_can_be_read(tiny_bert, tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["coverage"]["equivalent"] > 0.9
 
 
+def test_proposed_ids_that_look_like_formulas_are_read_back(tmp_path, capsys):
+    table, pairs = tmp_path / "table.csv", tmp_path / "pairs.csv"
+    table.write_text("id,text,label\n-a,one,x\n=b,one more,\n@c,two,y\nd,two too,\n")
+    np.save(vectors := tmp_path / "vectors.npy", np.eye(2)[[0, 0, 1, 1]])
+    assert command("propose", table, "--vectors", vectors, "--min-confidence=0") == 0
+    pairs.write_text(capsys.readouterr().out)
+    assert "'-a,'=b" in pairs.read_text()
+    assert [0, 1] in read_table(table, pairs=pairs).pairs.equivalent.tolist()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -119,7 +133,18 @@ def test_the_estimator_pickles_with_its_encoders_name(tiny_bert, tmp_path):
     folder = shutil.copytree(tiny_bert, tmp_path / "model")
     model = ConstrainedClassifier(str(folder)).fit(texts[::2], expected[::2])
     stored = pickle.dumps(model)
+    moved = str(shutil.copytree(folder, tmp_path / "moved"))
     assert pickle.loads(stored).predict(texts).tolist() == expected
     (folder / "modules.json").write_text("[]")
     with pytest.raises(ValueError, match="no longer the model that was fitted"):
         pickle.loads(stored).predict(texts)
+    found = pickle.loads(stored).set_params(encoder=moved).predict(texts)
+    assert found.tolist() == expected
+
+
+def test_rounding_in_the_vectors_does_not_stop_a_resume(tiny_bert, tmp_path):
+    table = read_table(write_table(tmp_path, TOPICS)[0])
+    task = table_task(table, pretrained=ModelFiles(tiny_bert))
+    before = task_settings(task)
+    task.train.x[:] += 1e-6
+    assert task_settings(task) == before
