@@ -23,9 +23,7 @@ from nmn.tasks.knowledge import make_world
 from nmn.training import folders
 from nmn.world import World
 
-_QUICK_RECIPE = replace(
-    default_recipe("full", True), layouts="exact", width=16, steps=1000
-)
+_QUICK_RECIPE = replace(default_recipe("full", True, "exact"), width=16, steps=1000)
 _SHOWN_LAYOUTS, _SHOWN_ENTITIES, _LEAST_SHOWN_WEIGHT = 3, 6, 0.05
 # The options that only a network of these tasks can use.
 _TASKS = {

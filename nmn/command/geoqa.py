@@ -15,8 +15,9 @@ from nmn.command.training import (
 )
 from nmn.tasks.geoqa import default_recipe, prepare_geoqa
 from nmn.tasks.geoqa_files import read_environments
+from nmn.training import folders
 from nmn.training.examples import Splits
-from nmn.training.recipe import FAMILIES, Recipe
+from nmn.training.recipe import FAMILIES, GUIDED, Recipe
 
 
 def add_parser(subparsers: Any) -> None:
@@ -25,8 +26,8 @@ def add_parser(subparsers: Any) -> None:
         help="score on GeoQA, leaving one environment out",
         description="Trains on all environments but one, and counts the exact answers "
         "in that one, for each in turn. With --out, it then trains on all of them.",
-        epilog="With --quantified or --features full, the defaults are --layouts "
-        "reinforce-baseline and --entropy 0.1.",
+        epilog="With --quantified or --features full, the default of --entropy is 0.1 "
+        "for every scorer but guided.",
     )
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of GeoQA")
     parser.add_argument(
@@ -46,16 +47,24 @@ def add_parser(subparsers: Any) -> None:
         default="parser",
         help="layouts from spaCy's parse (the default), or from the authors' files",
     )
-    default = default_recipe("reference", False)
-    add_training_options(parser, default, FAMILIES, ("fixed", "rule"))
+    default = default_recipe("reference", False, GUIDED)
+    add_training_options(parser, default, FAMILIES, ("fixed", "rule", GUIDED))
     add_relations(parser, ["equivalence"])
     parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:
-    recipe = recipe_from(args, default_recipe(args.features, args.quantified))
+    layouts = args.layouts or _resumed_layouts(args) or GUIDED
+    recipe = recipe_from(args, default_recipe(args.features, args.quantified, layouts))
     with open_folder(args) as folder:
         _train(args, folder, recipe)
+
+
+def _resumed_layouts(args: argparse.Namespace) -> str | None:
+    """A run that was begun with an earlier default goes on with it."""
+    if not (args.resume and args.out and (args.out / folders.SETTINGS).exists()):
+        return None
+    return folders.read_json(args.out / folders.SETTINGS)["recipe"]["layouts"]
 
 
 def _train(args: argparse.Namespace, folder: RunFolder | None, recipe: Recipe) -> None:

@@ -20,13 +20,13 @@ def add_training_options(
     parser: argparse.ArgumentParser,
     default: Recipe,
     families: Sequence[str],
-    unlearned: Sequence[str] = ("fixed",),
+    other_layouts: Sequence[str] = ("fixed",),
 ) -> None:
     parser.add_argument(
         "--layouts",
-        choices=[*unlearned, *LEARNED_LAYOUTS],
-        help="fixed is the NMN, with no scorer; the last three are the D-NMN, by how "
-        f"its scorer learns (default: {default.layouts})",
+        choices=[*other_layouts, *LEARNED_LAYOUTS],
+        help="fixed is the NMN, with no scorer; the last three are the paper's D-NMN, "
+        f"by how its scorer learns (default: {default.layouts})",
     )
     parser.add_argument(
         "--entropy",

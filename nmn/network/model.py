@@ -12,7 +12,7 @@ from nmn.layouts.tables import ROW_LENGTH
 from nmn.network.encoder import QuestionEncoder
 from nmn.network.executor import Executor
 from nmn.network.scorer import LOG_PROBABILITY, Choice, LayoutScorer, chosen_answer
-from nmn.training.recipe import Recipe
+from nmn.training.recipe import GUIDED, Recipe
 from nmn.training.vocabulary import Vocabulary
 
 # The layer at which `kc.ConstrainedModel.from_model` cuts the model.
@@ -62,8 +62,8 @@ def build_model(
         passed = layers.Dense(len(labels), name="passthrough")(question)
         answers += ops.expand_dims(passed, 1)
     if recipe.has_scorer:
-        scorer = LayoutScorer(num_words, name="scorer")
-        log_probabilities = scorer(question, inputs["nodes"], inputs["roots"])
+        scorer = LayoutScorer(num_words, guided=recipe.layouts == GUIDED, name="scorer")
+        log_probabilities = scorer(question, inputs["nodes"], inputs["roots"], answers)
     outcomes = Choice(name="choice")(answers, log_probabilities)
     return keras.Model(inputs, outcomes, name="module_network")
 

@@ -5,8 +5,9 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from nmn.network.base import FORMAT_VERSION, Tensor, one_hot, register, without_version
+from nmn.network.base import FORMAT_VERSION, IMPOSSIBLE, Tensor, one_hot, register, without_version
 from nmn.network.scorer import ANSWER, CHOSEN, LOG_PROBABILITY, chosen_answer
+from nmn.training.vocabulary import NO_AND_YES
 
 
 @register
@@ -68,13 +69,41 @@ class LayoutLoss(keras.losses.Loss):
         return cls(**without_version(config))
 
 
+@register
+class GuidedLoss(LayoutLoss):
+    """The modules learn from the full layout, and the scorer from exact answers.
+
+    The scorer's loss is minus the log of the probability that it picks a layout whose
+    set is exactly right. The squared error is a poor reward: it prefers a layout that
+    is unsure of every entity, and so answers nothing, to one that is mostly right.
+    """
+
+    def call(self, targets: Tensor, outcomes: Tensor) -> Tensor:
+        answers, log_p = outcomes[..., ANSWER], outcomes[..., LOG_PROBABILITY]
+        right = ops.all(ops.equal(answers > 0.5, targets[:, None] > 0.5), axis=-1)
+        right = ops.logical_and(right, log_p > IMPOSSIBLE / 2)
+        log_right = ops.logsumexp(ops.where(right, log_p, IMPOSSIBLE), axis=-1)
+        missed = ops.where(ops.any(right, axis=-1), -log_right, 0.0)
+        bonus = -self.entropy * ops.sum(ops.exp(log_p) * log_p, axis=-1)
+        # The full layout is the first that gives the right kind of answer.
+        suits = ops.equal(_is_truth(answers), _is_truth(targets)[:, None])
+        first = ops.argmax(ops.cast(suits, "int32"), axis=-1)
+        full = one_hot(first, ops.shape(answers)[1])
+        return ops.sum(full * self._costs(targets, answers), axis=-1) + missed - bonus
+
+
 def objective(
-    answers_sets: bool, exact: bool, baseline: bool, entropy: float
+    answers_sets: bool,
+    exact: bool,
+    baseline: bool,
+    entropy: float,
+    guided: bool = False,
 ) -> dict[str, Any]:
     """The arguments `loss` and `metrics` of `compile`."""
     accuracy = set_accuracy if answers_sets else label_accuracy
+    loss = GuidedLoss if guided else LayoutLoss
     return {
-        "loss": LayoutLoss(answers_sets, exact, baseline, entropy),
+        "loss": loss(answers_sets, exact, baseline, entropy),
         "metrics": [keras.metrics.MeanMetricWrapper(accuracy, name="accuracy")],
     }
 
@@ -89,6 +118,10 @@ def set_accuracy(targets: Tensor, outcomes: Tensor) -> Tensor:
 def label_accuracy(targets: Tensor, outcomes: Tensor) -> Tensor:
     """A negative label, for an answer that training never saw, is always missed."""
     return ops.equal(ops.argmax(chosen_answer(outcomes), axis=-1), _labels(targets))
+
+
+def _is_truth(scores: Tensor) -> Tensor:
+    return ops.sum(scores[..., : len(NO_AND_YES)], axis=-1) > 0.5
 
 
 def _labels(targets: Tensor) -> Tensor:

@@ -25,18 +25,25 @@ LOG_PROBABILITY, CHOSEN, ANSWER = 0, 1, slice(2, None)
 class LayoutScorer(StoredLayer):
     """`log softmax_z(a . relu(B h + C f(z) + d))`, for the question's encoding h.
 
-    f(z) counts the modules of layout z, by type and by word.
+    f(z) counts the modules of layout z, by type and by word. If `guided`, it also
+    says whether z's answer holds none, one or more entities, and its highest score.
     """
 
-    def __init__(self, num_words: int, width: int = 100, **kwargs: Any) -> None:
+    def __init__(
+        self, num_words: int, width: int = 100, guided: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.num_words, self.width = num_words, width
+        self.num_words, self.width, self.guided = num_words, width, guided
         self.of_question = layers.Dense(width)
         self.of_module = WordVectors(len(CODES) + 1, width)
         self.of_word = WordVectors(num_words, width)
         self.score = layers.Dense(1, use_bias=False)
+        if guided:
+            self.of_answer = layers.Dense(width, use_bias=False)
 
-    def call(self, question: Tensor, nodes: Tensor, roots: Tensor) -> Tensor:
+    def call(
+        self, question: Tensor, nodes: Tensor, roots: Tensor, answers: Tensor = None
+    ) -> Tensor:
         count = ops.shape(nodes)[1]
         feeds = ops.sum(one_hot(nodes[..., INPUTS], count), axis=2)
         uses = level = ops.sum(one_hot(roots[..., INPUTS], count), axis=2)
@@ -44,6 +51,8 @@ class LayoutScorer(StoredLayer):
             level = ops.matmul(level, feeds)
             uses += level
         layout = self._features(roots) + ops.matmul(uses, self._features(nodes))
+        if self.guided:
+            layout += self.of_answer(_summarize(answers))
         hidden = ops.relu(self.of_question(question)[:, None] + layout)
         real = ops.not_equal(roots[..., MODULE], PADDING)
         return ops.log_softmax(ops.where(real, self.score(hidden)[..., 0], IMPOSSIBLE))
@@ -58,6 +67,13 @@ class LayoutScorer(StoredLayer):
             (ops.not_equal(words, UNKNOWN_WORD), self.of_word(words)),
         )
         return sum(ops.where(counts[..., None], term, 0.0) for counts, term in terms)
+
+
+def _summarize(answers: Tensor) -> Tensor:
+    """Without a gradient, or the modules would learn to sway the scorer."""
+    size = ops.sum(ops.cast(answers > 0.5, "float32"), axis=-1)
+    features = ops.minimum(size, 1), ops.clip(size - 1, 0, 1), ops.max(answers, -1)
+    return ops.stop_gradient(2 * ops.stack(features, axis=-1) - 1)
 
 
 @register

@@ -14,20 +14,18 @@ from nmn.tasks.geoqa_files import Environment, read_candidates
 from nmn.tasks.knowledge import list_channels, make_world
 from nmn.training.answers import encode_answers
 from nmn.training.examples import Examples, encode_questions
-from nmn.training.recipe import Recipe
+from nmn.training.recipe import GUIDED, Recipe
 from nmn.training.vocabulary import NO_AND_YES, Vocabulary, collect_vocabulary
 from nmn.world import stack_worlds
 
 
-def default_recipe(features: str, quantified: bool) -> Recipe:
-    """Plain GeoQA with the reference features is trained as in the paper."""
-    if features == "reference" and not quantified:
-        return Recipe()
-    # Without the bonus, the scorer often gives up `exists` before it can read "is".
+def default_recipe(features: str, quantified: bool, layouts: str) -> Recipe:
     full = features == "full"
-    return Recipe(
-        layouts="reinforce-baseline", entropy=0.1, use_bias=full, namesakes=full
-    )
+    recipe = Recipe(layouts=layouts, use_bias=full, namesakes=full)
+    if layouts == GUIDED:
+        return replace(recipe, width=16)
+    # Without the bonus, the scorer often gives up `exists` before it can read "is".
+    return replace(recipe, entropy=0.1) if full or quantified else recipe
 
 
 @dataclass(frozen=True)

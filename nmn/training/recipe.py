@@ -6,6 +6,8 @@ from dataclasses import dataclass
 EPOCHS = 10
 FAMILIES = "linear", "sigmoid", "softmax"
 LEARNED_LAYOUTS = "reinforce", "reinforce-baseline", "exact"
+# As "exact", with a scorer that also sees each layout's answer. Only for sets.
+GUIDED = "guided"
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Recipe:
 
     @property
     def has_scorer(self) -> bool:
-        return self.layouts in LEARNED_LAYOUTS
+        return self.layouts in (*LEARNED_LAYOUTS, GUIDED)
 
     @property
     def has_encoder(self) -> bool:

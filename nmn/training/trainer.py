@@ -14,7 +14,7 @@ from nmn.network.objective import objective
 from nmn.training.blocks import Blockwise
 from nmn.training.checkpoint import EpochCheckpoint
 from nmn.training.examples import Examples
-from nmn.training.recipe import EPOCHS, Recipe
+from nmn.training.recipe import EPOCHS, GUIDED, Recipe
 from nmn.training.vocabulary import Vocabulary
 
 _CONSTRAINTS = {
@@ -151,6 +151,7 @@ class Trainer:
                 recipe.layouts == "exact",
                 recipe.layouts == "reinforce-baseline",
                 recipe.entropy,
+                recipe.layouts == GUIDED,
             ),
             steps_per_execution=self._block_steps if recipe.relations else 1,
             jit_compile=False,
