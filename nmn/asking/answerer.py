@@ -4,6 +4,7 @@ import os
 import warnings
 import zipfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,17 +12,25 @@ import numpy as np
 
 from keras_constraints.storage import check_new_folder
 from nmn.asking.reply import Reply
-from nmn.layouts.candidates import Question, parse_questions
-from nmn.layouts.layout import AND, DESCRIBE, EXISTS, FIND, RELATE, Layout
-from nmn.layouts.limits import missing_module
+from nmn.layouts.candidates import LOGIC, Question
+from nmn.layouts.layout import AND, COUNT, DESCRIBE, FIND, RELATE, Layout
+from nmn.layouts.omissions import dropped_words, spelled
 from nmn.layouts.phrases import check_question
+from nmn.layouts.programs import list_steps
 from nmn.layouts.tables import list_nodes
 from nmn.training import folders
 from nmn.training.answers import Answer, describe_answers, encode_answers
 from nmn.training.examples import encode_questions
+from nmn.training.readings import logic_vocabulary, parse_in_worlds, read_questions
 from nmn.training.recipe import FAMILIES, Recipe
 from nmn.training.vocabulary import NO_AND_YES, Vocabulary, collect_vocabulary
 from nmn.world import World, stack_worlds
+
+_NO_REPLY = Reply(None, "", {}, {})
+
+
+class NotUnderstood(UserWarning):
+    """Comes with a reply that has words in `not_understood`."""
 
 
 class Answerer:
@@ -32,8 +41,11 @@ class Answerer:
             encoder, at which `kc.ConstrainedModel.from_model` can cut it.
     """
 
-    def __init__(self, model: Any, vocabulary: Vocabulary, layouts: str) -> None:
+    def __init__(
+        self, model: Any, vocabulary: Vocabulary, layouts: str, refuses: bool = True
+    ) -> None:
         self.model, self._vocabulary, self._layouts = model, vocabulary, layouts
+        self._refuses = refuses
 
     @classmethod
     def create(
@@ -55,22 +67,31 @@ class Answerer:
                 names, among which "yes" and "no" may stand as labels.
             modules: "softmax" for the published find and relate, "sigmoid" for the
                 same with a score for each entity, or "linear" for those that read
-                the world's relations.
+                the world's relations. "logic" reads them too, and adds not, or, all
+                and counting; its answers are sets, yes, no and counts such as "2".
             passthrough: Whether the question's encoding adds to the labels' logits.
             width: The size of the encoder, word vectors and hidden layers.
         """
         from nmn.network.model import build_model
 
-        if modules not in FAMILIES:
-            raise ValueError(f"`modules` must be in {FAMILIES}. Received: {modules!r}")
+        if modules not in (families := (*FAMILIES, LOGIC)):
+            raise ValueError(f"`modules` must be in {families}. Received: {modules!r}")
         kind, labels = describe_answers(answers)
-        vocabulary = collect_vocabulary(_parse(questions, worlds, kind), kind, labels)
+        _check_questions(questions, worlds)
+        recipe = Recipe(modules, width=width, use_bias=True, passthrough=passthrough)
+        if modules == LOGIC:
+            recipe = replace(recipe, layouts=LOGIC)
+            vocabulary = logic_vocabulary(questions, worlds)
+        else:
+            parsed = parse_in_worlds(questions, worlds, kind)
+            vocabulary = collect_vocabulary(parsed, kind, labels)
         if passthrough and vocabulary.answers_sets:
             raise ValueError("`passthrough` needs answers that are labels, not sets.")
         shapes = {name: a.shape for name, a in stack_worlds(worlds[:1]).items()}
-        if modules == "linear" and "relations" not in shapes:
-            raise ValueError("`modules='linear'` needs worlds that have `relations`.")
-        recipe = Recipe(modules, width=width, use_bias=True, passthrough=passthrough)
+        if recipe.reads_relations and "relations" not in shapes:
+            raise ValueError(
+                f"`modules={modules!r}` needs worlds that have `relations`."
+            )
         return cls(build_model(recipe, vocabulary, shapes), vocabulary, recipe.layouts)
 
     @classmethod
@@ -84,7 +105,7 @@ class Answerer:
         import nmn.layers  # noqa: F401
 
         model = keras.saving.load_model(path)
-        return cls(model, vocabulary, layouts)
+        return cls(model, vocabulary, layouts, folders.refuses(Path(folder)))
 
     def objective(
         self, *, exact: bool = False, baseline: bool = False, entropy: float = 0.0
@@ -107,7 +128,14 @@ class Answerer:
         answers: Sequence[Answer] | None = None,
     ) -> Any:
         """The `x` of the model and of its export, or with `answers`, `(x, y)`."""
-        x = self._inputs(self._parse(questions, worlds), worlds)
+        parsed = self._parse(questions, worlds)
+        for text, question in zip(questions, parsed, strict=True):
+            if not question.candidates:
+                raise ValueError(
+                    f"{text!r} was not understood, because of "
+                    f"{question.left_out[0]!r}. Reword it, or leave it out."
+                )
+        x = self._inputs(parsed, worlds)
         if answers is None:
             return x
         _check_count("answers", answers, questions)
@@ -122,33 +150,21 @@ class Answerer:
         return x, y
 
     def ask(self, question: str, world: World) -> Reply:
-        """Runs the most probable layout. Warns of what it does not understand."""
-        from nmn.network.model import serving_view
-
+        """Runs the most probable layout, or refuses with a warning and no answer."""
         [parsed] = self._parse([question], [world])
-        outputs = serving_view(self.model)(self._inputs([parsed], [world]))
-        answer, chances, attention = (
-            outputs[name].numpy()[0] for name in ("answer", "layouts", "attention")
+        reply = self._run(parsed, world) if parsed.candidates else _NO_REPLY
+        words = list(dict.fromkeys([*parsed.left_out, *reply.not_understood]))
+        if not words:
+            return reply
+        guesses = not self._refuses
+        warnings.warn(
+            f"{question!r} was not understood, because of {', '.join(map(repr, words))}"
+            + (", so the answer may be wrong." if guesses else "."),
+            NotUnderstood,
+            stacklevel=2,
         )
-        order = np.argsort(-chances, kind="stable")
-        layout = parsed.candidates[order[0]]
-        self._warn_of_unknown_words(layout)
-        if lacking := missing_module(question, parsed):
-            warnings.warn(
-                f"No module expresses {lacking}, so the answer may be wrong.",
-                stacklevel=2,
-            )
-        nodes = dict(zip(list_nodes(parsed.candidates), attention, strict=True))
-        return Reply(
-            self._decode(answer, layout, world),
-            str(layout),
-            {str(parsed.candidates[place]): float(chances[place]) for place in order},
-            {
-                str(part): np.prod([nodes[c] for c in part.conjuncts], axis=0)
-                for part in layout.walk()
-                if part in nodes or part.module == AND
-            },
-        )
+        answer = reply.answer if guesses else None
+        return replace(reply, answer=answer, not_understood=words)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes `model.keras`, `saved_model/` and `network.json` to a new folder."""
@@ -158,8 +174,36 @@ class Answerer:
     def _parse(
         self, questions: Sequence[str], worlds: Sequence[World]
     ) -> list[Question]:
-        parsed = _parse(questions, worlds, self._vocabulary.kind)
+        _check_questions(questions, worlds)
+        parsed = read_questions(questions, worlds, self._vocabulary)
         return [question.narrowed(self._layouts) for question in parsed]
+
+    def _run(self, question: Question, world: World) -> Reply:
+        from nmn.network.model import run_candidates
+
+        layouts, is_logic = question.candidates, self._vocabulary.kind == LOGIC
+        x = self._inputs([question], [world])
+        scores, chances, attention = run_candidates(self.model, x)
+        answers = list(map(self._decode, scores, layouts, [world] * len(layouts)))
+        order = np.argsort(-chances, kind="stable")
+        layout, answer = layouts[order[0]], answers[order[0]]
+        steps = (list_steps if is_logic else list_nodes)(layouts)
+        nodes = dict(zip(steps, attention, strict=True))
+        if is_logic:
+            _warn_of_other_readings(layouts, answers)
+        return Reply(
+            answer,
+            str(layout),
+            {str(layouts[place]): float(chances[place]) for place in order},
+            {
+                str(part): nodes[part]
+                if part in nodes
+                else np.prod([nodes[c] for c in part.conjuncts], axis=0)
+                for part in layout.walk()
+                if (part in nodes or part.module == AND) and not part.is_truth
+            },
+            [] if is_logic else self._doubts(layouts, answers, order[0]),
+        )
 
     def _inputs(
         self, questions: Sequence[Question], worlds: Sequence[World]
@@ -180,22 +224,43 @@ class Answerer:
         if not self._vocabulary.answers_sets:
             return self._vocabulary.labels[scores.argmax()]
         truth, entities = np.split(scores, [len(NO_AND_YES)])
-        if layout.module == EXISTS:
+        if layout.is_truth:
             return NO_AND_YES[truth.argmax()]
-        return list(map(world.name, np.flatnonzero(entities > 0.5).tolist()))
+        names = list(map(world.name, np.flatnonzero(entities > 0.5).tolist()))
+        return str(len(names)) if layout.module == COUNT else names
 
-    def _warn_of_unknown_words(self, layout: Layout) -> None:
+    def _doubts(
+        self, layouts: Sequence[Layout], answers: Sequence[Any], chosen: int
+    ) -> list[str]:
+        """The words that the network lacks, or that its scorer left out to effect."""
+        layout, known = layouts[chosen], self._vocabulary.word_ids
         parts = (p for p in layout.walk() if p.module in (FIND, RELATE, DESCRIBE))
-        if unknown := {p.label for p in parts} - self._vocabulary.word_ids.keys():
+        unknown = [part for part in parts if part.label not in known]
+        if unknown and not (self._refuses and self._vocabulary.kind != "label"):
             warnings.warn(
-                f"The network does not know {', '.join(sorted(unknown))}, so its "
-                "answer is a guess.",
-                stacklevel=3,
+                f"The network does not know {', '.join(p.label for p in unknown)}, so "
+                "its answer is a guess.",
+                stacklevel=4,
+            )
+        # With labels, `describe` and the encoder read what the attention leaves out.
+        if self._vocabulary.kind == "label":
+            return []
+        full = [c.is_truth for c in layouts].index(layout.is_truth)
+        same = answers[full] == answers[chosen]
+        dropped = [] if same else dropped_words(layouts[full], layout)
+        return [*(spelled(part.word) for part in unknown), *dropped]
+
+
+def _warn_of_other_readings(layouts: Sequence[Layout], answers: Sequence[Any]) -> None:
+    for layout, answer in zip(layouts, answers, strict=True):
+        if answer != answers[0]:
+            warnings.warn(
+                f"The question is ambiguous. Read as {layout}, its answer is {answer}.",
+                stacklevel=4,
             )
 
 
-def _parse(questions: Sequence[str], worlds: Sequence[World], kind: Any) -> list[Any]:
-    """Questions whose worlds have the same names are parsed together."""
+def _check_questions(questions: Sequence[str], worlds: Sequence[World]) -> None:
     if isinstance(questions, str) or not len(questions):
         raise ValueError(
             f"`questions` must be a list of texts. Received: {questions!r}"
@@ -203,15 +268,8 @@ def _parse(questions: Sequence[str], worlds: Sequence[World], kind: Any) -> list
     if isinstance(worlds, World):
         raise TypeError("`worlds` must be a list. Repeat the world for each question.")
     _check_count("worlds", worlds, questions)
-    pairs = [(world.names, text) for world, text in zip(worlds, questions, strict=True)]
-    texts: dict[tuple[str, ...], list[str]] = {}
-    for names, text in pairs:
+    for text in questions:
         check_question(text)
-        texts.setdefault(names, []).append(text)
-    parsed = {
-        names: iter(parse_questions(t, names, kind)) for names, t in texts.items()
-    }
-    return [next(parsed[names]) for names, _ in pairs]
 
 
 def _check_count(name: str, values: Sequence[Any], questions: Sequence[str]) -> None:

@@ -1,6 +1,6 @@
 """What a network answered, and how it got there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,14 +10,17 @@ class Reply:
     """The result of `Answerer.ask`.
 
     Attributes:
-        answer: A label such as "yes", or the names of a set of entities.
-        layout: The chosen layout, such as "exists(find[city])".
+        answer: A label such as "yes" or "2", or the names of a set of entities. It is
+            None if the question was refused.
+        layout: The chosen layout, such as "exists(find[city])", or "" if none fits.
         candidates: The probability of each layout, the most probable first.
         attentions: For each part of the chosen layout, after its inputs, one weight
             for each of the world's entities.
+        not_understood: The words for which the question was refused.
     """
 
-    answer: str | list[str]
+    answer: str | list[str] | None
     layout: str
     candidates: dict[str, float]
     attentions: dict[str, np.ndarray]
+    not_understood: list[str] = field(default_factory=list)

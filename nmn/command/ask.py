@@ -2,8 +2,8 @@
 
 import argparse
 import json
-import sys
-from dataclasses import asdict, replace
+import warnings
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +11,17 @@ import numpy as np
 
 from keras_constraints.experiments import start_tensorflow
 from nmn.asking import worlds
-from nmn.asking.answerer import Answerer
+from nmn.asking.answerer import Answerer, NotUnderstood
+from nmn.asking.knowledge_base import train_logic, train_paper
 from nmn.asking.picture import View, draw_picture
 from nmn.asking.reply import Reply
-from nmn.layouts.candidates import ROOT_BY_RULE
 from nmn.layouts.parsing import load_parser
 from nmn.layouts.phrases import check_question
-from nmn.tasks.geoqa import default_recipe, prepare_geoqa
-from nmn.tasks.geoqa_files import read_environment, read_facts
+from nmn.tasks.geoqa_files import read_facts
 from nmn.tasks.knowledge import make_world
 from nmn.training import folders
 from nmn.world import World
 
-_QUICK_RECIPE = replace(default_recipe("full", True, "exact"), width=16, steps=1000)
 _SHOWN_LAYOUTS, _SHOWN_ENTITIES, _LEAST_SHOWN_WEIGHT = 3, 6, 0.05
 # The options that only a network of these tasks can use.
 _TASKS = {
@@ -45,8 +43,8 @@ def add_parser(subparsers: Any) -> None:
         "--run",
         type=Path,
         metavar="FOLDER",
-        help="from a command's --out; without it, a network is trained on the "
-        "knowledge base's own questions",
+        help="from a command's --out; without it, a network is made from the "
+        "knowledge base and its own questions",
     )
     parser.add_argument(
         "--world",
@@ -54,6 +52,12 @@ def add_parser(subparsers: Any) -> None:
         metavar="PATH",
         help="a knowledge base's folder, a SHAPES image or .npy file, or GQA's "
         "features (default without --run: Skerrow, an invented archipelago)",
+    )
+    parser.add_argument(
+        "--modules",
+        choices=("logic", "linear"),
+        help="without --run: logic (the default) has not, or, all and counting, and "
+        "linear is the paper's set",
     )
     parser.add_argument(
         "--image-id", metavar="ID", help="a row of the .npy file, or GQA's image id"
@@ -72,9 +76,12 @@ def run(args: argparse.Namespace) -> None:
     task = _task_of(args.run) if args.run else "geoqa"
     _check_options(args, task)
     load_parser()
-    world, view, answerer = _open(args, task) if args.run else _train(args.world)
-    reply = answerer.ask(args.question, world)
-    if args.picture and view:
+    world, view, answerer = _open(args, task) if args.run else _train(args)
+    with warnings.catch_warnings():
+        # The reply says so itself.
+        warnings.simplefilter("ignore", NotUnderstood)
+        reply = answerer.ask(args.question, world)
+    if args.picture and view and reply.answer is not None:
         draw_picture(args.picture, args.question, reply, view)
     if args.json:
         entities = list(map(world.name, range(len(world.vectors))))
@@ -99,6 +106,8 @@ def _check_options(args: argparse.Namespace, task: str) -> None:
         if getattr(args, name) is not None and task not in tasks:
             flag = name.replace("_", "-")
             raise ValueError(f"--{flag} needs --run, from `{'` or `'.join(tasks)}`.")
+    if args.run and args.modules:
+        raise ValueError(f"{args.run} has its own modules. Drop --modules.")
     if args.run and not args.world:
         kind = "knowledge bases" if task == "geoqa" else "images"
         raise ValueError(f"{args.run} answers about {kind}. Name one with --world.")
@@ -127,25 +136,22 @@ def _open(args: argparse.Namespace, task: str) -> tuple[World, View | None, Answ
     return world, view, Answerer.load(args.run)
 
 
-def _train(folder: Path | None) -> tuple[World, None, Answerer]:
-    environment, recipe = read_environment(folder or worlds.EXAMPLE), _QUICK_RECIPE
-    data = prepare_geoqa([environment], "full", "parser", True, recipe.layouts)
-    count = len(environment.questions)
-    print(f"Training on the {count} questions of {environment.folder}", file=sys.stderr)
-    start_tensorflow()
-    from nmn.training.trainer import Trainer
-
-    vocabulary = data.vocabulary
-    trainer = Trainer(recipe, vocabulary, data.examples)
-    trainer.fit(data.examples, seed=0)
-    world = make_world(environment.facts, vocabulary.categories, vocabulary.relations)
-    # So few questions cannot teach the scorer which ones take yes or no.
-    return world, None, Answerer(trainer.network, vocabulary, ROOT_BY_RULE)
+def _train(args: argparse.Namespace) -> tuple[World, None, Answerer]:
+    train = train_paper if args.modules == "linear" else train_logic
+    world, answerer = train(args.world or worlds.EXAMPLE)
+    return world, None, answerer
 
 
 def _show(reply: Reply, world: World) -> None:
+    words = ", ".join(f'"{word}"' for word in reply.not_understood)
+    if reply.answer is None:
+        print(f"The question was not understood, because of {words}. Try other words.")
+        return
     answer = reply.answer if isinstance(reply.answer, str) else ", ".join(reply.answer)
-    print(f"answer: {answer or '(none)'}\nlayouts, the chosen one first:")
+    print(f"answer: {answer or '(none)'}")
+    if words:
+        print(f"It may be wrong: the question was not understood, because of {words}.")
+    print("layouts, the chosen one first:")
     for layout, chance in list(reply.candidates.items())[:_SHOWN_LAYOUTS]:
         print(f"  {chance:.2f} {layout}")
     print("attention:")

@@ -4,7 +4,7 @@ import itertools
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Final, Literal
 
 from nmn.layouts.fragments import list_fragments
 from nmn.layouts.layout import (
@@ -17,12 +17,15 @@ from nmn.layouts.layout import (
     exists,
     find,
 )
+from nmn.layouts.omissions import left_out_words
 from nmn.layouts.parsing import Role, Token, parse_units
 from nmn.layouts.phrases import scorer_tokens, split_units
 
-# A set of entities; that, or yes or no; only yes or no; any label.
-AnswerKind = Literal["set", "quantified", "truth", "label"]
-SET_KINDS = "set", "quantified"
+# A set of entities; that, or yes or no; only yes or no; any label; a set, yes or no,
+# or a number, from the logic modules.
+AnswerKind = Literal["set", "quantified", "truth", "label", "logic"]
+LOGIC: Final = "logic"
+SET_KINDS = "set", "quantified", LOGIC
 ROOT_BY_RULE = "root by rule"
 _MAX_SUBSETS = 15
 _ANYTHING = find("thing")
@@ -32,10 +35,15 @@ _DEFINITE = {"the", "this", "these", "those"}
 
 @dataclass(frozen=True)
 class Question:
-    """The first candidate uses every fragment, and is the fixed layout."""
+    """The first candidate uses every fragment, and is the fixed layout.
+
+    Attributes:
+        left_out: The words that change the meaning, and are in no candidate.
+    """
 
     tokens: tuple[str, ...]
     candidates: tuple[Layout, ...]
+    left_out: tuple[str, ...] = ()
 
     @property
     def asks_truth(self) -> bool:
@@ -74,7 +82,8 @@ def parse_questions(
             cut.append(text)
         bodies = _bodies(usable, list_fragments(tokens, nested=False))
         candidates = _with_roots(bodies, kind, topic)
-        questions[text] = Question(scorer_tokens(text, names), candidates)
+        left_out = left_out_words(text, tokens, bodies[0], kind == "label")
+        questions[text] = Question(scorer_tokens(text, names), candidates, left_out)
     if cut:
         others = f" and {len(cut) - 1:,} more" if cut[1:] else ""
         warnings.warn(

@@ -6,10 +6,9 @@ transitive verb becomes a relate over whatever hangs from its object.
 
 from collections.abc import Iterator, Sequence
 
-from nmn.layouts.layout import Layout, conjoin, find, lookup, relate
+from nmn.layouts.layout import INVERSE, Layout, conjoin, find, lookup, relate
 from nmn.layouts.parsing import Role, Token
 
-INVERSE = "__inv"
 # "The city of Paris" is Paris, while "the capital of France" is not France.
 _TITLES = {"city", "town", "village", "state", "island"}
 _RELATIVE_WORDS = {"that", "which", "is", "are"}

@@ -5,15 +5,23 @@ from dataclasses import dataclass
 
 LOOKUP, FIND, RELATE = "lookup", "find", "relate"
 AND, EXISTS, DESCRIBE = "and", "exists", "describe"
-# What one static graph can run: relates within relates, and inputs to one `and`.
+# The logic modules. To them, a truth value is an attention that is the same everywhere.
+NOT, OR, ALL, COUNT = "not", "or", "all", "count"
+RELATE_ALL, ANYTHING = "relate_all", "anything"
+# Ends the word of a relate that runs backwards, as in "the island that Tolby is on".
+INVERSE = "__inv"
+# The most that the paper's modules run: relates within relates, and inputs to an `and`.
 MAX_DEPTH, MAX_CONJUNCTS = 3, 6
 
 
 @dataclass(frozen=True)
 class Layout:
+    """`least` is how many entities an exists or a relate needs."""
+
     module: str
     word: str = ""
     children: tuple["Layout", ...] = ()
+    least: int = 1
 
     def __str__(self) -> str:
         inputs = ", ".join(map(str, self.children))
@@ -21,7 +29,16 @@ class Layout:
 
     @property
     def label(self) -> str:
-        return f"{self.module}[{self.word}]" if self.word else self.module
+        details = [self.word, f"{self.least}+" if self.least > 1 else ""]
+        inside = ", ".join(filter(None, details))
+        return f"{self.module}[{inside}]" if inside else self.module
+
+    @property
+    def is_truth(self) -> bool:
+        """Whether it gives yes or no."""
+        if self.module in (AND, OR, NOT):
+            return self.children[0].is_truth
+        return self.module in (EXISTS, ALL)
 
     @property
     def conjuncts(self) -> tuple["Layout", ...]:
@@ -45,6 +62,13 @@ class Layout:
         yield self
 
 
+EVERYTHING = Layout(ANYTHING)
+
+
+def invert(word: str) -> str:
+    return word.removesuffix(INVERSE) if word.endswith(INVERSE) else word + INVERSE
+
+
 def lookup(name: str) -> Layout:
     return Layout(LOOKUP, name)
 
@@ -58,8 +82,29 @@ def relate(word: str, source: Layout) -> Layout:
 
 
 def conjoin(parts: Iterable[Layout]) -> Layout:
-    distinct = tuple(dict.fromkeys(c for part in parts for c in part.conjuncts))
-    return distinct[0] if len(distinct) == 1 else Layout(AND, "", distinct)
+    return _flatten(AND, [part for part in parts if part != EVERYTHING] or [EVERYTHING])
+
+
+def disjoin(parts: Iterable[Layout]) -> Layout:
+    return _flatten(OR, parts)
+
+
+def _flatten(module: str, parts: Iterable[Layout]) -> Layout:
+    inputs = (c for p in parts for c in (p.children if p.module == module else (p,)))
+    distinct = tuple(dict.fromkeys(inputs))
+    return distinct[0] if len(distinct) == 1 else Layout(module, "", distinct)
+
+
+def negate(source: Layout) -> Layout:
+    return source.children[0] if source.module == NOT else Layout(NOT, "", (source,))
+
+
+def for_all(things: Layout, predicate: Layout) -> Layout:
+    return Layout(ALL, "", (things, predicate))
+
+
+def count(source: Layout) -> Layout:
+    return Layout(COUNT, "", (source,))
 
 
 def exists(source: Layout) -> Layout:

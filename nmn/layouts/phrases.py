@@ -35,6 +35,11 @@ def split_words(text: str) -> list[str]:
     return re.findall(r"[^\W_]+", text)
 
 
+def word_list(text: str) -> list[str]:
+    """For the word lists in the source, in which "_" joins the words of a phrase."""
+    return text.split()
+
+
 def check_question(text: str) -> None:
     if not isinstance(text, str):
         raise TypeError(f"A question must be one text. Received: {text!r:.60}")

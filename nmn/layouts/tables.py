@@ -55,7 +55,7 @@ def encode_layouts(
 
 
 def stack_tables(tables: Sequence[np.ndarray]) -> np.ndarray:
-    shape = len(tables), max(map(len, tables)), ROW_LENGTH
+    shape = len(tables), max(map(len, tables)), tables[0].shape[1]
     stacked = np.full(shape, PADDING, "int32")
     stacked[..., INPUTS] = NO_INPUT
     for place, table in enumerate(tables):

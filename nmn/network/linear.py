@@ -52,11 +52,14 @@ class _Linear(StoredLayer):
         return one_hot(channels, self.num_channels)
 
     def _attend(self, logits: Tensor, words: Tensor, present: Tensor) -> Tensor:
+        return to_attention(self._biased(logits, words), present, "sigmoid")
+
+    def _biased(self, logits: Tensor, words: Tensor) -> Tensor:
         if self.use_bias:
             logits += self.word_biases(words) + self.bias
         if self.namesakes is not None:
             logits += self.namesake_bias * ops.sum(self._namesake(words), -1, True)
-        return to_attention(logits, present, "sigmoid")
+        return logits
 
 
 @register
@@ -91,3 +94,16 @@ class LinearRelate(_Linear):
         links = ops.einsum("bnr,brkj->bnkj", self._channel_weights(words), relations)
         logits = ops.sum(links * attention[:, :, None, :], axis=-1)
         return self._attend(logits, words, present)
+
+
+@register
+class LinearLinks(_Linear):
+    """`sigmoid(sum_r u_r R[r, k, j])`: how far a word holds of each pair of entities.
+
+    Unlike in `LinearRelate`, one attended entity cannot cancel another. The arguments
+    are the same.
+    """
+
+    def call(self, words: Tensor, relations: Tensor) -> Tensor:
+        logits = ops.einsum("bnr,brkj->bnkj", self._channel_weights(words), relations)
+        return ops.sigmoid(logits + self._biased(0.0, words)[..., None])

@@ -7,11 +7,19 @@ from typing import Any
 import keras
 from keras import layers, ops
 
+from nmn.layouts import programs, tables
+from nmn.layouts.candidates import LOGIC
 from nmn.layouts.layout import FIND, RELATE
-from nmn.layouts.tables import ROW_LENGTH
 from nmn.network.encoder import QuestionEncoder
 from nmn.network.executor import Executor
-from nmn.network.scorer import LOG_PROBABILITY, Choice, LayoutScorer, chosen_answer
+from nmn.network.logic import LogicExecutor
+from nmn.network.scorer import (
+    ANSWER,
+    LOG_PROBABILITY,
+    Choice,
+    LayoutScorer,
+    chosen_answer,
+)
 from nmn.training.recipe import GUIDED, Recipe
 from nmn.training.vocabulary import Vocabulary
 
@@ -23,15 +31,16 @@ def build_model(
     recipe: Recipe, vocabulary: Vocabulary, shapes: Mapping[str, tuple[int, ...]]
 ) -> keras.Model:
     """`shapes` are those of the inputs, by name. Only their widths are kept."""
-    depth = shapes["vectors"][-1]
+    depth, is_logic = shapes["vectors"][-1], recipe.family == LOGIC
+    row = programs.ROW_LENGTH if is_logic else tables.ROW_LENGTH
     inputs = {
-        "nodes": keras.Input((None, ROW_LENGTH), dtype="int32", name="nodes"),
-        "roots": keras.Input((None, ROW_LENGTH), dtype="int32", name="roots"),
+        "nodes": keras.Input((None, row), dtype="int32", name="nodes"),
+        "roots": keras.Input((None, row), dtype="int32", name="roots"),
         "vectors": keras.Input((None, depth), name="vectors"),
         "present": keras.Input((None,), name="present"),
     }
-    num_relations = shapes["relations"][1] if recipe.family == "linear" else 0
-    if recipe.family == "linear":
+    num_relations = shapes["relations"][1] if recipe.reads_relations else 0
+    if recipe.reads_relations:
         inputs["relations"] = keras.Input((num_relations, None, None), name="relations")
 
     vectors = inputs["vectors"]
@@ -40,18 +49,8 @@ def build_model(
     for _ in range(recipe.stem_layers):
         vectors = layers.Dense(recipe.width, "relu")(vectors)
     labels, num_words = vocabulary.labels, len(vocabulary.words)
-    answers, _ = Executor(
-        recipe.family,
-        num_words,
-        recipe.width,
-        len(labels),
-        labels.index("yes") if "yes" in labels else None,
-        vocabulary.kind,
-        [vectors.shape[-1], num_relations],
-        recipe.use_bias,
-        [vocabulary.namesakes(m) if recipe.namesakes else None for m in (FIND, RELATE)],
-        name="executor",
-    )(**{**inputs, "vectors": vectors})
+    executor = _executor(recipe, vocabulary, [vectors.shape[-1], num_relations])
+    answers, _ = executor(**{**inputs, "vectors": vectors})
 
     log_probabilities = None
     if recipe.has_encoder:
@@ -68,6 +67,25 @@ def build_model(
     return keras.Model(inputs, outcomes, name="module_network")
 
 
+def _executor(recipe: Recipe, vocabulary: Vocabulary, channels: list[int]) -> Any:
+    labels, num_words = vocabulary.labels, len(vocabulary.words)
+    namesakes = [vocabulary.namesakes(module) for module in (FIND, RELATE)]
+    if recipe.family == LOGIC:
+        return LogicExecutor(num_words, channels, namesakes, name="executor")
+    return Executor(
+        recipe.family,
+        num_words,
+        recipe.width,
+        len(labels),
+        labels.index("yes") if "yes" in labels else None,
+        vocabulary.kind,
+        channels,
+        recipe.use_bias,
+        namesakes if recipe.namesakes else [None, None],
+        name="executor",
+    )
+
+
 def serving_view(model: keras.Model) -> keras.Model:
     """Shares the weights, and names the outputs."""
     executor = model.get_layer("executor")
@@ -78,6 +96,16 @@ def serving_view(model: keras.Model) -> keras.Model:
         "attention": executor.output[1],
     }
     return keras.Model(model.input, outputs)
+
+
+def run_candidates(model: keras.Model, x: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+    """For one question: each candidate's answer and probability, and the attentions."""
+    view = keras.Model(
+        model.input, [model.output, model.get_layer("executor").output[1]]
+    )
+    outcomes, attention = (output[0] for output in view(x))
+    chances = ops.exp(outcomes[:, LOG_PROBABILITY])
+    return outcomes[:, ANSWER].numpy(), chances.numpy(), attention.numpy()
 
 
 def save_model(model: keras.Model, path: Path) -> None:

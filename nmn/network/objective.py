@@ -5,7 +5,14 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from nmn.network.base import FORMAT_VERSION, IMPOSSIBLE, Tensor, one_hot, register, without_version
+from nmn.network.base import (
+    FORMAT_VERSION,
+    IMPOSSIBLE,
+    Tensor,
+    one_hot,
+    register,
+    without_version,
+)
 from nmn.network.scorer import ANSWER, CHOSEN, LOG_PROBABILITY, chosen_answer
 from nmn.training.vocabulary import NO_AND_YES
 

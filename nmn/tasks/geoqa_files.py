@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nmn.layouts.expressions import read_candidate
 from nmn.layouts.layout import EXISTS, Layout
@@ -46,7 +47,19 @@ def read_environments(folder: Path) -> list[Environment]:
 
 def read_environment(folder: Path) -> Environment:
     facts, path = read_facts(folder), folder / QUESTIONS
-    questions, answers = [], []
+    questions, answers = read_questions(path, facts)
+    if not questions:
+        raise ValueError(f"{path} holds no questions. Add `question;name,name` lines.")
+    return Environment(folder, facts, questions, answers)
+
+
+def read_questions(
+    path: Path, facts: Facts, with_labels: bool = False
+) -> tuple[list[str], list[Any]]:
+    """An answer is a set of entities, or `with_labels` also "yes", "no" or a count."""
+    labels = {"yes", "no", *map(str, range(len(facts.names) + 1))}
+    labels = labels - set(map(name_key, facts.names)) if with_labels else set()
+    questions, answers = [], list[Any]()
     for number, line in read_lines(path):
         with located(path, number):
             question, *fields = line.split(";")
@@ -56,10 +69,11 @@ def read_environment(folder: Path) -> Environment:
                     "needs the semicolon."
                 )
             questions.append(question)
-            answers.append({_entity(name, facts.names) for name in _items(fields[0])})
-    if not questions:
-        raise ValueError(f"{path} holds no questions. Add `question;name,name` lines.")
-    return Environment(folder, facts, questions, answers)
+            if (label := name_key(fields[0])) in labels:
+                answers.append(label)
+            else:
+                answers.append({_entity(n, facts.names) for n in _items(fields[0])})
+    return questions, answers
 
 
 def read_facts(folder: Path) -> Facts:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from nmn.layouts.fragments import INVERSE
+from nmn.layouts.layout import INVERSE
 from nmn.tasks.geoqa_files import Facts
 from nmn.world import World
 

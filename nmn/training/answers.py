@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from nmn.layouts.candidates import AnswerKind
+from nmn.layouts.candidates import LOGIC, AnswerKind
 from nmn.training.vocabulary import NO_AND_YES, Vocabulary
 from nmn.world import World
 
@@ -38,14 +38,21 @@ def encode_answers(
         truth, entities = np.split(targets[row], [len(NO_AND_YES)])
         if isinstance(answer, str) and answer in NO_AND_YES:
             truth[NO_AND_YES.index(answer)] = 1
+        elif vocabulary.kind == LOGIC and is_count(answer, len(world.vectors)):
+            entities[: int(str(answer))] = 1
         elif isinstance(answer, str) or not set(answer) <= set(world.names):
             raise ValueError(
                 f"Answer {row} is {answer!r}. Where answers are sets, give 'yes', 'no' "
-                "or a list of names from the question's world."
+                "or a list of names from the question's world. The logic modules also "
+                "take a count, such as '2'."
             )
         else:
             entities[list(map(world.names.index, answer))] = 1
     return targets
+
+
+def is_count(answer: Answer, size: int) -> bool:
+    return isinstance(answer, str) and answer.isdecimal() and int(answer) <= size
 
 
 def _check_types(answers: Sequence[Answer]) -> None:

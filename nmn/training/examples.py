@@ -10,8 +10,9 @@ import numpy as np
 
 import keras_constraints as kc
 from keras_constraints import SharedArray
-from nmn.layouts.candidates import Question
+from nmn.layouts.candidates import LOGIC, Question
 from nmn.layouts.phrases import name_key
+from nmn.layouts.programs import encode_program
 from nmn.layouts.tables import encode_layouts, stack_tables
 from nmn.training.vocabulary import Vocabulary
 
@@ -98,8 +99,9 @@ def encode_questions(
 ) -> dict[str, np.ndarray]:
     """`names` has the entity names of each question's world, if there are any."""
     keys = [list(map(name_key, own)) for own in names or [()] * len(questions)]
+    encode = encode_program if vocabulary.kind == LOGIC else encode_layouts
     tables = [
-        encode_layouts(question.candidates, vocabulary.word_ids, own)
+        encode(question.candidates, vocabulary.word_ids, own)
         for question, own in zip(questions, keys, strict=True)
     ]
     return {

@@ -30,7 +30,7 @@ def write_network(
     save_model(model, folder / MODEL)
     export_model(model, folder / SAVED_MODEL)
     # Written last, it marks the network as whole.
-    content = {"layouts": layouts, "vocabulary": asdict(vocabulary)}
+    content = {"layouts": layouts, "vocabulary": asdict(vocabulary), "refuses": True}
     storage.write_json(folder / NETWORK, content, FORMAT)
 
 
@@ -43,6 +43,11 @@ def read_network(folder: Path) -> tuple[Vocabulary, str]:
         raise ValueError(
             f"{folder / NETWORK} is damaged: {error}. Train again."
         ) from None
+
+
+def refuses(folder: Path) -> bool:
+    """A network from before there were refusals answers as it did."""
+    return bool(read_json(folder / NETWORK).get("refuses"))
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -40,6 +40,10 @@ class Recipe:
     steps: int = 2400
 
     @property
+    def reads_relations(self) -> bool:
+        return self.family in ("linear", "logic")
+
+    @property
     def has_scorer(self) -> bool:
         return self.layouts in (*LEARNED_LAYOUTS, GUIDED)
 

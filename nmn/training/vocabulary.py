@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nmn.layouts.candidates import SET_KINDS, AnswerKind, Question
-from nmn.layouts.fragments import INVERSE
-from nmn.layouts.layout import DESCRIBE, FIND, RELATE, Layout
+from nmn.layouts.layout import DESCRIBE, FIND, INVERSE, RELATE, Layout
 
 PADDING_TOKEN, UNKNOWN_TOKEN = 0, 1
 NO_AND_YES = ["no", "yes"]
-_UNKNOWN = "<unknown>"
+UNKNOWN = "<unknown>"
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,10 @@ class Vocabulary:
     @functools.cached_property
     def word_ids(self) -> dict[str, int]:
         return {word: place for place, word in enumerate(self.words)}
+
+    def words_of(self, module: str) -> list[str]:
+        labels = (word.removesuffix("]").partition("[") for word in self.words)
+        return [word for kind, _, word in labels if kind == module]
 
     def encode_tokens(self, sentences: Sequence[Sequence[str]]) -> np.ndarray:
         ids = {token: place for place, token in enumerate(self.tokens)}
@@ -77,8 +80,8 @@ def collect_vocabulary(
         words.update(p.label for p in parts if p.module in (FIND, RELATE, DESCRIBE))
     return Vocabulary(
         kind,
-        ["", _UNKNOWN, *sorted(tokens)],
-        [_UNKNOWN, *sorted(words)],
+        ["", UNKNOWN, *sorted(tokens)],
+        [UNKNOWN, *sorted(words)],
         list(labels),
         list(categories),
         list(relations),

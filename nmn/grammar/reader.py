@@ -1,0 +1,87 @@
+"""Reads questions about one world: their layouts, or the words that are in the way."""
+
+from collections.abc import Sequence
+
+from nmn.grammar.chart import Chart, Leaves
+from nmn.grammar.lexicon import Lexicon, uncovered
+from nmn.grammar.relations import PARTICLES
+from nmn.grammar.rules import GRAMMAR
+from nmn.grammar.senses import Senses, vague_words
+from nmn.layouts.candidates import Question
+from nmn.layouts.layout import INVERSE
+from nmn.layouts.phrases import name_key
+from nmn.training.vocabulary import Vocabulary
+from nmn.world import World
+
+MAX_WORDS, _MAX_READINGS = 40, 4
+# The grammar has some of their uses, and lacks others.
+_PARTLY_KNOWN = {"only", "each", "more", "fewer", "less", "same", "another", "most"}
+
+
+class Reader:
+    """With `learning`, a word that the vocabulary lacks may be read as a new module."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, world: World, learning: bool = False
+    ) -> None:
+        self._lexicon = Lexicon(
+            world.names,
+            vocabulary.words_of("find"),
+            vocabulary.words_of("relate"),
+            learning,
+        )
+        members = zip(vocabulary.categories, world.vectors.T > 0, strict=False)
+        links = zip(vocabulary.relations, world.relations > 0, strict=False)
+        self._senses = Senses(
+            [name_key(world.name(k)) for k in range(len(world.vectors))],
+            dict(members),
+            {word: link for word, link in links if not word.endswith(INVERSE)},
+            self._lexicon.relations,
+        )
+
+    def read(self, text: str) -> Question:
+        """Its candidates are the readings that are equally good, if there are any."""
+        question = self._read(text)
+        # "Into which sea does it flow" has to be "which sea does it flow into".
+        first, _, rest = text.strip().partition(" ")
+        if question.left_out and first.casefold() in PARTICLES:
+            stranded = self._read(f"{rest} {first}")
+            return question if stranded.left_out else stranded
+        return question
+
+    def _read(self, text: str) -> Question:
+        words, leaves = self._lexicon.split(text)
+        if len(words) > MAX_WORDS or not words:
+            return _refused(words[MAX_WORDS:] or [text])
+        chart = Chart(GRAMMAR, words, leaves)
+        parses = [m for m in chart.matches("QUESTION", 0) if m.end == len(words)]
+        if not parses:
+            unknown = [words[place] for place in uncovered(words, leaves)]
+            return _refused(unknown or [_obstacle(words, leaves, chart.furthest)])
+        scored = [
+            (parse.cost + cost, layout)
+            for parse in parses
+            for cost, layout in self._senses.exact(parse.meaning)
+        ]
+        least = min(cost for cost, _ in scored)
+        best = [layout for cost, layout in scored if cost == least]
+        if not (layouts := [layout for layout in best if not vague_words(layout)]):
+            return _refused(vague_words(best[0]))
+        if not layouts[0].is_truth and "both" not in words:
+            layouts = list(map(self._senses.pool_places, layouts))
+        return Question((), tuple(dict.fromkeys(layouts))[:_MAX_READINGS])
+
+
+def _obstacle(words: list[str], leaves: Leaves, furthest: int) -> str:
+    """The word to blame, where each is known and they do not fit together."""
+    if partly_known := [word for word in words if word in _PARTLY_KNOWN]:
+        return partly_known[0]
+    if furthest < len(words):
+        return words[furthest]
+    return words[0 if ("NAME", len(words) - 1) in leaves else -1]
+
+
+def _refused(words: Sequence[str]) -> Question:
+    return Question(
+        (), (), tuple(dict.fromkeys("'s" if w == "s" else w for w in words))
+    )

@@ -1,0 +1,210 @@
+"""Uses a world's facts to tell which reading makes sense, and what "have" means.
+
+It asks only what kinds of thing a relation ever links, never what the answer is.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nmn.grammar.meanings import HAVE, INSIDE, WHERE
+from nmn.grammar.relations import LOCATIVES, PREPOSITIONS, Relation
+from nmn.layouts.layout import (
+    ALL,
+    AND,
+    FIND,
+    INVERSE,
+    LOOKUP,
+    NOT,
+    OR,
+    RELATE,
+    RELATE_ALL,
+    Layout,
+    conjoin,
+    disjoin,
+    invert,
+    relate,
+)
+
+# The cost of a part that no thing could satisfy, such as an island on a town.
+SENSELESS = 10.0
+_BEAM = 16
+Scored = tuple[float, Layout]
+
+
+def vague_words(layout: Layout) -> list[str]:
+    """The question's words for the relations that are still to be made exact."""
+    signed = (p.word for p in layout.walk() if p.word.startswith((HAVE, WHERE, INSIDE)))
+    return list(dict.fromkeys(word[1:].removesuffix(INVERSE) for word in signed))
+
+
+class Senses:
+    """What one world's categories and relations say about its kinds of thing.
+
+    Args:
+        keys: The entities' names, as lookups spell them.
+        members: Who belongs to each category. Words that were learned are absent.
+        links: Who stands in each relation to whom, likewise.
+    """
+
+    def __init__(
+        self,
+        keys: Sequence[str],
+        members: Mapping[str, np.ndarray],
+        links: Mapping[str, np.ndarray],
+        relations: Sequence[Relation],
+    ) -> None:
+        self._keys, self._members, self._relations = keys, members, relations
+        self._links = {**links, **{invert(w): link.T for w, link in links.items()}}
+        self._anything = np.ones(len(keys), bool)
+        self._kinds = _kinds(list(members.values()), len(keys))
+        # "In" says where a thing is more surely than "on", which may mean a river.
+        self._locations = [
+            word
+            for relation in sorted(relations, key=_rank)
+            if (word := relation.location)
+        ]
+
+    def exact(self, layout: Layout) -> list[Scored]:
+        """The ways to make the vague relations exact, the most sensible first.
+
+        A relation that has no sensible meaning stays vague.
+        """
+        found = []
+        for parts in itertools.islice(
+            itertools.product(*map(self.exact, layout.children)), _BEAM**2
+        ):
+            whole = replace(layout, children=tuple(part for _, part in parts))
+            below = sum(cost for cost, _ in parts)
+            for cost, option in self._options(whole):
+                senseless = not self._candidates(option).any()
+                found.append((below + cost + SENSELESS * senseless, option))
+        return sorted(found, key=lambda scored: scored[0])[:_BEAM]
+
+    def pool_places(self, layout: Layout) -> Layout:
+        """A town is on one island, so "towns on Brenna and Corsay" are on either."""
+        layout = replace(layout, children=tuple(map(self.pool_places, layout.children)))
+        if layout.module != AND:
+            return layout
+        parts = list(layout.children)
+        for place in self._locations:
+            if place in self._links and self._links[place].sum(axis=1).max() > 1:
+                continue
+            for word in place, invert(place):
+                same = [p for p in parts if p.module == RELATE and p.word == word]
+                same = [p for p in same if p.children[0].module == LOOKUP]
+                if same[1:]:
+                    parts = [*(p for p in parts if p not in same), disjoin(same)]
+        return conjoin(parts)
+
+    def _options(self, layout: Layout) -> Iterator[Scored]:
+        if layout.module not in (RELATE, RELATE_ALL):
+            yield 0.0, layout
+            return
+        name, [source] = layout.word.removesuffix(INVERSE), layout.children
+        is_plain = layout == relate(layout.word, source)
+        is_vague = name.startswith((HAVE, WHERE, INSIDE))
+        yield 0.9 * SENSELESS * is_vague, layout
+        if not is_vague:
+            if is_plain and {layout.word, invert(layout.word)} & {*self._locations}:
+                yield from self._two_steps(layout.word, layout)
+            return
+        # To have a thing is to be where it is.
+        flipped = (name != layout.word) != name.startswith(HAVE)
+        for cost, word in self._meanings(name[0]):
+            yield cost, replace(layout, word=invert(word) if flipped else word)
+        if not is_plain:
+            return
+        places = [invert(word) if flipped else word for word in self._locations]
+        for outer, inner in itertools.product(places, repeat=2):
+            yield from self._two_steps(outer, relate(inner, source))
+        # A town "has a harbour" if it is one.
+        if flipped and name[0] == HAVE and self._is_feature(source):
+            yield 2.0, source
+
+    def _two_steps(self, word: str, between: Layout) -> Iterator[Scored]:
+        """A town in a region of a country is in that country."""
+        if self._candidates(between).any():
+            yield 4.0, relate(word, between)
+
+    def _is_feature(self, layout: Layout) -> bool:
+        """Whether it is a category that holds only some things of their kind."""
+        if layout.module != FIND or layout.word not in self._members:
+            return False
+        return bool((self._candidates(layout) != self._members[layout.word]).any())
+
+    def _meanings(self, sign: str) -> Iterator[tuple[float, str]]:
+        """Relations from a thing to its place or owner, each after its cost."""
+        for word in self._locations:
+            yield 0.0, word
+        if sign == INSIDE:
+            return
+        for relation in self._relations:
+            link = self._links.get(relation.word)
+            if (
+                link is None
+                or relation.is_one_of(PREPOSITIONS)
+                or (link == link.T).all()
+            ):
+                continue
+            # A moon orbits its planet, and a planet "has" its moons.
+            yield 3.0, relation.word
+            if sign == HAVE:
+                yield 3.0, invert(relation.word)
+        if sign == HAVE:
+            # "Tolby's island".
+            for word in self._locations:
+                yield 3.0, invert(word)
+
+    def _candidates(self, layout: Layout) -> np.ndarray:
+        """The entities of which it makes sense to ask whether they fit the layout."""
+        inputs = [
+            own if (own := self._candidates(child)).any() else self._anything
+            for child in layout.children
+        ]
+        if layout.module == LOOKUP:
+            return self._kinds[self._keys.index(layout.word)]
+        if layout.module == FIND and layout.word in self._members:
+            own = self._members[layout.word]
+            return self._kinds[own].any(axis=0) if own.any() else self._anything
+        if layout.module in (RELATE, RELATE_ALL) and layout.word in self._links:
+            linked = self._links[layout.word][:, inputs[0]].any(axis=1)
+            return self._kinds[linked].any(axis=0)
+        if layout.module in (AND, NOT):
+            return np.all(inputs, axis=0)
+        if layout.module == OR:
+            return np.any(inputs, axis=0)
+        if layout.module == ALL:
+            return self._anything & np.all(inputs, axis=0).any()
+        return self._anything
+
+
+def _rank(relation: Relation) -> int:
+    words = *relation.head, relation.particle
+    return min((LOCATIVES.index(w) for w in words if w in LOCATIVES), default=0)
+
+
+def _kinds(categories: list[np.ndarray], size: int) -> np.ndarray:
+    """Whether two entities are of one kind, by the categories that best divide them.
+
+    "Town" and "island" divide a world, while "old" cuts across and "harbour" is part
+    of another.
+    """
+    largest_first = sorted(categories, key=lambda members: -members.sum())
+    divisions = [[np.zeros(size, bool)]]
+    for first in categories:
+        division = [first]
+        for members in largest_first:
+            if (
+                members.any()
+                and not members.all()
+                and not (members & np.any(division, axis=0)).any()
+            ):
+                division.append(members)
+        if not first.all():
+            divisions.append(division)
+    best = max(divisions, key=lambda d: (np.sum(d), -len(d)))
+    rows = np.array([*best, ~np.any(best, axis=0)])
+    return rows.T @ rows
