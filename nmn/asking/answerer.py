@@ -12,7 +12,7 @@ import numpy as np
 
 from keras_constraints.storage import check_new_folder
 from nmn.asking.reply import Reply
-from nmn.layouts.candidates import LOGIC, Question
+from nmn.layouts.candidates import LABEL_KINDS, LOGIC, Question
 from nmn.layouts.layout import AND, COUNT, DESCRIBE, FIND, RELATE, Layout
 from nmn.layouts.omissions import dropped_words, spelled
 from nmn.layouts.phrases import check_question
@@ -235,15 +235,16 @@ class Answerer:
         """The words that the network lacks, or that its scorer left out to effect."""
         layout, known = layouts[chosen], self._vocabulary.word_ids
         parts = (p for p in layout.walk() if p.module in (FIND, RELATE, DESCRIBE))
+        has_labels = self._vocabulary.kind in LABEL_KINDS
         unknown = [part for part in parts if part.label not in known]
-        if unknown and not (self._refuses and self._vocabulary.kind != "label"):
+        if unknown and not (self._refuses and not has_labels):
             warnings.warn(
                 f"The network does not know {', '.join(p.label for p in unknown)}, so "
                 "its answer is a guess.",
                 stacklevel=4,
             )
         # With labels, `describe` and the encoder read what the attention leaves out.
-        if self._vocabulary.kind == "label":
+        if has_labels:
             return []
         full = [c.is_truth for c in layouts].index(layout.is_truth)
         same = answers[full] == answers[chosen]

@@ -89,8 +89,10 @@ def _fit(
     from nmn.training.trainer import Trainer
 
     count = len(texts)
-    inputs = encode_questions(questions, vocabulary, [world.names] * count)
-    inputs |= by_row(stack_worlds([world]), np.zeros(count, int))
+    inputs = {
+        **encode_questions(questions, vocabulary, [world.names] * count),
+        **by_row(stack_worlds([world]), np.zeros(count, int)),
+    }
     targets = encode_answers(answers, [world] * count, vocabulary)
     examples = Examples(inputs, targets, np.arange(count))
     named = np.maximum(vocabulary.namesakes("find"), vocabulary.namesakes("relate"))

@@ -1,12 +1,18 @@
 """Reads the world that `ask` is given, in the form that its network was trained on."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 
 from gqa.features import open_features
+from gqa.features.store import BackboneId
+from gqa.photographs.backbone import Backbone
+from gqa.photographs.pictures import open_picture
+from keras_constraints.experiments import start_tensorflow
 from nmn.asking.picture import View, grid_boxes
 from nmn.tasks import grids
+from nmn.tasks.drawings import redraw
 from nmn.tasks.regions import count_regions
 from nmn.world import World
 
@@ -23,23 +29,43 @@ def read_grid(path: Path, row: str | None) -> tuple[World, View]:
                 f"{path} holds {len(images)} images. Choose one with --image-id, from "
                 f"0 to {len(images) - 1}."
             )
-        image = images[int(row)]
+        image = drawn = images[int(row)]
     elif row is not None:
         raise ValueError(f"{path} is a single image. Drop --image-id.")
     else:
-        image = grids.read_picture(path)
-    if image.shape != grids.IMAGE_SHAPE:
+        image = np.asarray(open_picture(path))
+        try:
+            drawn = redraw(image)
+        except ValueError as error:
+            raise ValueError(
+                f"{path} is not like a picture of SHAPES. {error}."
+            ) from None
+    return grids.grid_world(drawn), View(grid_boxes(grids.SIDE), image)
+
+
+def read_photograph(path: Path, backbone: BackboneId | None) -> tuple[World, View]:
+    image = np.asarray(open_picture(path))
+    if backbone is None:
         raise ValueError(
-            f"{path} has {image.shape[1]} by {image.shape[0]} pixels. Give an image of "
-            "30 by 30, with a shape or nothing in each of its nine cells."
+            f"{path} is a picture, and the run's features were not made by `python -m "
+            "gqa extract`. Pass those features with --image-id, or train on extracted "
+            "ones."
         )
-    return grids.grid_world(image), View(grid_boxes(grids.SIDE), image)
+    network = Backbone.recorded(backbone)
+    start_tensorflow()
+    cells = network.grid(path)
+    return World(cells), View(grid_boxes(math.isqrt(len(cells))), image)
 
 
 def read_regions(
-    path: Path, image: str | None, photo: Path | None
+    path: Path, image: str | None, photo: Path | None, backbone: BackboneId | None
 ) -> tuple[World, View]:
     with open_features(path) as features:
+        if backbone and backbone.sha256 != getattr(features.backbone, "sha256", None):
+            raise ValueError(
+                f"The run was trained on features of {backbone}, and {path} holds "
+                "others. Pass the photograph itself as --world."
+            )
         if image not in features.images:
             raise ValueError(
                 f"Choose an image of {path} with --image-id, such as "
@@ -50,5 +76,5 @@ def read_regions(
         side = features.map_size
         boxes = grid_boxes(side) if side else features.boxes(image)
     real = np.flatnonzero(vectors.any(axis=1))
-    background = grids.read_picture(photo) if photo else None
+    background = np.asarray(open_picture(photo)) if photo else None
     return World(vectors[real]), View(boxes[real], background)

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from gqa.features.store import BackboneId
+from gqa.photographs.pictures import SUFFIXES
 from keras_constraints.experiments import start_tensorflow
 from nmn.asking import worlds
 from nmn.asking.answerer import Answerer, NotUnderstood
@@ -50,8 +52,8 @@ def add_parser(subparsers: Any) -> None:
         "--world",
         type=Path,
         metavar="PATH",
-        help="a knowledge base's folder, a SHAPES image or .npy file, or GQA's "
-        "features (default without --run: Skerrow, an invented archipelago)",
+        help="a knowledge base's folder, a photograph, a SHAPES image or .npy file, "
+        "or GQA's features (default without --run: Skerrow, an invented archipelago)",
     )
     parser.add_argument(
         "--modules",
@@ -127,13 +129,25 @@ def _open(args: argparse.Namespace, task: str) -> tuple[World, View | None, Answ
     if task == "shapes":
         world, view = worlds.read_grid(args.world, args.image_id)
     elif task == "gqa":
-        world, view = worlds.read_regions(args.world, args.image_id, args.background)
+        world, view = _read_image(args)
     else:
         vocabulary, _ = folders.read_network(args.run)
         facts = read_facts(args.world)
         world = make_world(facts, vocabulary.categories, vocabulary.relations)
     start_tensorflow()
     return world, view, Answerer.load(args.run)
+
+
+def _read_image(args: argparse.Namespace) -> tuple[World, View]:
+    stored = folders.read_json(args.run / folders.SETTINGS).get("backbone")
+    backbone = BackboneId(**stored) if stored else None
+    if args.world.suffix.lower() not in SUFFIXES:
+        return worlds.read_regions(args.world, args.image_id, args.background, backbone)
+    if args.image_id or args.background:
+        raise ValueError(
+            f"{args.world} is a picture. Drop --image-id and --background."
+        )
+    return worlds.read_photograph(args.world, backbone)
 
 
 def _train(args: argparse.Namespace) -> tuple[World, None, Answerer]:

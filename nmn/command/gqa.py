@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from gqa.command.options import at_least
 from gqa.features import open_features
 from gqa.preparation.prepared import read_prepared
@@ -15,15 +17,19 @@ from nmn.command.training import (
     recipe_from,
     train_and_report,
 )
-from nmn.tasks.regions import RECIPE, prepare_gqa
+from nmn.layouts.candidates import VQA
+from nmn.tasks.regions import PHOTOGRAPH_RECIPE, RECIPE, prepare_gqa
 
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "gqa",
-        help="train and score on prepared GQA data",
+        help="train and score on prepared questions about images",
         description="Trains on an image's regions, with the question passthrough, and "
         "keeps the epoch that validates best.",
+        epilog="On features from `python -m gqa extract`, the defaults are --modules "
+        "vqa, the paper's network for photographs, and "
+        f"--steps {PHOTOGRAPH_RECIPE.steps}.",
     )
     parser.add_argument(
         "data", type=Path, metavar="DATA", help="made by `python -m gqa prepare`"
@@ -41,7 +47,7 @@ def add_parser(subparsers: Any) -> None:
         metavar="N",
         help=f"of the encoder and the modules (default: {RECIPE.width})",
     )
-    add_training_options(parser, RECIPE, ("sigmoid", "softmax"))
+    add_training_options(parser, RECIPE, ("sigmoid", "softmax", VQA))
     add_relations(parser, [*relations.WEIGHTS])
     parser.set_defaults(handler=run)
 
@@ -53,5 +59,9 @@ def run(args: argparse.Namespace) -> None:
         for name in recipe.relations:
             relations.require(data.splits["train"], name, "--relations")
         with open_features(args.features) as features:
+            backbone = features.backbone
+            if (args.family or (backbone and VQA)) == VQA:
+                recipe = recipe_from(args, PHOTOGRAPH_RECIPE)
             splits = prepare_gqa(data, features, recipe)
-            train_and_report(args, folder, "gqa", recipe, splits)
+            made_by = {"backbone": msgspec.to_builtins(backbone)} if backbone else {}
+            train_and_report(args, folder, "gqa", recipe, splits, **made_by)

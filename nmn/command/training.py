@@ -112,20 +112,24 @@ def train_and_report(
     task: str,
     recipe: Recipe,
     splits: Splits,
+    **settings: Any,
 ) -> None:
     start_tensorflow()
     from nmn.training import running
     from nmn.training.trainer import Trainer
 
-    scores = running.start(folder, {"task": task}, recipe, splits, args.seed)
+    scores = running.start(
+        folder, {"task": task, **settings}, recipe, splits, args.seed
+    )
     if not scores:
         trainer = Trainer(recipe, splits.vocabulary, splits.train)
         scores = running.train(folder, task, trainer, splits, args.seed)
     if args.json:
-        print(json.dumps({**scores["test"], "validation": scores["validation"]}))
+        others = {name: score for name, score in scores.items() if name != "test"}
+        print(json.dumps({**scores["test"], **others}))
         return
     for name, score in scores.items():
-        print(f"{name}: {format_score(score)}")
+        print(f"{name.replace('_', ' ')}: {format_score(score)}")
     if args.out:
         print(f"Wrote {args.out}; see {args.out / folders.REPORT}")
 

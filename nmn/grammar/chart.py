@@ -17,7 +17,7 @@ class Match(NamedTuple):
     """A reading of the words from some start up to `end`. The cheapest is preferred."""
 
     end: int
-    meaning: Hashable
+    meaning: Any
     cost: float = 0.0
 
 

@@ -135,7 +135,7 @@ rule("HEADS", "COMPOUND COMMA HEADS", lambda a, _, b: either(a, b))
 
 def with_role(role: Nominal, owner: NounPhrase) -> Nominal | None:
     things = as_object(role.things.word, owner)
-    return things and replace(role, things=things)
+    return replace(role, things=things) if things else None
 
 
 for nominal, head in ("NOMINAL", "HEAD"), ("NOMINALS", "HEADS"):
@@ -247,7 +247,7 @@ def determined(determiner: Determiner, nominal: Nominal) -> Quantified:
 
 def partitive(determiner: Determiner, whole: NounPhrase) -> Quantified | None:
     things = as_list(whole) if is_definite(whole) else None
-    return things and Quantified(determiner, things)
+    return Quantified(determiner, things) if things else None
 
 
 def bare(nominal: Nominal, plural: bool) -> Quantified | None:
@@ -438,7 +438,7 @@ rule(
     "THINGS",
     "which|what|who AMONG VP COMMA LIST",
     lambda a, *rest: both(a, chosen(*rest)),
-    cost=1,
+    cost=0.75,
 )
 rule(
     "THINGS",

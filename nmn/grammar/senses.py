@@ -175,7 +175,7 @@ class Senses:
         if layout.module in (AND, NOT):
             return np.all(inputs, axis=0)
         if layout.module == OR:
-            return np.any(inputs, axis=0)
+            return np.logical_or.reduce(inputs)
         if layout.module == ALL:
             return self._anything & np.all(inputs, axis=0).any()
         return self._anything

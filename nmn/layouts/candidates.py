@@ -22,9 +22,11 @@ from nmn.layouts.parsing import Role, Token, parse_units
 from nmn.layouts.phrases import scorer_tokens, split_units
 
 # A set of entities; that, or yes or no; only yes or no; any label; a set, yes or no,
-# or a number, from the logic modules.
-AnswerKind = Literal["set", "quantified", "truth", "label", "logic"]
+# or a number, from the logic modules; any label, from the layouts for photographs.
+AnswerKind = Literal["set", "quantified", "truth", "label", "logic", "vqa"]
 LOGIC: Final = "logic"
+VQA: Final = "vqa"
+LABEL_KINDS = "label", VQA
 SET_KINDS = "set", "quantified", LOGIC
 ROOT_BY_RULE = "root by rule"
 _MAX_SUBSETS = 15
@@ -73,16 +75,17 @@ def parse_questions(
     """`names` are those of the world's entities. Each distinct text is parsed once."""
     distinct = list(dict.fromkeys(texts))
     parses = parse_units([split_units(text, names) for text in distinct])
-    questions, cut = {}, []
+    questions, cut, has_labels = {}, [], kind in LABEL_KINDS
     for text, tokens in zip(distinct, parses, strict=True):
-        topic, tokens = _split_topic(tokens) if kind == "label" else ("", tokens)
-        nested = list_fragments(tokens, nested=True)
+        topic, tokens = _split_topic(tokens) if has_labels else ("", tokens)
+        nested = _finds(tokens) if kind == VQA else list_fragments(tokens, nested=True)
         usable = [fragment for fragment in nested if fragment.fits][:MAX_CONJUNCTS]
         if len(usable) < len(nested):
             cut.append(text)
-        bodies = _bodies(usable, list_fragments(tokens, nested=False))
+        flat = [] if kind == VQA else list_fragments(tokens, nested=False)
+        bodies = _bodies(usable, flat)
         candidates = _with_roots(bodies, kind, topic)
-        left_out = left_out_words(text, tokens, bodies[0], kind == "label")
+        left_out = left_out_words(text, tokens, bodies[0], has_labels)
         questions[text] = Question(scorer_tokens(text, names), candidates, left_out)
     if cut:
         others = f" and {len(cut) - 1:,} more" if cut[1:] else ""
@@ -94,9 +97,17 @@ def parse_questions(
     return [questions[text] for text in texts]
 
 
+def _finds(tokens: list[Token]) -> list[Layout]:
+    """The authors' fragments for VQA: the first two nouns, adjectives or verbs."""
+    words = (token.words[0] for token in tokens if token.role is Role.ATTRIBUTE)
+    return list(map(find, dict.fromkeys(words)))[:2]
+
+
 def _with_roots(
     bodies: list[Layout], kind: AnswerKind, topic: str
 ) -> tuple[Layout, ...]:
+    if kind == VQA:
+        return tuple(describe(topic, body) for body in bodies)
     if kind == "label":
         return (*(describe(topic, body) for body in bodies), *map(exists, bodies))
     bare = [] if kind == "truth" else bodies

@@ -8,10 +8,11 @@ import keras
 from keras import layers, ops
 
 from nmn.layouts import programs, tables
-from nmn.layouts.candidates import LOGIC
+from nmn.layouts.candidates import LOGIC, VQA
 from nmn.layouts.layout import FIND, RELATE
 from nmn.network.encoder import QuestionEncoder
 from nmn.network.executor import Executor
+from nmn.network.grid import GridExecutor, Passthrough
 from nmn.network.logic import LogicExecutor
 from nmn.network.scorer import (
     ANSWER,
@@ -25,6 +26,7 @@ from nmn.training.vocabulary import Vocabulary
 
 # The layer at which `kc.ConstrainedModel.from_model` cuts the model.
 QUESTION = "question"
+_DROPOUT = [0.3, 0.5, 0.2]
 
 
 def build_model(
@@ -43,11 +45,15 @@ def build_model(
     if recipe.reads_relations:
         inputs["relations"] = keras.Input((num_relations, None, None), name="relations")
 
-    vectors = inputs["vectors"]
+    vectors, is_vqa = inputs["vectors"], recipe.family == VQA
     if recipe.normalize:
         vectors = layers.LayerNormalization(center=False, scale=False)(vectors)
     for _ in range(recipe.stem_layers):
         vectors = layers.Dense(recipe.width, "relu")(vectors)
+    if is_vqa:
+        vectors = layers.Dense(recipe.width, use_bias=False)(vectors)
+        vectors = layers.BatchNormalization(momentum=0.9)(vectors)
+        vectors = layers.SpatialDropout1D(_DROPOUT[0])(vectors)
     labels, num_words = vocabulary.labels, len(vocabulary.words)
     executor = _executor(recipe, vocabulary, [vectors.shape[-1], num_relations])
     answers, _ = executor(**{**inputs, "vectors": vectors})
@@ -57,7 +63,10 @@ def build_model(
         inputs["tokens"] = keras.Input((None,), dtype="int32", name="tokens")
         encoder = QuestionEncoder(len(vocabulary.tokens), recipe.width, name=QUESTION)
         question = encoder(inputs["tokens"])
-    if recipe.passthrough:
+    if is_vqa:
+        head = Passthrough(executor.size, len(labels), _DROPOUT[1], name="passthrough")
+        answers = head(layers.Dropout(_DROPOUT[2])(question), answers)
+    elif recipe.passthrough:
         passed = layers.Dense(len(labels), name="passthrough")(question)
         answers += ops.expand_dims(passed, 1)
     if recipe.has_scorer:
@@ -72,6 +81,8 @@ def _executor(recipe: Recipe, vocabulary: Vocabulary, channels: list[int]) -> An
     namesakes = [vocabulary.namesakes(module) for module in (FIND, RELATE)]
     if recipe.family == LOGIC:
         return LogicExecutor(num_words, channels, namesakes, name="executor")
+    if recipe.family == VQA:
+        return GridExecutor(num_words, recipe.width, 4 * recipe.width, name="executor")
     return Executor(
         recipe.family,
         num_words,

@@ -4,7 +4,6 @@ import itertools
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
 
 from nmn.world import World
 
@@ -44,11 +43,3 @@ def read_images(path: Path) -> np.ndarray:
             f"(images, 30, 30, 3). {remedy}"
         )
     return np.array(images[..., ::-1])
-
-
-def read_picture(path: Path) -> np.ndarray:
-    try:
-        with Image.open(path) as picture:
-            return np.asarray(picture.convert("RGB"))
-    except UnidentifiedImageError:
-        raise ValueError(f"{path} is not an image. Name a PNG or JPEG file.") from None

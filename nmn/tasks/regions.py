@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from gqa.features import FeatureStore
 from gqa.preparation.prepared import Prepared, Rows
 from gqa.text import RESERVED
 from gqa.training.relations import make_relations
-from nmn.layouts.candidates import Question, parse_questions
+from nmn.layouts.candidates import VQA, AnswerKind, Question, parse_questions
 from nmn.layouts.phrases import scorer_tokens
 from nmn.training.examples import Examples, Splits, by_row, encode_questions
 from nmn.training.recipe import Recipe
@@ -28,6 +29,8 @@ RECIPE = Recipe(
     batch_size=64,
     steps=5000,
 )
+# For the grids of `python -m gqa extract`.
+PHOTOGRAPH_RECIPE = replace(RECIPE, family=VQA, normalize=False, steps=1500)
 MAX_OBJECTS = 36
 # Features up to this size are read once and kept.
 _CACHE_BYTES = 2**27
@@ -40,20 +43,35 @@ def prepare_gqa(data: Prepared, features: FeatureStore, recipe: Recipe) -> Split
     train, validation, test = data.splits.values()
     read = functools.partial(_read_questions, data.words, recipe)
     questions, places = read(train, with_partners=bool(recipe.relations))
-    vocabulary = collect_vocabulary(questions, "label", data.answers)
+    vocabulary = collect_vocabulary(
+        questions, _kind(recipe), data.answers, min_count=1 + (recipe.family == VQA)
+    )
     examples = functools.partial(_examples, data, features, vocabulary)
     relations = make_relations(train, recipe.relations, data.operations)
+    tested = read(test)
     return Splits(
         vocabulary,
         examples(train, questions, places, relations),
         examples(validation, *read(validation)),
-        examples(test, *read(test)),
+        examples(test, *tested),
+        examples(_with_wrong_images(test), *tested) if recipe.family == VQA else None,
     )
 
 
 def count_regions(features: FeatureStore) -> int:
     whole = features.num_regions
     return whole if features.map_size else min(whole, MAX_OBJECTS)
+
+
+def _with_wrong_images(rows: Rows) -> Rows:
+    """Each image gives way to one far off in the list, as neighbours may be alike."""
+    images = np.unique(rows.images[rows.labelled])
+    places = np.searchsorted(images, rows.images) + len(images) // 2
+    return replace(rows, images=images[places % len(images)])
+
+
+def _kind(recipe: Recipe) -> AnswerKind:
+    return VQA if recipe.family == VQA else "label"
 
 
 def _read_questions(
@@ -69,7 +87,7 @@ def _read_questions(
         for row in tokens.tolist()
     ]
     asked = np.unique(places[rows.labelled]).tolist()
-    parsed = parse_questions([texts[place] for place in asked], (), "label")
+    parsed = parse_questions([texts[place] for place in asked], (), _kind(recipe))
     # Only the encoder reads a partner, so it needs no parse. Any layout will do.
     questions = [
         Question(scorer_tokens(t, ()), parsed[0].candidates[:1]) for t in texts

@@ -75,7 +75,7 @@ def draw_scenes(query: Query, count: int, random: np.random.Generator) -> Scenes
 def render(scenes: Scenes, random: np.random.Generator) -> np.ndarray:
     """RGB images, in which sizes and colours vary at random."""
     shape = scenes.shapes.shape
-    cover = _sprites()[scenes.shapes, random.integers(0, len(_HALF_WIDTHS), shape)]
+    cover = sprites()[scenes.shapes, random.integers(0, len(_HALF_WIDTHS), shape)]
     cover[scenes.shapes == _EMPTY] = 0
     noise = random.uniform(-_COLOUR_NOISE, _COLOUR_NOISE, (*shape, 3))
     colours = 255 * np.clip(np.eye(3)[scenes.colours] + noise, 0, 1)
@@ -84,7 +84,7 @@ def render(scenes: Scenes, random: np.random.Generator) -> np.ndarray:
 
 
 @functools.cache
-def _sprites() -> np.ndarray:
+def sprites() -> np.ndarray:
     """The share of each pixel that is covered, by shape and half-width."""
     offsets = (np.arange(CELL * _SAMPLES_PER_PIXEL) + 0.5) / _SAMPLES_PER_PIXEL
     x = (offsets - CELL / 2) / _HALF_WIDTHS[:, None, None]

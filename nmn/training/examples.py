@@ -86,10 +86,13 @@ class Examples:
 
 @dataclass(frozen=True)
 class Splits:
+    """`wrong_images` is the test with each image replaced by another."""
+
     vocabulary: Vocabulary
     train: Examples
     validation: Examples | None = None
     test: Examples | None = None
+    wrong_images: Examples | None = None
 
 
 def encode_questions(

@@ -56,6 +56,7 @@ def train(
     places = (folder.logs, folder.checkpoint / "network") if folder else ()
     history = trainer.fit(splits.train, seed, splits.validation, *places)
     held_out = {"validation": splits.validation, "test": splits.test}
+    held_out["wrong_images"] = splits.wrong_images
     scores |= {name: trainer.score(rows) for name, rows in held_out.items() if rows}
     if not folder:
         return scores

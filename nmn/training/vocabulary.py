@@ -1,6 +1,7 @@
 """The words, tokens, labels and channels that a network was built for."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -69,18 +70,21 @@ def collect_vocabulary(
     labels: Sequence[str] = NO_AND_YES,
     categories: Sequence[str] = (),
     relations: Sequence[str] = (),
+    min_count: int = 1,
 ) -> Vocabulary:
-    tokens: set[str] = set()
+    """A word of fewer than `min_count` questions is left to the unknown word."""
+    tokens, used = Counter[str](), Counter[str]()
     # A channel's name is a word even if no question has it, for its namesake weight.
     words = {Layout(FIND, name).label for name in categories}
     words |= {Layout(RELATE, n + end).label for n in relations for end in ("", "_of")}
     for question in set(questions):
-        tokens.update(question.tokens)
+        tokens.update(set(question.tokens))
         parts = (part for layout in question.candidates for part in layout.walk())
-        words.update(p.label for p in parts if p.module in (FIND, RELATE, DESCRIBE))
+        used.update({p.label for p in parts if p.module in (FIND, RELATE, DESCRIBE)})
+    words |= {word for word, count in used.items() if count >= min_count}
     return Vocabulary(
         kind,
-        ["", UNKNOWN, *sorted(tokens)],
+        ["", UNKNOWN, *sorted(t for t, n in tokens.items() if n >= min_count)],
         [UNKNOWN, *sorted(words)],
         list(labels),
         list(categories),

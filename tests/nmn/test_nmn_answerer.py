@@ -10,6 +10,16 @@ WORLD = World(np.eye(3), ["Rex", "Tom", "Polly"])
 QUESTIONS = ["Which are dogs?", "Is Tom a cat?"]
 
 
+@pytest.mark.usefixtures("parser")
+def test_a_fragment_that_the_scorer_drops_is_named_if_it_changes_the_answer():
+    question = "Which dogs are cats?"
+    answerer = Answerer.create([question], [WORLD], [[]], width=4)
+    [parsed] = answerer._parse([question], [WORLD])
+    assert str(parsed.candidates[1]) == "find[dog]"
+    assert answerer._doubts(parsed.candidates, [[], ["Rex"], []], 1) == ["cat"]
+    assert answerer._doubts(parsed.candidates, [["Rex"], ["Rex"], []], 1) == []
+
+
 def test_the_export_and_the_saved_model_answer_as_the_network_does(parser, tmp_path):
     answerer = Answerer.create(QUESTIONS, [WORLD] * 2, [["Rex"], "yes"], width=4)
     answerer.save(tmp_path)

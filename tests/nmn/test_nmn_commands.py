@@ -52,12 +52,25 @@ def test_help_does_not_import_tensorflow():
     assert not imported & {"tensorflow", "keras", "spacy"}
 
 
-def test_ask_answers_a_new_nested_question_about_the_shipped_world(command, parser):
-    out = command.prints("ask", "Which harbours are on islands that face Brenna?")
+@pytest.mark.parametrize(
+    "modules", ["logic", pytest.param("linear", marks=pytest.mark.slow)]
+)
+def test_ask_answers_a_nested_question_about_the_shipped_world(
+    command, parser, modules
+):
+    question = "Which harbours are on islands that face Brenna?"
+    out = command.prints("ask", question, "--modules", modules)
     answer, _, chosen, *rest = out.splitlines()
     assert answer == "answer: Port Ellin, Saltby"
     assert "relate[on](and(find[island], relate[face](lookup[brenna])))" in chosen
     assert "    Brenna 1.00" in rest
+
+
+def test_ask_refuses_in_text_and_json(command, parser):
+    ask = "ask", "Which island has the most towns?"
+    assert 'not understood, because of "most"' in command.prints(*ask)
+    reply = command.json(*ask)
+    assert (reply["answer"], reply["not_understood"]) == (None, ["most"])
 
 
 def test_geoqa_pools_its_folds_and_starts_each_afresh(command, parser, environments):
@@ -78,21 +91,21 @@ def test_geoqa_pools_its_folds_and_starts_each_afresh(command, parser, environme
 
     where = "--run", run, "--world", environments / "a"
     assert "Name one with --world" in command.fails("ask", "What?", *where[:2])
-    for question, lacking in {
-        "Which towns aren't on Brenna?": "negation",
-        "Are Tolby and Marram towns?": "a list of names",
-    }.items():
-        with pytest.warns(UserWarning) as caught:
-            command.json("ask", question, *where)
-        assert any(f"No module expresses {lacking}" in str(w.message) for w in caught)
+    reply = command.json("ask", "Isn't Tolby a volcano?", *where)
+    assert (reply["answer"], reply["not_understood"]) == (None, ["isn't", "volcano"])
+
+    # A run from before there were refusals still answers.
+    stored = json.loads((run / "network.json").read_text())
+    del stored["refuses"]
+    (run / "network.json").write_text(json.dumps(stored))
     with pytest.warns(UserWarning, match=r"does not know find\[volcano\]"):
         reply = command.json("ask", "Is Tolby a volcano?", *where)
+    assert reply["not_understood"] == ["volcano"]
     assert reply["layout"] == "exists(and(lookup[tolby], find[volcano]))"
     assert reply["answer"] in ("yes", "no")
     assert reply["entities"][np.argmax(reply["attentions"]["lookup[tolby]"])] == "Tolby"
 
     assert "already holds a run" in command.fails("geoqa", environments, "--out", run)
-    stored = json.loads((run / "network.json").read_text())
     (run / "network.json").write_text(json.dumps({**stored, "format_version": 2}))
     assert "Upgrade" in command.fails("ask", "What is there?", *where)
 
@@ -115,7 +128,10 @@ def test_shapes_learns_and_ask_draws_its_attention(command, parser, shapes, tmp_
     drawn = np.asarray(Image.open(picture).convert("RGB"))
     assert (drawn == [255, 0, 0]).all(axis=-1).any()
 
-    assert "30 by 30" in command.fails(*ask, picture)
+    white = Image.fromarray(np.where(image.any(2, keepdims=True), image, 255))
+    white.resize((200, 200)).save(tmp_path / "white.jpg")
+    assert command.json(*ask, tmp_path / "white.jpg")["answer"] == "yes"
+    assert "Give a square" in command.fails(*ask, picture)
     assert "from 0 to 99" in command.fails(*ask, shapes / "test.input.npy")
     assert "new file" in command.fails(*ask, picture, "--picture", picture)
 
@@ -210,6 +226,7 @@ def test_gqa_trains_with_relations(command, parser, tmp_path, capsys):
         (["ask", "What?", "--picture=a.png"], "--picture needs --run"),
         (["ask", "What?", "--world=a.png"], "not a knowledge base's folder"),
         (["ask", "What?", "--run=."], "Pass the folder of a finished run"),
+        (["ask", "What?", "--world=environments"], "locations.txt does not exist"),
         (["geoqa", "environments/a"], "two or more environments"),
         (["geoqa", "environments", "--candidates=sps"], "training.sps does not exist"),
         (["geoqa", ".", "--layouts=fixed", "--entropy=1"], "needs a layout scorer"),

@@ -81,6 +81,38 @@ def test_any_order_of_words_gives_layouts_that_fit(parser, recwarn):
         assert all(layout.fits for layout in question.candidates)
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("What is the capital of Ohio?", ""),
+        ("Which cities lie to the north of Erie and in Ohio?", ""),
+        ("Is there a red shape left of a circle?", ""),
+        ("Which cities are not in Ohio?", "not"),
+        ("Which cities aren't in Ohio?", "aren't"),
+        ("Which cities are in Ohio or New York?", "or"),
+        ("Are all cities in Ohio?", "all"),
+        ("How many cities are in Ohio?", "how,many"),
+        ("Which cities other than Erie are in Ohio?", "other than"),
+        ("Which states have a lake?", "have"),
+        ("What are Ohio's cities?", "'s"),
+        ("Where is Erie?", "where"),
+        ("Are there two cities in Ohio?", "two"),
+        ("Are Erie and Ohio cities?", "and"),
+    ],
+)
+def test_the_words_that_the_papers_modules_leave_out(parser, text, words):
+    [question] = parse_questions([text], NAMES, "quantified")
+    assert ",".join(question.left_out) == words
+
+
+def test_a_photographs_layouts_use_the_first_two_words(parser):
+    assert candidates("What color is the small dog near the tree?", "vqa") == [
+        "describe[color](and(find[small], find[dog]))",
+        "describe[color](find[small])",
+        "describe[color](find[dog])",
+    ]
+
+
 def test_a_name_is_found_however_its_accent_is_encoded(parser):
     [question] = parse_questions(["Is Zu\u0308rich a city?"], ["Z\u00fcrich"], "set")
     assert str(question.candidates[0]) == "and(lookup[z\u00fcrich], find[city])"

@@ -10,7 +10,7 @@ from nmn import World
 from nmn.layouts.candidates import Question
 from nmn.layouts.layout import conjoin, describe, exists, find, lookup, relate
 from nmn.network.model import build_model
-from nmn.network.objective import LayoutLoss, set_accuracy
+from nmn.network.objective import GuidedLoss, LayoutLoss, set_accuracy
 from nmn.network.scorer import ANSWER, CHOSEN, LOG_PROBABILITY, Choice
 from nmn.training.examples import encode_questions
 from nmn.training.recipe import Recipe
@@ -154,6 +154,30 @@ def test_the_loss_survives_saving():
     stored = keras.losses.serialize(LayoutLoss(True, baseline=True, entropy=0.5))
     loss = keras.losses.deserialize(stored)
     assert (loss.answers_sets, loss.baseline, loss.entropy) == (True, True, 0.5)
+
+
+def test_the_guided_loss_rewards_exact_sets_and_trains_the_full_layout():
+    # No, yes and two entities. The last layout is the only one under `exists`.
+    answers = np.float32([[0, 0, 0.4, 0.1], [0, 0, 0.6, 0.4], [0.3, 0.7, 0, 0]])
+    outcomes = Choice()(answers[None], np.log([[0.5, 0.2, 0.3]]))
+    expected = {
+        (0, 0, 1, 0): (0.6**2 + 0.1**2) / 2 - np.log(0.2),
+        (0, 0, 1, 1): (0.6**2 + 0.9**2) / 2,
+        (0, 1, 0, 0): 0.3**2 - np.log(0.3),
+    }
+    for target, loss in expected.items():
+        assert float(GuidedLoss(True)([target], outcomes)) == pytest.approx(loss, 1e-5)
+
+
+def test_only_the_guided_scorer_sees_the_world_and_no_module_learns_from_it():
+    for layouts, sees in ("exact", False), ("guided", True):
+        model, x, *_ = build(layouts=layouts)
+        with tf.GradientTape() as tape:
+            log_p = model(x)[..., LOG_PROBABILITY]
+        other = model({**x, "vectors": -x["vectors"]})[..., LOG_PROBABILITY]
+        assert np.allclose(log_p, other) != sees
+        weights = model.get_layer("executor").trainable_weights
+        assert not any(np.any(g) for g in tape.gradient(log_p, weights))
 
 
 def test_the_entropy_bonus():

@@ -1,0 +1,184 @@
+"""The grammar and the logic modules, from a question to its answer."""
+
+import random
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from nmn import Answerer, World
+from nmn.asking import knowledge_base
+from nmn.asking.worlds import EXAMPLE
+from nmn.grammar.reader import Reader
+from nmn.layouts.phrases import name_key
+from nmn.layouts.programs import CODES, encode_program
+from nmn.network.logic import at_least
+from nmn.network.scorer import chosen_answer
+from nmn.tasks.geoqa_files import Facts
+from nmn.tasks.knowledge import list_channels, make_world
+from nmn.tasks.text_files import read_lines
+from nmn.training.readings import logic_vocabulary
+
+WORLDS = Path(__file__).with_name("worlds")
+SKERROW = """\
+Which towns are not on Brenna?;Port Ellin,Harwick,Saltby
+Which towns are on Brenna or Corsay?;Tolby,Marram,Saltby
+How many towns are on Aldney?;2
+Which towns aren't harbours?;Harwick,Tolby
+Are all towns harbours?;no
+Which islands have a mountain?;Aldney,Corsay
+Does Aldney have a lake?;no
+What are Brenna's towns?;Tolby,Marram
+Where is Tolby?;Brenna
+Which towns have a harbour?;Port Ellin,Marram,Saltby
+Which towns are not near a lake or a mountain?;Port Ellin,Marram
+Which islands are east of an island?;Brenna,Corsay
+On which island are all the towns harbours?;Corsay
+Where are there no lakes?;Aldney
+""".splitlines()
+
+
+def lines_of(world):
+    return [line for _, line in read_lines(WORLDS / world / "questions.txt")]
+
+
+def check_answers(world, answerer, lines):
+    """In one batch, which is much quicker than `ask`."""
+    pairs = [line.split(";") for line in lines if ";?" not in line]
+    x = answerer.encode([question for question, _ in pairs], [world] * len(pairs))
+    scores, found = chosen_answer(answerer.model(x)).numpy() > 0.5, {}
+    for (question, _), on, root in zip(pairs, scores, x["roots"][:, 0, 0], strict=True):
+        found[question] = set(np.array(["no", "yes", *world.names])[on].tolist())
+        if root == CODES["count"]:
+            found[question] = {str(on.sum())}
+    assert found == {q: {*map(str.strip, a.split(","))} - {""} for q, a in pairs}
+
+
+@pytest.fixture(scope="module")
+def varra(parser):
+    recipe = replace(knowledge_base._LOGIC_RECIPE, steps=400)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(knowledge_base, "_LOGIC_RECIPE", recipe)
+        return knowledge_base.train_logic(WORLDS / "varra")
+
+
+@pytest.fixture(scope="module")
+def skerrow(parser):
+    return knowledge_base.train_logic(EXAMPLE)
+
+
+def test_the_shipped_world(skerrow):
+    check_answers(*skerrow, SKERROW)
+
+
+def test_the_held_out_world(parser):
+    network = knowledge_base.train_logic(WORLDS / "hallowmarch")
+    check_answers(*network, lines_of("hallowmarch"))
+
+
+def test_the_grammar_and_words_learned_from_answers(varra):
+    check_answers(*varra, lines_of("varra"))
+
+
+def test_a_refusal_names_its_word(varra):
+    world, answerer = varra
+    cases = [line.split(";?") for line in lines_of("varra") if ";?" in line]
+    assert len(cases) > 10
+    for question, word in cases:
+        with pytest.warns(UserWarning, match=f"not understood, because of .*'{word}'"):
+            reply = answerer.ask(question, world)
+        assert reply.answer is None and word in reply.not_understood
+    with pytest.raises(ValueError, match="because of 'volcano'"):
+        answerer.encode(["Is Kesh a volcano?"], [world])
+
+
+def test_readings_that_disagree_get_a_warning(skerrow):
+    world, answerer = skerrow
+    with pytest.warns(UserWarning, match="ambiguous.*its answer is yes"):
+        assert answerer.ask("Are there four towns?", world).answer == "no"
+
+
+def test_a_world_needs_no_questions(parser, tmp_path):
+    folder = shutil.copytree(EXAMPLE, tmp_path / "world")
+    (folder / "training.txt").unlink()
+    check_answers(*knowledge_base.train_logic(folder), SKERROW)
+    (folder / "training.txt").write_text("Which is the southernmost town?;Tolby")
+    with pytest.warns(UserWarning, match="1 of the questions .* cannot be read"):
+        knowledge_base.train_logic(folder)
+
+
+@pytest.fixture(scope="module")
+def valley(parser):
+    names = ["Norland", "Ash", "Esk", "Grey Sea", "Ash Mill", "Anna"]
+    kinds = "province", "village", "river", "sea", "mill", "farmer"
+    pairs = {
+        "in": [(1, 0), (4, 1)],
+        "flows_into": [(2, 3)],
+        "feed": [(2, 4)],
+        "built_by": [(4, 5)],
+        "north_of": [(1, 2)],
+    }
+    facts = Facts(names, {kind: [k] for k, kind in enumerate(kinds)}, pairs)
+    channels = list_channels([facts], "full")
+    return Reader(logic_vocabulary([], [], *channels), make_world(facts, *channels))
+
+
+@pytest.mark.parametrize(
+    ("question", "reading"),
+    [
+        ("What flows to Grey Sea?", "relate[flows_into](lookup[grey_sea])"),
+        ("Into what does the Esk flow?", "relate[flows_into__inv](lookup[esk])"),
+        ("What is fed by the Esk?", "relate[feed__inv](lookup[esk])"),
+        ("Who built Ash Mill?", "relate[built_by__inv](lookup[ash_mill])"),
+        ("What lies to the south of Ash?", "relate[north_of__inv](lookup[ash])"),
+        (
+            "Which provinces have a mill?",
+            "and(find[province], relate[in__inv](relate[in__inv](find[mill])))",
+        ),
+        ("What flows from Grey Sea?", "from"),
+        ("Which provinces have a sea?", "have"),
+        ("Where is Norland?", "where"),
+        ("Is Ash a village" + " or a village" * 12 + " today?", "today"),
+    ],
+)
+def test_the_wordings_of_a_relation(valley, question, reading):
+    read = valley.read(question)
+    assert [*map(str, read.candidates), *read.left_out] == [reading]
+
+
+def test_any_question_is_either_read_or_refused(varra):
+    (world, answerer), choose = varra, random.Random(0)
+    vocabulary, names = answerer._vocabulary, list(map(name_key, world.names))
+    reader = Reader(vocabulary, world)
+    questions = [line.split(";")[0].split() for line in lines_of("varra")]
+    for words in questions:
+        words[choose.randrange(len(words))] = choose.choice(choose.choice(questions))
+        read = reader.read(" ".join(words))
+        assert bool(read.candidates) != bool(read.left_out)
+        if read.candidates:
+            encode_program(read.candidates, vocabulary.word_ids, names)
+
+
+def test_weak_attentions_do_not_add_up_to_an_entity():
+    truths = np.float32([0.99, 0.98, *[0.02] * 500])
+    found = at_least(truths, np.int32([1, 2, 3]))
+    np.testing.assert_allclose(found, [0.99, 1, 0], atol=1e-6)
+
+
+def test_a_logic_network_is_saved_and_exported(parser, tmp_path):
+    world = World(np.eye(3), ["Rex", "Tom", "Polly"], [np.eye(3, k=1)])
+    questions = ["How many dogs are there?", "What does not chase Tom?"]
+    examples = questions, [world] * 2, ["2", ["Tom", "Polly"]]
+    answerer = Answerer.create(*examples, modules="logic")
+    x, y = answerer.encode(*examples)
+    assert y.tolist() == [[0, 0, 1, 1, 0], [0, 0, 0, 1, 1]]
+    answerer.save(tmp_path)
+    expected = chosen_answer(answerer.model(x))
+    loaded = Answerer.load(tmp_path)
+    again = loaded.model(loaded.encode(questions, [world] * 2))
+    np.testing.assert_array_equal(chosen_answer(again), expected)
+    export = tf.saved_model.load(tmp_path / "saved_model")
+    np.testing.assert_allclose(export.serve(x)["answer"], expected, atol=1e-6)
