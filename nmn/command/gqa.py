@@ -18,7 +18,7 @@ from nmn.command.training import (
     train_and_report,
 )
 from nmn.layouts.candidates import VQA
-from nmn.tasks.regions import PHOTOGRAPH_RECIPE, RECIPE, prepare_gqa
+from nmn.tasks.regions import PHOTOGRAPH_PASSES, RECIPE, photograph_recipe, prepare_gqa
 
 
 def add_parser(subparsers: Any) -> None:
@@ -29,7 +29,7 @@ def add_parser(subparsers: Any) -> None:
         "keeps the epoch that validates best.",
         epilog="On features from `python -m gqa extract`, the defaults are --modules "
         "vqa, the paper's network for photographs, and "
-        f"--steps {PHOTOGRAPH_RECIPE.steps}.",
+        f"--steps for {PHOTOGRAPH_PASSES} passes over the questions.",
     )
     parser.add_argument(
         "data", type=Path, metavar="DATA", help="made by `python -m gqa prepare`"
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
         with open_features(args.features) as features:
             backbone = features.backbone
             if (args.family or (backbone and VQA)) == VQA:
-                recipe = recipe_from(args, PHOTOGRAPH_RECIPE)
+                recipe = recipe_from(args, photograph_recipe(data))
             splits = prepare_gqa(data, features, recipe)
             made_by = {"backbone": msgspec.to_builtins(backbone)} if backbone else {}
             train_and_report(args, folder, "gqa", recipe, splits, **made_by)

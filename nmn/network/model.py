@@ -5,14 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers, ops
 
 from nmn.layouts import programs, tables
-from nmn.layouts.candidates import LOGIC, VQA
+from nmn.layouts.candidates import LOGIC
 from nmn.layouts.layout import FIND, RELATE
+from nmn.network.base import Tensor
 from nmn.network.encoder import QuestionEncoder
 from nmn.network.executor import Executor
-from nmn.network.grid import GridExecutor, Passthrough
+from nmn.network.grid import GridExecutor, WordBag, whiten
 from nmn.network.logic import LogicExecutor
 from nmn.network.scorer import (
     ANSWER,
@@ -26,54 +28,86 @@ from nmn.training.vocabulary import Vocabulary
 
 # The layer at which `kc.ConstrainedModel.from_model` cuts the model.
 QUESTION = "question"
-_DROPOUT = [0.3, 0.5, 0.2]
 
 
 def build_model(
-    recipe: Recipe, vocabulary: Vocabulary, shapes: Mapping[str, tuple[int, ...]]
+    recipe: Recipe,
+    vocabulary: Vocabulary,
+    shapes: Mapping[str, tuple[int, ...]],
+    cells: np.ndarray | None = None,
 ) -> keras.Model:
-    """`shapes` are those of the inputs, by name. Only their widths are kept."""
-    depth, is_logic = shapes["vectors"][-1], recipe.family == LOGIC
-    row = programs.ROW_LENGTH if is_logic else tables.ROW_LENGTH
+    """`shapes` are those of the inputs, by name. Only their widths are kept.
+
+    The network for photographs also needs `cells`, a sample of their vectors.
+    """
+    row = programs.ROW_LENGTH if recipe.family == LOGIC else tables.ROW_LENGTH
     inputs = {
         "nodes": keras.Input((None, row), dtype="int32", name="nodes"),
         "roots": keras.Input((None, row), dtype="int32", name="roots"),
-        "vectors": keras.Input((None, depth), name="vectors"),
+        "vectors": keras.Input((None, shapes["vectors"][-1]), name="vectors"),
         "present": keras.Input((None,), name="present"),
     }
-    num_relations = shapes["relations"][1] if recipe.reads_relations else 0
     if recipe.reads_relations:
-        inputs["relations"] = keras.Input((num_relations, None, None), name="relations")
+        shape = shapes["relations"][1], None, None
+        inputs["relations"] = keras.Input(shape, name="relations")
+    tokens = keras.Input((None,), dtype="int32", name="tokens")
+    if cells is None:
+        answers, question = _answer(recipe, vocabulary, inputs, tokens)
+    else:
+        answers, question = _answer_on_grid(recipe, vocabulary, inputs, tokens, cells)
+    if recipe.has_encoder:
+        inputs["tokens"] = tokens
+    log_probabilities = None
+    if recipe.has_scorer:
+        guided = recipe.layouts == GUIDED
+        scorer = LayoutScorer(len(vocabulary.words), guided=guided, name="scorer")
+        seen = answers if guided else None
+        log_probabilities = scorer(question, inputs["nodes"], inputs["roots"], seen)
+    outcomes = Choice(name="choice")(answers, log_probabilities)
+    return keras.Model(inputs, outcomes, name="module_network")
 
-    vectors, is_vqa = inputs["vectors"], recipe.family == VQA
+
+def _answer(
+    recipe: Recipe, vocabulary: Vocabulary, inputs: dict[str, Tensor], tokens: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Each candidate's answer, and the question's encoding if there is one."""
+    vectors, question = inputs["vectors"], None
     if recipe.normalize:
         vectors = layers.LayerNormalization(center=False, scale=False)(vectors)
     for _ in range(recipe.stem_layers):
         vectors = layers.Dense(recipe.width, "relu")(vectors)
-    if is_vqa:
-        vectors = layers.Dense(recipe.width, use_bias=False)(vectors)
-        vectors = layers.BatchNormalization(momentum=0.9)(vectors)
-        vectors = layers.SpatialDropout1D(_DROPOUT[0])(vectors)
-    labels, num_words = vocabulary.labels, len(vocabulary.words)
+    num_relations = inputs["relations"].shape[1] if recipe.reads_relations else 0
     executor = _executor(recipe, vocabulary, [vectors.shape[-1], num_relations])
     answers, _ = executor(**{**inputs, "vectors": vectors})
-
-    log_probabilities = None
     if recipe.has_encoder:
-        inputs["tokens"] = keras.Input((None,), dtype="int32", name="tokens")
         encoder = QuestionEncoder(len(vocabulary.tokens), recipe.width, name=QUESTION)
-        question = encoder(inputs["tokens"])
-    if is_vqa:
-        head = Passthrough(executor.size, len(labels), _DROPOUT[1], name="passthrough")
-        answers = head(layers.Dropout(_DROPOUT[2])(question), answers)
-    elif recipe.passthrough:
-        passed = layers.Dense(len(labels), name="passthrough")(question)
+        question = encoder(tokens)
+    if recipe.passthrough:
+        passed = layers.Dense(len(vocabulary.labels), name="passthrough")(question)
         answers += ops.expand_dims(passed, 1)
-    if recipe.has_scorer:
-        scorer = LayoutScorer(num_words, guided=recipe.layouts == GUIDED, name="scorer")
-        log_probabilities = scorer(question, inputs["nodes"], inputs["roots"], answers)
-    outcomes = Choice(name="choice")(answers, log_probabilities)
-    return keras.Model(inputs, outcomes, name="module_network")
+    return answers, question
+
+
+def _answer_on_grid(
+    recipe: Recipe,
+    vocabulary: Vocabulary,
+    inputs: dict[str, Tensor],
+    tokens: Tensor,
+    cells: np.ndarray,
+) -> tuple[Tensor, Tensor]:
+    vectors, size = whiten(inputs["vectors"], cells, recipe.width), 2 * recipe.width
+    question = WordBag(len(vocabulary.tokens), size, name=QUESTION)(tokens)
+    places = {label: place for place, label in enumerate(vocabulary.labels)}
+    answers, _ = GridExecutor(
+        len(vocabulary.words),
+        vectors.shape[-1],
+        size,
+        len(vocabulary.labels),
+        [places.get(token, -1) for token in vocabulary.tokens],
+        name="executor",
+    )(**{**inputs, "vectors": vectors}, question=question, tokens=tokens)
+    # The scorer would use the encoding to learn the training questions by heart.
+    return answers, ops.stop_gradient(question)
 
 
 def _executor(recipe: Recipe, vocabulary: Vocabulary, channels: list[int]) -> Any:
@@ -81,8 +115,6 @@ def _executor(recipe: Recipe, vocabulary: Vocabulary, channels: list[int]) -> An
     namesakes = [vocabulary.namesakes(module) for module in (FIND, RELATE)]
     if recipe.family == LOGIC:
         return LogicExecutor(num_words, channels, namesakes, name="executor")
-    if recipe.family == VQA:
-        return GridExecutor(num_words, recipe.width, 4 * recipe.width, name="executor")
     return Executor(
         recipe.family,
         num_words,

@@ -125,7 +125,7 @@ class Describe(StoredLayer):
         self.classify = layers.Dense(num_labels, use_bias=False)
 
     def call(self, words: Tensor, attention: Tensor, vectors: Tensor) -> Tensor:
-        pooled = self.of_entity(pool(attention, vectors))
+        pooled = pool(attention, self.of_entity(vectors))
         return self.classify(ops.relu(pooled + self.word_vectors(words)))
 
 

@@ -63,7 +63,7 @@ class LayoutLoss(keras.losses.Loss):
     def _costs(self, targets: Tensor, answers: Tensor) -> Tensor:
         if self.answers_sets:
             return ops.sum(ops.square(answers - targets[:, None]), axis=-1) / 2
-        wanted = one_hot(_labels(targets), answers.shape[-1])
+        wanted = label_credits(targets, answers.shape[-1])
         return -ops.sum(wanted[:, None] * ops.log_softmax(answers), axis=-1)
 
     def get_config(self) -> dict[str, Any]:
@@ -124,12 +124,18 @@ def set_accuracy(targets: Tensor, outcomes: Tensor) -> Tensor:
 @register
 def label_accuracy(targets: Tensor, outcomes: Tensor) -> Tensor:
     """A negative label, for an answer that training never saw, is always missed."""
-    return ops.equal(ops.argmax(chosen_answer(outcomes), axis=-1), _labels(targets))
+    logits = chosen_answer(outcomes)
+    given = one_hot(ops.argmax(logits, axis=-1), logits.shape[-1])
+    return ops.sum(given * label_credits(targets, logits.shape[-1]), axis=-1)
+
+
+def label_credits(targets: Tensor, num_labels: int) -> Tensor:
+    """What each label earns. A target is one label, or rows of a label and its credit."""
+    if len(targets.shape) < 3:
+        return one_hot(ops.reshape(ops.cast(targets, "int32"), [-1]), num_labels)
+    labels = one_hot(ops.cast(targets[..., 0], "int32"), num_labels)
+    return ops.sum(labels * targets[..., 1:], axis=1)
 
 
 def _is_truth(scores: Tensor) -> Tensor:
     return ops.sum(scores[..., : len(NO_AND_YES)], axis=-1) > 0.5
-
-
-def _labels(targets: Tensor) -> Tensor:
-    return ops.reshape(ops.cast(targets, "int32"), [-1])

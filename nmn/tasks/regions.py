@@ -29,11 +29,17 @@ RECIPE = Recipe(
     batch_size=64,
     steps=5000,
 )
-# For the grids of `python -m gqa extract`.
-PHOTOGRAPH_RECIPE = replace(RECIPE, family=VQA, normalize=False, steps=1500)
+PHOTOGRAPH_PASSES = 9
 MAX_OBJECTS = 36
 # Features up to this size are read once and kept.
 _CACHE_BYTES = 2**27
+
+
+def photograph_recipe(data: Prepared) -> Recipe:
+    """For the grids of `python -m gqa extract`."""
+    recipe = replace(RECIPE, family=VQA, normalize=False, batch_size=128)
+    seen = PHOTOGRAPH_PASSES * int(data.splits["train"].labelled.sum())
+    return replace(recipe, steps=max(seen // recipe.batch_size, 100))
 
 
 def prepare_gqa(data: Prepared, features: FeatureStore, recipe: Recipe) -> Splits:

@@ -16,6 +16,8 @@ from nmn.layouts.programs import encode_program
 from nmn.layouts.tables import encode_layouts, stack_tables
 from nmn.training.vocabulary import Vocabulary
 
+_SAMPLED_WORLDS = 512
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -38,6 +40,16 @@ class Examples:
     @property
     def row_bytes(self) -> int:
         return 4 * sum(math.prod(shape[1:]) for shape in self.shapes.values())
+
+    @property
+    def has_credits(self) -> bool:
+        """Whether a target lists labels and their credits, as `label_credits` reads."""
+        return self.targets.ndim == 3
+
+    def sample_of_vectors(self) -> np.ndarray:
+        """The entities of the worlds of some rows, from all over the data."""
+        rows = self.rows[:: -(-len(self.rows) // _SAMPLED_WORLDS)]
+        return self.inputs["vectors"][rows][self.inputs["present"][rows] > 0]
 
     def in_order(self, names: Iterable[str], batch_size: int) -> Any:
         starts = range(0, len(self.rows), batch_size)

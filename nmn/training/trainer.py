@@ -9,6 +9,7 @@ import numpy as np
 
 import keras_constraints as kc
 from keras_constraints.experiments import xla_is_allowed
+from nmn.layouts.candidates import VQA
 from nmn.network.model import QUESTION, build_model
 from nmn.network.objective import objective
 from nmn.training.blocks import Blockwise
@@ -32,7 +33,8 @@ class Trainer:
 
     def __init__(self, recipe: Recipe, vocabulary: Vocabulary, like: Examples) -> None:
         self.recipe, self.vocabulary = recipe, vocabulary
-        self._build = lambda: build_model(recipe, vocabulary, like.shapes)
+        cells = like.sample_of_vectors() if recipe.family == VQA else None
+        self._build = lambda: build_model(recipe, vocabulary, like.shapes, cells)
         self.network = self._build()
         fitting = _MAX_BLOCK_BYTES // (like.row_bytes * recipe.batch_size)
         lengths = range(1, min(max(fitting, 1), _MAX_BLOCK_STEPS) + 1)
@@ -98,7 +100,9 @@ class Trainer:
         batches, count = self._in_order(examples), len(examples.rows)
         scores = self._model.evaluate(batches, verbose=0, return_dict=True)
         correct = round(scores["accuracy"] * count)
-        return {"accuracy": correct / count, "correct": correct, "questions": count}
+        # With partial credit, the accuracy is no whole number of questions.
+        accuracy = scores["accuracy"] if examples.has_credits else correct / count
+        return {"accuracy": accuracy, "correct": correct, "questions": count}
 
     def _feed(self, train: Examples, seed: int, first_epoch: int) -> dict[str, Any]:
         names, recipe = self.network.input, self.recipe
