@@ -1,5 +1,6 @@
 """Draws each module's attention over an image."""
 
+import math
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,14 +11,20 @@ import numpy as np
 from nmn.asking.reply import Reply
 
 _COLUMNS, _INCHES, _TITLE_WIDTH = 4, 3.0, 32
+_DARKEST = 0.85
 
 
 @dataclass(frozen=True)
 class View:
-    """An image, and each entity's corners x0, y0, x1, y1 on it, from 0 to 1."""
+    """An image, and each entity's corners x0, y0, x1, y1 on it, from 0 to 1.
+
+    Attributes:
+        is_grid: Whether the entities are a square of cells, too many to draw one by one.
+    """
 
     boxes: np.ndarray
     image: np.ndarray | None = None
+    is_grid: bool = False
 
 
 def grid_boxes(side: int) -> np.ndarray:
@@ -46,8 +53,15 @@ def _draw_attention(axes: Any, weights: np.ndarray, view: View) -> None:
     from matplotlib.patches import Rectangle
 
     image = np.zeros((1, 1, 3)) if view.image is None else view.image
-    axes.imshow(image, extent=(0, 1, 1, 0), aspect=image.shape[0] / image.shape[1])
+    place = {"extent": (0, 1, 1, 0), "aspect": image.shape[0] / image.shape[1]}
+    axes.imshow(image, **place)
     axes.set_axis_off()
+    if view.is_grid:
+        # Describe pools a mean, so only the cells' shares of the attention matter.
+        light = weights.reshape(math.isqrt(len(weights)), -1) / (weights.max() or 1)
+        shade = np.dstack([np.zeros((*light.shape, 3)), _DARKEST * (1 - light)])
+        axes.imshow(shade, interpolation="bilinear", **place)
+        return
     for (x0, y0, x1, y1), weight in zip(view.boxes, weights.tolist(), strict=True):
         fill, edge = (1, 1, 1, 0.3 * weight), (1, 1, 0, 0.15 + 0.85 * weight)
         box = Rectangle((x0, y0), x1 - x0, y1 - y0, fc=fill, ec=edge, lw=1 + 2 * weight)

@@ -54,7 +54,7 @@ def read_photograph(path: Path, backbone: BackboneId | None) -> tuple[World, Vie
     network = Backbone.recorded(backbone)
     start_tensorflow()
     cells = network.grid(path)
-    return World(cells), View(grid_boxes(math.isqrt(len(cells))), image)
+    return World(cells), View(grid_boxes(math.isqrt(len(cells))), image, is_grid=True)
 
 
 def read_regions(
@@ -77,4 +77,5 @@ def read_regions(
         boxes = grid_boxes(side) if side else features.boxes(image)
     real = np.flatnonzero(vectors.any(axis=1))
     background = np.asarray(open_picture(photo)) if photo else None
-    return World(vectors[real]), View(boxes[real], background)
+    is_grid = bool(backbone and photo) and len(real) == len(vectors)
+    return World(vectors[real]), View(boxes[real], background, is_grid)
