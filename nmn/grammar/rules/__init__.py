@@ -1,0 +1,15 @@
+"""The grammar of English questions about a knowledge base.
+
+`lexicon.py` supplies the symbols NAME, NOUN, NUMBER, COMMA, OTHER, LIGHT ("located"),
+HAVE, WITH, OF, and three uses of a relation's word: RELATION before an object,
+MODIFYING where it can also follow a noun, and ROLE as a noun ("capital").
+
+A cost of 1 marks the less usual of two readings, such as a phrase that describes
+something further back than the nearest noun. Readings of equal cost are ambiguous.
+"""
+
+# Importing these adds their rules.
+from nmn.grammar.rules import nouns, predicates, questions  # noqa: F401
+from nmn.grammar.rules.common import EXCEPT, GRAMMAR
+
+__all__ = ["EXCEPT", "GRAMMAR"]

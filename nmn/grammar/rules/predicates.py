@@ -1,0 +1,115 @@
+"""Rules for what a question says about its subject."""
+
+from dataclasses import replace
+
+from nmn.grammar.meanings import (
+    INSIDE,
+    SOME,
+    Determiner,
+    Nominal,
+    NounPhrase,
+    Quantified,
+    as_gap,
+    as_list,
+    as_object,
+    as_predicate,
+    join,
+)
+from nmn.grammar.rules.common import (
+    BE,
+    both,
+    connect,
+    fronted,
+    having,
+    lacking,
+    optional,
+    rule,
+    sharing,
+)
+from nmn.layouts.layout import (
+    EVERYTHING,
+    NOT,
+    Layout,
+    conjoin,
+    disjoin,
+    negate,
+)
+
+
+def neither(first: Layout, second: Layout) -> Layout | None:
+    """One "not" denies both, as in "not on Brenna or near a lake"."""
+    return None if second.module == NOT else negate(disjoin([first, second]))
+
+
+def has_role(determiner: Determiner | None, role: Nominal) -> Layout | None:
+    return as_gap(Quantified(determiner or SOME, EVERYTHING), role.things.word)
+
+
+rule("PREDICATE", "LIGHT? RELATION NP", lambda _, word, np: as_object(word, np))
+rule("PREDICATE", "LIGHT? RELATION SAME", lambda _, word, same: sharing(word, *same))
+rule("PREDICATE", "HAVE POSSESSION", lambda word, had: having(word, *had))
+rule("PREDICATE", "HAVE DETERMINER? ROLE", lambda _, d, role: has_role(d, role))
+rule("PREDICATE", "lack|lacks|without POSSESSION", lambda had: lacking(*had))
+rule("PREDICATE", "NP", as_predicate)
+rule("PREDICATE", "among NP", as_list)
+rule(
+    "PREDICATE",
+    "share|shares|have|has a ROLE with NP",
+    lambda role, np: as_object(role.things.word, np),
+)
+rule("PREDICATE", "LIGHT? OUTSIDE", lambda _, outside: outside)
+rule(
+    "PREDICATE",
+    "share|shares a|an|the_same COMPOUND with NP",
+    lambda kind, np: sharing(f"{INSIDE}share", kind.things, as_list(np)),
+)
+rule("PREDICATE", "exist|exists|there", lambda: EVERYTHING)
+rule("PREDICATE", "be|been PREDICATE")
+rule("PREDICATE", "NOT PREDICATE", lambda _, predicate: negate(predicate))
+rule("PREDICATE", "not PREDICATE or|nor PREDICATES", neither, cost=0.375)
+rule("PREDICATE", "neither PREDICATE nor PREDICATES", neither)
+rule("PREDICATE", "both PREDICATE and PREDICATE", both)
+rule("PREDICATE", "either PREDICATE or PREDICATES", lambda a, b: disjoin([a, b]))
+rule("PREDICATES", "PREDICATE")
+rule("PREDICATES", "PREDICATE MODIFIERS", both, cost=1)
+rule("PREDICATES", "PREDICATE CONJUNCTION PREDICATES", connect, cost=0.5)
+rule(
+    "PREDICATES",
+    "PREDICATE CONJUNCTION PREDICATE CONJUNCTION PREDICATES",
+    lambda a, word, b, *rest: connect(connect(a, word, b), *rest),
+    cost=1,
+)
+rule(
+    "PREDICATES",
+    "PREDICATE COMMA PREDICATE CONJUNCTION PREDICATES",
+    lambda a, _, b, word, rest: join(word, a, b, rest),
+    cost=1,
+)
+rule("CLAUSE", "AUXILIARY? PREDICATES", lambda _, predicates: predicates)
+rule("CLAUSE", "AUXILIARY THERE PREDICATES?", lambda _, __, rest: optional(rest))
+rule("VP", "CLAUSE")
+rule("VP", "CLAUSE CONJUNCTION VP", connect, cost=0.5)
+
+
+def restricted(
+    subject: NounPhrase, predicate: Layout
+) -> tuple[NounPhrase, bool] | None:
+    """Where all towns are harbours, there is no town that is not one."""
+    if not isinstance(subject, Quantified):
+        return None
+    if subject.determiner.kind in ("all", "each", "the"):
+        return Quantified(SOME, conjoin([subject.things, negate(predicate)])), True
+    return replace(subject, things=conjoin([subject.things, predicate])), False
+
+
+# A clause that lacks its object: "(the island that) Tolby is on".
+rule(
+    "GAP",
+    "AUXILIARY? NOT? THERE? NP NEGATION STRANDED",
+    lambda _, no, __, np, later, word: fronted(word, np, bool(no) != later),
+)
+rule("STRANDED", "the|a|an? RELATION")
+rule("STRANDED", "HAVE")
+rule("FRONTED", "AUXILIARY? THERE? NP NEGATION", lambda _, __, np, no: (np, no))
+rule("FRONTED", f"THERE {BE} NP", lambda _, np: (np, False))
+rule("FRONTED", "AUXILIARY? NP CLAUSE", lambda _, *rest: restricted(*rest), cost=3)
