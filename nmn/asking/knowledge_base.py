@@ -1,5 +1,6 @@
 """Trains a network on one knowledge base's own questions, for `ask` without a run."""
 
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from keras_constraints.experiments import start_tensorflow
 from nmn.asking.answerer import Answerer
 from nmn.layouts.candidates import LOGIC, ROOT_BY_RULE, Question
 from nmn.layouts.layout import COUNT
+from nmn.layouts.phrases import split_words
 from nmn.tasks.geoqa import default_recipe, prepare_geoqa
 from nmn.tasks.geoqa_files import (
     QUESTIONS,
@@ -38,6 +40,7 @@ def train_logic(folder: Path) -> tuple[World, Answerer]:
     texts, given = read_questions(path, facts, True) if path.exists() else ([], [])
     channels = list_channels([facts], "full")
     world = make_world(facts, *channels)
+    texts = [without_title(text, folder, world) for text in texts]
     worlds = [world] * len(texts)
     vocabulary = readings.logic_vocabulary(texts, worlds, *channels)
     questions = readings.read_questions(texts, worlds, vocabulary)
@@ -74,6 +77,25 @@ def train_paper(folder: Path) -> tuple[World, Answerer]:
     world = make_world(environment.facts, vocabulary.categories, vocabulary.relations)
     # So few questions cannot teach the scorer which ones take yes or no.
     return world, Answerer(trainer.network, vocabulary, ROOT_BY_RULE)
+
+
+def without_title(question: str, folder: Path, world: World) -> str:
+    """A world's folder names it, and "in Skerrow" is true of everything there."""
+    words = split_words(folder.resolve().name)
+    if not words or any({*words} & {*split_words(name)} for name in world.names):
+        return question
+    title = r"\W+".join(words)
+    # Only a capital tells the title from a word, as for a folder called "towns".
+    title = rf"(?:the )?(?-i:(?=[A-Z])){title}"
+    ending = r"(?= *([?.!,]|$)| (is|are|has|have|does|do|that)\b)"
+    for pattern, replacement in {
+        rf"\bdoes {title} (have|contain)\b": "are there",
+        rf"(?<=\bare) (in|on) {title}(?= *([?.!]|$))": " there",
+        rf"\b{title}['’]s\b": "the",
+        rf" (in|on|of|across) (all of )?{title}{ending}": "",
+    }.items():
+        question = re.sub(pattern, replacement, question, flags=re.IGNORECASE)
+    return question
 
 
 def _fit(

@@ -19,7 +19,7 @@ class View:
     """An image, and each entity's corners x0, y0, x1, y1 on it, from 0 to 1.
 
     Attributes:
-        is_grid: Whether the entities are a square of cells, too many to draw one by one.
+        is_grid: Whether the entities are a square of cells, drawn as one heat map.
     """
 
     boxes: np.ndarray

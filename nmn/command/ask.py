@@ -14,7 +14,7 @@ from gqa.photographs.pictures import SUFFIXES
 from keras_constraints.experiments import start_tensorflow
 from nmn.asking import worlds
 from nmn.asking.answerer import Answerer, NotUnderstood
-from nmn.asking.knowledge_base import train_logic, train_paper
+from nmn.asking.knowledge_base import train_logic, train_paper, without_title
 from nmn.asking.picture import View, draw_picture
 from nmn.asking.reply import Reply
 from nmn.layouts.parsing import load_parser
@@ -79,10 +79,13 @@ def run(args: argparse.Namespace) -> None:
     _check_options(args, task)
     load_parser()
     world, view, answerer = _open(args, task) if args.run else _train(args)
+    question = args.question
+    if not args.run:
+        question = without_title(question, args.world or worlds.EXAMPLE, world)
     with warnings.catch_warnings():
         # The reply says so itself.
         warnings.simplefilter("ignore", NotUnderstood)
-        reply = answerer.ask(args.question, world)
+        reply = answerer.ask(question, world)
     if args.picture and view and reply.answer is not None:
         draw_picture(args.picture, args.question, reply, view)
     if args.json:

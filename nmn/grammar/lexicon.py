@@ -86,6 +86,8 @@ class Lexicon:
         for start in range(len(words)):
             for symbol, match in self._known(words, start):
                 leaves[symbol, start].append(match)
+        for start, match in list(_pronouns(words, leaves)):
+            leaves["NAME", start].append(match)
         if self.learning:
             for start in uncovered(words, leaves):
                 for symbol, match in _new_word(words, start):
@@ -153,6 +155,8 @@ class Lexicon:
                     match = Match(end + bool(particle), *completed)
                     follows = is_preposition or particle in ("by", "than", "of")
                     yield from _uses(match, follows or head[0].endswith(("ing", "ed")))
+                    if relation.is_one_of([*LOCATIVES, "near"]):
+                        yield "PLACING", match
 
     def _general(self, words: list[str], start: int, taken: set[str]) -> Iterator[Leaf]:
         """English words for things, places and having, unless the world uses them."""
@@ -167,16 +171,17 @@ class Lexicon:
             yield "WITH", Match(after, HAVE + word)
         for end in _ends(_HAVING, words, start):
             yield "HAVE", Match(end, HAVE + word, float("RELATION" in taken))
+        if lemmas(word, "verb") & LIGHT_VERBS:
+            yield "LIGHT", Match(after, True, 2.0 * ("RELATION" in taken))
         if "RELATION" in taken:
             return
-        if lemmas(word, "verb") & LIGHT_VERBS:
-            yield "LIGHT", Match(after, True)
         for end in _ends("to_be_found", words, start):
             yield "LIGHT", Match(end, True)
         for end in _ends(_BELONGING, words, start):
             yield from _uses(Match(end, invert(HAVE + word)), True)
         if word in LOCATIVES and any(relation.location for relation in self.relations):
             yield from _uses(Match(after, INSIDE + word), True)
+            yield "PLACING", Match(after, INSIDE + word)
 
 
 def uncovered(words: Sequence[str], leaves: Leaves) -> list[int]:
@@ -188,6 +193,16 @@ def uncovered(words: Sequence[str], leaves: Leaves) -> list[int]:
         for place, word in enumerate(words)
         if place not in covered and (word not in GRAMMAR.words or word in PREPOSITIONS)
     ]
+
+
+def _pronouns(words: list[str], leaves: Leaves) -> Iterator[tuple[int, Match]]:
+    """Reads "it" as the one name before it, unless a noun comes between them."""
+    for place in (place for place, word in enumerate(words) if word == "it"):
+        names = [start for start in range(place) if ("NAME", start) in leaves]
+        if len(names) == 1 and not any(
+            ("NOUN", start) in leaves for start in range(names[0] + 1, place)
+        ):
+            yield place, Match(place + 1, leaves["NAME", names[0]][0].meaning, 3.0)
 
 
 def _ends(phrases: str, words: list[str], start: int) -> Iterator[int]:

@@ -17,8 +17,9 @@ from nmn.layouts.layout import (
 )
 
 # Relations that only the world can make exact: "Aldney has a lake", "where is Tolby",
-# and "in" where the world says "on". Each is a sign, followed by the question's word.
-HAVE, WHERE, INSIDE = "+", "?", "@"
+# "in" where the world says "on", and "are they neighbours", which needs a relation that
+# runs both ways. Each is a sign, followed by the question's word.
+VAGUE = HAVE, WHERE, INSIDE, MUTUAL = "+", "?", "@", "="
 Kind = Literal["some", "another", "bare", "one", "only", "the", "all", "each"]
 
 

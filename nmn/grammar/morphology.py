@@ -9,6 +9,16 @@ from nmn.layouts.parsing import load_parser
 from nmn.layouts.phrases import split_words
 
 _SPELLED_OUT = {
+    # Greetings, tags and stresses add nothing.
+    r"^\W*(hi|hello|hey|ok|okay|so|now),": "",
+    r"(, ?(right|correct|\w+n['’]t (it|they|there))| or not|,? yes or no)\W*$": "",
+    r"(?<=how many )(different|distinct|separate|individual)\b": "",
+    r"\b(exactly (?=where|which|what|how)|(?<=where )exactly|(?<=many )exactly)": "",
+    r"\bwhereabouts\b": "where",
+    r"\bi['’]d\b": "i would",
+    r"\b(rather than|instead of)\b": "and not",
+    r"\b(any|some|else)where( else)? (other than|than|but|except( for)?|besides"
+    r"|apart from)( in| on| at)?\b": "outside",
     r"\b(can['’]?t|cannot)\b": "can not",
     r"\bwon['’]t\b": "will not",
     r"\b(is|are|was|were|do|does|did|has|have|had|[cw]ould|should)n['’]?t\b": r"\1 not",

@@ -16,6 +16,7 @@ from nmn.world import World
 MAX_WORDS, _MAX_READINGS = 40, 4
 # The grammar has some of their uses, and lacks others.
 _PARTLY_KNOWN = {"only", "each", "more", "fewer", "less", "same", "another", "most"}
+_PARTLY_KNOWN |= {"other", "different", "its", "their"}
 
 
 class Reader:
@@ -69,6 +70,8 @@ class Reader:
             return _refused(vague_words(best[0]))
         if not layouts[0].is_truth and "both" not in words:
             layouts = list(map(self._senses.pool_places, layouts))
+        if "all" in words:
+            layouts = [one for layout in layouts for one in self._senses.totals(layout)]
         return Question((), tuple(dict.fromkeys(layouts))[:_MAX_READINGS])
 
 

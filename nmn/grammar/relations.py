@@ -25,6 +25,13 @@ _SYNONYMS = [
     ("larger", "bigger"),
     ("below", "under", "beneath"),
 ]
+# Words that can stand for a relation, though it could not stand for them.
+_NARROWER = {
+    "border": ("next", "adjacent", "touch"),
+    "near": ("next", "beside"),
+    "cross": ("through",),
+}
+COMPASS = {word for pair in _OPPOSITES[:4] for word in pair}
 DIRECTIONS = {word for pair in _OPPOSITES for word in pair}
 PREPOSITIONS = {*LOCATIVES, *DIRECTIONS, *_SYNONYMS[0], *_SYNONYMS[1], "beneath"}
 PREPOSITIONS |= {"across", "along", "around", "behind", "between", "opposite"}
@@ -104,6 +111,9 @@ def with_other_words(relations: Sequence[Relation]) -> Iterator[Relation]:
     for relation in relations:
         groups = [group for group in _SYNONYMS if relation.is_one_of(group)]
         others = [(word, relation.word) for group in groups for word in group]
+        for wider, words in _NARROWER.items():
+            if relation.is_one_of([wider]):
+                others += [(word, relation.word) for word in words]
         for pair in _OPPOSITES:
             for first, second in pair, pair[::-1]:
                 if relation.is_one_of([first]):

@@ -1,6 +1,6 @@
 """Uses a world's facts to tell which reading makes sense, and what "have" means.
 
-It asks only what kinds of thing a relation ever links, never what the answer is.
+It asks what a relation ever links, and never which reading has the better answer.
 """
 
 import itertools
@@ -9,11 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from nmn.grammar.meanings import HAVE, INSIDE, WHERE
-from nmn.grammar.relations import LOCATIVES, PREPOSITIONS, Relation
+from nmn.grammar.meanings import HAVE, INSIDE, MUTUAL, VAGUE, WHERE
+from nmn.grammar.relations import COMPASS, LOCATIVES, PREPOSITIONS, Relation
 from nmn.layouts.layout import (
     ALL,
     AND,
+    COUNT,
     FIND,
     INVERSE,
     LOOKUP,
@@ -23,6 +24,7 @@ from nmn.layouts.layout import (
     RELATE_ALL,
     Layout,
     conjoin,
+    count,
     disjoin,
     invert,
     relate,
@@ -36,7 +38,7 @@ Scored = tuple[float, Layout]
 
 def vague_words(layout: Layout) -> list[str]:
     """The question's words for the relations that are still to be made exact."""
-    signed = (p.word for p in layout.walk() if p.word.startswith((HAVE, WHERE, INSIDE)))
+    signed = (p.word for p in layout.walk() if p.word.startswith(VAGUE))
     return list(dict.fromkeys(word[1:].removesuffix(INVERSE) for word in signed))
 
 
@@ -60,11 +62,17 @@ class Senses:
         self._links = {**links, **{invert(w): link.T for w, link in links.items()}}
         self._anything = np.ones(len(keys), bool)
         self._kinds = _kinds(list(members.values()), len(keys))
+        self._directions = {r.word for r in relations if r.is_one_of(COMPASS)}
         # "In" says where a thing is more surely than "on", which may mean a river.
         self._locations = [
             word
             for relation in sorted(relations, key=_rank)
             if (word := relation.location)
+        ]
+        self._single_places = [
+            word
+            for word in self._locations
+            if word not in self._links or self._links[word].sum(axis=1).max() <= 1
         ]
 
     def exact(self, layout: Layout) -> list[Scored]:
@@ -89,9 +97,7 @@ class Senses:
         if layout.module != AND:
             return layout
         parts = list(layout.children)
-        for place in self._locations:
-            if place in self._links and self._links[place].sum(axis=1).max() > 1:
-                continue
+        for place in self._single_places:
             for word in place, invert(place):
                 same = [p for p in parts if p.module == RELATE and p.word == word]
                 same = [p for p in same if p.children[0].module == LOOKUP]
@@ -99,22 +105,41 @@ class Senses:
                     parts = [*(p for p in parts if p not in same), disjoin(same)]
         return conjoin(parts)
 
+    def totals(self, layout: Layout) -> list[Layout]:
+        """Likewise, "on all the islands" may mean on any, and in a count it does."""
+        counts = layout.module == COUNT
+        pooled = conjoin(
+            replace(part, module=RELATE)
+            if part.module == RELATE_ALL and part.word in self._single_places
+            else part
+            for part in (layout.children[0] if counts else layout).conjuncts
+        )
+        return [count(pooled)] if counts else [layout, pooled]
+
     def _options(self, layout: Layout) -> Iterator[Scored]:
         if layout.module not in (RELATE, RELATE_ALL):
             yield 0.0, layout
             return
         name, [source] = layout.word.removesuffix(INVERSE), layout.children
         is_plain = layout == relate(layout.word, source)
-        is_vague = name.startswith((HAVE, WHERE, INSIDE))
+        is_vague = name.startswith(VAGUE)
         yield 0.9 * SENSELESS * is_vague, layout
         if not is_vague:
             if is_plain and {layout.word, invert(layout.word)} & {*self._locations}:
                 yield from self._two_steps(layout.word, layout)
+            if is_plain and name in self._directions:
+                yield from self._by_their_places(layout.word, source)
+            return
+        if name[0] == MUTUAL:
+            link = self._links.get(word := layout.word[1:])
+            if link is not None and (link == link.T).all():
+                yield 0.0, replace(layout, word=word)
             return
         # To have a thing is to be where it is.
         flipped = (name != layout.word) != name.startswith(HAVE)
         for cost, word in self._meanings(name[0]):
-            yield cost, replace(layout, word=invert(word) if flipped else word)
+            exact = replace(layout, word=invert(word) if flipped else word)
+            yield cost + (name[0] == WHERE and self._is_nowhere(exact)), exact
         if not is_plain:
             return
         places = [invert(word) if flipped else word for word in self._locations]
@@ -124,10 +149,26 @@ class Senses:
         if flipped and name[0] == HAVE and self._is_feature(source):
             yield 2.0, source
 
+    def _is_nowhere(self, layout: Layout) -> bool:
+        """Some cities are "on" a river, but that does not place one that is not."""
+        [source] = layout.children
+        if source.module != LOOKUP or layout.word not in self._links:
+            return False
+        return not self._links[layout.word][:, self._keys.index(source.word)].any()
+
     def _two_steps(self, word: str, between: Layout) -> Iterator[Scored]:
         """A town in a region of a country is in that country."""
         if self._candidates(between).any():
             yield 4.0, relate(word, between)
+
+    def _by_their_places(self, word: str, source: Layout) -> Iterator[Scored]:
+        """A town is east of whatever its island is east of."""
+        for place in self._locations[:1]:
+            of_place = relate(word, relate(invert(place), source))
+            if self._candidates(of_place).any():
+                yield 4.0, of_place
+            yield from self._two_steps(place, relate(word, source))
+            yield from self._two_steps(place, of_place)
 
     def _is_feature(self, layout: Layout) -> bool:
         """Whether it is a category that holds only some things of their kind."""

@@ -130,7 +130,7 @@ def label_accuracy(targets: Tensor, outcomes: Tensor) -> Tensor:
 
 
 def label_credits(targets: Tensor, num_labels: int) -> Tensor:
-    """What each label earns. A target is one label, or rows of a label and its credit."""
+    """What each label earns. A target is a label, or rows of a label and its credit."""
     if len(targets.shape) < 3:
         return one_hot(ops.reshape(ops.cast(targets, "int32"), [-1]), num_labels)
     labels = one_hot(ops.cast(targets[..., 0], "int32"), num_labels)

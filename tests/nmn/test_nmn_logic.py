@@ -70,6 +70,11 @@ def skerrow(parser):
     return knowledge_base.train_logic(EXAMPLE)
 
 
+@pytest.fixture(scope="module")
+def merrow(parser):
+    return knowledge_base.train_logic(WORLDS / "merrow")
+
+
 def test_the_shipped_world(skerrow):
     check_answers(*skerrow, SKERROW)
 
@@ -83,16 +88,36 @@ def test_the_grammar_and_words_learned_from_answers(varra):
     check_answers(*varra, lines_of("varra"))
 
 
-def test_a_refusal_names_its_word(varra):
-    world, answerer = varra
-    cases = [line.split(";?") for line in lines_of("varra") if ";?" in line]
+def test_other_wordings(merrow):
+    check_answers(*merrow, lines_of("merrow"))
+
+
+@pytest.mark.parametrize("name", ["varra", "merrow"])
+def test_a_refusal_names_its_word(name, request):
+    world, answerer = request.getfixturevalue(name)
+    cases = [line.split(";?") for line in lines_of(name) if ";?" in line]
     assert len(cases) > 10
     for question, word in cases:
         with pytest.warns(UserWarning, match=f"not understood, because of .*'{word}'"):
             reply = answerer.ask(question, world)
         assert reply.answer is None and word in reply.not_understood
     with pytest.raises(ValueError, match="because of 'volcano'"):
-        answerer.encode(["Is Kesh a volcano?"], [world])
+        answerer.encode(["Is there a volcano?"], [world])
+
+
+@pytest.mark.parametrize(
+    ("question", "read"),
+    [
+        ("How many towns are in Skerrow?", "How many towns are there?"),
+        ("How many towns are there in Skerrow?", "How many towns are there?"),
+        ("Which islands of Skerrow have a lake?", "Which islands have a lake?"),
+        ("Does Skerrow have a lake?", "are there a lake?"),
+        ("What are Skerrow's lakes?", "What are the lakes?"),
+        ("Which towns are in Skerrow Bay?", "Which towns are in Skerrow Bay?"),
+    ],
+)
+def test_a_question_may_name_the_world(skerrow, question, read):
+    assert knowledge_base.without_title(question, EXAMPLE, skerrow[0]) == read
 
 
 def test_readings_that_disagree_get_a_warning(skerrow):

@@ -1,8 +1,9 @@
 """The grammar of English questions about a knowledge base.
 
 `lexicon.py` supplies the symbols NAME, NOUN, NUMBER, COMMA, OTHER, LIGHT ("located"),
-HAVE, WITH, OF, and three uses of a relation's word: RELATION before an object,
-MODIFYING where it can also follow a noun, and ROLE as a noun ("capital").
+HAVE, WITH, OF, and the uses of a relation's word: RELATION before an object,
+MODIFYING where it can also follow a noun, PLACING for "in", "on" and "near", NEARBY
+without an object, and ROLE as a noun ("capital").
 
 A cost of 1 marks the less usual of two readings, such as a phrase that describes
 something further back than the nearest noun. Readings of equal cost are ambiguous.

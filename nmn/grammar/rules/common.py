@@ -74,11 +74,14 @@ def unless(negated: bool | None, part: Layout | None) -> Layout | None:
     return opposite(part) if negated else part
 
 
-def sharing(relation: str, kind: Layout, others: Layout | None) -> Layout | None:
+def sharing(
+    relation: str, kind: Layout, others: Layout | None, same: bool = True
+) -> Layout | None:
     """What is "on the same island as Tolby" does not include Tolby."""
     if others is None or others.module != LOOKUP:
         return None
-    shared = conjoin([kind, relate(invert(relation), others)])
+    theirs = relate(invert(relation), others)
+    shared = conjoin([kind, theirs if same else negate(theirs)])
     return conjoin([relate(relation, shared), negate(others)])
 
 

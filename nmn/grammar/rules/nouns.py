@@ -38,6 +38,7 @@ from nmn.grammar.rules.common import (
     sharing,
 )
 from nmn.layouts.layout import (
+    LOOKUP,
     Layout,
     conjoin,
     disjoin,
@@ -71,21 +72,41 @@ rule("HEADS", "COMPOUND and HEADS", either)
 rule("HEADS", "COMPOUND COMMA HEADS", lambda a, _, b: either(a, b))
 
 
+def two_relations(first: str, word: str, second: str, np: NounPhrase) -> Layout | None:
+    """As in "east or west of Brenna"."""
+    one, other = as_object(first, np), as_object(second, np)
+    return one and other and connect(one, word, other)
+
+
 def with_role(role: Nominal, owner: NounPhrase) -> Nominal | None:
     things = as_object(role.things.word, owner)
     return replace(role, things=things) if things else None
+
+
+def with_kind(role: Nominal, noun: Nominal, owner: NounPhrase) -> Nominal | None:
+    """As in "the capital city of Ashby"."""
+    things = as_object(role.things.word, owner)
+    return described(noun, things) if things else None
 
 
 for nominal, head in ("NOMINAL", "HEAD"), ("NOMINALS", "HEADS"):
     rule(nominal, f"{head} MODIFIERS?", described)
     rule(nominal, "ROLE of NP", with_role)
     rule(nominal, "ROLE MODIFIERS?", described, cost=3)
+    rule(nominal, "ROLE COMPOUND of NP", with_kind)
 
 rule("MODIFIERS", "MODIFIER")
 rule("MODIFIERS", "MODIFIER MODIFIERS", both, cost=1)
 rule("MODIFIERS", "MODIFIER CONJUNCTION MODIFIERS", connect, cost=0.5)
 rule("MODIFIER", "LIGHT? MODIFYING NP", lambda _, word, np: as_object(word, np))
 rule("MODIFIER", "MODIFYING SAME", lambda word, same: sharing(word, *same))
+rule("MODIFIER", "TWO_RELATIONS", cost=1)
+rule("TWO_RELATIONS", "either|both? RELATION CONJUNCTION RELATION NP", two_relations)
+rule(
+    "TWO_RELATIONS",
+    "neither RELATION nor RELATION NP",
+    lambda first, *rest: opposite(two_relations(first, "or", *rest)),
+)
 rule("MODIFIER", "OF NP", as_object, cost=1)
 rule("MODIFIER", "WITH POSSESSION", lambda word, had: having(word, *had))
 rule("MODIFIER", "without|lacking POSSESSION", lambda had: lacking(*had))
@@ -114,6 +135,11 @@ rule(
     cost=1,
 )
 rule("SAME", "the same COMPOUND as NP", lambda kind, np: (kind.things, as_list(np)))
+rule(
+    "SAME",
+    "a different COMPOUND from|than|to NP",
+    lambda kind, np: (kind.things, as_list(np), False),
+)
 rule("POSSESSION", "NP", lambda np: (np, None))
 rule("POSSESSION", "NP RELATION it|them", lambda np, word: (np, word))
 rule("POSSESSION", "NP NEARBY", lambda np, word: (np, word))
@@ -168,6 +194,12 @@ def possessed(owner: Layout, nominal: Nominal) -> Nominal:
     return described(nominal, relate(invert(f"{HAVE}'s"), owner))
 
 
+def are_alike(joined: Joined) -> bool:
+    """Whether all of its parts are names, or none is."""
+    parts = (part for part in joined.parts if isinstance(part, Quantified))
+    return len({part.things.module == LOOKUP for part in parts}) < 2
+
+
 def apposed(noun: Nominal, name: Layout) -> Quantified | None:
     return None if noun.plural else Quantified(ONE, conjoin([noun.things, name]))
 
@@ -182,6 +214,9 @@ rule("SIMPLE", "DETERMINER of NP", partitive)
 rule("SIMPLE", "UNIVERSAL of NP", partitive)
 rule("SIMPLE", "all|both SIMPLE", lambda np: partitive(ALL, np), cost=1)
 rule("SIMPLE", "the|these|those NOMINALS", definite)
+rule(
+    "SIMPLE", "those MODIFIERS", lambda things: definite(Nominal(things, True)), cost=1
+)
 rule("SIMPLE", "the|all NUMBER NOMINALS", lambda _, n: determined(ALL, n))
 rule("SIMPLE", "the only NOMINAL", lambda n: determined(Determiner("only"), n))
 rule("SIMPLE", "OWNER s NOMINALS", lambda owner, n: definite(possessed(owner, n)))
@@ -189,6 +224,11 @@ rule(
     "SIMPLE",
     "OWNER s ROLE",
     lambda o, r: definite(replace(r, things=relate(r.things.word, o))),
+)
+rule(
+    "SIMPLE",
+    "OWNER s ROLE COMPOUND",
+    lambda o, r, noun: definite(described(noun, relate(r.things.word, o))),
 )
 rule("SIMPLE", "NOMINAL", lambda nominal: bare(nominal, True))
 rule("SIMPLE", "NOMINAL", lambda nominal: bare(nominal, False), cost=1)
@@ -204,9 +244,13 @@ rule("NP", "SIMPLE")
 rule("NP", "not SIMPLE", Negated, cost=1)
 rule("NP", "both|either? LIST", cost=0.25)
 rule("NP", "neither SIMPLE nor NP", lambda a, b: Negated(Joined("or", (a, b))))
-rule("LIST", "SIMPLE and|as_well_as|and_also NP", lambda a, b: Joined("and", (a, b)))
-rule("LIST", "SIMPLE or|and_or|nor NP", lambda a, b: Joined("or", (a, b)))
+rule("JOINED", "SIMPLE and|as_well_as|and_also NP", lambda a, b: Joined("and", (a, b)))
+rule("JOINED", "SIMPLE or|and_or|nor NP", lambda a, b: Joined("or", (a, b)))
+# Like joins like: "the towns on Brenna and Corsay" does not list Corsay.
+rule("LIST", "JOINED", lambda pair: pair if are_alike(pair) else None)
+rule("LIST", "JOINED", cost=0.125)
 rule("LIST", "SIMPLE but NP", contrasted)
+rule("LIST", "SIMPLE COMMA not SIMPLE", lambda a, _, b: contrasted(a, Negated(b)))
 rule(
     "LIST", "SIMPLE COMMA LIST", lambda a, _, rest: Joined(rest.word, (a, *rest.parts))
 )

@@ -13,6 +13,7 @@ from nmn.grammar.meanings import (
     as_list,
     as_object,
     as_predicate,
+    is_definite,
     join,
 )
 from nmn.grammar.rules.common import (
@@ -47,11 +48,22 @@ def has_role(determiner: Determiner | None, role: Nominal) -> Layout | None:
 
 rule("PREDICATE", "LIGHT? RELATION NP", lambda _, word, np: as_object(word, np))
 rule("PREDICATE", "LIGHT? RELATION SAME", lambda _, word, same: sharing(word, *same))
+rule("PREDICATE", "LIGHT? TWO_RELATIONS", lambda _, two: two)
 rule("PREDICATE", "HAVE POSSESSION", lambda word, had: having(word, *had))
 rule("PREDICATE", "HAVE DETERMINER? ROLE", lambda _, d, role: has_role(d, role))
-rule("PREDICATE", "lack|lacks|without POSSESSION", lambda had: lacking(*had))
+rule("PREDICATE", "lack|lacks|lacking|without POSSESSION", lambda had: lacking(*had))
 rule("PREDICATE", "NP", as_predicate)
+rule(
+    "PREDICATE",
+    "considered|count_as|counts_as|regarded_as|classed_as|classified_as to_be? NP",
+    as_predicate,
+)
 rule("PREDICATE", "among NP", as_list)
+rule(
+    "PREDICATE",
+    "HAVE NP as|for its|their|a ROLE",
+    lambda _, np, role: as_gap(np, role.things.word),
+)
 rule(
     "PREDICATE",
     "share|shares|have|has a ROLE with NP",
@@ -70,6 +82,12 @@ rule("PREDICATE", "not PREDICATE or|nor PREDICATES", neither, cost=0.375)
 rule("PREDICATE", "neither PREDICATE nor PREDICATES", neither)
 rule("PREDICATE", "both PREDICATE and PREDICATE", both)
 rule("PREDICATE", "either PREDICATE or PREDICATES", lambda a, b: disjoin([a, b]))
+# "Not harbours on Corsay" may deny the noun alone.
+rule(
+    "PREDICATES",
+    "not a|an? COMPOUND MODIFIERS",
+    lambda noun, rest: both(negate(noun.things), rest),
+)
 rule("PREDICATES", "PREDICATE")
 rule("PREDICATES", "PREDICATE MODIFIERS", both, cost=1)
 rule("PREDICATES", "PREDICATE CONJUNCTION PREDICATES", connect, cost=0.5)
@@ -102,11 +120,23 @@ def restricted(
     return replace(subject, things=conjoin([subject.things, predicate])), False
 
 
-# A clause that lacks its object: "(the island that) Tolby is on".
+def gap(
+    no: bool | None, _: bool | None, subject: NounPhrase, later: bool, relation: str
+) -> Layout | None:
+    """A clause that lacks its object: "(the island that) Tolby is on"."""
+    return fronted(relation, subject, bool(no) != later)
+
+
 rule(
     "GAP",
     "AUXILIARY? NOT? THERE? NP NEGATION STRANDED",
-    lambda _, no, __, np, later, word: fronted(word, np, bool(no) != later),
+    lambda _, *rest: gap(*rest),
+)
+# "Which rivers flow ..." asks for rivers, and not for that into which rivers flow.
+rule(
+    "PLAIN_GAP",
+    "AUXILIARY? NOT? THERE? NP NEGATION STRANDED",
+    lambda auxiliary, *rest: gap(*rest) if auxiliary or is_definite(rest[2]) else None,
 )
 rule("STRANDED", "the|a|an? RELATION")
 rule("STRANDED", "HAVE")

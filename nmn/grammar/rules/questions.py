@@ -6,7 +6,9 @@ from nmn.grammar.meanings import (
     ALL,
     HAVE,
     INSIDE,
+    MUTUAL,
     ONE,
+    SOME,
     WHERE,
     Joined,
     Negated,
@@ -21,6 +23,7 @@ from nmn.grammar.meanings import (
 )
 from nmn.grammar.rules.common import (
     BE,
+    NONE,
     both,
     connect,
     described,
@@ -54,6 +57,9 @@ def listed(phrase: NounPhrase) -> Layout | None:
 
 def places(subject: NounPhrase, negated: bool) -> Layout | None:
     """Where there are no lakes is a place where there is something else."""
+    if isinstance(subject, Quantified) and is_definite(subject) and not negated:
+        # "Where are all the lakes" does not ask for one place that has them all.
+        subject = replace(subject, determiner=SOME)
     found = fronted(f"{WHERE}where", subject, negated)
     if found and any(part.module == NOT for part in found.conjuncts):
         return conjoin([relate(invert(f"{WHERE}where"), EVERYTHING), found])
@@ -65,13 +71,20 @@ def chosen(predicate: Layout, _: bool, options: Joined) -> Layout | None:
 
 
 rule("AMONG", "NOMINALS", lambda nominal: nominal.things)
+rule("AMONG", "NUMBER NOMINALS", lambda _, nominal: nominal.things, cost=1)
 rule("AMONG", "one|ones? of NP", listed)
 rule("AMONG", "of these|those|them", lambda: EVERYTHING)
-rule("AMONG", "OTHER?", lambda _: EVERYTHING)
+rule("ANY", "AMONG")
+rule("ANY", "OTHER?", lambda _: EVERYTHING)
 for asked, opener in ("THINGS", "which|what|who|whom"), ("COUNTED", "how_many"):
-    rule(asked, f"{opener} AMONG VP", both)
+    rule(asked, f"{opener} ANY VP", both)
     rule(
         asked, f"{opener} AMONG GAP MODIFIERS?", lambda a, b, c: both(a, b, optional(c))
+    )
+    rule(
+        asked,
+        f"{opener} OTHER? PLAIN_GAP MODIFIERS?",
+        lambda _, gap, rest: both(gap, optional(rest)),
     )
     rule(asked, f"{opener} NOMINALS", lambda nominal: nominal.things, cost=3)
     rule(
@@ -86,19 +99,19 @@ for asked, opener in ("THINGS", "which|what|who|whom"), ("COUNTED", "how_many"):
     )
     rule(
         asked,
-        f"RELATION {opener} AMONG FRONTED",
+        f"RELATION {opener} ANY FRONTED",
         lambda word, among, rest: both(among, fronted(word, *rest)),
     )
     rule(
         asked,
-        f"NP NEGATION STRANDED {opener} AMONG",
+        f"NP NEGATION STRANDED {opener} ANY",
         lambda np, no, word, among: both(among, fronted(word, np, no)),
     )
 rule("THINGS", f"which|what|who {BE} NP called|named?", listed)
 rule("THINGS", f"what {BE} the name|names of NP", listed)
 rule(
     "THINGS",
-    "which|what|who AMONG VP COMMA LIST",
+    "which|what|who ANY VP COMMA LIST",
     lambda a, *rest: both(a, chosen(*rest)),
     cost=0.75,
 )
@@ -112,6 +125,7 @@ rule(
     f"whose NOMINAL {BE} NAME",
     lambda n, name: relate(f"{HAVE}whose", conjoin([n.things, name])),
 )
+rule("THINGS", "NP NEGATION where", places, cost=1)
 rule("THINGS", "where FRONTED", lambda rest: places(*rest))
 rule(
     "THINGS",
@@ -173,10 +187,29 @@ def shared_by_all(subjects: NounPhrase, place: Layout) -> Layout | None:
     return as_subject(subjects, place) if all(simple) else None
 
 
+def for_each(things: NounPhrase, relation: str, places: NounPhrase) -> Layout | None:
+    """In "a town on every island", each island may have a different town."""
+    several = isinstance(places, Joined) and places.word == "and"
+    some = isinstance(things, Joined) or (
+        isinstance(things, Quantified)
+        and things.determiner.kind in ("some", "bare")
+        and things.determiner != NONE
+    )
+    if not (some and (several or is_definite(places, "all", "each"))):
+        return None
+    having_some = as_gap(things, relation)
+    return having_some and as_subject(places, having_some)
+
+
 def together(subjects: NounPhrase, relation: str, kind: Nominal) -> Layout | None:
     things = listed(subjects)
     shared = things and both(kind.things, as_gap(Quantified(ALL, things), relation))
     return shared and exists(shared)
+
+
+def apart(first: Layout, second: Layout, relation: str, kind: Nominal) -> Layout | None:
+    pair = Joined("and", (Quantified(ONE, first), Quantified(ONE, second)))
+    return opposite(together(pair, relation, kind))
 
 
 def mutual(first: Layout, second: Layout, relation: str) -> Layout:
@@ -184,12 +217,17 @@ def mutual(first: Layout, second: Layout, relation: str) -> Layout:
     return conjoin(exists(conjoin([a, relate(relation, b)])) for a, b in pairs)
 
 
+def with_the_rest(name: Layout, relation: str, rest: Nominal) -> Layout:
+    """As in "does Carrow border all the other counties"."""
+    return for_all(conjoin([rest.things, negate(name)]), relate(relation, name))
+
+
 # "Isn't Tolby a town?" asks the same as "Is Tolby a town?".
 rule("OPENER", "AUXILIARY not?")
 rule("SUBJECT", "OPENER NP", lambda _, np: np)
 rule("SUBJECT", "NP AUXILIARY", cost=3)
 rule("SUBJECT", "NAME", lambda name: Quantified(ONE, name), cost=3)
-rule("EXISTENTIAL", "OPENER THERE")
+rule("EXISTENTIAL", "OPENER THERE not?")
 rule("EXISTENTIAL", f"there {BE}")
 rule("CLAIM", "SUBJECT PREDICATES EXCEPTION", excepted)
 rule(
@@ -220,12 +258,45 @@ rule(
 )
 rule(
     "CLAIM",
+    "OPENER NAME and NAME RELATION different COMPOUND",
+    lambda _, *rest: apart(*rest),
+)
+rule("LINK", "RELATION")
+rule("LINK", "share_a? ROLE", lambda role: role.things.word)
+rule(
+    "CLAIM",
+    "OPENER NAME and NAME LINK",
+    lambda _, first, second, word: mutual(first, second, MUTUAL + word),
+    cost=-1,
+)
+rule("REST", "all|every|each of? the? other NOMINALS")
+rule(
+    "CLAIM",
+    "OPENER NAME RELATION REST",
+    lambda _, name, word, rest: with_the_rest(name, invert(word), rest),
+)
+rule(
+    "CLAIM",
+    "OPENER REST RELATION NAME",
+    lambda _, rest, word, name: with_the_rest(name, word, rest),
+)
+rule(
+    "CLAIM",
     "has|have|had not? NP got? POSSESSION",
     lambda np, had: (has := having(f"{HAVE}has", *had)) and as_subject(np, has),
 )
 rule("CLAIM", "EXISTENTIAL NP", lambda _, np: as_subject(np, EVERYTHING))
 rule(
     "CLAIM", "EXISTENTIAL NP MODIFIERS", lambda _, *rest: shared_by_all(*rest), cost=-1
+)
+rule("CLAIM", "EXISTENTIAL NP MODIFYING NP", lambda _, *rest: for_each(*rest))
+rule("SOMETHING", "EXISTENTIAL NP", lambda _, np: np)
+rule("SOMETHING", "SUBJECT be?")
+rule(
+    "CLAIM",
+    "SOMETHING LIGHT? PLACING NP",
+    lambda np, _, *rest: for_each(np, *rest),
+    cost=-1.5,
 )
 rule("CLAIM", "is_it_true|is_it_the_case|is_it_correct that? CLAIM")
 rule("CLAIM", "is_it_false|is_it_untrue that? CLAIM", negate)
@@ -246,7 +317,7 @@ rule("BODY", "whether|if? TRUTH")
 rule("BODY", "SET", lambda things: None if things.module == LOOKUP else things)
 rule(
     "BODY",
-    "FRONT? COUNTED",
+    "FRONT? COUNTED combined|together|put_together|between_them?",
     lambda front, things: count(conjoin([things, optional(front)])),
 )
 rule(
