@@ -15,7 +15,7 @@ from nmn.asking.reply import Reply
 from nmn.layouts.candidates import LABEL_KINDS, LOGIC, Question
 from nmn.layouts.layout import AND, COUNT, DESCRIBE, FIND, RELATE, Layout
 from nmn.layouts.omissions import dropped_words, spelled
-from nmn.layouts.phrases import check_question
+from nmn.layouts.phrases import check_question, split_words
 from nmn.layouts.programs import list_steps
 from nmn.layouts.tables import list_nodes
 from nmn.training import folders
@@ -153,7 +153,10 @@ class Answerer:
         """Runs the most probable layout, or refuses with a warning and no answer."""
         [parsed] = self._parse([question], [world])
         reply = self._run(parsed, world) if parsed.candidates else _NO_REPLY
-        words = list(dict.fromkeys([*parsed.left_out, *reply.not_understood]))
+        # The halves of "isn't" are not named again.
+        named = split_words(" ".join(parsed.left_out))
+        others = (word for word in reply.not_understood if word not in named)
+        words = list(dict.fromkeys([*parsed.left_out, *others]))
         if not words:
             return reply
         guesses = not self._refuses

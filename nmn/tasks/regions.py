@@ -118,8 +118,14 @@ def _examples(
     worlds = _worlds(features, [data.images[image] for image in images])
     inputs = by_row(encode_questions(questions, vocabulary), places)
     inputs |= by_row(worlds, image_places)
-    targets = rows.answers.astype("int32")
-    return Examples(inputs, targets, np.flatnonzero(rows.labelled), relations)
+    return Examples(inputs, _targets(rows), np.flatnonzero(rows.labelled), relations)
+
+
+def _targets(rows: Rows) -> np.ndarray:
+    """The VQA data set gives credit for several answers."""
+    if rows.credited is None or rows.credits is None:
+        return rows.answers.astype("int32")
+    return np.stack([rows.credited, rows.credits], axis=-1).astype("float32")
 
 
 def _worlds(features: FeatureStore, images: Sequence[str]) -> dict[str, Any]:
