@@ -51,8 +51,9 @@ def main() -> None:
         words = shlex.split(command)
         runs = [run([*words, f"--seed={n}"], args.results) for n in range(args.seeds)]
         line = f"{command}: test {summarize(runs)}"
-        if "validation" in runs[0]:
-            line += f", validation {summarize([r['validation'] for r in runs])}"
+        for other in "validation", "wrong_images":
+            if other in runs[0]:
+                line += f", {other} {summarize([r[other] for r in runs])}"
         print(line, flush=True)
 
 

@@ -45,7 +45,7 @@ class LayoutLoss(keras.losses.Loss):
         self.baseline, self.entropy = baseline, entropy
 
     def call(self, targets: Tensor, outcomes: Tensor) -> Tensor:
-        costs = self._costs(targets, outcomes[..., ANSWER])
+        costs = self._costs(ops.convert_to_tensor(targets), outcomes[..., ANSWER])
         log_p = outcomes[..., LOG_PROBABILITY]
         bonus = -self.entropy * ops.sum(ops.exp(log_p) * log_p, axis=-1)
         if self.exact:
@@ -86,6 +86,7 @@ class GuidedLoss(LayoutLoss):
     """
 
     def call(self, targets: Tensor, outcomes: Tensor) -> Tensor:
+        targets = ops.convert_to_tensor(targets)
         answers, log_p = outcomes[..., ANSWER], outcomes[..., LOG_PROBABILITY]
         right = ops.all(ops.equal(answers > 0.5, targets[:, None] > 0.5), axis=-1)
         right = ops.logical_and(right, log_p > IMPOSSIBLE / 2)

@@ -49,8 +49,13 @@ def prepare_gqa(data: Prepared, features: FeatureStore, recipe: Recipe) -> Split
     train, validation, test = data.splits.values()
     read = functools.partial(_read_questions, data.words, recipe)
     questions, places = read(train, with_partners=bool(recipe.relations))
+    # A question that is asked of several images can teach its words.
+    repeated = np.flatnonzero(np.bincount(places[train.labelled]) > 1)
     vocabulary = collect_vocabulary(
-        questions, _kind(recipe), data.answers, min_count=1 + (recipe.family == VQA)
+        [*questions, *(questions[place] for place in repeated)],
+        _kind(recipe),
+        data.answers,
+        min_count=1 + (recipe.family == VQA),
     )
     examples = functools.partial(_examples, data, features, vocabulary)
     relations = make_relations(train, recipe.relations, data.operations)

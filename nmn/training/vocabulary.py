@@ -77,10 +77,12 @@ def collect_vocabulary(
     # A channel's name is a word even if no question has it, for its namesake weight.
     words = {Layout(FIND, name).label for name in categories}
     words |= {Layout(RELATE, n + end).label for n in relations for end in ("", "_of")}
-    for question in set(questions):
-        tokens.update(set(question.tokens))
+    for question, times in Counter(questions).items():
+        tokens.update(dict.fromkeys(question.tokens, times))
         parts = (part for layout in question.candidates for part in layout.walk())
-        used.update({p.label for p in parts if p.module in (FIND, RELATE, DESCRIBE)})
+        used.update(
+            {p.label: times for p in parts if p.module in (FIND, RELATE, DESCRIBE)}
+        )
     words |= {word for word, count in used.items() if count >= min_count}
     return Vocabulary(
         kind,
