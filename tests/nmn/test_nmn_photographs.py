@@ -75,7 +75,9 @@ def test_training_on_vqa_files_and_asking_about_a_new_photograph(
     assert np.argmax(reply["attentions"]["find[cube]"]) == place
     drawn = np.asarray(Image.open("attention.png").convert("RGB"))
     reds = drawn[(drawn[..., 1:] < 5).all(axis=-1) & (drawn[..., 0] > 20), 0]
-    assert reds.min() < 100 and reds.max() > 240
+    weights = np.array(reply["attentions"]["find[cube]"])
+    assert reds.max() > 250 and weights.min() < 0.6 * weights.max()
+    assert reds.min() <= 255 * (0.16 + 0.85 * weights.min() / weights.max())
 
     write_store(tmp_path / "others", BackboneId("other", "1" * 64), grids[:1])
     assert "holds others" in command.fails(*ask, "others", "--image-id=0")
