@@ -212,7 +212,7 @@ class Senses:
             return self._kinds[own].any(axis=0) if own.any() else self._anything
         if layout.module in (RELATE, RELATE_ALL) and layout.word in self._links:
             linked = self._links[layout.word][:, inputs[0]].any(axis=1)
-            return self._kinds[linked].any(axis=0)
+            return np.asarray(self._kinds[linked].any(axis=0))
         if layout.module in (AND, NOT):
             return np.all(inputs, axis=0)
         if layout.module == OR:
