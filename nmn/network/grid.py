@@ -23,7 +23,10 @@ from nmn.network.base import (
 from nmn.network.modules import And
 from nmn.training.vocabulary import PADDING_TOKEN
 
-_QUESTION_DROPOUT, _IMAGE_DROPOUT, _ANSWER_DROPOUT = 0.4, 0.3, 0.5
+_QUESTION_DROPOUT, _IMAGE_DROPOUT, _ANSWER_DROPOUT = 0.4, 0.5, 0.5
+# The share of training questions that are asked without their image, so that the
+# network cannot learn each image's answers by heart.
+_BLIND_SHARE = 0.25
 _WORD_SCALE, _CONTEXT_GAIN, _MENTION_GAIN = 0.17, 0.2, 3.0
 
 
@@ -91,6 +94,7 @@ class GridExecutor(StoredLayer):
         self.of_cells, self.of_question = _dense(size), _dense(size)
         self.classify, self.mention_gain = _dense(num_labels), _dense(1)
         self.drop_image = layers.Dropout(_IMAGE_DROPOUT)
+        self.blind = layers.Dropout(_BLIND_SHARE, (None, 1, 1))
         self.drop_answer = layers.Dropout(_ANSWER_DROPOUT)
 
     def call(
@@ -110,16 +114,16 @@ class GridExecutor(StoredLayer):
         attention = to_attention(matches - 1, present, "sigmoid")
         body = self.conjoin(attention, roots[..., INPUTS]) * present[:, None]
         shares = body / (ops.sum(body, axis=-1, keepdims=True) + 1e-6)
-        seen = self.of_cells(self.drop_image(pool(shares, vectors), training=training))
+        pooled = self.blind(pool(shares, vectors), training=training)
+        seen = self.of_cells(self.drop_image(pooled, training=training))
         asked = self.describe_vectors(roots[..., WORD]) + self.of_question(question)
         logits = self.classify(
             self.drop_answer(question + seen * asked, training=training)
         )
         labels = ops.take(ops.array(self.mentions, "int32"), tokens)
         mentioned = ops.max(one_hot(labels, self.num_labels), axis=1, keepdims=True)
-        return logits + _MENTION_GAIN * self.mention_gain(
-            question
-        ) * mentioned, attention
+        logits += _MENTION_GAIN * self.mention_gain(question) * mentioned
+        return logits, attention
 
 
 def _dense(units: int) -> layers.Dense:

@@ -25,6 +25,7 @@ _CONSTRAINTS = {
 }
 # XLA pays back its seconds of compiling only on a run of at least this many steps.
 _MIN_COMPILED_STEPS = 500
+_PHOTOGRAPH_WEIGHT_DECAY = 0.5
 _MAX_BLOCK_BYTES, _MAX_BLOCK_STEPS, _SCORING_BATCH_SIZE = 2**24, 250, 256
 
 
@@ -173,7 +174,8 @@ def _make_optimizer(recipe: Recipe) -> keras.optimizers.Optimizer:
         )
     steps = EPOCHS * recipe.steps_per_epoch
     rate = keras.optimizers.schedules.CosineDecay(recipe.learning_rate, steps)
-    return keras.optimizers.Adam(rate, global_clipnorm=10)
+    decay = _PHOTOGRAPH_WEIGHT_DECAY if recipe.family == VQA else None
+    return keras.optimizers.Adam(rate, weight_decay=decay, global_clipnorm=10)
 
 
 def _show_epoch(epoch: int, logs: dict[str, float]) -> None:
