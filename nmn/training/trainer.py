@@ -64,8 +64,13 @@ class Trainer:
         if logs:
             board = keras.callbacks.TensorBoard(str(logs), write_graph=False)
             callbacks.append(board)
+        # On a few dozen photographs, the accuracy is too noisy to choose an epoch by.
+        by_loss = self.recipe.family == VQA
         best = keras.callbacks.EarlyStopping(
-            "val_accuracy", patience=EPOCHS, mode="max", restore_best_weights=True
+            "val_loss" if by_loss else "val_accuracy",
+            patience=EPOCHS,
+            mode="min" if by_loss else "max",
+            restore_best_weights=True,
         )
         if validation:
             callbacks += [
