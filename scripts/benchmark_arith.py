@@ -94,10 +94,12 @@ def main(steps: int, rounds: int, cpu_time: bool) -> None:
 
     # So small a model may be faster on one thread, so PyTorch gets the better of both.
     counts = sorted({1, torch.get_num_threads()})
+    # Its steps are long, so fewer of them are timed as closely.
+    few = max(steps // 8, 1)
     modes = {
         mode: {
             f"{mode} on {count} of the threads": theirs(
-                rival, train, steps, count, compiled
+                rival, train, few, count, compiled
             )
             for count in counts
         }
@@ -106,6 +108,8 @@ def main(steps: int, rounds: int, cpu_time: bool) -> None:
     own = f"ours on {keras.config.backend()}"
     rivals = {name: fit for mode in modes.values() for name, fit in mode.items()}
     seconds = take_turns({own: ours, **rivals}, rounds, cpu_time)
+    for name in rivals:
+        seconds[name] *= steps / few
     for name, times in seconds.items():
         show(f"{name}, examples per second", steps * BATCH / times, ",.0f")
     for mode, names in modes.items():
@@ -117,7 +121,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     add_options(parser)
     parser.add_argument(
-        "--steps", type=int, default=3000, help="a round (default: 3000)"
+        "--steps", type=int, default=4000, help="a round (default: 4000)"
     )
     args = parser.parse_args()
     main(args.steps, args.rounds, args.cpu_time)

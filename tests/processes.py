@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import json
 import multiprocessing
 import os
@@ -14,7 +15,11 @@ from pathlib import Path
 TIMEOUT = 240
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["tensorflow", "keras", "pytest"])
+_context.set_forkserver_preload(
+    ["tensorflow", "keras", "pytest", "sklearn.manifold", "matplotlib.figure"]
+)
+# Tracing makes millions of lasting objects. Every process of the tests imports this.
+gc.set_threshold(100_000)
 
 
 def make_graphs_quickly():
