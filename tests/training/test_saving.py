@@ -24,7 +24,8 @@ assert "tensorflow" not in sys.modules
 import keras
 model = keras.saving.load_model(sys.argv[1])
 sys.path.append({str(toys.__file__).removesuffix("toys.py")!r})
-import toys
+import processes, toys
+processes.make_graphs_quickly()  # Optimized graphs would round differently.
 x, y, relations = toys.problem()
 again = keras.saving.load_model(sys.argv[1])
 model.fit(x, y, relations=relations, seed=1, verbose=0)
