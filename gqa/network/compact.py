@@ -20,6 +20,9 @@ _QUESTION_DROPOUT, _IMAGE_DROPOUT, _JOINT_DROPOUT = 0.45, 0.6, 0.45
 _BLIND_SHARE = 0.25
 # Few words stand beside a mention, and each is seen seldom, so they learn faster.
 _CONTEXT_GAIN = 10.0
+# Attention learns slowly: on a few hundred images, a sharp one fits noise.
+_ATTENTION_GAIN = 0.2
+_MEANING_GAIN = 3.0
 
 
 def build_encoder(
@@ -41,9 +44,16 @@ def build_encoder(
 
 
 def build_head(
-    width: int, regions: Regions | None, sample: np.ndarray | None, num_answers: int
+    width: int,
+    regions: Regions | None,
+    sample: np.ndarray | None,
+    num_answers: int,
+    meanings: np.ndarray | None,
 ) -> keras.Model:
-    """`sample` holds some training images' region vectors, unless it is blind."""
+    """`sample` holds some training images' region vectors, unless it is blind.
+
+    `meanings` are a pretrained encoder's vectors of the answers.
+    """
     question = keras.Input((width,), name="embedding")
     mentions = keras.Input((MAX_MENTIONS, 3), dtype="int32", name="mentions")
     inputs, joint = [question, mentions], question
@@ -53,7 +63,10 @@ def build_head(
         inputs.insert(1, image)
         seen = _look(question, image, _standardizer(sample))
         joint += _dense(width, "question")(question) * _dense(width, "image")(seen)
-    logits = _dense(num_answers, "answers")(layers.Dropout(_JOINT_DROPOUT)(joint))
+    joint = layers.Dropout(_JOINT_DROPOUT)(joint)
+    logits = _dense(num_answers, "answers")(joint)
+    if meanings is not None:
+        logits += _meaning_logits(joint, meanings)
     logits += _mention_logits(question, mentions, num_answers)
     return keras.Model(inputs, layers.Activation("softmax")(logits), name="head")
 
@@ -70,10 +83,21 @@ def _look(question: Tensor, image: Tensor, standardize: layers.Rescaling) -> Ten
     else:
         is_real = ops.any(ops.not_equal(image, 0), axis=-1)
         logits = ops.where(is_real, logits, PADDING_LOGIT)
-    weights = layers.Softmax(name="attention")(logits)
+    weights = layers.Softmax(name="attention")(_ATTENTION_GAIN * logits)
     seen = standardize(layers.Dot(1)([weights, image]))
     seen = layers.Dropout(_BLIND_SHARE, noise_shape=(None, 1))(seen)
     return layers.Dropout(_IMAGE_DROPOUT)(seen)
+
+
+def _meaning_logits(joint: Tensor, meanings: np.ndarray) -> Tensor:
+    """Scores answers by meaning, so what is learned of "sofa" also serves "couch"."""
+    compare = layers.Dense(
+        len(meanings), use_bias=False, trainable=False, name="meanings"
+    )
+    logits = compare(_dense(meanings.shape[1], "meaning")(joint))
+    directions = keras.utils.normalize(meanings - meanings.mean(axis=0))
+    compare.set_weights([_MEANING_GAIN * directions.T])
+    return logits
 
 
 def _mention_logits(question: Tensor, mentions: Tensor, num_answers: int) -> Tensor:

@@ -31,11 +31,14 @@ def credit_earned(credits: Any, scores: Any) -> Any:
     return ops.take_along_axis(credits, best, axis=-1)[:, 0]
 
 
-def make_optimizer(name: str, rate: float, steps: int) -> keras.Optimizer:
+def make_optimizer(
+    name: str, rate: float, steps: int, **adam_options: Any
+) -> keras.Optimizer:
     if name == "adadelta":
         # Keras's defaults take a first step 3,000 times smaller than the original's.
         return keras.optimizers.Adadelta(rate, rho=0.95, epsilon=1e-6)
-    return keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, steps))
+    schedule = keras.optimizers.schedules.CosineDecay(rate, steps)
+    return keras.optimizers.Adam(schedule, **adam_options)
 
 
 def make_model(steps_per_execution: int, *args: Any, **kwargs: Any) -> keras.Model:

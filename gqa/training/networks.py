@@ -79,8 +79,10 @@ def compact_network(
     for name in chosen:
         own, mentions = reader.arrays(texts[name])
         inputs[name] = (own, images[name], mentions) if images else (own, mentions)
-    vectors = inputs["train"][0][1] if pretrained else None
-    sample = None
+    vectors = meanings = sample = None
+    if pretrained:
+        vectors = inputs["train"][0][1]
+        (_, meanings), _ = reader.arrays(np.array(data.answers, object))
     if images:
         places = np.unique(images["train"].places)
         sample = images["train"].source[places[:: len(places) // _SAMPLE_IMAGES + 1]]
@@ -89,7 +91,7 @@ def compact_network(
     def build() -> tuple[Any, Any]:
         return (
             build_encoder(len(terms), vectors, recipe.width),
-            build_head(recipe.width, regions, sample, len(data.answers)),
+            build_head(recipe.width, regions, sample, len(data.answers), meanings),
         )
 
     reading = Reading(pretrained)

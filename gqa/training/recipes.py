@@ -1,7 +1,7 @@
 """The sizes and schedules of the two models."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,9 @@ class Recipe:
     steps_per_epoch: int | None = None
     group_by_image: bool = False
 
+    def adam_options(self, steps_per_epoch: int) -> dict[str, Any]:
+        return {}
+
 
 @dataclass(frozen=True)
 class CompactRecipe(Recipe):
@@ -33,9 +36,19 @@ class CompactRecipe(Recipe):
     width: int = 96
     optimizer: str = "adam"
     batch_size: int = 128
-    epochs: int = 10
+    epochs: int = 8
     distill_epochs: int = 1
     encoder: str | None = None
+
+    def adam_options(self, steps_per_epoch: int) -> dict[str, Any]:
+        # Each epoch ends on the mean of its weights. A small validation set would
+        # otherwise choose the epoch with the luckiest noise.
+        return {
+            "weight_decay": 0.3,
+            "use_ema": True,
+            "ema_momentum": max(1 - 2 / steps_per_epoch, 0.0),
+            "ema_overwrite_frequency": steps_per_epoch,
+        }
 
 
 MODELS = {"butd": Recipe, "compact": CompactRecipe}

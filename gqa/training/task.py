@@ -79,7 +79,9 @@ def make_task(
 
         compile_model(
             model,
-            make_optimizer(recipe.optimizer, rate, total_steps),
+            make_optimizer(
+                recipe.optimizer, rate, total_steps, **recipe.adam_options(steps)
+            ),
             block,
             is_compact,
             has_credits,
