@@ -12,7 +12,7 @@ from gqa.formats import json_files
 from gqa.text import RESERVED, UNKNOWN, word_matrix
 from keras_constraints.storage import check_version
 
-FILE_NAME, FORMAT_VERSION = "vocabulary.json", 1
+FILE_NAME, FORMAT_VERSION = "vocabulary.json", 2
 _EXPECTED = "the folder that `python -m gqa train` wrote"
 
 
@@ -42,7 +42,8 @@ class Vocabulary(msgspec.Struct, frozen=True):
     answers: list[str]
     max_words: int
     regions: Regions | None
-    format_version: int = FORMAT_VERSION
+    # Only the compact model needs version 2, so older releases can read other runs.
+    format_version: int = 1
     reading: Reading | None = None
 
     def encode(self, questions: Iterable[str]) -> np.ndarray:

@@ -10,7 +10,7 @@ from gqa.photographs.backbone import identify
 from gqa.preparation.prepared import Prepared, Rows
 from gqa.text import PADDING, RESERVED
 from gqa.training.recipes import CompactRecipe, Recipe
-from gqa.vocabulary import Reading, Regions, Vocabulary
+from gqa.vocabulary import FORMAT_VERSION, Reading, Regions, Vocabulary
 from keras_constraints.experiments import start_tensorflow
 
 # So many training images' regions give the features' mean and spread.
@@ -94,6 +94,7 @@ def compact_network(
             build_head(recipe.width, regions, sample, len(data.answers), meanings),
         )
 
-    reading = Reading(pretrained)
-    vocabulary = Vocabulary(terms, data.answers, MAX_WORDS, regions, reading=reading)
+    vocabulary = Vocabulary(
+        terms, data.answers, MAX_WORDS, regions, FORMAT_VERSION, Reading(pretrained)
+    )
     return Network(vocabulary, inputs, build)

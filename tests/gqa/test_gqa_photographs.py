@@ -1,4 +1,4 @@
-"""From a folder of generated pictures to an answer, with a tiny random backbone."""
+"""From a folder of generated pictures to an answer, with tiny random networks."""
 
 import csv
 import io
@@ -14,6 +14,7 @@ from gqa.features import open_features
 from gqa.features.names import PictureNames
 from gqa.photographs.backbone import PICTURE_SIZE, Backbone
 from gqa.photographs.pictures import as_pixels, open_picture
+from tests.pretrained.conftest import tiny_bert  # noqa: F401
 
 safetensors = pytest.importorskip("safetensors.numpy")
 
@@ -93,7 +94,7 @@ def saved_forms():
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def project(tmp_path_factory, tiny_bert):  # noqa: F811
     folder = tmp_path_factory.mktemp("photographs")
     (folder / "photos").mkdir()
     rows, random = [], np.random.default_rng(0)
@@ -113,9 +114,9 @@ def project(tmp_path_factory):
         "prepare {0}/table.csv --out {0}/data.h5",
         "train {0}/data.h5 --features {0}/features --out {0}/run --epochs 2 "
         "--method baseline --steps-per-epoch 60 --width 16 --batch-size 32 "
-        "--learning-rate 0.03",
+        "--learning-rate 0.03 --encoder {1}",
     ):
-        assert main([word.format(folder) for word in step.split()]) == 0
+        assert main([word.format(folder, tiny_bert) for word in step.split()]) == 0
     return folder
 
 
