@@ -16,7 +16,11 @@ from keras_constraints.tables import check_table
 from keras_constraints.text import task as table_tasks
 from keras_constraints.text.vectors import read_vectors
 
-COMPARED_WEIGHTS = (0.03, 0.1, 0.3)
+ALL_METHODS, COMPARED_WEIGHTS = (*METHODS,), (0.03, 0.1, 0.3)
+
+
+class _NotGiven(int):
+    """A default, told apart from the same number on the command line."""
 
 
 def add_parser(subparsers: Any) -> None:
@@ -46,6 +50,7 @@ def add_parser(subparsers: Any) -> None:
         "--methods",
         nargs="+",
         choices=METHODS,
+        default=ALL_METHODS,
         metavar="M",
         help="gains are against the first (default: all, or baseline and full with a "
         "pretrained encoder)",
@@ -54,15 +59,16 @@ def add_parser(subparsers: Any) -> None:
         "--weights",
         nargs="+",
         type=_positive,
+        default=COMPARED_WEIGHTS,
         metavar="W",
-        help=f"to choose from on validation rows (default: {COMPARED_WEIGHTS})",
+        help="to choose from on validation rows (default: %(default)s)",
     )
 
 
 def fit(args: argparse.Namespace) -> None:
     again = {"overwrite": args.overwrite, "resume": args.resume}
     with experiments.RunFolder(args.out, **again):
-        task = _task(args, args.weight)
+        task = _task(args, args.weight is not None)
         method = METHODS[args.method]
         method = dataclasses.replace(method, check=method.check and not args.no_check)
         metrics = experiments.run(
@@ -97,12 +103,13 @@ def fit(args: argparse.Namespace) -> None:
 def compare(args: argparse.Namespace) -> None:
     folders.check_kind(args.out, folders.COMPARISON)
     with lock_folder(args.out):
-        task = _task(args, args.weights)
+        task = _task(args, args.weights is not COMPARED_WEIGHTS)
+        methods = args.methods if _has_relations(task) else ["baseline"]
         # Each run of a pretrained encoder stores it, which takes hundreds of MB.
-        usual = ["baseline", "full"] if _is_pretrained(args.encoder) else [*METHODS]
-        methods = (args.methods or usual) if _has_relations(task) else ["baseline"]
+        if methods is ALL_METHODS and _is_pretrained(args.encoder):
+            methods = ["baseline", "full"]
         weights = {
-            name: args.weights or COMPARED_WEIGHTS
+            name: args.weights
             for name in methods
             if not (
                 task.settings.get("solved") and table_tasks.is_solved(METHODS[name])
@@ -140,6 +147,7 @@ def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
     add(
         "--epochs",
         type=int,
+        default=_NotGiven(table_tasks.EPOCHS),
         help=f"of both phases together (default: {table_tasks.EPOCHS}, or with "
         f"--fine-tune, {table_tasks.FINE_TUNING_EPOCHS})",
     )
@@ -155,7 +163,7 @@ def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
 
 
 def _check_options(args: argparse.Namespace) -> None:
-    if args.epochs is not None and args.epochs < 2:
+    if args.epochs < 2:
         raise ValueError(
             f"--epochs must be at least 2, one a phase, not {args.epochs}."
         )
@@ -178,7 +186,7 @@ def _is_pretrained(encoder: str | None) -> bool:
     return bool(encoder and (encoder.startswith(HUB) or Path(encoder).is_dir()))
 
 
-def _task(args: argparse.Namespace, weight: Any) -> experiments.Task:
+def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
     _check_options(args)
     table = table_from_options(args)
     pretrained = ModelFiles(args.encoder) if _is_pretrained(args.encoder) else None
@@ -186,6 +194,7 @@ def _task(args: argparse.Namespace, weight: Any) -> experiments.Task:
     if pretrained:
         experiments.start_tensorflow()
     recipe = _recipe(args)
+    epochs = None if isinstance(args.epochs, _NotGiven) else args.epochs
     headers = {"id": args.id_column, "text": args.text_column}
     headers |= {"group": args.group_column} if recipe > 1 else {}
     task = table_tasks.table_task(
@@ -195,8 +204,8 @@ def _task(args: argparse.Namespace, weight: Any) -> experiments.Task:
         pretrained=pretrained,
         fine_tune=args.fine_tune,
         # These options speak of gradient steps, so they ask for them.
-        solve=not (args.epochs or args.learning_rate or weight),
-        epochs=args.epochs,
+        solve=not (epochs or args.learning_rate or has_weight),
+        epochs=epochs,
         learning_rate=args.learning_rate,
         separator=args.label_separator or "|",
         columns={role: name for role, name in headers.items() if name},
