@@ -239,3 +239,11 @@ def test_only_the_cells_that_are_used_have_a_limit(tmp_path, form):
     assert read_table(path).texts == ["a"]
     with pytest.raises(TableError, match="the text cell has over 100,000 characters"):
         read_table(FORMS[form](tmp_path, [["html", "label", "text"], row]))
+
+
+def test_a_text_in_quotes_is_not_suspected_of_having_slipped(tmp_path):
+    path, rows = tmp_path / "table.csv", ["text,label,group", *["a,x,", "b,y,"] * 3]
+    for text, warns in ('"what is it"', False), ("what is it", True):
+        path.write_text("\n".join([*rows, f"{text},cup,x"]))
+        found = any("a part of the text" in one for one in read_table(path).warnings)
+        assert found == warns

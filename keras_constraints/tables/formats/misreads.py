@@ -86,7 +86,8 @@ class ShiftedCells:
         value = cells[self._place].strip() if self._place < len(cells) else ""
         if not value or len(self._counts) == MAX_VALUES:
             return
-        if value not in self._counts:
+        # No part of a text in quotes can have slipped.
+        if value not in self._first and f'"{cells[self._place - 1]}"' not in line:
             self._first[value] = number, cells[self._place + 1 : self._place + 4]
         self._counts[value] += 1
         if f"{cells[self._place - 1]}{self._separator} {value}" in line:
@@ -106,6 +107,7 @@ class ShiftedCells:
         if 2 * len(pushing) > len(counts):
             pushing = []
         found = {*spaced, *(value for value in pushing if counts[value] == 1)}
+        found &= self._first.keys()
         if found:
             value = min(found, key=lambda value: self._first[value][0])
             more = (
