@@ -30,6 +30,7 @@ setup(
         "scipy>=1.13.1",
         "tensorboard>=2.20",
         "tensorflow>=2.20",
+        "threadpoolctl>=3.1",
         "wrapt>=1.14",
     ],
     entry_points={
@@ -48,6 +49,7 @@ setup(
         "parser": ["spacy>=3.8,<3.9"],
         "pretrained": [
             "huggingface-hub>=1.0",
+            "pillow-heif>=1.0",
             "safetensors>=0.5",
             "sentencepiece>=0.2.1",
         ],

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, optimize
+from threadpoolctl import ThreadpoolController
 
 from keras_constraints.core.lazy import row_slices
 from keras_constraints.frozen.classifier import activate, crossentropy, nearness
 
+_THREADS = ThreadpoolController()
 MAX_ITERATIONS = 40
 # Without evidence, heads get equal shares, and scores this standard deviation.
 USUAL_SPREAD, PULL_TO_EQUAL, PULL_TO_USUAL = 2.0, 0.3, 0.01
@@ -37,9 +39,11 @@ def logistic_heads(
 
     options = {"maxiter": MAX_ITERATIONS, "maxcor": 5}
     for penalty in penalties:
-        found = optimize.minimize(
-            loss, weights.ravel(), (penalty,), "L-BFGS-B", jac=True, options=options
-        )
+        # NumPy and SciPy each have BLAS threads, which would spin against each other.
+        with _THREADS.limit(limits=1, user_api="blas"):
+            found = optimize.minimize(
+                loss, weights.ravel(), (penalty,), "L-BFGS-B", jac=True, options=options
+            )
         weights = found.x.reshape(weights.shape).astype(inputs.dtype)
         yield np.insert(weights, [-1] * (num_features - len(weights)), 0, axis=0)
 

@@ -5,6 +5,7 @@ import os
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 HUB = "hf://"
 _EXTRA = "huggingface_hub", "safetensors", "sentencepiece"
@@ -30,13 +31,22 @@ def model_folder(name: str | os.PathLike[str], files: Sequence[str]) -> Path:
             )
         return Path(name)
 
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, snapshot_download, utils
+
+    class LateBar(utils.tqdm):
+        """A model that is in the cache already gets no progress bar."""
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **{**kwargs, "delay": 2})
 
     repository, _, revision = name.removeprefix(HUB).partition("@")
     try:
         return Path(
             snapshot_download(
-                repository, revision=revision or None, allow_patterns=list(files)
+                repository,
+                revision=revision or None,
+                allow_patterns=list(files),
+                tqdm_class=LateBar,
             )
         )
     except (errors.HFValidationError, errors.HfHubHTTPError) as error:
