@@ -14,7 +14,7 @@ from keras_constraints.storage import check_new_folder
 from nmn.asking.reply import Reply
 from nmn.layouts.candidates import LABEL_KINDS, LOGIC, Question
 from nmn.layouts.layout import AND, COUNT, DESCRIBE, FIND, RELATE, Layout
-from nmn.layouts.omissions import dropped_words, spelled
+from nmn.layouts.omissions import asking_words, dropped_words, spelled
 from nmn.layouts.phrases import check_question, split_words
 from nmn.layouts.programs import list_steps
 from nmn.layouts.tables import list_nodes
@@ -156,7 +156,14 @@ class Answerer:
         # The halves of "isn't" are not named again.
         named = split_words(" ".join(parsed.left_out))
         others = (word for word in reply.not_understood if word not in named)
-        words = list(dict.fromkeys([*parsed.left_out, *others]))
+        asking = asking_words(question) if self._vocabulary.answers_only_truth else []
+        words = list(dict.fromkeys([*asking, *parsed.left_out, *others]))
+        for relation in parsed.misfits:
+            warnings.warn(
+                f"In this world, {spelled(relation)!r} never links such things, so the "
+                "question may have been misread.",
+                stacklevel=2,
+            )
         if not words:
             return reply
         guesses = not self._refuses
@@ -256,8 +263,8 @@ class Answerer:
 
 
 def _warn_of_other_readings(layouts: Sequence[Layout], answers: Sequence[Any]) -> None:
-    for layout, answer in zip(layouts, answers, strict=True):
-        if answer != answers[0]:
+    for place, (layout, answer) in enumerate(zip(layouts, answers, strict=True)):
+        if place and answer not in answers[:place]:
             warnings.warn(
                 f"The question is ambiguous. Read as {layout}, its answer is {answer}.",
                 stacklevel=4,

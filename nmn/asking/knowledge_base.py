@@ -8,12 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from keras_constraints.experiments import start_tensorflow
 from nmn.asking.answerer import Answerer
-from nmn.layouts.candidates import LOGIC, ROOT_BY_RULE, Question
-from nmn.layouts.layout import COUNT
+from nmn.asking.lessons import (
+    Lesson,
+    encode_cases,
+    match_words,
+    missed_rows,
+    new_words,
+    read_lessons,
+)
+from nmn.layouts.candidates import LOGIC, ROOT_BY_RULE
 from nmn.layouts.phrases import split_words
 from nmn.tasks.geoqa import default_recipe, prepare_geoqa
 from nmn.tasks.geoqa_files import (
@@ -24,10 +29,8 @@ from nmn.tasks.geoqa_files import (
 )
 from nmn.tasks.knowledge import list_channels, make_world
 from nmn.training import readings
-from nmn.training.answers import Answer, encode_answers
-from nmn.training.examples import Examples, by_row, encode_questions
 from nmn.training.recipe import Recipe
-from nmn.training.vocabulary import NO_AND_YES, Vocabulary
+from nmn.training.vocabulary import Vocabulary
 from nmn.world import World, stack_worlds
 
 _LOGIC_RECIPE = Recipe(LOGIC, "fixed", steps=1500)
@@ -35,7 +38,7 @@ _PAPER_RECIPE = replace(default_recipe("full", True, "exact"), width=16, steps=1
 
 
 def train_logic(folder: Path) -> tuple[World, Answerer]:
-    """A word that names a predicate starts as that predicate. Others are learned."""
+    """A word that names a predicate starts as that predicate. Others are taught."""
     facts, path = read_facts(folder), folder / QUESTIONS
     texts, given = read_questions(path, facts, True) if path.exists() else ([], [])
     channels = list_channels([facts], "full")
@@ -46,11 +49,6 @@ def train_logic(folder: Path) -> tuple[World, Answerer]:
     questions = readings.read_questions(texts, worlds, vocabulary)
     unread = [text for text, q in zip(texts, questions, strict=True) if q.left_out]
     _warn(unread, f"in {path} cannot be read, and teach nothing")
-    usable = [
-        (text, question.narrowed("fixed"), _answer(question, answer, world))
-        for text, question, answer in zip(texts, questions, given, strict=True)
-        if not question.left_out
-    ]
     start_tensorflow()
     import keras
 
@@ -59,8 +57,11 @@ def train_logic(folder: Path) -> tuple[World, Answerer]:
     keras.utils.set_random_seed(0)
     shapes = {name: array.shape for name, array in stack_worlds([world]).items()}
     network = build_model(_LOGIC_RECIPE, vocabulary, shapes)
-    if usable:
-        network = _fit(network, vocabulary, world, path, *zip(*usable, strict=True))
+    lessons = list(zip(texts, given, strict=True))
+    if new_words(vocabulary):
+        vocabulary = match_words(network, vocabulary, world, lessons, path)
+        network = build_model(_LOGIC_RECIPE, vocabulary, shapes)
+    network = _fit(network, vocabulary, world, path, lessons)
     return world, Answerer(network, vocabulary, LOGIC)
 
 
@@ -103,51 +104,22 @@ def _fit(
     vocabulary: Vocabulary,
     world: World,
     path: Path,
-    texts: Sequence[str],
-    questions: Sequence[Question],
-    answers: Sequence[Answer],
+    lessons: Sequence[Lesson],
 ) -> Any:
     """Returns the network as it is if the questions have nothing to teach it."""
     from nmn.training.trainer import Trainer
 
-    count = len(texts)
-    inputs = {
-        **encode_questions(questions, vocabulary, [world.names] * count),
-        **by_row(stack_worlds([world]), np.zeros(count, int)),
-    }
-    targets = encode_answers(answers, [world] * count, vocabulary)
-    examples = Examples(inputs, targets, np.arange(count))
-    named = np.maximum(vocabulary.namesakes("find"), vocabulary.namesakes("relate"))
-    if (named[1:] >= 0).all() and not _missed(network, examples):
+    if not (cases := read_lessons(lessons, vocabulary, world)):
         return network
-    _announce(count, path.parent)
+    examples = encode_cases(cases, vocabulary, world)
+    if not new_words(vocabulary) and not missed_rows(network, examples):
+        return network
+    _announce(len(cases), path.parent)
     trainer = Trainer(_LOGIC_RECIPE, vocabulary, examples)
     trainer.fit(examples, seed=0)
-    missed = [texts[row] for row in _missed(trainer.network, examples)]
+    missed = [cases[row].text for row in missed_rows(trainer.network, examples)]
     _warn(missed, f"in {path} still get another answer than the one given there")
     return trainer.network
-
-
-def _missed(network: Any, examples: Examples) -> list[int]:
-    from nmn.network.objective import set_accuracy
-
-    missed = []
-    for rows in np.split(examples.rows, range(64, len(examples.rows), 64)):
-        outcomes = network(
-            {name: examples.inputs[name][rows] for name in network.input}
-        )
-        missed += rows[~set_accuracy(examples.targets[rows], outcomes).numpy()].tolist()
-    return missed
-
-
-def _answer(question: Question, given: set[int] | str, world: World) -> Answer:
-    """A list of entities may stand for yes or no, or for their number."""
-    if isinstance(given, str):
-        return given
-    if question.candidates[0].is_truth:
-        return NO_AND_YES[bool(given)]
-    is_count = question.candidates[0].module == COUNT
-    return str(len(given)) if is_count else list(map(world.name, given))
 
 
 def _announce(count: int, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 import warnings
 from dataclasses import asdict
 from pathlib import Path
@@ -86,7 +87,9 @@ def run(args: argparse.Namespace) -> None:
         # The reply says so itself.
         warnings.simplefilter("ignore", NotUnderstood)
         reply = answerer.ask(question, world)
-    if args.picture and view and reply.answer is not None:
+    if args.picture and reply.answer is None:
+        print(f"{args.picture} is not written, as there is no answer.", file=sys.stderr)
+    elif args.picture and view:
         draw_picture(args.picture, args.question, reply, view)
     if args.json:
         entities = list(map(world.name, range(len(world.vectors))))

@@ -1,7 +1,8 @@
 """Finds the names, categories and relations among a question's words."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from nmn.grammar.chart import Leaves, Match
 from nmn.grammar.meanings import HAVE, INSIDE, Nominal
@@ -19,11 +20,12 @@ from nmn.grammar.relations import (
     LOCATIVES,
     PARTICLES,
     PREPOSITIONS,
+    Relation,
     read_relation,
     with_other_words,
 )
 from nmn.grammar.rules import EXCEPT, GRAMMAR
-from nmn.layouts.layout import EVERYTHING, find, invert, lookup, relate
+from nmn.layouts.layout import EVERYTHING, INVERSE, find, invert, lookup, relate
 from nmn.layouts.phrases import name_key, split_words, word_list
 
 _NUMBERS = word_list("""
@@ -55,6 +57,7 @@ class Lexicon:
     Args:
         categories: The words of its finds.
         relations: Those of its relates, without their inverses.
+        synonyms: As in `Vocabulary`.
         learning: Whether any other word may be taken for a new one of these.
     """
 
@@ -63,20 +66,31 @@ class Lexicon:
         names: Sequence[str],
         categories: Sequence[str],
         relations: Sequence[str],
+        synonyms: Mapping[str, str],
         learning: bool = False,
     ) -> None:
         self.learning = learning
-        self.relations = list(map(read_relation, relations))
+        self.relations, taught = list[Relation](), list[Relation]()
+        for relation in map(read_relation, relations):
+            word = relation.word.removesuffix(INVERSE)
+            if meant := synonyms.get(relate(word, EVERYTHING).label):
+                meant = meant if word == relation.word else invert(meant)
+                taught.append(replace(relation, word=meant))
+            else:
+                self.relations.append(relation)
         self._names: dict[tuple[str, ...], str] = {}
         for name in names:
             words = tuple(word for clause in split_clauses(name) for word in clause)
             self._names[words] = name_key(name)
             if words[0] == "the" and words[1:]:
                 self._names.setdefault(words[1:], name_key(name))
-        self._categories = {c: spellings(split_words(c), "noun") for c in categories}
+        self._categories = [
+            (find(synonyms.get(find(c).label, c)), spellings(split_words(c), "noun"))
+            for c in categories
+        ]
         self._phrases = [
             (spellings(relation.head, "verb"), relation)
-            for relation in with_other_words(self.relations)
+            for relation in with_other_words([*self.relations, *taught])
         ]
 
     def split(self, text: str) -> tuple[list[str], Leaves]:
@@ -137,9 +151,9 @@ class Lexicon:
     def _of_the_world(self, words: list[str], start: int, end: int) -> Iterator[Leaf]:
         phrase = words[start:end]
         plural, as_noun = any(map(is_plural, phrase)), spellings(phrase, "noun")
-        for category, forms in self._categories.items():
+        for category, forms in self._categories:
             if forms & as_noun:
-                yield "NOUN", Match(end, Nominal(find(category), plural))
+                yield "NOUN", Match(end, Nominal(category, plural))
         sided = phrase[:2] == ["to", "the"] or phrase[:2] == ["on", "the"]
         head = phrase[2:] if sided and "".join(phrase[2:]) in DIRECTIONS else phrase
         forms = spellings(head, "verb") | spellings(head, "noun")

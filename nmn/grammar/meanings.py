@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from nmn.layouts.layout import (
+    ANYTHING,
     RELATE,
     RELATE_ALL,
     Layout,
@@ -18,8 +19,11 @@ from nmn.layouts.layout import (
 
 # Relations that only the world can make exact: "Aldney has a lake", "where is Tolby",
 # "in" where the world says "on", and "are they neighbours", which needs a relation that
-# runs both ways. Each is a sign, followed by the question's word.
-VAGUE = HAVE, WHERE, INSIDE, MUTUAL = "+", "?", "@", "="
+# runs both ways. So are "the town of Tolby", which is Tolby, and "who". Each is a sign,
+# followed by the question's word.
+VAGUE = HAVE, WHERE, INSIDE, MUTUAL, NAMED, WHO = "+", "?", "@", "=", ":", "!"
+# The subject of "what" or "how many" without a noun.
+UNSAID = Layout(ANYTHING, "unsaid")
 Kind = Literal["some", "another", "bare", "one", "only", "the", "all", "each"]
 
 
@@ -60,6 +64,10 @@ class Negated:
 NounPhrase = Quantified | Joined | Negated
 SOME, ONE, ALL = Determiner("some"), Determiner("one"), Determiner("all")
 _DEFINITE = "one", "only", "the", "all", "each"
+
+
+def someone(word: str) -> Layout:
+    return Layout(ANYTHING, WHO + word)
 
 
 def join(word: str, *parts: Layout) -> Layout:

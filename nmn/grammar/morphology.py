@@ -58,6 +58,8 @@ def lemmas(word: str, part_of_speech: str) -> frozenset[str]:
 
 def lemma(word: str, part_of_speech: str) -> str:
     """The likeliest of `lemmas`."""
+    if word.endswith("ss"):
+        return word
     listed = (lemmas(word, part_of_speech) - {word}) & _dictionary(part_of_speech)
     return max(sorted(listed), key=len, default=word)
 

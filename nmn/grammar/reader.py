@@ -7,6 +7,7 @@ from nmn.grammar.lexicon import Lexicon, uncovered
 from nmn.grammar.relations import PARTICLES
 from nmn.grammar.rules import GRAMMAR
 from nmn.grammar.senses import Senses, vague_words
+from nmn.grammar.subjects import with_subjects
 from nmn.layouts.candidates import Question
 from nmn.layouts.layout import INVERSE
 from nmn.layouts.phrases import name_key
@@ -29,6 +30,7 @@ class Reader:
             world.names,
             vocabulary.words_of("find"),
             vocabulary.words_of("relate"),
+            vocabulary.synonyms,
             learning,
         )
         members = zip(vocabulary.categories, world.vectors.T > 0, strict=False)
@@ -66,13 +68,32 @@ class Reader:
         ]
         least = min(cost for cost, _ in scored)
         best = [layout for cost, layout in scored if cost == least]
+        most = max(map(self._senses.roles, best))
+        best = [layout for layout in best if self._senses.roles(layout) == most]
+        misfits = self._senses.misfits(best[0])
+        best = [one for layout in best for one in with_subjects(layout, self._senses)]
         if not (layouts := [layout for layout in best if not vague_words(layout)]):
             return _refused(vague_words(best[0]))
+        if stretched := _stretched(words, leaves, misfits):
+            return _refused(stretched)
         if not layouts[0].is_truth and "both" not in words:
             layouts = list(map(self._senses.pool_places, layouts))
         if "all" in words:
             layouts = [one for layout in layouts for one in self._senses.totals(layout)]
-        return Question((), tuple(dict.fromkeys(layouts))[:_MAX_READINGS])
+        readings = tuple(dict.fromkeys(layouts))[:_MAX_READINGS]
+        return Question((), readings, misfits=tuple(misfits))
+
+
+def _stretched(words: list[str], leaves: Leaves, relations: list[str]) -> list[str]:
+    """Phrases such as "works in", which only resemble one of these relations."""
+    found = [
+        (match.cost, " ".join(words[start : match.end]))
+        for (symbol, start), matches in leaves.items()
+        for match in matches
+        if symbol == "RELATION" and match.meaning.removesuffix(INVERSE) in relations
+    ]
+    is_loose = found and all(cost for cost, _ in found)
+    return [max((phrase for _, phrase in found), key=len)] if is_loose else []
 
 
 def _obstacle(words: list[str], leaves: Leaves, furthest: int) -> str:

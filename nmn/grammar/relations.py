@@ -1,5 +1,6 @@
 """Matches phrases such as "to the west of" or "crossed by" to a world's relations."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -48,6 +49,8 @@ _PARTICLE_GROUPS = [
 ]
 _NEUTRAL = set().union(*_PARTICLE_GROUPS)
 PARTICLES = _NEUTRAL | {"from", "by"}
+# Other relations that can answer "where".
+_SPATIAL = {"orbit", "circle", "cross", "span", "flow", "lie", "stand", "capital"}
 _HOLDING_VERBS = {"have", "contain", "hold", "include"}
 
 
@@ -66,6 +69,16 @@ class Relation:
     def is_one_of(self, words: Iterable[str]) -> bool:
         own = spellings(self.head, "verb")
         return any(own & spellings([word], "verb") for word in words)
+
+    def is_done_by(self, noun: str) -> bool:
+        """As "manages" is by a manager, and "supply" by a supplier."""
+        last = "".join(split_words(noun)[-1:])
+        stem = re.sub("(er|or)s?$", "", last)
+        return stem != last and self.is_one_of([f"{stem}ed", re.sub("i$", "y", stem)])
+
+    @property
+    def is_spatial(self) -> bool:
+        return self.is_one_of(_SPATIAL) or self.particle in ("through", "into")
 
     @property
     def location(self) -> str | None:

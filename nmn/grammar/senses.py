@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nmn.grammar.meanings import HAVE, INSIDE, MUTUAL, VAGUE, WHERE
+from nmn.grammar.meanings import HAVE, INSIDE, MUTUAL, NAMED, UNSAID, VAGUE, WHERE, WHO
+from nmn.grammar.morphology import lemmas
 from nmn.grammar.relations import COMPASS, LOCATIVES, PREPOSITIONS, Relation
 from nmn.layouts.layout import (
     ALL,
@@ -32,6 +33,8 @@ from nmn.layouts.layout import (
 
 # The cost of a part that no thing could satisfy, such as an island on a town.
 SENSELESS = 10.0
+# That of a relation which the question does not name, and of "who" as anything.
+_UNNAMED, _NOT_A_PERSON = 3.0, 4.5
 _BEAM = 16
 Scored = tuple[float, Layout]
 
@@ -49,6 +52,10 @@ class Senses:
         keys: The entities' names, as lookups spell them.
         members: Who belongs to each category. Words that were learned are absent.
         links: Who stands in each relation to whom, likewise.
+
+    Attributes:
+        kinds: The categories that best divide the world, with their members.
+        people: The category that "who" asks for, if there is one.
     """
 
     def __init__(
@@ -61,7 +68,14 @@ class Senses:
         self._keys, self._members, self._relations = keys, members, relations
         self._links = {**links, **{invert(w): link.T for w, link in links.items()}}
         self._anything = np.ones(len(keys), bool)
-        self._kinds = _kinds(list(members.values()), len(keys))
+        self.kinds = _divide(members)
+        nameless = ~np.any([~self._anything, *self.kinds.values()], axis=0)
+        rows = np.array([*self.kinds.values(), nameless])
+        self._alike = rows.T @ rows
+        self.people = next(
+            (c for c in members if lemmas(c.casefold(), "noun") & {"person", "human"}),
+            None,
+        )
         self._directions = {r.word for r in relations if r.is_one_of(COMPASS)}
         # "In" says where a thing is more surely than "on", which may mean a river.
         self._locations = [
@@ -87,9 +101,38 @@ class Senses:
             whole = replace(layout, children=tuple(part for _, part in parts))
             below = sum(cost for cost, _ in parts)
             for cost, option in self._options(whole):
-                senseless = not self._candidates(option).any()
+                senseless = not self.candidates(option).any()
                 found.append((below + cost + SENSELESS * senseless, option))
         return sorted(found, key=lambda scored: scored[0])[:_BEAM]
+
+    def roles(self, layout: Layout) -> int:
+        """How often a noun does its own verb: a manager is the one who manages."""
+        pairs = []
+        for part in layout.walk():
+            if part.module in (RELATE, RELATE_ALL):
+                pairs += [(n, invert(part.word)) for n in part.children[0].conjuncts]
+            elif part.module == AND:
+                pairs += [(n, p.word) for n in part.children for p in part.children]
+        return sum(
+            noun.module == FIND and own.word == word and own.is_done_by(noun.word)
+            for noun, word in pairs
+            for own in self._relations
+        )
+
+    def misfits(self, layout: Layout) -> list[str]:
+        """The relations that it asks of kinds of thing which they never link."""
+        found = []
+        for part in layout.walk():
+            joined = part.children if part.module in (AND, ALL) else (part,)
+            # "Other than Tolby" does not say that towns are meant.
+            nouns = [p for p in joined if p.module not in (NOT, RELATE, RELATE_ALL)]
+            if not (subjects := self.candidates(conjoin(nouns))).any():
+                continue
+            for own in (p.children[0] if p.module == NOT else p for p in joined):
+                is_link = own.module in (RELATE, RELATE_ALL)
+                if is_link and not (self.candidates(own) & subjects).any():
+                    found.append(own.word.removesuffix(INVERSE))
+        return list(dict.fromkeys(found))
 
     def pool_places(self, layout: Layout) -> Layout:
         """A town is on one island, so "towns on Brenna and Corsay" are on either."""
@@ -119,6 +162,8 @@ class Senses:
     def _options(self, layout: Layout) -> Iterator[Scored]:
         if layout.module not in (RELATE, RELATE_ALL):
             yield 0.0, layout
+            if self.people and layout.word.startswith(WHO):
+                yield _NOT_A_PERSON, UNSAID
             return
         name, [source] = layout.word.removesuffix(INVERSE), layout.children
         is_plain = layout == relate(layout.word, source)
@@ -135,8 +180,17 @@ class Senses:
             if link is not None and (link == link.T).all():
                 yield 0.0, replace(layout, word=word)
             return
+        if name[0] == NAMED:
+            if not self.is_feature(source):
+                yield 0.0, source
+            elif self._is_facility(source):
+                # As costly as the other sense of "of", so that neither wins silently.
+                yield 1.0 + _UNNAMED, source
+            return
         # To have a thing is to be where it is.
         flipped = (name != layout.word) != name.startswith(HAVE)
+        if is_plain and flipped and name[0] == HAVE and self._is_facility(source):
+            yield _UNNAMED, source
         for cost, word in self._meanings(name[0]):
             exact = replace(layout, word=invert(word) if flipped else word)
             yield cost + (name[0] == WHERE and self._is_nowhere(exact)), exact
@@ -145,9 +199,6 @@ class Senses:
         places = [invert(word) if flipped else word for word in self._locations]
         for outer, inner in itertools.product(places, repeat=2):
             yield from self._two_steps(outer, relate(inner, source))
-        # A town "has a harbour" if it is one.
-        if flipped and name[0] == HAVE and self._is_feature(source):
-            yield 2.0, source
 
     def _is_nowhere(self, layout: Layout) -> bool:
         """Some cities are "on" a river, but that does not place one that is not."""
@@ -158,23 +209,29 @@ class Senses:
 
     def _two_steps(self, word: str, between: Layout) -> Iterator[Scored]:
         """A town in a region of a country is in that country."""
-        if self._candidates(between).any():
+        if self.candidates(between).any():
             yield 4.0, relate(word, between)
 
     def _by_their_places(self, word: str, source: Layout) -> Iterator[Scored]:
         """A town is east of whatever its island is east of."""
         for place in self._locations[:1]:
             of_place = relate(word, relate(invert(place), source))
-            if self._candidates(of_place).any():
+            if self.candidates(of_place).any():
                 yield 4.0, of_place
             yield from self._two_steps(place, relate(word, source))
             yield from self._two_steps(place, of_place)
 
-    def _is_feature(self, layout: Layout) -> bool:
+    def _is_facility(self, layout: Layout) -> bool:
+        """A town "has a harbour" if it is one, which is never so of people."""
+        return self.is_feature(layout) and not (
+            self.people and self._members[self.people][self._members[layout.word]].any()
+        )
+
+    def is_feature(self, layout: Layout) -> bool:
         """Whether it is a category that holds only some things of their kind."""
         if layout.module != FIND or layout.word not in self._members:
             return False
-        return bool((self._candidates(layout) != self._members[layout.word]).any())
+        return bool((self.candidates(layout) != self._members[layout.word]).any())
 
     def _meanings(self, sign: str) -> Iterator[tuple[float, str]]:
         """Relations from a thing to its place or owner, each after its cost."""
@@ -188,31 +245,34 @@ class Senses:
                 link is None
                 or relation.is_one_of(PREPOSITIONS)
                 or (link == link.T).all()
+                or (sign == WHERE and not relation.is_spatial)
             ):
                 continue
             # A moon orbits its planet, and a planet "has" its moons.
-            yield 3.0, relation.word
+            yield _UNNAMED, relation.word
             if sign == HAVE:
-                yield 3.0, invert(relation.word)
+                yield _UNNAMED, invert(relation.word)
         if sign == HAVE:
             # "Tolby's island".
             for word in self._locations:
-                yield 3.0, invert(word)
+                yield _UNNAMED, invert(word)
 
-    def _candidates(self, layout: Layout) -> np.ndarray:
+    def candidates(self, layout: Layout) -> np.ndarray:
         """The entities of which it makes sense to ask whether they fit the layout."""
         inputs = [
-            own if (own := self._candidates(child)).any() else self._anything
+            own if (own := self.candidates(child)).any() else self._anything
             for child in layout.children
         ]
+        if self.people and layout.word.startswith(WHO):
+            return self._members[self.people]
         if layout.module == LOOKUP:
-            return self._kinds[self._keys.index(layout.word)]
+            return self._alike[self._keys.index(layout.word)]
         if layout.module == FIND and layout.word in self._members:
             own = self._members[layout.word]
-            return self._kinds[own].any(axis=0) if own.any() else self._anything
+            return self._alike[own].any(axis=0) if own.any() else self._anything
         if layout.module in (RELATE, RELATE_ALL) and layout.word in self._links:
             linked = self._links[layout.word][:, inputs[0]].any(axis=1)
-            return np.asarray(self._kinds[linked].any(axis=0))
+            return np.asarray(self._alike[linked].any(axis=0))
         if layout.module in (AND, NOT):
             return np.all(inputs, axis=0)
         if layout.module == OR:
@@ -227,25 +287,19 @@ def _rank(relation: Relation) -> int:
     return min((LOCATIVES.index(w) for w in words if w in LOCATIVES), default=0)
 
 
-def _kinds(categories: list[np.ndarray], size: int) -> np.ndarray:
-    """Whether two entities are of one kind, by the categories that best divide them.
+def _divide(categories: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The categories that share no member, and cover most of the world.
 
     "Town" and "island" divide a world, while "old" cuts across and "harbour" is part
     of another.
     """
-    largest_first = sorted(categories, key=lambda members: -members.sum())
-    divisions = [[np.zeros(size, bool)]]
-    for first in categories:
-        division = [first]
-        for members in largest_first:
-            if (
-                members.any()
-                and not members.all()
-                and not (members & np.any(division, axis=0)).any()
-            ):
-                division.append(members)
-        if not first.all():
-            divisions.append(division)
-    best = max(divisions, key=lambda d: (np.sum(d), -len(d)))
-    rows = np.array([*best, ~np.any(best, axis=0)])
-    return rows.T @ rows
+    proper = {c: own for c, own in categories.items() if own.any() and not own.all()}
+    largest_first = sorted(proper, key=lambda name: -proper[name].sum())
+    divisions: list[dict[str, np.ndarray]] = [{}]
+    for first in proper:
+        division = {first: proper[first]}
+        for name in largest_first:
+            if not (proper[name] & np.any([*division.values()], axis=0)).any():
+                division[name] = proper[name]
+        divisions.append(division)
+    return max(divisions, key=lambda d: (np.sum([*d.values()]), -len(d)))

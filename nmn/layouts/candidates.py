@@ -41,11 +41,13 @@ class Question:
 
     Attributes:
         left_out: The words that change the meaning, and are in no candidate.
+        misfits: The relations that it asks of things which they never link.
     """
 
     tokens: tuple[str, ...]
     candidates: tuple[Layout, ...]
     left_out: tuple[str, ...] = ()
+    misfits: tuple[str, ...] = ()
 
     @property
     def asks_truth(self) -> bool:

@@ -5,13 +5,18 @@ from collections.abc import Sequence
 
 from nmn.layouts.layout import AND, FIND, INVERSE, LOOKUP, RELATE, Layout
 from nmn.layouts.parsing import Role, Token
-from nmn.layouts.phrases import word_list
+from nmn.layouts.phrases import split_words, word_list
 
 _LOGICAL = set(
     word_list("""
     not no never none nothing nobody neither nor without cannot non all every each
     everything except besides excluding
 """)
+)
+_EXCEPTING = r"\b(?:(?:other|rather) than|(?:apart|aside) from|instead of)\b"
+_ASKING = set(word_list("what which who whom whose where when why how name list"))
+_YES_OR_NO_OPENERS = set(
+    word_list("is are was were do does did has have can could will would there")
 )
 _COUNTING = {"many", "much", "most", "least", "more", "fewer", "less", "only", "other"}
 _HARMLESS = set(
@@ -36,6 +41,7 @@ def left_out_words(
     found = re.findall(r"\b\w+n['’]t\b", text.casefold())
     found += [token.text for token in tokens if token.text in _LOGICAL]
     if has_labels:
+        found += re.findall(_EXCEPTING, " ".join(split_words(text)))
         return tuple(dict.fromkeys(found))
     used = {part.word.removesuffix(INVERSE) for part in full.walk()}
     for place, token in enumerate(tokens):
@@ -53,6 +59,14 @@ def left_out_words(
         if part.module == AND and names[1:] and not found:
             found.append("and" if any(t.text == "and" for t in tokens) else names[-1])
     return tuple(dict.fromkeys(found))
+
+
+def asking_words(text: str) -> list[str]:
+    """Those that yes or no cannot answer, unlike in "is there one which is red"."""
+    words = split_words(text)
+    if words[0] in _YES_OR_NO_OPENERS and words[1:2] != ["you"]:
+        return []
+    return [word for word in words if word in _ASKING][:1]
 
 
 def dropped_words(full: Layout, chosen: Layout) -> list[str]:

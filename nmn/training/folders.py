@@ -1,6 +1,5 @@
 """A module network's run folder, and the files in it that hold the network."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,7 @@ def write_network(
     save_model(model, folder / MODEL)
     export_model(model, folder / SAVED_MODEL)
     # Written last, it marks the network as whole.
-    content = {"layouts": layouts, "vocabulary": asdict(vocabulary), "refuses": True}
+    content = {"layouts": layouts, "vocabulary": vocabulary.stored(), "refuses": True}
     storage.write_json(folder / NETWORK, content, FORMAT)
 
 

@@ -83,7 +83,7 @@ def _score_rows(scores: dict[str, Any]) -> dict[str, dict[str, float]]:
 
 def _digest(splits: Splits) -> str:
     """Tells one data set from another. Of lazy inputs, it reads only a sample."""
-    digest = hashlib.sha256(json.dumps(asdict(splits.vocabulary)).encode())
+    digest = hashlib.sha256(json.dumps(splits.vocabulary.stored()).encode())
     for examples in filter(None, (splits.train, splits.validation, splits.test)):
         count = len(examples.targets)
         sample = np.arange(0, count, -(-count // _DIGESTED_LAZY_ROWS))

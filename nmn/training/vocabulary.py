@@ -3,7 +3,8 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class Vocabulary:
         words: Modules with their words, such as "find[city]".
         categories: The names of a knowledge base's features.
         relations: The names of its relations.
+        synonyms: For a word such as "find[port]", the category or relation that the
+            grammar reads in its place.
     """
 
     kind: AnswerKind
@@ -32,14 +35,23 @@ class Vocabulary:
     labels: list[str]
     categories: list[str] = field(default_factory=list)
     relations: list[str] = field(default_factory=list)
+    synonyms: dict[str, str] = field(default_factory=dict)
 
     @property
     def answers_sets(self) -> bool:
         return self.kind in SET_KINDS
 
+    @property
+    def answers_only_truth(self) -> bool:
+        return not self.answers_sets and {*self.labels} <= {*NO_AND_YES}
+
     @functools.cached_property
     def word_ids(self) -> dict[str, int]:
         return {word: place for place, word in enumerate(self.words)}
+
+    def stored(self) -> dict[str, Any]:
+        """Without synonyms it has no such key, so that earlier runs' digests hold."""
+        return {k: v for k, v in asdict(self).items() if v or k != "synonyms"}
 
     def words_of(self, module: str) -> list[str]:
         labels = (word.removesuffix("]").partition("[") for word in self.words)

@@ -20,6 +20,18 @@ def test_a_fragment_that_the_scorer_drops_is_named_if_it_changes_the_answer():
     assert answerer._doubts(parsed.candidates, [["Rex"], ["Rex"], []], 1) == []
 
 
+def test_a_network_of_yes_and_no_refuses_to_say_which(parser, recwarn):
+    questions = ["Is a shape red?", "Is there a shape which is red?"]
+    answerer = Answerer.create(questions, [WORLD] * 2, ["yes", "no"], width=4)
+    assert answerer.ask(questions[1], WORLD).answer in ("yes", "no")
+    reply = answerer.ask("Which shape is red?", WORLD)
+    assert (reply.answer, reply.not_understood) == (None, ["which"])
+    # As for a run that was stored before there were refusals.
+    answerer._refuses = False
+    assert answerer.ask("Which shape is red?", WORLD).answer in ("yes", "no")
+    assert "may be wrong" in str(recwarn[-1].message)
+
+
 def test_the_export_and_the_saved_model_answer_as_the_network_does(parser, tmp_path):
     answerer = Answerer.create(QUESTIONS, [WORLD] * 2, [["Rex"], "yes"], width=4)
     answerer.save(tmp_path)

@@ -105,6 +105,12 @@ def test_the_words_that_the_papers_modules_leave_out(parser, text, words):
     assert ",".join(question.left_out) == words
 
 
+@pytest.mark.parametrize("phrase", ["other than", "apart from", "except"])
+def test_a_photographs_layouts_leave_out_an_exception(parser, phrase):
+    text = f"Which animal {phrase} the dog is white?"
+    assert parse_questions([text], (), "vqa")[0].left_out == (phrase,)
+
+
 def test_a_photographs_layouts_use_the_first_two_words(parser):
     assert candidates("What color is the small dog near the tree?", "vqa") == [
         "describe[color](and(find[small], find[dog]))",

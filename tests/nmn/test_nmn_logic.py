@@ -38,6 +38,30 @@ Which towns are not near a lake or a mountain?;Port Ellin,Marram
 Which islands are east of an island?;Brenna,Corsay
 On which island are all the towns harbours?;Corsay
 Where are there no lakes?;Aldney
+What isn't a harbour?;Harwick,Tolby
+How many are not on Brenna?;6
+How many things are not on Brenna?;9
+How many are not towns?;7
+What other than Tolby is on Brenna?;Marram,Loch Ver
+Where is the town of Tolby?;Brenna
+What is near the harbour of Saltby?;Mirror Tarn
+""".splitlines()
+COMPANY = """\
+Does Alice have a manager?;no
+Which engineers have a manager?;Bruno,Chen,Emil
+Which people are without a manager?;Alice,Farah,Hana
+Has Bruno a manager?;yes
+Who has managed Bruno?;Alice
+Who is the manager of Alice?;
+Who is Platform's manager?;Alice
+Who isn't remote?;Alice,Bruno,Dara,Emil,Farah,Hana
+How many don't know Python?;5
+What does Alice not know?;Java
+Who is in Oslo?;Chen,Emil,Farah
+Is everyone in a team?;yes
+Whose team is Support?;Gus,Hana
+Who besides Alice knows Python?;Chen,Emil
+What except Python does Alice know?;Rust
 """.splitlines()
 
 
@@ -59,10 +83,12 @@ def check_answers(world, answerer, lines):
 
 @pytest.fixture(scope="module")
 def varra(parser):
-    recipe = replace(knowledge_base._LOGIC_RECIPE, steps=400)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(knowledge_base, "_LOGIC_RECIPE", recipe)
-        return knowledge_base.train_logic(WORLDS / "varra")
+    return knowledge_base.train_logic(WORLDS / "varra")
+
+
+@pytest.fixture(scope="module")
+def company(parser):
+    return knowledge_base.train_logic(WORLDS / "company")
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +112,53 @@ def test_the_held_out_world(parser):
 
 def test_the_grammar_and_words_learned_from_answers(varra):
     check_answers(*varra, lines_of("varra"))
+
+
+def test_a_world_of_people(company):
+    check_answers(*company, lines_of("company") + COMPANY)
+
+
+def test_a_senseless_reading_is_refused_or_warned_of(company):
+    world, answerer = company
+    for question, word in {
+        "Who works in Oslo?": "works in",
+        "Where is Apollo?": "where",
+        "Who is Alice?": "who",
+    }.items():
+        with pytest.warns(UserWarning, match=f"because of '{word}'"):
+            assert answerer.ask(question, world).answer is None
+    with pytest.warns(UserWarning, match="'uses' never links such things"):
+        assert answerer.ask("Which engineers use Rust?", world).answer == []
+
+
+def taught(tmp_path, *lines):
+    folder = shutil.copytree(WORLDS / "company", tmp_path / "world")
+    (folder / "training.txt").write_text("\n".join(lines))
+    return knowledge_base.train_logic(folder)
+
+
+def test_a_taught_word_means_the_one_predicate_that_fits(parser, tmp_path):
+    with pytest.warns(UserWarning, match="'boss' could mean .*manager") as caught:
+        world, answerer = taught(
+            tmp_path,
+            "Which developers are in Platform?;Alice,Bruno",
+            "Which developers report to Farah?;Chen,Emil",
+            "Is Farah a boss?;yes",
+        )
+    assert sum("training.txt" in str(warning.message) for warning in caught) == 1
+    lines = "How many developers are there?;4", "Who does Gus report to?;Farah"
+    check_answers(world, answerer, lines)
+    with pytest.warns(UserWarning, match="because of 'boss'"):
+        assert answerer.ask("Is Alice a boss?", world).answer is None
+
+
+def test_a_word_that_no_predicate_fits_is_trained(parser, tmp_path, monkeypatch):
+    recipe = replace(knowledge_base._LOGIC_RECIPE, steps=400)
+    monkeypatch.setattr(knowledge_base, "_LOGIC_RECIPE", recipe)
+    line = "Which are the makers?;Alice,Bruno,Chen,Emil,Dara,Gus"
+    with pytest.warns(UserWarning, match="'maker' matches no single"):
+        network = taught(tmp_path, line)
+    check_answers(*network, [line, "How many makers are in Platform?;3"])
 
 
 def test_other_wordings(merrow):

@@ -9,6 +9,7 @@ from PIL import Image
 from gqa.command.main import main as gqa
 from gqa.features.extracted import FeatureWriter
 from gqa.features.store import BackboneId
+from nmn.command.main import main
 from nmn.network.objective import LayoutLoss, label_accuracy
 from nmn.network.scorer import Choice
 
@@ -78,6 +79,12 @@ def test_training_on_vqa_files_and_asking_about_a_new_photograph(
     weights = np.array(reply["attentions"]["find[cube]"])
     assert reds.max() > 250 and weights.min() < 0.6 * weights.max()
     assert reds.min() <= 255 * (0.16 + 0.85 * weights.min() / weights.max())
+
+    refused = "What color is the thing other than the cube?"
+    assert not main(["ask", refused, *ask[2:], "new.JPG", "--picture=none.png"])
+    out, err = capsys.readouterr()
+    assert '"other than"' in out and "none.png is not written" in err
+    assert not (tmp_path / "none.png").exists()
 
     write_store(tmp_path / "others", BackboneId("other", "1" * 64), grids[:1])
     assert "holds others" in command.fails(*ask, "others", "--image-id=0")

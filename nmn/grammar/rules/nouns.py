@@ -1,11 +1,13 @@
 """Rules for nouns, their descriptions and their determiners."""
 
 from dataclasses import replace
+from functools import partial
 
 from nmn.grammar.meanings import (
     ALL,
     HAVE,
     INSIDE,
+    NAMED,
     ONE,
     SOME,
     WHERE,
@@ -19,6 +21,7 @@ from nmn.grammar.meanings import (
     as_object,
     definite,
     is_definite,
+    someone,
 )
 from nmn.grammar.rules.common import (
     EXCEPT,
@@ -38,6 +41,7 @@ from nmn.grammar.rules.common import (
     sharing,
 )
 from nmn.layouts.layout import (
+    EVERYTHING,
     LOOKUP,
     Layout,
     conjoin,
@@ -205,7 +209,12 @@ def apposed(noun: Nominal, name: Layout) -> Quantified | None:
 
 
 rule("SIMPLE", "the? NAME", lambda name: Quantified(ONE, name))
-rule("SIMPLE", "the COMPOUND of? NAME", apposed)
+rule("SIMPLE", "the COMPOUND NAME", apposed)
+rule(
+    "SIMPLE",
+    "the COMPOUND of NAME",
+    lambda n, name: apposed(replace(n, things=relate(f"{NAMED}of", n.things)), name),
+)
 rule("SIMPLE", "the? NAME NOUN", lambda name, noun: apposed(noun, name), cost=1)
 rule("SIMPLE", "DETERMINER NOMINAL", determined)
 rule("SIMPLE", "UNIVERSAL NOMINALS", determined)
@@ -232,10 +241,19 @@ rule(
 )
 rule("SIMPLE", "NOMINAL", lambda nominal: bare(nominal, True))
 rule("SIMPLE", "NOMINAL", lambda nominal: bare(nominal, False), cost=1)
-rule("SIMPLE", "PRONOUN OTHER? MODIFIERS?", lambda d, _, m: Quantified(d, optional(m)))
-rule("PRONOUN", "something|anything|someone|anyone|somebody|anybody", lambda: SOME)
-rule("PRONOUN", "everything|everyone|everybody", lambda: ALL)
-rule("PRONOUN", "nothing|nobody|no_one", lambda: NONE)
+rule(
+    "SIMPLE",
+    "PRONOUN OTHER? MODIFIERS?",
+    lambda np, _, rest: replace(np, things=conjoin([np.things, optional(rest)])),
+)
+for determiner, pronouns in {
+    SOME: "something anything someone anyone somebody anybody",
+    ALL: "everything everyone everybody",
+    NONE: "nothing nobody no_one",
+}.items():
+    for pronoun in pronouns.split():
+        meant = EVERYTHING if "thing" in pronoun else someone(pronoun.replace("_", " "))
+        rule("PRONOUN", pronoun, partial(Quantified, determiner, meant))
 rule("OWNER", "the? NAME")
 rule("OWNER", "the COMPOUND", lambda noun: noun.things)
 rule("OWNER", "NAME s? and|or NAME", lambda first, second: disjoin([first, second]))

@@ -9,6 +9,7 @@ from nmn.grammar.meanings import (
     MUTUAL,
     ONE,
     SOME,
+    UNSAID,
     WHERE,
     Joined,
     Negated,
@@ -20,6 +21,7 @@ from nmn.grammar.meanings import (
     as_object,
     as_subject,
     is_definite,
+    someone,
 )
 from nmn.grammar.rules.common import (
     BE,
@@ -34,6 +36,7 @@ from nmn.grammar.rules.common import (
     rule,
 )
 from nmn.layouts.layout import (
+    ANYTHING,
     EVERYTHING,
     FIND,
     LOOKUP,
@@ -66,6 +69,12 @@ def places(subject: NounPhrase, negated: bool) -> Layout | None:
     return found
 
 
+def unless_a_name(things: Layout) -> Layout | None:
+    """In "what is Tolby", a description is wanted, and no entity is one."""
+    said = [part.module for part in things.conjuncts if part.module != ANYTHING]
+    return None if said == [LOOKUP] else things
+
+
 def chosen(predicate: Layout, _: bool, options: Joined) -> Layout | None:
     return both(listed(options), predicate) if options.word == "or" else None
 
@@ -74,17 +83,21 @@ rule("AMONG", "NOMINALS", lambda nominal: nominal.things)
 rule("AMONG", "NUMBER NOMINALS", lambda _, nominal: nominal.things, cost=1)
 rule("AMONG", "one|ones? of NP", listed)
 rule("AMONG", "of these|those|them", lambda: EVERYTHING)
-rule("ANY", "AMONG")
-rule("ANY", "OTHER?", lambda _: EVERYTHING)
+rule("OTHERS", "OTHER? EXCEPTION?", lambda _, others: optional(others))
+rule("BARE_THINGS", "which|what OTHERS", lambda others: both(UNSAID, others))
+rule("BARE_THINGS", "who|whom OTHERS", lambda others: both(someone("who"), others))
+rule("BARE_COUNTED", "how_many OTHERS", lambda others: both(UNSAID, others))
 for asked, opener in ("THINGS", "which|what|who|whom"), ("COUNTED", "how_many"):
-    rule(asked, f"{opener} ANY VP", both)
+    rule(f"ANY_{asked}", f"{opener} AMONG")
+    rule(f"ANY_{asked}", f"BARE_{asked}")
+    rule(asked, f"ANY_{asked} VP", both)
     rule(
         asked, f"{opener} AMONG GAP MODIFIERS?", lambda a, b, c: both(a, b, optional(c))
     )
     rule(
         asked,
-        f"{opener} OTHER? PLAIN_GAP MODIFIERS?",
-        lambda _, gap, rest: both(gap, optional(rest)),
+        f"BARE_{asked} PLAIN_GAP MODIFIERS?",
+        lambda bare, gap, rest: both(bare, gap, optional(rest)),
     )
     rule(asked, f"{opener} NOMINALS", lambda nominal: nominal.things, cost=3)
     rule(
@@ -99,19 +112,19 @@ for asked, opener in ("THINGS", "which|what|who|whom"), ("COUNTED", "how_many"):
     )
     rule(
         asked,
-        f"RELATION {opener} ANY FRONTED",
+        f"RELATION ANY_{asked} FRONTED",
         lambda word, among, rest: both(among, fronted(word, *rest)),
     )
     rule(
         asked,
-        f"NP NEGATION STRANDED {opener} ANY",
+        f"NP NEGATION STRANDED ANY_{asked}",
         lambda np, no, word, among: both(among, fronted(word, np, no)),
     )
 rule("THINGS", f"which|what|who {BE} NP called|named?", listed)
 rule("THINGS", f"what {BE} the name|names of NP", listed)
 rule(
     "THINGS",
-    "which|what|who ANY VP COMMA LIST",
+    "ANY_THINGS VP COMMA LIST",
     lambda a, *rest: both(a, chosen(*rest)),
     cost=0.75,
 )
@@ -123,7 +136,9 @@ rule(
 rule(
     "THINGS",
     f"whose NOMINAL {BE} NAME",
-    lambda n, name: relate(f"{HAVE}whose", conjoin([n.things, name])),
+    lambda n, name: both(
+        someone("whose"), relate(f"{HAVE}whose", conjoin([n.things, name]))
+    ),
 )
 rule("THINGS", "NP NEGATION where", places, cost=1)
 rule("THINGS", "where FRONTED", lambda rest: places(*rest))
@@ -313,8 +328,7 @@ rule("FRONT", "of|among NP COMMA", lambda np, _: listed(np))
 rule("FRONT", "MODIFYING NP COMMA", lambda word, np, _: as_object(word, np))
 rule("SET", "FRONT? THINGS", lambda front, things: both(things, optional(front)))
 rule("BODY", "whether|if? TRUTH")
-# "What is Tolby?" asks for a description, and no entity is one.
-rule("BODY", "SET", lambda things: None if things.module == LOOKUP else things)
+rule("BODY", "SET", unless_a_name)
 rule(
     "BODY",
     "FRONT? COUNTED combined|together|put_together|between_them?",
