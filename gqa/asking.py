@@ -15,6 +15,8 @@ from keras_constraints.experiments import start_tensorflow
 from keras_constraints.storage import staged_file
 
 _LEAST_BRIGHTNESS = 0.15
+# Attention is nearly even if no cell has this many times the mean.
+_LEAST_PEAK = 1.5
 
 
 class Reply(NamedTuple):
@@ -55,6 +57,12 @@ def ask(run: Path, image: Path, question: str) -> Reply:
 
 
 def draw_attention(image: Path, attention: np.ndarray, out: Path) -> None:
+    if attention.max() < _LEAST_PEAK * attention.mean():
+        warnings.warn(
+            f"The model looked at all of the photograph about evenly, so {out} singles "
+            "out no part.",
+            stacklevel=2,
+        )
     picture = open_picture(image)
     light = _LEAST_BRIGHTNESS + (1 - _LEAST_BRIGHTNESS) * attention / attention.max()
     mask = Image.fromarray(np.round(255 * light).astype("uint8"))

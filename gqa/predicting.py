@@ -43,11 +43,12 @@ def predict(
     out: Path,
     attentions_out: Path | None,
     reconcile: bool = False,
+    **table_options: Any,
 ) -> int:
     """Returns the number of questions. Only balanced ones get an attention."""
     vocabulary = _shared_vocabulary(runs)
     _check_features(runs[0], vocabulary, features, attentions_out is not None)
-    questions = _read(question_files, vocabulary, reconcile)
+    questions = _read(question_files, vocabulary, reconcile, table_options)
     classes, num_changed = questions.classes, 0
     if classes is not None and np.diff(classes).all():
         warnings.warn(
@@ -163,10 +164,15 @@ def _check_features(
         raise ValueError(f"{features.path} has {found}. Give {run} its {wanted}.")
 
 
-def _read(paths: Sequence[Path], vocabulary: Vocabulary, reconcile: bool) -> _Questions:
+def _read(
+    paths: Sequence[Path],
+    vocabulary: Vocabulary,
+    reconcile: bool,
+    table_options: dict[str, Any],
+) -> _Questions:
     images, chunks = Codes(), []
-    for path in paths:
-        for chunk in in_chunks(read_questions(path)):
+    for number, path in enumerate(paths):
+        for chunk in in_chunks(read_questions(path, **table_options)):
             keys, records = zip(*chunk, strict=True)
             others = [
                 [other for other in record.equivalent if other != key]
@@ -177,6 +183,8 @@ def _read(paths: Sequence[Path], vocabulary: Vocabulary, reconcile: bool) -> _Qu
             chunks.append(
                 (
                     as_bytes(keys),
+                    np.full(len(keys), number, "int32"),
+                    np.array([hash((one.question, one.image)) for one in records]),
                     images.encode(record.image for record in records),
                     vocabulary.encode(record.question for record in records),
                     np.array([record.is_balanced for record in records]),
@@ -186,10 +194,16 @@ def _read(paths: Sequence[Path], vocabulary: Vocabulary, reconcile: bool) -> _Qu
             )
     if not chunks:
         raise ValueError(f"{paths[0]} holds no questions. Name another file.")
-    ids, codes, tokens, balanced, counts, listed = map(
+    ids, files, contents, codes, tokens, balanced, counts, listed = map(
         np.concatenate, zip(*chunks, strict=True)
     )
-    rows = np.unique(ids, return_index=True)[1]
+    _, rows, places = np.unique(ids, return_index=True, return_inverse=True)
+    for row in np.flatnonzero(contents != contents[rows[places]])[:1]:
+        raise ValueError(
+            f"The id {ids[row].decode()!r} stands for different questions in "
+            f"{paths[files[rows[places[row]]]]} and {paths[files[row]]}. Give each "
+            "question its own id, in a table's id column, or predict each file alone."
+        )
     classes = _classes(ids, codes, counts, listed) if reconcile else None
     rows = rows[
         np.argsort((codes if classes is None else classes)[rows], kind="stable")

@@ -5,8 +5,15 @@ import json
 from pathlib import Path
 from typing import Any
 
-from gqa.command.options import at_least
+from gqa.command.options import (
+    TABLE_OPTIONS,
+    add_table_options,
+    at_least,
+    refuse,
+    table_options,
+)
 from gqa.formats.json_files import locate
+from gqa.formats.tables import is_table
 from gqa.scoring import vqa
 from gqa.scoring.evaluation import Request, evaluate
 from gqa.scoring.printing import report_lines
@@ -74,6 +81,7 @@ def add_parser(subparsers: Any) -> None:
         "--pairs", type=Path, metavar="FILE", help="VQA v2's complementary pairs"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add_table_options(parser)
     parser.set_defaults(handler=run)
 
 
@@ -83,9 +91,10 @@ def run(args: argparse.Namespace) -> None:
         return
     if args.pairs:
         raise ValueError("--pairs is for the VQA data set. Pass --annotations too.")
+    questions = _required(args, "questions")
     results = evaluate(
         Request(
-            _required(args, "questions"),
+            questions,
             _required(args, "predictions"),
             _find(args, "choices"),
             _find(args, "scenes"),
@@ -93,14 +102,17 @@ def run(args: argparse.Namespace) -> None:
             map_size=None if args.objectFeatures else args.mapSize,
             require_consistency=args.consistency,
             normalize=args.normalize,
-        )
+        ),
+        **table_options(args, [questions]),
     )
-    print(json.dumps(results) if args.json else "\n".join(report_lines(results)))
+    # A table cannot have what GQA's other metrics need.
+    lines = report_lines(results, with_unavailable=not is_table(questions))
+    print(json.dumps(results) if args.json else "\n".join(lines))
 
 
 def _run_vqa(args: argparse.Namespace) -> None:
-    for name in filter(vars(args).get, _GQA_ONLY):
-        raise ValueError(f"--{name} is for GQA. Leave it out, or --annotations.")
+    refuse(args, _GQA_ONLY, "is for GQA. Leave it out, or --annotations.")
+    refuse(args, TABLE_OPTIONS, "is only for a table.")
     questions = _find(args, "questions") if args.questions else None
     predictions = _required(args, "predictions")
     results = vqa.evaluate(questions, args.annotations, predictions, args.pairs)

@@ -31,6 +31,12 @@ def add_parser(subparsers: Any) -> None:
         f"ResNets (default: the one that FEATURES records, or {DEFAULT_BACKBONE})",
     )
     parser.add_argument(
+        "--no-colours",
+        action="store_true",
+        help="store only the backbone's vectors, without each cell's colour histogram "
+        "(default: as FEATURES records, or with it)",
+    )
+    parser.add_argument(
         "--overwrite", action="store_true", help="start again, instead of resuming"
     )
     parser.set_defaults(handler=run)
@@ -39,19 +45,24 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> None:
     pictures = find_pictures(args.images)
     with reserve_file(args.out, True, pictures.values()):
-        name = DEFAULT_BACKBONE
+        name, colours = DEFAULT_BACKBONE, True
         if args.out.exists() and not args.overwrite:
-            name = recorded_backbone(args.out).name
-        backbone = Backbone(args.backbone or name)
+            recorded = recorded_backbone(args.out)
+            name, colours = recorded.name, recorded.colours
+        backbone = Backbone(args.backbone or name, colours and not args.no_colours)
         writer = FeatureWriter(args.out, backbone.id, args.overwrite)
         with contextlib.closing(writer):
             counts = extract(
-                pictures, backbone, writer, partial(print, file=sys.stderr)
+                args.images, pictures, backbone, writer, partial(print, file=sys.stderr)
             )
     if counts.skipped == len(pictures):
         raise ValueError(f"None of the pictures in {args.images} could be read.")
     print(
         f"Wrote {counts.extracted:,} pictures to {args.out}, with {backbone.id.name}"
+        + "".join(
+            f"; replaced {len(counts.replaced):,} that had changed, such as {name}"
+            for name in counts.replaced[:1]
+        )
         + (f"; {counts.kept:,} were there already" if counts.kept else "")
         + (f"; skipped {counts.skipped:,} that cannot be read" * bool(counts.skipped))
     )

@@ -2,9 +2,13 @@
 
 import argparse
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
+
+from gqa.formats.tables import is_table
+
+TABLE_OPTIONS = "encoding", "sheet", "na_value"
 
 
 def at_least(minimum: int) -> Callable[[str], int]:
@@ -35,6 +39,36 @@ def add_overwrite(parser: Any) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace the output if it exists"
     )
+
+
+def add_table_options(parser: Any) -> Any:
+    """Returns their group."""
+    table = parser.add_argument_group("for a table")
+    table.add_argument("--encoding", help="by default, it is detected")
+    table.add_argument("--sheet", help="of a workbook")
+    table.add_argument(
+        "--na-value",
+        action="append",
+        metavar="TEXT",
+        help="read such cells as empty; may be repeated",
+    )
+    return table
+
+
+def table_options(args: argparse.Namespace, files: Iterable[Path]) -> dict[str, Any]:
+    """Those of `read_table`. They are refused unless one of the files is a table."""
+    if not any(map(is_table, files)):
+        refuse(args, TABLE_OPTIONS, "is only for a table.")
+    return {
+        "encoding": args.encoding,
+        "sheet": args.sheet,
+        "na_values": args.na_value or (),
+    }
+
+
+def refuse(args: argparse.Namespace, names: Iterable[str], reason: str) -> None:
+    for name in filter(vars(args).get, names):
+        raise ValueError(f"--{name.replace('_', '-')} {reason}")
 
 
 def add_features(parser: Any) -> None:

@@ -5,7 +5,12 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from gqa.command.options import add_features, add_overwrite
+from gqa.command.options import (
+    add_features,
+    add_overwrite,
+    add_table_options,
+    table_options,
+)
 from gqa.command.training_options import features_from
 from gqa.outputs import reserve_file
 from gqa.predicting import predict
@@ -32,7 +37,7 @@ def add_parser(subparsers: Any) -> None:
         nargs="+",
         required=True,
         metavar="PATH",
-        help="question files or folders of shards",
+        help="question files, tables or folders of shards",
     )
     add_features(parser)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE")
@@ -48,6 +53,7 @@ def add_parser(subparsers: Any) -> None:
         help="give one answer to questions that list each other as equivalent",
     )
     add_overwrite(parser)
+    add_table_options(parser)
     parser.set_defaults(handler=run)
 
 
@@ -67,5 +73,6 @@ def run(args: argparse.Namespace) -> None:
             args.out,
             args.attentions,
             args.reconcile,
+            **table_options(args, args.questions),
         )
     print(f"Wrote {count:,} predictions to {args.out}")

@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gqa.command.options import add_overwrite, at_least
+from gqa.command.options import (
+    TABLE_OPTIONS,
+    add_overwrite,
+    add_table_options,
+    at_least,
+    refuse,
+    table_options,
+)
 from gqa.formats.json_files import locate
 from gqa.formats.tables import is_table
 from gqa.formats.vqa import is_vqa
@@ -82,17 +89,8 @@ def add_parser(subparsers: Any) -> None:
         "--seed", type=at_least(0), default=0, help="chooses held-out images"
     )
     add_overwrite(parser)
-    table = parser.add_argument_group("for a table")
-    table.add_argument(
+    add_table_options(parser).add_argument(
         "--pairs", type=Path, metavar="FILE", help="has columns first, second, relation"
-    )
-    table.add_argument("--encoding", help="by default, it is detected")
-    table.add_argument("--sheet", help="of a workbook")
-    table.add_argument(
-        "--na-value",
-        action="append",
-        metavar="TEXT",
-        help="read such cells as empty; may be repeated",
     )
     parser.set_defaults(handler=run)
 
@@ -110,7 +108,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _from_table(args: argparse.Namespace) -> tuple[Prepared, dict[str, str]]:
-    _refuse(args, [*SPLITS, "all"], "is not for a table. Give that a split column.")
+    refuse(args, [*SPLITS, "all"], "is not for a table. Give that a split column.")
     with reserve_file(
         args.out, args.overwrite, [args.folder, args.pairs or args.folder]
     ):
@@ -119,9 +117,7 @@ def _from_table(args: argparse.Namespace) -> tuple[Prepared, dict[str, str]]:
             args.pairs,
             args.max_words,
             args.seed,
-            encoding=args.encoding,
-            sheet=args.sheet,
-            na_values=args.na_value or (),
+            **table_options(args, [args.folder]),
         )
         prepared = replace(build(collection, args.min_operation_count), source="table")
         write_prepared(args.out, prepared)
@@ -140,7 +136,7 @@ def _from_json(args: argparse.Namespace) -> tuple[Prepared, dict[str, str]]:
     inputs = [path for paths in sources.values() for path in paths]
     for path in filter(is_table, inputs):
         raise ValueError(f"{path} is a table. Give it alone, as `prepare {path}`.")
-    _refuse(args, ["pairs", "encoding", "sheet", "na_value"], "is only for a table.")
+    refuse(args, ["pairs", *TABLE_OPTIONS], "is only for a table.")
     with reserve_file(args.out, args.overwrite, inputs + all_files(partners, inputs)):
         if is_vqa(inputs[0]):
             prepared = prepare_vqa(sources, args.max_words, args.seed)
@@ -149,11 +145,6 @@ def _from_json(args: argparse.Namespace) -> tuple[Prepared, dict[str, str]]:
             prepared = build(collection, args.min_operation_count)
         write_prepared(args.out, prepared)
     return prepared, {split: "image" for split in SPLITS if not sources[split]}
-
-
-def _refuse(args: argparse.Namespace, names: list[str], reason: str) -> None:
-    for name in filter(vars(args).get, names):
-        raise ValueError(f"--{name.replace('_', '-')} {reason}")
 
 
 def _sources(args: argparse.Namespace, split: str) -> list[Path]:

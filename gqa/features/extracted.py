@@ -4,6 +4,7 @@ Unlike HDF5, SQLite keeps what it has committed if the process is killed.
 """
 
 import contextlib
+import os
 import sqlite3
 import threading
 from collections.abc import Collection, Iterable, Iterator
@@ -16,12 +17,14 @@ from gqa.features.names import PictureNames
 from gqa.features.store import BackboneId, FeatureStore
 from keras_constraints.storage import check_version, staged_file
 
-FORMAT, FORMAT_VERSION = "gqa extracted features", 1
+FORMAT, FORMAT_VERSION = "gqa extracted features", 2
 _VALUE_TYPE = "<f2"
 _TABLES = """
 CREATE TABLE about (format TEXT, version INTEGER, backbone TEXT, sha256 TEXT);
 CREATE TABLE pictures (path TEXT PRIMARY KEY, sha256 TEXT, side INTEGER, grid BLOB);
 """
+# Only `extract` reads it, and a store may lack it.
+_SOURCES = "CREATE TABLE IF NOT EXISTS sources (path TEXT PRIMARY KEY, folder BLOB)"
 
 
 def is_sqlite(path: Path) -> bool:
@@ -91,7 +94,9 @@ class FeatureWriter:
                 new,
             ):
                 new.executescript(_TABLES)
-                about = FORMAT, FORMAT_VERSION, backbone.name, backbone.sha256
+                # Version 2 means only that the vectors end in colour columns.
+                version = FORMAT_VERSION if backbone.colours else 1
+                about = FORMAT, version, backbone.name, backbone.sha256
                 new.execute("INSERT INTO about VALUES (?, ?, ?, ?)", about)
         self._file = _Database(path, "rw")
         if self._file.backbone.sha256 != backbone.sha256:
@@ -100,6 +105,16 @@ class FeatureWriter:
                 f"{path} was made with {self._file.backbone}, not {backbone}. Choose "
                 "another name, or pass --overwrite."
             )
+        self._file.query(_SOURCES)
+
+    def sources(self) -> dict[str, Path]:
+        """The folder in which each picture was last seen."""
+        rows = self._file.query("SELECT path, folder FROM sources")
+        return {path: Path(os.fsdecode(folder)) for path, folder in rows}
+
+    def set_source(self, paths: Iterable[str], folder: Path) -> None:
+        rows = ((path, os.fsencode(folder)) for path in paths)
+        self._file.change("REPLACE INTO sources VALUES (?, ?)", rows)
 
     def digests(self) -> dict[str, str]:
         """The SHA-256 of each stored picture's file."""
@@ -140,9 +155,9 @@ class _Database:
             self._link = sqlite3.connect(address, uri=True, check_same_thread=False)
         try:
             match self.query("SELECT * FROM about"):
-                case [(name, int(version), *about)] if name == FORMAT:
+                case [(name, int(version), network, digest)] if name == FORMAT:
                     check_version(path, version, FORMAT_VERSION)
-                    self.backbone = BackboneId(*about)
+                    self.backbone = BackboneId(network, digest, colours=version > 1)
                 case _:
                     raise ValueError(f"{path} was not made by `python -m gqa extract`.")
         except ValueError:

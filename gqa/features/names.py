@@ -13,7 +13,8 @@ _PADDED_NUMBER = re.compile(r"(?:^|_)(\d{12})$")
 class PictureNames(Collection[str]):
     """Iterates over pictures' paths, and contains each name that fits just one.
 
-    A name may lack the suffix, and may have fewer or more leading folders.
+    A name may lack the suffix, and may have fewer or more leading folders. A whole
+    path goes before one that only ends so.
     """
 
     def __init__(self, paths: Iterable[str]) -> None:
@@ -30,13 +31,11 @@ class PictureNames(Collection[str]):
         if name in self._paths:
             return [name]
         for number, ending in enumerate(_endings(name)):
+            found = self._fitting.get(ending, [])
+            if whole := [p for p in found if p.count("/") == ending.count("/")]:
+                return whole
             # "cats/1.jpg" may stand for "1.jpg", but never for "dogs/1.jpg".
-            found = [
-                path
-                for path in self._fitting.get(ending, ())
-                if not number or path.count("/") == ending.count("/")
-            ]
-            if found:
+            if found and not number:
                 return found
         return []
 

@@ -9,14 +9,16 @@ import msgspec
 import numpy as np
 
 
-class BackboneId(msgspec.Struct, frozen=True):
-    """Names a pretrained network. Its weights' digest is what must match."""
+class BackboneId(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Names a pretrained network. The digest, of weights and `colours`, must match."""
 
     name: str
     sha256: str
+    colours: bool = False
 
     def __str__(self) -> str:
-        return f"{self.name} (weights {self.sha256[:8]})"
+        colours = "with" if self.colours else "without"
+        return f"{self.name} ({colours} colour columns, digest {self.sha256[:8]})"
 
     def check(self, found: "BackboneId") -> None:
         if found.sha256 != self.sha256:

@@ -92,7 +92,16 @@ def _answers(path: Path) -> tuple[list[Any], list[Any]]:
         given = (i.answer if isinstance(i.answer, str) else None for i in items)
         answers = [b if a is None else a for a, b in zip(answers, given, strict=True)]
     if None in keys or None in answers:
-        for number, key, answer in zip(numbers, keys, answers, strict=True):
+        for number, key, answer, item in zip(
+            numbers, keys, answers, items, strict=True
+        ):
+            is_unquoted = not isinstance(item.answer, str | None)
+            if answer is None and item.official_id is None and is_unquoted:
+                raise ValueError(
+                    f"{path}, {unit} {number}: the answer must be a string, and is "
+                    f"{msgspec.json.encode(item.answer).decode():.40}. Write it in "
+                    "double quotes."
+                )
             if key is None or answer is None:
                 lacking = "question id" if key is None else "answer"
                 raise ValueError(

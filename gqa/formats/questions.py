@@ -1,8 +1,10 @@
 """Reads question files: GQA's, LXMERT's lists, the VQA data set's, and tables."""
 
 import itertools
+import warnings
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -65,34 +67,32 @@ class _ListedQuestion(msgspec.Struct, gc=False):
 
 
 def read_questions(
-    path: Path, wanted: Container[str] | None = None
+    path: Path, wanted: Container[str] | None = None, **table_options: Any
 ) -> Iterator[tuple[str, Question]]:
     """Each question with its id, or only the `wanted` ids. Holds a shard at a time."""
     for shard in json_files.shards(path):
-        data = json_files.view(shard)
         if tables.is_table(shard):
-            yield from _read_table(shard, need_labels=False)
+            yield from _read_table(shard, need_labels=False, **table_options)
         elif vqa.is_vqa(shard):
             for one in vqa.read_asked(shard):
                 yield str(one.question_id), Question(one.question, one.image_id)
-        elif json_files.is_array(data):
+        elif json_files.is_array(data := json_files.view(shard)):
             yield from _read_list(shard, data, wanted)
         else:
             yield from json_files.members(shard, data, Question, _EXPECTED, wanted)
 
 
-def read_batches(path: Path) -> Iterator[Batch]:
+def read_batches(path: Path, **table_options: Any) -> Iterator[Batch]:
     """Every question, a batch at a time, which spares a step for each."""
     for shard in json_files.shards(path):
-        data = json_files.view(shard)
         if tables.is_table(shard):
-            yield from in_batches(_read_table(shard, need_labels=True))
+            yield from in_batches(_read_table(shard, need_labels=True, **table_options))
         elif vqa.is_vqa(shard):
             raise ValueError(
                 f"{shard} is of the VQA data set. To evaluate, pass --annotations. To "
                 "prepare, give only that data set's files."
             )
-        elif json_files.is_array(data):
+        elif json_files.is_array(data := json_files.view(shard)):
             yield from in_batches(_read_list(shard, data, None))
         else:
             yield from json_files.member_batches(shard, data, Question, _EXPECTED)
@@ -104,12 +104,21 @@ def in_batches(records: Iterable[tuple[str, Question]]) -> Iterator[Batch]:
         yield [key for key, _ in batch], [question for _, question in batch]
 
 
-def _read_table(path: Path, need_labels: bool) -> Iterator[tuple[str, Question]]:
+def _read_table(
+    path: Path, need_labels: bool, **options: Any
+) -> Iterator[tuple[str, Question]]:
     """With labels, only rows that have one, and only test rows if there are any."""
-    table, images, answers = tables.read_sheet(path, need_labels)
+    table, images, answers = tables.read_sheet(path, need_labels, **options)
     kept = table.labelled | (not need_labels)
     if table.split is not None and "test" in table.split:
         kept &= table.split == "test"
+    elif need_labels:
+        warnings.warn(
+            f"{path} has no test rows, so all {kept.sum():,} answered rows are scored. "
+            "If the model was trained on some of them, the score is too high: see its "
+            "run's metrics.json, or mark the held-out rows as test in a split column.",
+            stacklevel=2,
+        )
     firsts: dict[str, str] = {}
     for row in kept.nonzero()[0].tolist():
         key, group = table.ids[row], table.groups[row]

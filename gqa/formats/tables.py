@@ -1,6 +1,10 @@
 """Reads a user's table of images, questions and answers."""
 
+import contextlib
+import logging
 import re
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,7 +55,11 @@ def read_sheet(
         need_relations=True,
         label_separator="",
     )
-    images = read("image", None, need_labels=False).texts
+    # The reader takes one column of text at a time, and has given its warnings.
+    with _unlogged():
+        images = read("image", None, need_labels=False).texts
+    for doubt in table.warnings:
+        warnings.warn(doubt, stacklevel=2)
     for key, labels in zip(table.ids, table.labels, strict=True):
         if len(labels) > 1:
             raise TableError(f"{path}: question {key!r} has several answers. Give one.")
@@ -59,3 +67,14 @@ def read_sheet(
         " ".join(own[0].lower().split()) if own else None for own in table.labels
     ]
     return QuestionSheet(table, images, answers)
+
+
+@contextlib.contextmanager
+def _unlogged() -> Iterator[None]:
+    logger = logging.getLogger("keras_constraints.tables")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -38,9 +38,10 @@ class Backbone:
 
     Args:
         name: `hf://OWNER/NAME`, or a folder that holds such a model's files.
+        colours: Whether each cell's vector ends in a histogram of its colours.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, colours: bool = False) -> None:
         self._folder = model_folder(name, [_WEIGHTS, _CONFIG, _PREPROCESSOR])
         self._name = name
         self._config = self._read(_CONFIG)
@@ -56,11 +57,15 @@ class Backbone:
                 f"DINOv2, a ViT or one of timm's ResNets, such as {DEFAULT_BACKBONE}."
             )
         self.id = identify(name)
+        if colours:
+            # Whatever compares digests then tells the two kinds of features apart.
+            digest = hashlib.sha256(f"{self.id.sha256} colours".encode()).hexdigest()
+            self.id = BackboneId(self.id.name, digest, colours)
 
     @classmethod
     def recorded(cls, record: BackboneId) -> "Backbone":
         """The backbone that a store or a run names, if its weights are the same."""
-        backbone = cls(record.name)
+        backbone = cls(record.name, record.colours)
         record.check(backbone.id)
         return backbone
 
@@ -81,6 +86,7 @@ class Backbone:
         from safetensors import SafetensorError
         from safetensors.numpy import load_file
 
+        from gqa.photographs.colours import with_colours
         from gqa.photographs.resnet import resnet
         from gqa.photographs.transformer import transformer
 
@@ -102,7 +108,8 @@ class Backbone:
         pool = keras.layers.AveragePooling2D(
             -(-x.shape[1] // _MAX_SIDE), padding="same"
         )
-        model = keras.Model(pixels, pool(x), name="backbone")
+        grid = with_colours(pool(x), pixels / 255) if self.id.colours else pool(x)
+        model = keras.Model(pixels, grid, name="backbone")
         model.trainable = model.jit_compile = False
         return model
 

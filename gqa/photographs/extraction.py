@@ -20,9 +20,11 @@ class Counts(NamedTuple):
     extracted: int
     kept: int
     skipped: int
+    replaced: list[str]
 
 
 def extract(
+    folder: Path,
     pictures: Mapping[str, Path],
     backbone: Backbone,
     store: FeatureWriter,
@@ -32,9 +34,14 @@ def extract(
     known = store.digests()
     digests = {name: _digest(path) for name, path in pictures.items()}
     pending = [name for name in pictures if known.get(name, "") != digests[name]]
+    unchanged = pictures.keys() - pending
+    changed = [name for name in pending if name in known]
+    _check_same_folder(folder, changed, unchanged, store.sources())
+    store.set_source(unchanged.union(changed), folder.resolve())
     if pending:
         start_tensorflow()
     done, skipped = 0, 0
+    replaced: list[str] = []
     started = reported = time.monotonic()
     for names in in_chunks(pending, _BATCH_SIZE):
         pixels = {}
@@ -49,12 +56,30 @@ def extract(
                     store.remove(name)
         if pixels:
             grids = backbone.grids(list(pixels.values()))
+            store.set_source(pixels, folder.resolve())
             store.add(zip(pixels, map(digests.get, pixels), grids, strict=True))
+            replaced += filter(known.__contains__, pixels)
         done += len(names)
         if (now := time.monotonic()) - reported > _SECONDS_PER_REPORT:
             reported, left = now, (now - started) * (len(pending) / done - 1)
             report(f"{done:,} of {len(pending):,} pictures, {left / 60:.1f} min left")
-    return Counts(done - skipped, len(pictures) - len(pending), skipped)
+    return Counts(done - skipped, len(unchanged), skipped, replaced)
+
+
+def _check_same_folder(
+    folder: Path, changed: list[str], unchanged: set[str], sources: Mapping[str, Path]
+) -> None:
+    """Cameras reuse names, so another folder's IMG_0001.JPG is another picture."""
+    shared = {sources[name] for name in unchanged & sources.keys()}
+    # A folder that is gone, and whose pictures are here, was moved here.
+    same = {folder.resolve(), *(one for one in shared if not one.exists())}
+    if taken := [n for n in changed if n in sources and sources[n] not in same]:
+        raise ValueError(
+            f"{len(taken):,} picture(s) in {folder}, such as {taken[0]}, have the name "
+            f"of a different one that was extracted from {sources[taken[0]]}. Rename "
+            "them, or extract a folder that holds both folders, with --overwrite, and "
+            "name each picture with its folder in your questions."
+        )
 
 
 def _digest(path: Path) -> str | None:

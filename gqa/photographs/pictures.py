@@ -1,6 +1,8 @@
 """Finds and opens pictures as cameras, phones and scanners save them."""
 
+import os
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +26,8 @@ def find_pictures(folder: Path) -> dict[str, Path]:
         raise ValueError(f"{folder} is not a folder. Name the folder of the pictures.")
     found = {
         path.relative_to(folder).as_posix(): path
-        for path in sorted(folder.rglob("*"))
+        for path in _files(folder, ())
         if path.suffix.lower() in SUFFIXES
-        and not path.is_dir()
-        # Such as the "._" twins in archives from macOS, and folders of thumbnails.
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     }
     if not found:
         raise ValueError(
@@ -36,6 +35,19 @@ def find_pictures(folder: Path) -> dict[str, Path]:
             f"{', '.join(sorted(SUFFIXES))}."
         )
     return found
+
+
+def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Follows links to folders, except those that lead back up."""
+    real = folder.resolve()
+    if any(one.is_relative_to(real) for one in above):
+        return
+    if not os.access(folder, os.R_OK | os.X_OK):
+        warnings.warn(f"Skipped: you may not read {folder}.", stacklevel=1)
+        return
+    # Hidden ones are such as the "._" twins from macOS, and folders of thumbnails.
+    for path in sorted(folder.glob("[!.]*")):
+        yield from _files(path, (*above, real)) if path.is_dir() else [path]
 
 
 def open_picture(path: Path) -> Image.Image:
@@ -54,6 +66,10 @@ def open_picture(path: Path) -> Image.Image:
             f"{path} is a HEIF picture. Run `pip install pillow-heif`, or save it as "
             "JPEG."
         ) from None
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise ValueError(
+            f"{path} cannot be read: {error.strerror}. Check the path."
+        ) from None
     # Pillow's decoders raise errors of many types on a damaged file.
     except Exception as error:
         cause = getattr(error, "strerror", None) or str(error).strip()
@@ -68,11 +84,21 @@ def as_pixels(picture: Image.Image, size: int) -> np.ndarray:
 
 
 def _as_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith("I"):
-        # Pillow would cut 16-bit values off at 255, which turns the picture white.
-        values = np.asarray(picture).clip(0, 2**16 - 1) >> 8
-        picture = Image.fromarray(values.astype("uint8"))
+    if picture.mode.startswith(("I", "F")):
+        picture = Image.fromarray(_as_bytes(np.asarray(picture)))
     if picture.mode.endswith(("A", "a")) or "transparency" in picture.info:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
     return picture.convert("RGB")
+
+
+def _as_bytes(stored: np.ndarray) -> np.ndarray:
+    """Scales deep grey values by their range, which Pillow would cut off at 255."""
+    values = np.nan_to_num(stored.astype("float32"), posinf=0, neginf=0)
+    values -= min(values.min(), 0)
+    white = max(float(values.max()), 1)
+    if stored.dtype.kind != "f":
+        # Sensors fill 10, 12 or 14 of the 16 bits, and files do not say how many.
+        bits = max(int(white).bit_length(), 8)
+        white = 2 ** (bits + bits % 2) - 1
+    return np.round(values * (255 / white)).astype("uint8")

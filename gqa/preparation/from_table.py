@@ -19,8 +19,6 @@ def collect_table(
 ) -> tuple[Collection, dict[str, str]]:
     """Also returns what each split that the table lacks was held out by."""
     sheet = read_sheet(path, True, pairs, **options)
-    for doubt in sheet.table.warnings:
-        warnings.warn(doubt, stacklevel=2)
     table = QuestionTable(max_words)
     table.extend(zip(sheet.table.ids, _questions(sheet), strict=True), with_links=False)
     splits, held_out = _splits(sheet, table.column("images"), seed)

@@ -31,9 +31,9 @@ class Request:
     normalize: bool = False
 
 
-def evaluate(request: Request) -> dict[str, Any]:
+def evaluate(request: Request, **table_options: Any) -> dict[str, Any]:
     """Each metric by name, or None with a reason under "unavailable"."""
-    scored, gold = _read_gold(request.questions)
+    scored, gold = _read_gold(request.questions, table_options)
     listed = metrics.entailed_links(scored)
     links = {key: [o for o in others if o in gold] for key, others in listed.items()}
     needed = set(scored).union(*links.values())
@@ -90,10 +90,12 @@ def normalize(answer: str) -> str:
     return answer.strip().rstrip(".").strip().lower()
 
 
-def _read_gold(path: Path) -> tuple[dict[str, Question], dict[str, str]]:
+def _read_gold(
+    path: Path, table_options: dict[str, Any]
+) -> tuple[dict[str, Question], dict[str, str]]:
     """The balanced questions, which are scored, and the answers to all."""
     scored, gold = {}, {}
-    for keys, questions in read_batches(path):
+    for keys, questions in read_batches(path, **table_options):
         for key, question in zip(keys, questions, strict=True):
             if question.answer is None:
                 raise ValueError(

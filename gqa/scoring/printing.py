@@ -21,9 +21,14 @@ _TABLES = {
 }
 
 
-def report_lines(results: dict[str, Any]) -> Iterator[str]:
+def report_lines(
+    results: dict[str, Any], with_unavailable: bool = True
+) -> Iterator[str]:
     reasons, links = results["unavailable"], results["links"]
+    hidden = () if with_unavailable else reasons
     for name in _METRICS:
+        if name in hidden:
+            continue
         if name in reasons:
             yield f"{name.capitalize()}: not available ({reasons[name]})"
             continue
@@ -36,6 +41,8 @@ def report_lines(results: dict[str, Any]) -> Iterator[str]:
                 'official figure needs the "all" file'
             )
     for name, title in _TABLES.items():
+        if name in hidden:
+            continue
         yield ""
         if name in reasons:
             yield f"Accuracy / {title}: not available ({reasons[name]})"

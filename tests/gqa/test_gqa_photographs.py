@@ -1,19 +1,22 @@
 """From a folder of generated pictures to an answer, with tiny random networks."""
 
+import contextlib
 import csv
 import io
 import json
 import shutil
+import sqlite3
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from gqa.asking import draw_attention
 from gqa.command.main import main
 from gqa.features import open_features
 from gqa.features.names import PictureNames
 from gqa.photographs.backbone import PICTURE_SIZE, Backbone
-from gqa.photographs.pictures import as_pixels, open_picture
+from gqa.photographs.pictures import as_pixels, find_pictures, open_picture
 from tests.pretrained.conftest import tiny_bert  # noqa: F401
 
 safetensors = pytest.importorskip("safetensors.numpy")
@@ -77,6 +80,8 @@ def saved_forms():
             grey,
         ),
     }
+    twelve_bits = Image.fromarray(np.asarray(grey, "uint16") * 16)
+    forms["12 bits"] = encoded(twelve_bits, "PNG"), grey
     white = Image.new("RGB", picture.size, "white")
     for mode in ("RGBA", "LA"):
         clear = picture.convert(mode)
@@ -135,6 +140,32 @@ def test_pictures_are_read_as_they_are_shown_by_the_export_too(tmp_path):
         assert abs(decoded - expected).mean() < 2, name
 
 
+@pytest.mark.parametrize(
+    ("low", "high", "kind"),
+    [
+        (0, 1, "float32"),
+        (-1000, 3000, "float32"),
+        (0, 1023, "uint16"),
+        (0, 255, "int32"),
+    ],
+)
+def test_a_deep_tiff_is_scaled_by_its_range(tmp_path, low, high, kind):
+    ramp = np.linspace(low, high, 256).astype(kind)
+    Image.fromarray(ramp[None]).save(tmp_path / "a.tif")
+    found = np.asarray(open_picture(tmp_path / "a.tif"))[0, :, 0]
+    np.testing.assert_allclose(found, np.arange(256), atol=1)
+
+
+def test_linked_folders_are_searched_unless_they_lead_back(tmp_path):
+    for name in ("photos", "elsewhere"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.jpg").touch()
+    (tmp_path / "photos/train").symlink_to("../elsewhere")
+    (tmp_path / "photos/up").symlink_to("..")
+    (tmp_path / "elsewhere/back").symlink_to("../photos")
+    assert list(find_pictures(tmp_path / "photos")) == ["a.jpg", "train/a.jpg"]
+
+
 def test_a_phones_heif_picture_is_read(tmp_path):
     pytest.importorskip("pillow_heif").from_pillow(scene()).save(tmp_path / "a.HEIC")
     found = np.asarray(open_picture(tmp_path / "a.HEIC"), float)
@@ -149,11 +180,14 @@ def test_a_picture_goes_by_any_name_that_fits_it_alone():
     assert names.fitting("9") == [coco]
     assert "cats/1" in names and "2.png" in names
     assert "1.png" not in names and "cats/2.png" not in names
+    assert PictureNames(["a.jpg", "sub/a.jpg"]).fitting("a") == ["a.jpg"]
+    assert "a" not in PictureNames(["a.jpg", "a.png"])
 
 
 def test_extract_resumes_and_names_a_damaged_file(gqa, project, tmp_path):
     photos = shutil.copytree(project / "photos", tmp_path / "photos")
     store = shutil.copy(project / "features", tmp_path / "features")
+    assert "30 were there" in gqa.succeeds("extract", photos, "--out", store).out
     (photos / "0.JPG").write_bytes((photos / "0.JPG").read_bytes()[:700])
     (photos / "._1.JPG").write_bytes(b"macOS")
     scene().save(photos / "1.JPG")
@@ -161,6 +195,7 @@ def test_extract_resumes_and_names_a_damaged_file(gqa, project, tmp_path):
     outcome = gqa.succeeds("extract", photos, "--out", store)
     assert "0.JPG cannot be read" in outcome.err and "._1" not in outcome.err
     assert "Wrote 2 pictures" in outcome.out and "28 were there" in outcome.out
+    assert "replaced 1 that had changed, such as 1.JPG" in outcome.out
     with open_features(store) as features:
         assert len(features.images) == 30 and "0" not in features.images
         grid = Backbone.recorded(features.backbone).grid(photos / "1.JPG")
@@ -168,6 +203,50 @@ def test_extract_resumes_and_names_a_damaged_file(gqa, project, tmp_path):
         assert features.boxes("1")[1].tolist() == [0.25, 0, 0.5, 0.25]
         with pytest.raises(ValueError, match="no features for 1 of the 2"):
             features.check(["0", "2"])
+
+
+def test_another_folders_picture_never_replaces_its_namesake(gqa, project, tmp_path):
+    photos = shutil.copytree(project / "photos", tmp_path / "day2")
+    store = shutil.copy(project / "features", tmp_path / "features")
+    scene().save(photos / "1.JPG")
+    error = gqa.fails("extract", photos, "--out", store)
+    assert "1.JPG" in error and str(project / "photos") in error
+    assert store.read_bytes() == (project / "features").read_bytes()
+
+    shutil.copy(project / "photos/1.JPG", photos)
+    gqa.succeeds("extract", photos, "--out", store)
+    moved = photos.rename(tmp_path / "moved")
+    scene().save(moved / "1.JPG")
+    assert "replaced 1" in gqa.succeeds("extract", moved, "--out", store).out
+
+
+def test_colour_columns_follow_the_backbones_and_can_be_left_out(
+    gqa, project, tmp_path
+):
+    photos, store = tmp_path / "photos", tmp_path / "plain"
+    photos.mkdir()
+    picture = Image.new("RGB", (224, 224), "red")
+    picture.paste("blue", (56, 0, 112, 56))
+    picture.save(photos / "a.png")
+    words = "extract", photos, "--out", store
+    gqa.succeeds(*words, "--backbone", project / "backbone", "--no-colours")
+    # A store from before folders were recorded.
+    with contextlib.closing(sqlite3.connect(store)) as file:
+        file.execute("DROP TABLE sources")
+    picture.save(photos / "b.png")
+    gqa.succeeds(*words)
+    with open_features(store) as features:
+        [plain] = features.read(["b"], 16)
+        again = Backbone.recorded(features.backbone).grid(photos / "b.png")
+    np.testing.assert_allclose(again, plain, atol=0.01)
+    grid = Backbone(str(project / "backbone"), colours=True).grid(photos / "b.png")
+    np.testing.assert_allclose(grid[:, :8], plain, atol=0.01)
+    red, blue = 48, 3
+    assert grid[:, 8:].argmax(axis=1).tolist() == [red, blue, *[red] * 14]
+
+    files = "--questions", project / "table.csv", "--out", tmp_path / "out.json"
+    error = gqa.fails("predict", project / "run", "--features", store, *files)
+    assert "without colour columns" in error and "with colour columns" in error
 
 
 def test_another_backbone_is_refused(gqa, project, tmp_path):
@@ -195,6 +274,25 @@ def test_the_model_learns_to_look_and_predict_repeats_it(gqa, project, tmp_path)
     assert gqa.scores("--questions", table, "--predictions", out)["accuracy"] == 100
 
 
+def test_predict_reads_tables_by_its_flags_and_loses_no_row(gqa, project, tmp_path):
+    first, second, out = tmp_path / "a.csv", tmp_path / "b.csv", tmp_path / "out.json"
+    first.write_text("image,question\n0,Какой цвет?", "cp1251")
+    second.write_text("image,question\n1,Какой цвет?", "cp1251")
+    words = "predict", project / "run", "--features", project / "features", "--out", out
+    words += "--encoding", "cp1251", "--questions"
+    error = gqa.fails(*words, first, second)
+    assert f"'1' stands for different questions in {first} and {second}" in error
+    assert "Wrote 1 predictions" in gqa.succeeds(*words, first, first).out
+
+
+def test_even_attention_is_pointed_out(project, tmp_path, recwarn):
+    photo, drawn = project / "photos/0.JPG", tmp_path / "seen.png"
+    draw_attention(photo, np.eye(4) / 4, drawn)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="about evenly"):
+        draw_attention(photo, np.full((4, 4), 1 / 16), drawn)
+
+
 def test_ask_and_the_export_give_one_answer(gqa, project, tmp_path):
     import tensorflow as tf
 
@@ -213,6 +311,7 @@ def test_ask_and_the_export_give_one_answer(gqa, project, tmp_path):
 
     assert "no words" in gqa.fails(*words, " ?")
     assert "cannot be read" in gqa.fails(*words[:2], project / "table.csv", text)
+    assert "Check the path" in gqa.fails(*words[:2], tmp_path / "absent.jpg", text)
     assert "also an input" in gqa.fails(*words, text, "--attention", photo)
 
 

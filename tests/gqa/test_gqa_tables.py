@@ -66,6 +66,23 @@ def test_a_bad_table_is_explained(gqa, prepare, lines, message):
     assert message in error and "-column" not in error and not data
 
 
+def test_evaluate_says_once_what_it_doubts_of_a_table(gqa, write, tmp_path, caplog):
+    table = tmp_path / "table.csv"
+    table.write_text("image,question,answer\na,Which café?,thé\nb,Why?,n/a", "cp1252")
+    words = "evaluate", "--questions", table, "--na-value", "n/a", "--predictions"
+    words += (write("out.json", [{"questionId": "1", "prediction": "thé"}]),)
+    outcome = gqa.succeeds(*words)
+    assert outcome.out.startswith("Accuracy: 100.00%")
+    assert "not available" not in outcome.out and "has no test rows" in outcome.err
+    assert caplog.text.count("Windows-1252") == 1
+
+    table.write_text("image,question,answer,split\na,Где?,thé,test", "utf-8")
+    assert not gqa.succeeds(*words).err
+    assert "not ascii text" in gqa.fails(*words, "--encoding", "ascii")
+    numeric = write("numeric.json", [{"question_id": 1, "answer": 2}])
+    assert "must be a string, and is 2" in gqa.fails(*words[:-1], numeric)
+
+
 def test_vqa_rad_gets_there_by_the_script(gqa, real, tmp_path):
     script = runpy.run_path(Path(__file__).parents[2] / "scripts/gqa_make_table.py")
     [source] = (real.parent / "vqa_rad").glob("*.json")
