@@ -43,8 +43,10 @@ def text_encoder(texts: Sequence[str], width: int = WIDTH) -> keras.Model:
 def vector_encoder(vectors: np.ndarray) -> keras.Model:
     """A linear map of the standardized vectors."""
     vector = keras.Input(vectors.shape[1:], name="vector")
-    scaled = layers.Dropout(VECTOR_DROPOUT)(standardized(vector, vectors))
-    return keras.Model(vector, layers.Dense(WIDTH)(scaled), name="encoder")
+    # Layers draw their seeds as they are made, so stored comparisons need this order.
+    dense, dropout = layers.Dense(WIDTH), layers.Dropout(VECTOR_DROPOUT)
+    embedding = dense(dropout(standardized(vector, vectors)))
+    return keras.Model(vector, embedding, name="encoder")
 
 
 def standardized(tensor: Any, vectors: np.ndarray) -> Any:
