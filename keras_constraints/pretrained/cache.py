@@ -19,10 +19,11 @@ def cached_vectors(
     digest: str, texts: Sequence[str], encode: Callable[[list[str]], np.ndarray]
 ) -> np.ndarray:
     """Calls `encode` only on texts that are new to the model with this `digest`."""
-    from huggingface_hub import cached_assets_path
+    from huggingface_hub import cached_assets_path, constants
     from huggingface_hub.utils import tqdm
 
-    folder = Path(cached_assets_path("keras-constraints", "vectors"))
+    root = constants.HF_ASSETS_CACHE
+    folder = Path(cached_assets_path("keras-constraints", "vectors", assets_dir=root))
     path = folder / f"{digest[:32]}-v{FORMAT_VERSION}.sqlite"
     # Only digests are kept of the texts, which may be private.
     keys = {text: hashlib.sha256(text.encode()).digest() for text in texts}
