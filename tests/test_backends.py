@@ -121,6 +121,19 @@ def test_the_audit_counts_broken_rules_and_reconciling_mends_them(trained):
     assert broken.alone and (together == together[0]).all()
 
 
+def test_reconcile_and_project_take_the_tensors_that_a_model_returns(trained):
+    model, groups = trained[0], kc.Relations(toys.ROWS, np.arange(toys.ROWS) % 12)
+    tensors = model(X), model.encoder(X), keras.ops.max(model(X), axis=1)
+
+    def results(answers, embeddings, weights):
+        reconciled = kc.reconcile(answers, groups, weights=weights)
+        return reconciled, kc.project(embeddings, groups)
+
+    expected = results(*map(keras.ops.convert_to_numpy, tensors))
+    for found, wanted in zip(results(*tensors), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)
+
+
 def test_blocks_of_steps_resume_within_an_epoch(tmp_path):
     class Interrupt(keras.callbacks.Callback):
         def on_train_batch_begin(self, batch, logs=None):

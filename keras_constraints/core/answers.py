@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core import graphs
+from keras_constraints.core import graphs, validation
 from keras_constraints.core.relations import (
     ENTAILS,
     EQUIVALENT,
@@ -142,7 +142,7 @@ def _disagreements(
 
 
 def _as_matrix(outputs: Any) -> np.ndarray:
-    values = np.asarray(outputs)
+    values = validation.as_array(outputs)
     if values.dtype.kind in "OSU" or values.ndim not in (1, 2) or 0 in values.shape[1:]:
         raise ValueError(
             "`probabilities` must be numbers of shape (rows,) or (rows, labels). "

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core import graphs
+from keras_constraints.core import graphs, validation
 from keras_constraints.core.isotonic import isotonic_regression
 from keras_constraints.core.relations import ENTAILS, Relations, check_relations
 
@@ -28,7 +28,7 @@ def project(embeddings: Any, relations: Relations, p: float = 1) -> np.ndarray:
         >>> project([[1.0, 0.0], [0.0, 3.0]], Relations(2, entails=[(0, 1)])).tolist()
         [[2.0, 0.0], [0.0, 2.0]]
     """
-    embeddings = np.asarray(embeddings)
+    embeddings = validation.as_array(embeddings)
     check_norm_order(p)
     check_embeddings(embeddings)
     check_relations(relations, len(embeddings), "embeddings")

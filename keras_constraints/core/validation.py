@@ -20,6 +20,13 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ == "NAType"
 
 
+def as_array(values: Any, dtype: Any = None) -> np.ndarray:
+    """Also of a PyTorch tensor, which NumPy cannot read while it carries gradients."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+    return np.asarray(values, dtype)
+
+
 def check_length(name: str, values: Any, num_rows: int) -> None:
     if isinstance(values, str | bytes | dict | set) or not isinstance(values, Sized):
         raise TypeError(
@@ -110,7 +117,7 @@ def as_weights(values: Any, num_rows: int) -> np.ndarray:
     if values is None:
         return np.ones(num_rows)
     check_length("weights", values, num_rows)
-    weights = np.asarray(values, "float64")
+    weights = as_array(values, "float64")
     if weights.ndim != 1:
         raise ValueError(
             f"`weights` must hold one number per row. Received shape {weights.shape}."
