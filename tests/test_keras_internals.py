@@ -188,7 +188,11 @@ def check_is_exporting_onnx():
         internals.is_exporting_onnx()
     )
     made(X)
-    with mock.patch("keras.src.utils.module_utils.tf2onnx.module", tf2onnx):
+    with (
+        mock.patch("keras.src.utils.module_utils.tf2onnx.module", tf2onnx),
+        # Keras 3.15 first patches the converter, which needs the real one.
+        mock.patch("keras.src.export.onnx.patch_tf2onnx", create=True),
+    ):
         made.export("never-written.onnx", "onnx", verbose=False)
     assert seen == [True]
     assert not internals.is_exporting_onnx()
