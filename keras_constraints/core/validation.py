@@ -22,7 +22,8 @@ def is_missing(value: Any) -> bool:
 
 def as_array(values: Any, dtype: Any = None) -> np.ndarray:
     """Also of a PyTorch tensor, which NumPy cannot read while it carries gradients."""
-    if hasattr(values, "detach"):
+    # Asks the type, since a data frame's columns are attributes too.
+    if hasattr(type(values), "detach"):
         values = values.detach().cpu()
     return np.asarray(values, dtype)
 

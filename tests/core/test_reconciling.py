@@ -2,6 +2,7 @@ import itertools
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize
 
@@ -271,3 +272,11 @@ def test_orders_with_shortcuts_match_a_general_solver(distances):
     expected = values - matrix @ optimize.nnls(matrix, values)[0]
     found = kc.reconcile(values, kc.Relations(200, entails=pairs), kind="regression")
     assert found == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_data_frame_with_a_class_called_detach_is_not_taken_for_a_tensor():
+    answers = pd.DataFrame({"attach": [0.9, 0.3], "detach": [0.1, 0.7]})
+    group = kc.Relations(2, [0, 0])
+    np.testing.assert_array_equal(
+        kc.reconcile(answers, group), kc.reconcile(answers.to_numpy(), group)
+    )
