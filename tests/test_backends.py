@@ -20,6 +20,7 @@ from keras import layers
 
 import keras_constraints as kc
 from keras_constraints import experiments
+from keras_constraints.data import arrays
 
 BACKEND, FOLDER = keras.config.backend(), "BACKEND_TESTS_FOLDER"
 X, Y, RELATIONS = toys.problem()
@@ -132,6 +133,11 @@ def test_reconcile_and_project_take_the_tensors_that_a_model_returns(trained):
     expected = results(*map(keras.ops.convert_to_numpy, tensors))
     for found, wanted in zip(results(*tensors), expected, strict=True):
         np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+def test_inputs_may_be_the_tensors_that_a_layer_returns():
+    x = keras.layers.PReLU("ones")(X)  # The same values, but with gradients.
+    np.testing.assert_array_equal(arrays.as_arrays(x), X)
 
 
 def test_blocks_of_steps_resume_within_an_epoch(tmp_path):

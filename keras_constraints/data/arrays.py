@@ -40,7 +40,7 @@ def as_arrays(data: Any) -> Any:
     if isinstance(data, list | tuple) and is_structure(data):
         return tuple(as_arrays(part) for part in data)
     try:
-        array = np.asarray(data, dtype=object if holds_text(data) else None)
+        array = validation.as_array(data, object if holds_text(data) else None)
     except ValueError as error:
         raise ValueError(
             "The rows differ in length. Pad all to one length, as "
