@@ -55,3 +55,10 @@ def mixed_float16():
     keras.config.set_dtype_policy("mixed_float16")
     yield
     keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture(scope="session")
+def parser():
+    pytest.importorskip(
+        "en_core_web_sm", reason="run `python -m spacy download en_core_web_sm`"
+    )

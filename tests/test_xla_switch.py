@@ -26,7 +26,9 @@ def module_network():
 
 
 @pytest.mark.parametrize("uses_xla", [arithmetic, module_network])
-def test_the_flag_switches_xla_off(uses_xla, monkeypatch):
+def test_the_flag_switches_xla_off(uses_xla, monkeypatch, request):
+    if uses_xla is module_network:
+        request.getfixturevalue("parser")
     monkeypatch.delenv("TF_XLA_FLAGS", raising=False)
     assert uses_xla()
     monkeypatch.setenv("TF_XLA_FLAGS", "--tf_xla_auto_jit=-1")

@@ -38,13 +38,6 @@ def command(capsys):
     return Command(capsys)
 
 
-@pytest.fixture(scope="session")
-def parser():
-    pytest.importorskip(
-        "en_core_web_sm", reason="run `python -m spacy download en_core_web_sm`"
-    )
-
-
 def shared(name):
     folder = Path(os.environ.get("KERAS_CONSTRAINTS_DATA", ""), name)
     if not folder.is_dir():

@@ -226,7 +226,6 @@ def test_gqa_trains_with_relations(command, parser, tmp_path, capsys):
         (["ask", "What?", "--picture=a.png"], "--picture needs --run"),
         (["ask", "What?", "--world=a.png"], "not a knowledge base's folder"),
         (["ask", "What?", "--run=."], "Pass the folder of a finished run"),
-        (["ask", "What?", "--world=environments"], "locations.txt does not exist"),
         (["geoqa", "environments/a"], "two or more environments"),
         (["geoqa", "environments", "--candidates=sps"], "training.sps does not exist"),
         (["geoqa", ".", "--layouts=fixed", "--entropy=1"], "needs a layout scorer"),
@@ -242,6 +241,11 @@ def test_gqa_trains_with_relations(command, parser, tmp_path, capsys):
 def test_bad_arguments(command, environments, monkeypatch, words, message):
     monkeypatch.chdir(environments.parent)
     assert message in command.fails(*words)
+
+
+def test_ask_names_the_file_that_a_world_lacks(command, parser, environments):
+    message = command.fails("ask", "What?", f"--world={environments}")
+    assert "locations.txt does not exist" in message
 
 
 @pytest.mark.parametrize(
