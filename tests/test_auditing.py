@@ -30,6 +30,26 @@ def test_an_unconstrained_model_against_figures_worked_out_separately():
     assert "50.0% of the pairs get one answer" in str(found)
 
 
+def test_wide_embeddings_are_measured_in_pieces_and_no_pair_is_lost(monkeypatch):
+    x = np.random.default_rng(0).normal(size=(1200, 4096)).astype("float32")
+    parts = [layers.Identity(name="code"), layers.Dense(2)]
+    model = keras.Sequential([keras.Input((4096,)), *parts])
+    pieces, violation = [], kc.Equivalence.violation
+
+    def watched(layer, first, second):
+        pieces.append(len(first))
+        return violation(layer, first, second)
+
+    monkeypatch.setattr(kc.Equivalence, "violation", watched)
+    relations = kc.Relations(1200, groups=np.arange(1200) // 2)
+    found = kc.audit(model, x, relations, layer="code")["equivalent"]
+    lengths = np.linalg.norm(x, axis=1).reshape(-1, 2).mean(axis=1)
+    expected = np.linalg.norm(x[::2] - x[1::2], axis=1) / lengths
+    assert max(pieces) < sum(pieces) == 600
+    assert found.mean_violation == pytest.approx(expected.mean(), rel=1e-5)
+    assert found.worst[0][0] == (2 * expected.argmax(), 2 * expected.argmax() + 1)
+
+
 def test_shrinking_the_embeddings_hides_nothing_and_collapse_is_named():
     usual, small = (kc.audit(plain(s), X, RELATIONS, layer="code") for s in (1, 1e-4))
     assert small["equivalent"].mean_violation == pytest.approx(

@@ -6,12 +6,12 @@ import numpy as np
 from keras import ops
 
 from keras_constraints.core import graphs
+from keras_constraints.core.lazy import row_slices
 from keras_constraints.core.relations import EQUIVALENT, OPERATIONS, Relations
 from keras_constraints.layers.constraint import Constraint
 from keras_constraints.layers.operations import Operations
 
 NEIGHBOURS = 8
-_CHUNK_ROWS = 16384
 
 
 def cases(relation: str, relations: Relations) -> np.ndarray:
@@ -40,9 +40,9 @@ def violation_sizes(
     embeddings_of: Callable[[np.ndarray], np.ndarray],
     relations: Relations,
 ) -> np.ndarray:
-    sizes = []
-    for start in range(0, len(cases), _CHUNK_ROWS):
-        chunk = cases[start : start + _CHUNK_ROWS]
+    sizes, width = [], embeddings_of(cases[:1, 0]).shape[1]
+    for part in row_slices((len(cases), width)):
+        chunk = cases[part]
         if isinstance(layer, Operations):
             second = relations._tags(chunk[:, 0], layer.names or ())
         else:
