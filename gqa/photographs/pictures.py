@@ -1,23 +1,27 @@
 """Finds and opens pictures as cameras, phones and scanners save them."""
 
+import contextlib
+import io
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
-_HEIF_SUFFIXES = {".heic", ".heif"}
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif"),
-    *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm"),
-    *_HEIF_SUFFIXES,
+    *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".heic", ".heif"),
 }
 # A JPEG is decoded at a fraction of its size if that leaves this many pixels a side.
 _ENOUGH_PIXELS = 1024
+_JFIF = b"\xff\xe0\0\x10JFIF\0\1\1\1\0H\0H\0\0"
 # Pillow refuses twice this many pixels. Its default refuses a 200-megapixel phone's.
 Image.MAX_IMAGE_PIXELS = 2**27
+# Its default refuses a PNG with a megabyte of metadata, as Photoshop writes them.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 def find_pictures(folder: Path) -> dict[str, Path]:
@@ -51,16 +55,19 @@ def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
 
 
 def open_picture(path: Path) -> Image.Image:
-    """Upright, in 8-bit RGB, and on white where it is transparent."""
+    """Opens it upright, in 8-bit RGB, and on white where it is transparent."""
     try:
-        if path.suffix.lower() in _HEIF_SUFFIXES:
-            from pillow_heif import register_heif_opener
-
-            register_heif_opener()
         # Pillow warns of odd metadata, which does the pixels no harm.
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as stored:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            _open(path.read_bytes()) as stored,
+        ):
             stored.draft(None, (_ENOUGH_PIXELS, _ENOUGH_PIXELS))
-            return _as_rgb(ImageOps.exif_transpose(stored))
+            stored.load()
+            # It turns the pixels first, and may then fail to write the metadata back.
+            with contextlib.suppress(Exception):
+                ImageOps.exif_transpose(stored, in_place=True)
+            return _as_rgb(stored)
     except ImportError:
         raise ValueError(
             f"{path} is a HEIF picture. Run `pip install pillow-heif`, or save it as "
@@ -78,6 +85,18 @@ def open_picture(path: Path) -> Image.Image:
         raise ValueError(f"{path} cannot be read: {cause}. Copy it again.") from None
 
 
+def _open(data: bytes) -> Image.Image:
+    """Goes by the content, as uploads keep a picture under any suffix."""
+    if re.match(rb"(?s).{4}ftyp(he..|m[is]f1)", data):
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()
+    with contextlib.suppress(Image.UnidentifiedImageError):
+        return Image.open(io.BytesIO(data))
+    # Without a JFIF segment, Pillow needs a sound resolution in a JPEG's EXIF.
+    return Image.open(io.BytesIO(data[:2] + _JFIF + data[2:]), formats=["JPEG"])
+
+
 def as_pixels(picture: Image.Image, size: int) -> np.ndarray:
     """Shape (size, size, 3). Stretched and not cropped, so that nothing is lost."""
     return np.asarray(picture.resize((size, size), Image.Resampling.BICUBIC))
@@ -85,7 +104,9 @@ def as_pixels(picture: Image.Image, size: int) -> np.ndarray:
 
 def _as_rgb(picture: Image.Image) -> Image.Image:
     if picture.mode.startswith(("I", "F")):
-        picture = Image.fromarray(_as_bytes(np.asarray(picture)))
+        stored = np.asarray(picture)
+        is_clear = stored == picture.info.get("transparency", np.nan)
+        picture = Image.fromarray(np.where(is_clear, 255, _as_bytes(stored)))
     if picture.mode.endswith(("A", "a")) or "transparency" in picture.info:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
