@@ -33,11 +33,10 @@ def ask(run: Path, image: Path, question: str) -> Reply:
             f"{run} was not trained on features from `extract`, so it cannot look at a "
             "photograph. Use `predict`, or train on such features."
         )
-    question = question.encode(errors="replace").decode()
+    if question != question.encode(errors="replace").decode():
+        raise ValueError(f"The question {question!a} is not UTF-8. Type it again.")
     if not any(map(str.isalnum, question)):
-        raise ValueError(
-            "The question has no words. Put it in quotes, after the image."
-        )
+        raise ValueError("The question has no words. Quote it, after the image.")
     pixels = as_pixels(open_picture(image), PICTURE_SIZE)
     backbone = Backbone.recorded(vocabulary.regions.backbone)
     start_tensorflow()

@@ -1,6 +1,7 @@
 """Cuts questions into words. The export repeats these rules in TensorFlow."""
 
 import string
+import unicodedata
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -17,6 +18,11 @@ _FOLDING = bytes.maketrans(
     string.ascii_uppercase.encode() + SEPARATORS,
     string.ascii_lowercase.encode() + b" " * len(SEPARATORS),
 )
+
+
+def tidy(text: str) -> str:
+    """Returns it as a table's cell is read, and as the export reads it."""
+    return unicodedata.normalize("NFC", text.strip().replace("\N{NO-BREAK SPACE}", " "))
 
 
 def word_matrix(

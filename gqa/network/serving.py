@@ -13,6 +13,7 @@ from gqa.network.reading import Reader
 from gqa.photographs.backbone import Backbone
 from gqa.text import PADDING, RESERVED, SEPARATORS, UNKNOWN
 from gqa.vocabulary import Vocabulary
+from keras_constraints.text.normalization import normalize_texts
 
 _SEPARATOR_PATTERN = "[" + "".join(f"\\x{byte:02x}" for byte in SEPARATORS) + "]"
 
@@ -32,12 +33,12 @@ def export(
         return {"answer": best, "scores": scores}
 
     def serve_blind(question: tf.Tensor) -> dict[str, tf.Tensor]:
-        own, *side = read(question)
+        own, *side = read(normalize_texts(question))
         embedding = model.encoder(own)
         return answer(model.head([embedding, *side] if side else embedding))
 
     def serve(question: tf.Tensor, regions: tf.Tensor) -> dict[str, tf.Tensor]:
-        own, *side = read(question)
+        own, *side = read(normalize_texts(question))
         scores, attention = head([model.encoder(own), regions[:, :count], *side])
         return {**answer(scores), "attention": attention}
 

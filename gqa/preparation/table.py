@@ -12,7 +12,7 @@ import numpy as np
 from gqa.formats.questions import Batch, Question, Step, in_batches
 from gqa.formats.spans import END_CHARACTER
 from gqa.preparation.ids import as_bytes
-from gqa.text import word_matrix
+from gqa.text import tidy, word_matrix
 
 RELATIONS = ("equivalent", "entailed")
 # The texts of more questions than this would take too much memory.
@@ -111,7 +111,7 @@ class QuestionTable:
     ) -> dict[str, np.ndarray]:
         programs = [question.semantic or () for question in questions]
         counts = _lengths(programs)
-        texts = [question.question for question in questions]
+        texts = [tidy(question.question) for question in questions]
         if self.texts is not None and len(self.texts) + len(texts) <= MAX_TEXTS:
             self.texts += texts
         else:

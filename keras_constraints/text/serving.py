@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_constraints.models import pooling
+from keras_constraints.text.normalization import normalize_texts
 
 _BATCH_SIZE = 512
 
@@ -43,6 +44,10 @@ def export_classifier(
             score = tf.where(has_any, lowest, 1 - score)
         return {"label": label, "score": score, "labels": labels, "scores": scores}
 
+    def run(batch: tf.Tensor) -> tf.Tensor:
+        batch = normalize_texts(batch) if batch.dtype == tf.string else batch
+        return tf.cast(network(batch, training=False), tf.float32)
+
     def serve(batch: tf.Tensor) -> dict[str, tf.Tensor]:
         return answer(scores_of(batch))
 
@@ -51,10 +56,7 @@ def export_classifier(
 
     signature = [tf.TensorSpec(inputs.shape, inputs.dtype, inputs.name)]
     # Traced here once, or saving would trace a large encoder again.
-    function = tf.function(
-        lambda batch: network(batch, training=False), autograph=False
-    )
-    scores_of = function.get_concrete_function(*signature)
+    scores_of = tf.function(run, autograph=False).get_concrete_function(*signature)
     archive = keras.export.ExportArchive()
     for layer in _layers(network):
         archive.track(layer)
