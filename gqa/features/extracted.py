@@ -16,6 +16,7 @@ import numpy as np
 from gqa.features.names import PictureNames
 from gqa.features.store import BackboneId, FeatureStore
 from keras_constraints.storage import check_version, staged_file
+from keras_constraints.storage.files import check_whole_database
 
 FORMAT, FORMAT_VERSION = "gqa extracted features", 2
 _VALUE_TYPE = "<f2"
@@ -128,8 +129,8 @@ class FeatureWriter:
         )
         self._file.change("REPLACE INTO pictures VALUES (?, ?, ?, ?)", rows)
 
-    def remove(self, path: str) -> None:
-        self._file.change("DELETE FROM pictures WHERE path = ?", [(path,)])
+    def remove(self, paths: Iterable[str]) -> None:
+        self._file.change("DELETE FROM pictures WHERE path = ?", zip(paths))
 
     def close(self) -> None:
         self._file.close()
@@ -154,6 +155,8 @@ class _Database:
             # tf.data reads batches on its own threads.
             self._link = sqlite3.connect(address, uri=True, check_same_thread=False)
         try:
+            with _explaining(path):
+                check_whole_database(self._link, path)
             match self.query("SELECT * FROM about"):
                 case [(name, int(version), network, digest)] if name == FORMAT:
                     check_version(path, version, FORMAT_VERSION)

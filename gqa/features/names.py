@@ -49,6 +49,11 @@ class PictureNames(Collection[str]):
         return len(self._paths)
 
 
+def stem_of(path: str) -> str:
+    """Returns the shortest name that a picture goes by."""
+    return PurePosixPath(_endings(path)[-1]).stem
+
+
 def _endings(path: str) -> list[str]:
     """Longest first, and without the differences that Windows and macOS ignore."""
     parts = re.split(r"[/\\]", unicodedata.normalize("NFC", path).casefold())

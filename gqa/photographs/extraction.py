@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gqa.features.extracted import FeatureWriter
+from gqa.features.names import stem_of
 from gqa.photographs.backbone import PICTURE_SIZE, Backbone
 from gqa.photographs.pictures import as_pixels, open_picture
 from gqa.preparation.table import in_chunks
@@ -36,12 +37,31 @@ def extract(
     pending = [name for name in pictures if known.get(name, "") != digests[name]]
     unchanged = pictures.keys() - pending
     changed = [name for name in pending if name in known]
-    _check_same_folder(folder, changed, unchanged, store.sources())
+    homes = {name: folder.resolve() for name in known} | store.sources()
+    # A folder that is gone, and whose pictures are here, was moved here.
+    here = {folder.resolve(), *(homes[n] for n in unchanged if not homes[n].exists())}
+    # Cameras reuse names, so another folder's IMG_0001.JPG is another picture.
+    if taken := [name for name in changed if homes[name] not in here]:
+        raise ValueError(
+            f"{len(taken):,} picture(s) in {folder}, such as {taken[0]}, have the name "
+            f"of a different one that was extracted from {homes[taken[0]]}. Rename "
+            "them, or extract a folder that holds both folders, with --overwrite, and "
+            "name each picture with its folder in your questions."
+        )
+    # A picture that is gone must not answer in place of a namesake that is here.
+    stems = {*map(stem_of, pictures)}
+    replaced = [
+        name
+        for name in sorted(known.keys() - pictures.keys())
+        if stem_of(name) in stems
+        and (homes[name] in here or homes[name].is_dir())
+        and _digest(homes[name] / name) != known[name]
+    ]
+    store.remove(replaced)
     store.set_source(unchanged.union(changed), folder.resolve())
     if pending:
         start_tensorflow()
     done, skipped = 0, 0
-    replaced: list[str] = []
     started = reported = time.monotonic()
     for names in in_chunks(pending, _BATCH_SIZE):
         pixels = {}
@@ -52,8 +72,7 @@ def extract(
             except ValueError as error:
                 warnings.warn(f"Skipped: {error}", stacklevel=1)
                 skipped += 1
-                if name in known:
-                    store.remove(name)
+                store.remove([name])
         if pixels:
             grids = backbone.grids(list(pixels.values()))
             store.set_source(pixels, folder.resolve())
@@ -64,22 +83,6 @@ def extract(
             reported, left = now, (now - started) * (len(pending) / done - 1)
             report(f"{done:,} of {len(pending):,} pictures, {left / 60:.1f} min left")
     return Counts(done - skipped, len(unchanged), skipped, replaced)
-
-
-def _check_same_folder(
-    folder: Path, changed: list[str], unchanged: set[str], sources: Mapping[str, Path]
-) -> None:
-    """Cameras reuse names, so another folder's IMG_0001.JPG is another picture."""
-    shared = {sources[name] for name in unchanged & sources.keys()}
-    # A folder that is gone, and whose pictures are here, was moved here.
-    same = {folder.resolve(), *(one for one in shared if not one.exists())}
-    if taken := [n for n in changed if n in sources and sources[n] not in same]:
-        raise ValueError(
-            f"{len(taken):,} picture(s) in {folder}, such as {taken[0]}, have the name "
-            f"of a different one that was extracted from {sources[taken[0]]}. Rename "
-            "them, or extract a folder that holds both folders, with --overwrite, and "
-            "name each picture with its folder in your questions."
-        )
 
 
 def _digest(path: Path) -> str | None:

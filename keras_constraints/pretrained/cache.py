@@ -1,58 +1,69 @@
-"""Keeps the vector of every text that a frozen encoder has seen."""
+"""Keeps the vector of every text that a frozen encoder has seen, where it can."""
 
 import contextlib
 import hashlib
 import sqlite3
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keras_constraints.storage.files import check_whole_database
+
 # In the files' names. Raise it if the same model and text would give another vector.
 FORMAT_VERSION = 1
 BATCH_SIZE = 512
-_SECONDS_TO_WAIT = 120
+# The first files had no checksums, and their vectors are taken as they are.
+_TABLES = """
+CREATE TABLE IF NOT EXISTS vectors (key PRIMARY KEY, vector);
+CREATE TABLE IF NOT EXISTS checksums (key PRIMARY KEY, checksum);
+"""
+_READ = """SELECT key, vector FROM vectors LEFT JOIN checksums USING (key)
+WHERE key = :key AND typeof(vector) = 'blob' AND ifnull(checksum = crc32(vector), 1)"""
+_WRITE = (
+    "REPLACE INTO vectors VALUES (:key, :vector)",
+    "REPLACE INTO checksums VALUES (:key, crc32(:vector))",
+)
 
 
 def cached_vectors(
     digest: str, texts: Sequence[str], encode: Callable[[list[str]], np.ndarray]
 ) -> np.ndarray:
     """Calls `encode` only on texts that are new to the model with this `digest`."""
-    from huggingface_hub import cached_assets_path, constants
+    from huggingface_hub.constants import HF_ASSETS_CACHE
     from huggingface_hub.utils import tqdm
 
-    root = constants.HF_ASSETS_CACHE
-    folder = Path(cached_assets_path("keras-constraints", "vectors", assets_dir=root))
+    folder = Path(HF_ASSETS_CACHE, "keras-constraints/vectors/default").expanduser()
     path = folder / f"{digest[:32]}-v{FORMAT_VERSION}.sqlite"
     # Only digests are kept of the texts, which may be private.
     keys = {text: hashlib.sha256(text.encode()).digest() for text in texts}
-    try:
-        with contextlib.closing(sqlite3.connect(path, _SECONDS_TO_WAIT)) as store:
-            store.execute(
-                "CREATE TABLE IF NOT EXISTS vectors (key PRIMARY KEY, vector)"
-            )
+    found = dict(_run(path, [_READ], ({"key": key} for key in keys.values())))
+    new = sorted((text for text in keys if keys[text] not in found), key=len)
+    with tqdm(desc="encoding", total=len(new), unit="text", disable=not new) as bar:
+        for start in range(0, len(new), BATCH_SIZE):
+            batch = new[start : start + BATCH_SIZE]
+            vectors = map(bytes, np.asarray(encode(batch), "<f4"))
+            made = dict(zip((keys[text] for text in batch), vectors, strict=True))
+            _run(path, _WRITE, ({"key": k, "vector": v} for k, v in made.items()))
+            found |= made
+            bar.update(len(batch))
+    return np.stack([np.frombuffer(found[keys[text]], "<f4") for text in texts])
 
-            def read(text: str) -> Any:
-                query = "SELECT vector FROM vectors WHERE key = ?"
-                return store.execute(query, [keys[text]]).fetchone()
 
-            new = sorted((text for text in keys if not read(text)), key=len)
-            with tqdm(
-                desc="encoding", total=len(new), unit="text", disable=not new
-            ) as bar:
-                for start in range(0, len(new), BATCH_SIZE):
-                    batch = new[start : start + BATCH_SIZE]
-                    vectors = map(bytes, np.asarray(encode(batch), "<f4"))
-                    with store:
-                        store.executemany(
-                            "INSERT OR IGNORE INTO vectors VALUES (?, ?)",
-                            zip(map(keys.get, batch), vectors, strict=True),
-                        )
-                    bar.update(len(batch))
-            return np.stack([np.frombuffer(read(text)[0], "<f4") for text in texts])
-    except sqlite3.Error as error:
-        raise ValueError(
-            f"{path} cannot keep the vectors ({error}). Delete it, or set "
-            "HF_ASSETS_CACHE to another folder."
-        ) from None
+def _run(path: Path, statements: Sequence[str], rows: Iterable[Any]) -> list[Any]:
+    """Does nothing if the file is read-only, full or busy. Deletes it if damaged."""
+    with contextlib.suppress(OSError):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.closing(sqlite3.connect(path)) as store, store:
+                check_whole_database(store, path)
+                store.create_function("crc32", 1, zlib.crc32)
+                store.executescript(_TABLES)
+                done = (store.execute(s, row) for row in rows for s in statements)
+                return [answer for cursor in done for answer in cursor]
+        except (sqlite3.Error, UnicodeError) as error:
+            if not isinstance(error, sqlite3.OperationalError):
+                path.unlink()
+    return []

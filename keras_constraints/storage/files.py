@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import sqlite3
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,6 +49,13 @@ def check_can_create(path: Path) -> None:
             f"{path} cannot be made: {nearest} is no folder that you may write to. "
             "Choose another place."
         )
+
+
+def check_whole_database(link: sqlite3.Connection, path: Path) -> None:
+    """Raises if the file ends within a page, whose rest SQLite would read as zeros."""
+    [(count, size)] = link.execute("SELECT * FROM pragma_page_count, pragma_page_size")
+    if path.stat().st_size < count * size:
+        raise sqlite3.DatabaseError("the file is cut short")
 
 
 class _FullDiskError(OSError):
