@@ -1,6 +1,7 @@
 """`train`: one model, into one run folder."""
 
 import argparse
+import contextlib
 import os
 import warnings
 from dataclasses import replace
@@ -19,10 +20,6 @@ from gqa.training import relations, weighting
 from gqa.training.recipes import CompactRecipe
 from gqa.training.task import make_task
 from keras_constraints import experiments
-
-
-class _NotGiven(float):
-    """The default of --weight, told apart from the same number on the command line."""
 
 
 def add_parser(subparsers: Any) -> None:
@@ -47,7 +44,6 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--weight",
         type=above_zero(),
-        default=_NotGiven(1.0),
         metavar="FACTOR",
         help="use the paper's weights of 0.5, 0.1 and 0.1, times this (default: "
         "automatic weights)",
@@ -74,12 +70,20 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    if os.environ.get("TF_CONFIG"):
-        # Only the chief locks the folder, once it can tell the others of a refusal.
-        _train(args)
-        return
-    with experiments.RunFolder(args.out, overwrite=args.overwrite, resume=args.resume):
-        _train(args)
+    folder = experiments.RunFolder(
+        args.out, overwrite=args.overwrite, resume=args.resume
+    )
+    # Of workers, only the chief locks it, once it can tell the others of a refusal.
+    with contextlib.nullcontext() if os.environ.get("TF_CONFIG") else folder:
+        try:
+            _train(args)
+        except ValueError as error:
+            if not args.resume or args.weight or "other data" not in str(error):
+                raise
+            remedy = (
+                "If it began with the paper's weights, pass --weight 1, or its own."
+            )
+            raise ValueError(f"{error} {remedy}") from None
 
 
 def _train(args: argparse.Namespace) -> None:
@@ -93,14 +97,11 @@ def _train(args: argparse.Namespace) -> None:
         prepare = partial(make_task, data, features, recipe, names, backbone=backbone)
         task = None if isinstance(recipe, CompactRecipe) else prepare()
         experiments.start_tensorflow()
-        from gqa.training.devices import choose_strategy, is_chief, on_any_worker
+        from gqa.training.devices import choose_strategy, is_chief
 
         strategy = choose_strategy(args.devices)
         task = task or prepare()
-        began_fixed = args.resume and weighting.has_fixed_weights(args.out)
-        # Only the chief need have the folder.
-        is_fixed = on_any_worker(strategy, began_fixed)
-        if isinstance(args.weight, _NotGiven) and not is_fixed:
+        if args.weight is None:
             task = weighting.with_automatic_weights(task, names)
         method = experiments.METHODS[args.method]
         method = replace(method, check=method.check and not args.no_check)

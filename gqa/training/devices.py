@@ -33,14 +33,6 @@ def is_chief(strategy: tf.distribute.Strategy | None) -> bool:
     return strategy is None or strategy.extended.should_checkpoint
 
 
-def on_any_worker(strategy: tf.distribute.Strategy | None, is_true: bool) -> bool:
-    """Every worker must make this call."""
-    if strategy is None:
-        return is_true
-    votes = strategy.run(lambda: tf.constant(float(is_true)))
-    return bool(strategy.reduce("SUM", votes, axis=None) > 0)
-
-
 def _first_gpus(count: int, fallback: int) -> list[tf.config.PhysicalDevice]:
     """`fallback` is how many replicas a machine without GPUs can have."""
     gpus = tf.config.list_physical_devices("GPU")

@@ -11,7 +11,7 @@ import pytest
 
 from gqa.command.main import main
 from gqa.features import open_features
-from gqa.training import task, weighting
+from gqa.training import task
 
 SHORT = "--epochs 2 --steps-per-epoch 2 --batch-size 16"
 NARROW = f"--width 8 --word-size 4 --optimizer adam --learning-rate 0.1 {SHORT}"
@@ -85,8 +85,8 @@ def predict(gqa, full_size, tmp_path):
     return command
 
 
-def test_a_given_weight_means_the_papers_and_is_kept_on_resuming(
-    full_size, paper_run, tmp_path
+def test_a_given_weight_means_the_papers_and_is_needed_to_resume(
+    gqa, full_size, tmp_path
 ):
     import keras
 
@@ -96,9 +96,9 @@ def test_a_given_weight_means_the_papers_and_is_kept_on_resuming(
     model = keras.saving.load_model(out / "model.keras")
     weights = [layer.get_config()["weight"] for layer in model.constraints]
     assert weights == [0.5, 0.1, 0.1]
-    run(*words, "--resume")
-    assert weighting.has_fixed_weights(out)
-    assert not weighting.has_fixed_weights(paper_run)
+    again = "train", data, *NARROW.split(), "--blind", "--method", "soft", "--resume"
+    assert "pass --weight 1" in gqa.fails(*again, "--out", out)
+    gqa.succeeds(*again, "--out", out, "--weight", "1")
 
 
 def test_defaults_are_the_papers_but_for_automatic_weights(paper_run):
