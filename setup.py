@@ -24,7 +24,7 @@ setup(
         "msgspec>=0.19",
         "numpy>=1.26",
         "openpyxl>=3.1.3",
-        "pillow>=10",
+        "pillow>=11.3",
         "pyparsing>=3.1",
         "scikit-learn>=1.6",
         "scipy>=1.13.1",
@@ -51,7 +51,7 @@ setup(
             "huggingface-hub>=1.0",
             "pillow-heif>=1.0",
             "safetensors>=0.5",
-            "sentencepiece>=0.2.1",
+            "sentencepiece>=0.2.2",
         ],
     },
 )

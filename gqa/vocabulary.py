@@ -9,7 +9,7 @@ import numpy as np
 
 from gqa.features.store import BackboneId
 from gqa.formats import json_files
-from gqa.text import RESERVED, UNKNOWN, word_matrix
+from gqa.text import RESERVED, UNKNOWN, tidy, word_matrix
 from keras_constraints.storage import check_version
 
 FILE_NAME, FORMAT_VERSION = "vocabulary.json", 2
@@ -42,22 +42,20 @@ class Vocabulary(msgspec.Struct, frozen=True):
     answers: list[str]
     max_words: int
     regions: Regions | None
-    # Only the compact model needs version 2, so older releases can read other runs.
-    format_version: int = 1
     reading: Reading | None = None
 
     def encode(self, questions: Iterable[str]) -> np.ndarray:
         """Token ids, or for the compact model, which reads them itself, the texts."""
+        texts = [*map(tidy, questions)]
         if self.reading:
-            return np.array(list(questions), object)
+            return np.array(texts, object)
         known = {word.encode(): code for code, word in enumerate(self.words, RESERVED)}
-        return word_matrix(
-            questions, self.max_words, defaultdict(lambda: UNKNOWN, known)
-        )
+        return word_matrix(texts, self.max_words, defaultdict(lambda: UNKNOWN, known))
 
 
 def write_vocabulary(folder: Path, vocabulary: Vocabulary) -> None:
-    (folder / FILE_NAME).write_bytes(msgspec.json.encode(vocabulary))
+    stamped = {"format_version": FORMAT_VERSION, **msgspec.structs.asdict(vocabulary)}
+    (folder / FILE_NAME).write_bytes(msgspec.json.encode(stamped))
 
 
 def read_vocabulary(folder: Path) -> Vocabulary:

@@ -20,13 +20,6 @@ class BackboneId(msgspec.Struct, frozen=True, omit_defaults=True):
         colours = "with" if self.colours else "without"
         return f"{self.name} ({colours} colour columns, digest {self.sha256[:8]})"
 
-    def check(self, found: "BackboneId") -> None:
-        if found.sha256 != self.sha256:
-            raise ValueError(
-                f"{self.name} now has other weights than when it was first used. "
-                "Restore them, or start again with the new ones."
-            )
-
 
 class FeatureStore(ABC):
     """Region features by image id. Nothing is read until it is asked for.

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-import keras_constraints as kc
 from gqa.features.store import BackboneId
-from gqa.photographs.backbone import identify
+from keras_constraints.pretrained.files import ModelFiles
+from keras_constraints.pretrained.loading import build_encoder
 
 # Saved models depend on all of these.
 MAX_WORDS, MAX_MENTIONS, _LONGEST_ANSWER, NUM_CONTEXTS = 32, 8, 3, 8192
@@ -38,8 +38,9 @@ class Reader:
         self.answers = _numbering({a: n for n, a in enumerate(spelled.numpy(), 1)})
         self.encoder = None
         if encoder:
-            self.encoder = kc.pretrained_encoder(encoder.name)
-            encoder.check(identify(encoder.name))
+            files = ModelFiles(encoder.name)
+            files.restore(files.weights_digest, encoder.sha256)
+            self.encoder = build_encoder(files)
             texts = tf.TensorSpec([None], tf.string)
             self._encode = tf.function(self.encoder.call).get_concrete_function(texts)
 

@@ -10,8 +10,9 @@ from gqa.photographs.backbone import identify
 from gqa.preparation.prepared import Prepared, Rows
 from gqa.text import PADDING, RESERVED
 from gqa.training.recipes import CompactRecipe, Recipe
-from gqa.vocabulary import FORMAT_VERSION, Reading, Regions, Vocabulary
+from gqa.vocabulary import Reading, Regions, Vocabulary
 from keras_constraints.experiments import start_tensorflow
+from keras_constraints.pretrained.files import ModelFiles
 
 # So many training images' regions give the features' mean and spread.
 _SAMPLE_IMAGES = 256
@@ -69,7 +70,7 @@ def compact_network(
             "The compact model needs the questions' text, which this prepared file "
             "lacks. Run `prepare` again, on at most a million questions."
         )
-    pretrained = identify(recipe.encoder) if recipe.encoder else None
+    pretrained = identify(ModelFiles(recipe.encoder)) if recipe.encoder else None
     start_tensorflow()
     from gqa.network.compact import build_encoder, build_head
     from gqa.network.reading import MAX_WORDS, Reader, learn_terms
@@ -95,6 +96,6 @@ def compact_network(
         )
 
     vocabulary = Vocabulary(
-        terms, data.answers, MAX_WORDS, regions, FORMAT_VERSION, Reading(pretrained)
+        terms, data.answers, MAX_WORDS, regions, Reading(pretrained)
     )
     return Network(vocabulary, inputs, build)

@@ -11,6 +11,7 @@ import numpy as np
 from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.pretrained import files as names
 from keras_constraints.pretrained.files import ModelFiles
+from keras_constraints.pretrained.folder import CONFIG, WEIGHTS
 from keras_constraints.pretrained.transformer import SentenceTransformer
 from keras_constraints.pretrained.vocabulary import read_tokenizer
 
@@ -39,7 +40,6 @@ _CONFIG_NAMES = {
     "hidden_dim": "intermediate_size",
     "n_layers": "num_hidden_layers",
     "n_heads": "num_attention_heads",
-    "activation": "hidden_act",
 }
 _PREFIXES = re.compile(r"^((distil|ro)?berta?\.|mpnet\.)?(encoder\.|transformer\.)?")
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls"}
@@ -62,32 +62,23 @@ def pretrained_encoder(
 
 def build_encoder(files: ModelFiles, trainable: bool = False) -> keras.Model:
     require_tensorflow("A pretrained encoder")
-    try:
-        transformer = _read_transformer(files)
-    except KeyError:
-        raise files.damaged(names.CONFIG) from None
+    with files.reading(CONFIG):
+        settings, transformer = files.settings, _read_transformer(files)
+    with files.reading(names.TOKENIZER):
+        tokenizer = read_tokenizer(files, transformer.max_tokens, settings)
     text = keras.Input((), dtype="string", name="text")
-    try:
-        ids = read_tokenizer(files, transformer.max_tokens)(text)
-    except KeyError:
-        raise files.damaged(names.TOKENIZER) from None
-    encoder = keras.Model(text, transformer(ids), name="pretrained")
+    vectors = transformer(tokenizer(text))
+    if "truncate_dim" in settings:
+        vectors = vectors[:, : settings["truncate_dim"]]
+    encoder = keras.Model(text, vectors, name="pretrained")
     encoder.trainable = trainable
     return encoder
 
 
 def _read_transformer(files: ModelFiles) -> SentenceTransformer:
-    from safetensors import SafetensorError, safe_open
-
-    config = {_CONFIG_NAMES.get(k, k): v for k, v in files.json(names.CONFIG).items()}
+    config = {_CONFIG_NAMES.get(k, k): v for k, v in files.json(CONFIG).items()}
     if (family := config.get("model_type")) not in _FAMILIES:
         raise files.unsupported(f"the architecture {family!r}")
-    for key, value in {
-        "hidden_act": "gelu",
-        "position_embedding_type": "absolute",
-    }.items():
-        if config.get(key, value) != value:
-            raise files.unsupported(f"the {key} {config[key]!r}")
     parts, first_position = _FAMILIES[family]
     limit = files.json(names.SENTENCE_CONFIG).get("max_seq_length") or files.json(
         names.TOKENIZER_CONFIG
@@ -104,14 +95,10 @@ def _read_transformer(files: ModelFiles) -> SentenceTransformer:
         relative=family == "mpnet",
         **_read_pooling(files),
     )
-    try:
-        with safe_open(files.folder / names.WEIGHTS, "np") as stored:
-            for variable, array in _weights(
-                layer, stored, parts.split(), first_position
-            ):
-                variable.assign(array)
-    except (SafetensorError, KeyError, ValueError):
-        raise files.damaged(names.WEIGHTS) from None
+    stored = files.weights()
+    with files.reading(WEIGHTS, ValueError):
+        for variable, array in _weights(layer, stored, parts.split(), first_position):
+            variable.assign(array)
     return layer
 
 
@@ -135,29 +122,24 @@ def _read_pooling(files: ModelFiles) -> dict[str, Any]:
 def _weights(
     layer: SentenceTransformer, stored: Any, parts: list[str], first_position: int
 ) -> Iterator[tuple[Any, np.ndarray]]:
-    keys = {
-        _PREFIXES.sub("", key).replace("gamma", "weight").replace("beta", "bias"): key
-        for key in stored.keys()  # noqa: SIM118 (not a dict)
+    named = {
+        _PREFIXES.sub("", key).replace("gamma", "weight").replace("beta", "bias"): array
+        for key, array in stored.items()
     }
-
-    def read(name: str) -> np.ndarray:
-        return stored.get_tensor(keys[name]).astype("float32", copy=False)
-
-    positions = read("embeddings.position_embeddings.weight")[first_position:]
-    if "embeddings.token_type_embeddings.weight" in keys:
-        # A single text is all of the first type.
-        positions = positions + read("embeddings.token_type_embeddings.weight")[0]
-    yield layer.tokens, read("embeddings.word_embeddings.weight")
-    yield layer.positions, positions[: layer.max_tokens]
+    positions = named["embeddings.position_embeddings.weight"][first_position:]
+    # A single text is all of the first type.
+    first_type = named.get("embeddings.token_type_embeddings.weight", [0])[0]
+    yield layer.tokens, named["embeddings.word_embeddings.weight"]
+    yield layer.positions, positions[: layer.max_tokens] + first_type
     affine = {"embeddings.LayerNorm": layer.first_norm}
     for number, block in enumerate(layer.blocks):
         affine |= zip((f"layer.{number}.{part}" for part in parts), block, strict=True)
     for name, (kernel, bias) in affine.items():
-        yield kernel, read(f"{name}.weight").T
-        yield bias, read(f"{name}.bias")
+        yield kernel, named[f"{name}.weight"].T
+        yield bias, named[f"{name}.bias"]
     if layer.relative:
         buckets = _distance_buckets(layer.max_tokens)
-        yield layer.distances, read("relative_attention_bias.weight")[buckets]
+        yield layer.distances, named["relative_attention_bias.weight"][buckets]
 
 
 def _distance_buckets(max_tokens: int) -> np.ndarray:

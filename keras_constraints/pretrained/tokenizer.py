@@ -34,6 +34,7 @@ class SubwordTokenizer(keras.Layer):
         ends: The ids that start and end every text.
         special: Regular expressions of the special tokens that a text may hold.
         max_tokens: Texts are cut to this many, with their ends.
+        prompt: What is put in front of every text.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class SubwordTokenizer(keras.Layer):
         ends: Sequence[int],
         special: Sequence[str],
         max_tokens: int,
+        prompt: str = "",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -54,7 +56,7 @@ class SubwordTokenizer(keras.Layer):
         self.longest_piece, self.longest_word = longest_piece, longest_word
         self.replacements_shape = tuple(replacements_shape)
         self.ends, self.special = tuple(ends), tuple(special)
-        self.max_tokens = max_tokens
+        self.max_tokens, self.prompt = max_tokens, prompt
 
         def table(name: str, dtype: str, *shape: int) -> Any:
             return self.add_weight(
@@ -91,7 +93,7 @@ class SubwordTokenizer(keras.Layer):
 
     def call(self, texts: Any) -> Any:
         with tf.device("CPU:0"):
-            words = self._words(tf.reshape(texts, [-1]))
+            words = self._words(self.prompt + tf.reshape(texts, [-1]))
             characters = tf.strings.unicode_split(" " + words.flat_values, "UTF-8")
             ids, word = self._pieces(characters)
             ids = tf.RaggedTensor.from_value_rowids(
@@ -113,12 +115,14 @@ class SubwordTokenizer(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         names = "greedy num_pieces longest_piece longest_word replacements_shape"
-        names += " unknown ends special max_tokens"
+        names += " unknown ends special max_tokens prompt"
         own = {name: getattr(self, name) for name in names.split()}
         return {**super().get_config(), **own}
 
     def _words(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Normalized, and no more of them than can be used."""
+        if self.special:  # Of two that overlap, the earlier in the text is taken.
+            texts = tf.strings.regex_replace(texts, "|".join(self.special), r" \0 ")
         for number, pattern in enumerate(self.special):
             placeholder = chr(FIRST_PLACEHOLDER + number)
             texts = tf.strings.regex_replace(texts, pattern, f" {placeholder} ")
@@ -165,9 +169,8 @@ class SubwordTokenizer(keras.Layer):
             lost = tf.gather(any_lost | too_long, word)
         starts_word = cuts[:-1] == tf.gather(bounds, word)
         kept = ~(lost & tf.roll(lost, 1, 0)) | starts_word
-        return tf.where(lost, tf.constant(self.unknown, tf.int64), ids)[kept], word[
-            kept
-        ]
+        ids = tf.where(lost, tf.constant(self.unknown, tf.int64), ids)
+        return ids[kept], word[kept]
 
 
 def _keys(strings: Any) -> tf.Tensor:

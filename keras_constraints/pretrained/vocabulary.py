@@ -24,13 +24,13 @@ _IDEOGRAPH = re.compile(
 )
 
 
-def read_tokenizer(files: ModelFiles, max_tokens: int) -> SubwordTokenizer:
-    described = files.json(TOKENIZER)
+def read_tokenizer(
+    files: ModelFiles, max_tokens: int, settings: dict[str, Any] | None = None
+) -> SubwordTokenizer:
+    described, settings = files.json(TOKENIZER), settings or {}
     model, normalizer = described["model"], described["normalizer"] or {}
-    # Some follow the main normalizer with one for spaces, which splitting makes moot.
     normalizer = normalizer.get("normalizers", [normalizer])[0]
-    if "merges" in model:
-        raise files.unsupported("a byte-pair tokenizer")
+    normalizer |= settings.get("normalizer", {})
     if greedy := normalizer.get("type") == "BertNormalizer":
         replacements, unknown = _bert(normalizer), model["vocab"][model["unk_token"]]
         inner = re.compile(f"^ {re.escape(model['continuing_subword_prefix'])}(?=.)")
@@ -48,7 +48,7 @@ def read_tokenizer(files: ModelFiles, max_tokens: int) -> SubwordTokenizer:
         replacements |= {c: replacements.get(new, new) for c, new in lower.items()}
 
     unknown_score = min(score for _, score in pieces.values()) - UNKNOWN_PENALTY
-    added = described["added_tokens"]
+    added = sorted(described["added_tokens"], key=lambda t: -len(t["content"]))
     if len(added) > NUM_PLACEHOLDERS:
         raise files.unsupported(f"more than {NUM_PLACEHOLDERS} added tokens")
     for number, token in enumerate(added):
@@ -62,11 +62,27 @@ def read_tokenizer(files: ModelFiles, max_tokens: int) -> SubwordTokenizer:
         replacements_shape=(len(replacements), max(map(len, replacements.values()))),
         unknown=unknown,
         ends=_ends(described["post_processor"]),
-        special=[re.escape(token["content"]) for token in added],
+        special=[_pattern(token, replacements, settings) for token in added],
         max_tokens=max_tokens,
+        prompt=settings.get("prompt", ""),
     )
     layer.set_tables(replacements, pieces, unknown_score)
     return layer
+
+
+def _pattern(token: dict[str, Any], changes: dict[str, str], settings: Any) -> str:
+    """Matches an added token. A normalized one matches all that normalizes alike."""
+    if not (token["normalized"] and (token["special"] or "normalized" in settings)):
+        return re.escape(token["content"])
+    accents = r"\p{Mn}*" if changes.get("\N{COMBINING ACUTE ACCENT}") == "" else ""
+    pattern = ""
+    for form in filter(None, (changes.get(one, one) for one in token["content"])):
+        alike = [
+            form.strip() or form,
+            *(old for old, new in changes.items() if new == form),
+        ]
+        pattern += f"(?:{'|'.join(map(re.escape, alike))}){accents}"
+    return pattern
 
 
 def _ends(processor: dict[str, Any]) -> list[int]:

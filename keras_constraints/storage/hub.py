@@ -55,9 +55,11 @@ def model_folder(name: str | os.PathLike[str], files: Sequence[str]) -> Path:
         problem = error.__cause__ or error  # type: ignore[assignment]
     status = getattr(getattr(problem, "response", None), "status_code", None)
     if isinstance(problem, errors.HFValidationError) or status in (401, 403, 404):
+        what = f"revision {revision!r} of a model" if revision else "model"
         raise ValueError(
-            f"The hub has no model {name} that you may read. Check the name, which is "
-            f"{HUB}OWNER/NAME, and set HF_TOKEN if the model is private."
+            f"The hub has no {what} {HUB}{repository} that you may read. Check the "
+            f"name, which is {HUB}OWNER/NAME with an optional @BRANCH, @TAG or "
+            "@COMMIT, and set HF_TOKEN if the model is private."
         )
     reason = textwrap.shorten(str(problem).strip().partition("\n")[0], 120)
     raise ValueError(

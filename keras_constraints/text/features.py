@@ -35,9 +35,9 @@ class TextFeatures:
     """
 
     def __init__(self, texts: Sequence[str], files: ModelFiles | None) -> None:
-        self.name = files and files.name
+        self.name, texts = files and files.name, _encodable(texts)
         self._digest, self.own_width = files and files.digest, None
-        self._keys, self._rarity = learn_vocabulary(list(texts), MAX_NGRAMS)
+        self._keys, self._rarity = learn_vocabulary(texts, MAX_NGRAMS)
         if not len(self._keys):
             raise ValueError("Every text is empty. Pass the training texts.")
         sample = evenly(np.array(texts, object))
@@ -56,18 +56,15 @@ class TextFeatures:
     def files(self) -> ModelFiles | None:
         """Found again by name after unpickling, which may be on another machine."""
         files = ModelFiles(self.name) if self.name else None
-        if files and files.digest != self._digest:
-            raise ValueError(
-                f"{self.name} is no longer the model that was fitted. Fit again, and "
-                "keep a model from changing by naming it as hf://OWNER/NAME@COMMIT."
-            )
+        if files:
+            files.restore(files.files_digest, str(self._digest))
         return files
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "files"}
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
-        starts = range(0, len(texts), 8 * BATCH_SIZE)
+        texts, starts = _encodable(texts), range(0, len(texts), 8 * BATCH_SIZE)
         parts = (self._bags(texts[start : start + starts.step]) for start in starts)
         ngrams = np.concatenate([_unit(bags @ self._directions) for bags in parts])
         own = [pretrained_vectors(self.files, texts)] if self.files else []
@@ -106,6 +103,12 @@ def pretrained_vectors(files: ModelFiles, texts: Sequence[str]) -> np.ndarray:
 @functools.lru_cache(maxsize=1)
 def _frozen_encoder(files: ModelFiles) -> keras.Model:
     return build_encoder(files)
+
+
+def _encodable(texts: Sequence[str]) -> list[str]:
+    """Replaces half a surrogate pair, as a text that was cut within an emoji has."""
+    halves = (text.encode("utf-16", "surrogatepass") for text in texts)
+    return [text.decode("utf-16", "replace") for text in halves]
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

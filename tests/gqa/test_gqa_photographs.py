@@ -2,27 +2,28 @@
 
 import contextlib
 import csv
-import io
 import json
 import shutil
 import sqlite3
+import unicodedata
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 
 from gqa.asking import draw_attention
 from gqa.command.main import main
 from gqa.features import open_features
 from gqa.features.names import PictureNames
-from gqa.photographs.backbone import PICTURE_SIZE, Backbone
-from gqa.photographs.pictures import as_pixels, find_pictures, open_picture
+from gqa.features.store import BackboneId
+from gqa.photographs.backbone import Backbone
+from gqa.photographs.pictures import find_pictures, open_picture
+from tests.gqa.picture_forms import FORMS, REFUSED, scene
 from tests.pretrained.conftest import tiny_bert  # noqa: F401
 
 safetensors = pytest.importorskip("safetensors.numpy")
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 40), "blue": (30, 40, 220)}
-ORIENTATION = 0x0112
 
 
 def make_backbone(folder, seed=0):
@@ -57,47 +58,6 @@ def make_backbone(folder, seed=0):
     return folder
 
 
-def scene():
-    """No turn or flip leaves it the same."""
-    y, x = np.mgrid[:60, :90]
-    return Image.fromarray(np.dstack([x * 2, y * 4, x + y]).astype("uint8"))
-
-
-def encoded(picture, kind, **options):
-    stream = io.BytesIO()
-    picture.save(stream, kind, **options)
-    return stream.getvalue()
-
-
-def saved_forms():
-    """The bytes of each file, and the picture that it shows."""
-    picture, grey = scene(), scene().convert("L")
-    forms = {
-        "cmyk": (encoded(picture.convert("CMYK"), "JPEG"), picture),
-        "grey": (encoded(grey, "JPEG"), grey),
-        "16 bits": (
-            encoded(Image.fromarray(np.asarray(grey, "uint16") * 257), "PNG"),
-            grey,
-        ),
-    }
-    twelve_bits = Image.fromarray(np.asarray(grey, "uint16") * 16)
-    forms["12 bits"] = encoded(twelve_bits, "PNG"), grey
-    white = Image.new("RGB", picture.size, "white")
-    for mode in ("RGBA", "LA"):
-        clear = picture.convert(mode)
-        clear.putalpha(0)
-        forms[mode] = encoded(clear, "PNG"), white
-    palette = Image.new("P", picture.size)
-    forms["palette"] = encoded(palette, "PNG", transparency=0), white
-    for orientation in range(1, 9):
-        exif = Image.Exif()
-        exif[ORIENTATION], exif.endian = orientation, "<>"[orientation % 2]
-        data = encoded(picture, "JPEG", exif=exif)
-        upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
-        forms[f"turned {orientation}"] = data, upright
-    return forms
-
-
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, tiny_bert):  # noqa: F811
     folder = tmp_path_factory.mktemp("photographs")
@@ -109,9 +69,9 @@ def project(tmp_path_factory, tiny_bert):  # noqa: F811
         Image.fromarray(pixels).save(folder / f"photos/{number}.JPG")
         for text in ("What colour is it?", "Name the colour"):
             rows.append([f"{number}.JPG", text, name.title(), f"colour {number}"])
-        pet = ["cat", "dog", "fish", "bird"][number % 4]
+        pet = ["cat", "dog", "écrevisse", "새"][number % 4]
         rows.append([f"{number}.JPG", f"Say {pet} now", pet, ""])
-    with (folder / "table.csv").open("w", newline="") as stream:
+    with (folder / "table.csv").open("w", encoding="utf-8", newline="") as stream:
         csv.writer(stream).writerows([["image", "question", "answer", "group"], *rows])
     make_backbone(folder / "backbone")
     for step in (
@@ -123,21 +83,6 @@ def project(tmp_path_factory, tiny_bert):  # noqa: F811
     ):
         assert main([word.format(folder, tiny_bert) for word in step.split()]) == 0
     return folder
-
-
-def test_pictures_are_read_as_they_are_shown_by_the_export_too(tmp_path):
-    import tensorflow as tf
-
-    from gqa.network.decoding import decode_pictures
-
-    forms = saved_forms()
-    served = decode_pictures(tf.constant([data for data, _ in forms.values()])).numpy()
-    for (name, (data, shown)), decoded in zip(forms.items(), served, strict=True):
-        (tmp_path / "picture").write_bytes(data)
-        expected = as_pixels(shown.convert("RGB"), PICTURE_SIZE).astype(float)
-        opened = as_pixels(open_picture(tmp_path / "picture"), PICTURE_SIZE)
-        assert abs(opened - expected).mean() < 2, name
-        assert abs(decoded - expected).mean() < 2, name
 
 
 @pytest.mark.parametrize(
@@ -166,9 +111,12 @@ def test_linked_folders_are_searched_unless_they_lead_back(tmp_path):
     assert list(find_pictures(tmp_path / "photos")) == ["a.jpg", "train/a.jpg"]
 
 
-def test_a_phones_heif_picture_is_read(tmp_path):
-    pytest.importorskip("pillow_heif").from_pillow(scene()).save(tmp_path / "a.HEIC")
-    found = np.asarray(open_picture(tmp_path / "a.HEIC"), float)
+@pytest.mark.parametrize("name", ["a.HEIC", "upload.jpg"])
+def test_a_phones_heif_picture_is_read_under_any_name(tmp_path, monkeypatch, name):
+    pytest.importorskip("pillow_heif").from_pillow(scene()).save(tmp_path / name)
+    Image.init()
+    monkeypatch.setattr(Image, "ID", [kind for kind in Image.ID if kind != "HEIF"])
+    found = np.asarray(open_picture(tmp_path / name), float)
     assert abs(found - np.asarray(scene())).mean() < 3
 
 
@@ -218,6 +166,53 @@ def test_another_folders_picture_never_replaces_its_namesake(gqa, project, tmp_p
     moved = photos.rename(tmp_path / "moved")
     scene().save(moved / "1.JPG")
     assert "replaced 1" in gqa.succeeds("extract", moved, "--out", store).out
+
+
+@pytest.mark.parametrize("name", ["day1/1.JPG", "1.png"])
+def test_a_picture_that_is_gone_gives_way_to_its_namesake(gqa, project, tmp_path, name):
+    photos = shutil.copytree(project / "photos", tmp_path / "photos")
+    store = shutil.copy(project / "features", tmp_path / "features")
+    gqa.succeeds("extract", photos, "--out", store)
+    for gone in "1.JPG", "2.JPG":
+        (photos / gone).unlink()
+    (photos / "day1").mkdir()
+    scene().save(photos / name)
+    assert "such as 1.JPG" in gqa.succeeds("extract", photos, "--out", store).out
+    with open_features(store) as features:
+        grid = Backbone.recorded(features.backbone).grid(photos / name)
+        np.testing.assert_allclose(features.read(["1"], 16)[0], grid, atol=0.01)
+        assert "1.JPG" not in list(features.images) and "2.JPG" in features.images
+
+
+def test_features_that_are_cut_short_are_refused(project, tmp_path):
+    (tmp_path / "features").write_bytes((project / "features").read_bytes()[:-1000])
+    with pytest.raises(ValueError, match=r"features: the file is cut short.*extract"):
+        open_features(tmp_path / "features")
+
+
+def test_a_backbones_settings_are_followed_or_refused(project, tmp_path):
+    def changed(file, **settings):
+        folder = tmp_path / "-".join(settings)
+        path = shutil.copytree(project / "backbone", folder) / file
+        path.write_text(json.dumps(json.loads(path.read_text()) | settings))
+        return str(folder)
+
+    usual, file = Backbone(str(project / "backbone")), "preprocessor_config.json"
+    pixels = np.random.default_rng(0).uniform(0, 255, (1, 224, 224, 3))
+    expected = usual.grids(pixels)
+    raw = Backbone(changed(file, do_normalize=False))
+    np.testing.assert_allclose(raw.grids(2 * pixels - 255), expected, atol=0.01)
+    unscaled = Backbone(changed(file, do_rescale=False))
+    np.testing.assert_allclose(unscaled.grids(pixels / 255), expected, atol=0.01)
+    # Features that were stored without the setting are continued without it.
+    assert raw.id.sha256 != usual.id.sha256
+    earlier = Backbone.recorded(BackboneId(raw.id.name, usual.id.sha256))
+    np.testing.assert_array_equal(earlier.grids(pixels), expected)
+    assert Backbone.recorded(raw.id).id == raw.id
+    with pytest.raises(ValueError, match="do_flip_channel_order True in preprocessor"):
+        Backbone(changed(file, do_flip_channel_order=True))
+    with pytest.raises(ValueError, match=r"model_args\.output_stride 8 in config"):
+        Backbone(changed("config.json", model_args={"output_stride": 8}))
 
 
 def test_colour_columns_follow_the_backbones_and_can_be_left_out(
@@ -309,10 +304,46 @@ def test_ask_and_the_export_give_one_answer(gqa, project, tmp_path):
     weights = np.ravel(reply["attention"])
     np.testing.assert_allclose(served["attention"][0], weights, atol=0.01)
 
+    assert "not UTF-8" in gqa.fails(*words, "caf\udce9")
     assert "no words" in gqa.fails(*words, " ?")
     assert "cannot be read" in gqa.fails(*words[:2], project / "table.csv", text)
     assert "Check the path" in gqa.fails(*words[:2], tmp_path / "absent.jpg", text)
     assert "also an input" in gqa.fails(*words, text, "--attention", photo)
+
+
+def test_every_form_of_picture_and_text_is_served_as_it_is_predicted(
+    gqa, project, tmp_path
+):
+    import tensorflow as tf
+
+    photos, out, seen = tmp_path / "photos", tmp_path / "out", tmp_path / "seen"
+    photos.mkdir()
+    words = "Say écrevisse now", " Say\xa0새 now\r\n", "What colour is it?"
+    texts = [unicodedata.normalize(f, text) for text in words for f in ("NFC", "NFD")]
+    questions = {}
+    for number, (name, (data, _)) in enumerate(FORMS.items()):
+        (photos / f"{number}.jpg").write_bytes(data)
+        questions[name] = {"question": texts[number % 6], "imageId": str(number)}
+    (tmp_path / "questions.json").write_text(json.dumps(questions))
+    store = "--out", tmp_path / "features", "--backbone", project / "backbone"
+    assert f"Wrote {len(FORMS)} " in gqa.succeeds("extract", photos, *store).out
+    files = "--questions", tmp_path / "questions.json", "--features", store[1]
+    gqa.succeeds("predict", project / "run", *files, "--out", out, "--attentions", seen)
+
+    model = tf.saved_model.load(str(project / "run/saved_model"))
+    answers, maps = (json.loads(path.read_bytes()) for path in (out, seen))
+    for answer, looked in zip(answers, maps, strict=True):
+        name = answer["questionId"]
+        inputs = [questions[name]["question"]], [FORMS[name][0]]
+        if name in REFUSED:
+            with pytest.raises(tf.errors.InvalidArgumentError, match="Send it as"):
+                model.serve(*inputs)
+            continue
+        served = model.serve(*inputs)
+        assert served["answer"].numpy()[0].decode() == answer["prediction"], name
+        weights = np.ravel(np.transpose(looked["attention"]))
+        np.testing.assert_allclose(served["attention"][0], weights, atol=0.01)
+    assert {"écrevisse", "새"} < {answer["prediction"] for answer in answers}
 
 
 def test_the_reader_finds_terms_and_mentioned_answers():
