@@ -48,6 +48,7 @@ def predict(
     """Returns the number of questions. Only balanced ones get an attention."""
     vocabulary = _shared_vocabulary(runs)
     _check_features(runs[0], vocabulary, features, attentions_out is not None)
+    table_options["na_values"] = table_options.get("na_values") or vocabulary.na_values
     questions = _read(question_files, vocabulary, reconcile, table_options)
     classes, num_changed = questions.classes, 0
     if classes is not None and np.diff(classes).all():

@@ -42,6 +42,7 @@ class Vocabulary(msgspec.Struct, frozen=True):
     answers: list[str]
     max_words: int
     regions: Regions | None
+    na_values: tuple[str, ...] = ()
     reading: Reading | None = None
 
     def encode(self, questions: Iterable[str]) -> np.ndarray:

@@ -62,7 +62,7 @@ def table_options(args: argparse.Namespace, files: Iterable[Path]) -> dict[str, 
     return {
         "encoding": args.encoding,
         "sheet": args.sheet,
-        "na_values": args.na_value or (),
+        "na_values": tuple(args.na_value or ()),
     }
 
 

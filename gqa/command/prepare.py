@@ -112,14 +112,12 @@ def _from_table(args: argparse.Namespace) -> tuple[Prepared, dict[str, str]]:
     with reserve_file(
         args.out, args.overwrite, [args.folder, args.pairs or args.folder]
     ):
+        options = table_options(args, [args.folder])
         collection, held_out = collect_table(
-            args.folder,
-            args.pairs,
-            args.max_words,
-            args.seed,
-            **table_options(args, [args.folder]),
+            args.folder, args.pairs, args.max_words, args.seed, **options
         )
-        prepared = replace(build(collection, args.min_operation_count), source="table")
+        prepared = build(collection, args.min_operation_count)
+        prepared = replace(prepared, source="table", na_values=options["na_values"])
         write_prepared(args.out, prepared)
     return prepared, held_out
 

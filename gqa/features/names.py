@@ -39,6 +39,10 @@ class PictureNames(Collection[str]):
                 return found
         return []
 
+    def fullest(self, path: str) -> str:
+        """Returns the longest of the paths that this one of them could stand for."""
+        return max(self._fitting[_endings(path)[0]], key=len)
+
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and len(self.fitting(name)) == 1
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 import keras_constraints as kc
+from gqa.features.names import PictureNames
 from gqa.formats import Question, Step
 from gqa.formats.tables import QuestionSheet, read_sheet
 from gqa.preparation.collecting import PARTNER, Collection, hold_out
 from gqa.preparation.prepared import SPLITS
-from gqa.preparation.table import QuestionTable
+from gqa.preparation.table import Codes, QuestionTable
 
 
 def collect_table(
@@ -21,7 +22,9 @@ def collect_table(
     sheet = read_sheet(path, True, pairs, **options)
     table = QuestionTable(max_words)
     table.extend(zip(sheet.table.ids, _questions(sheet), strict=True), with_links=False)
-    splits, held_out = _splits(sheet, table.column("images"), seed)
+    # A picture stays in one split, however its name is spelled.
+    images = Codes().encode(map(PictureNames(sheet.images).fullest, sheet.images))
+    splits, held_out = _splits(sheet, images, seed)
     links = {
         "equivalent": np.concatenate(
             [_equivalents(sheet, splits, code) for code in range(len(SPLITS))]

@@ -64,12 +64,13 @@ class Prepared:
     images: list[str]
     splits: dict[str, Rows]
     source: str = "gqa"
+    na_values: tuple[str, ...] = ()
 
 
 def write_prepared(path: Path, prepared: Prepared) -> None:
     with staged_hdf5(path) as (file, check):
         FORMAT.stamp(file)
-        file.attrs["source"] = prepared.source
+        file.attrs.update(source=prepared.source, na_values=prepared.na_values)
         for name in _VOCABULARIES:
             values = np.array(getattr(prepared, name), object)
             file.create_dataset(name, data=values, dtype=h5py.string_dtype())
@@ -103,7 +104,8 @@ def read_prepared(path: Path) -> Prepared:
                 f"{path} is damaged: {error}. Run `python -m gqa prepare` again."
             ) from None
         source = str(file.attrs.get("source", "gqa"))
-    return Prepared(**names, splits=splits, source=source)
+        na_values = tuple(file.attrs.get("na_values", ()))
+    return Prepared(**names, splits=splits, source=source, na_values=na_values)
 
 
 def _read_rows(group: h5py.Group) -> Rows:

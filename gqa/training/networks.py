@@ -96,6 +96,6 @@ def compact_network(
         )
 
     vocabulary = Vocabulary(
-        terms, data.answers, MAX_WORDS, regions, Reading(pretrained)
+        terms, data.answers, MAX_WORDS, regions, data.na_values, Reading(pretrained)
     )
     return Network(vocabulary, inputs, build)

@@ -80,6 +80,8 @@ class ModelFiles(ModelFolder):
     def settings(self) -> dict[str, Any]:
         for file, implemented in _IMPLEMENTED.items():
             self.require(file, implemented)
+        if self.json(CONFIG).get("model_type") == "xlm-roberta":
+            self.require(CONFIG, {"pad_token_id": "1"})  # Positions count from there.
         if len(self.json(MODULES)) > 1:
             self.path(POOLING)
         prompts = self.json(_PROMPTS)

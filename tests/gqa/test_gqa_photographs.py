@@ -76,7 +76,7 @@ def project(tmp_path_factory, tiny_bert):  # noqa: F811
     make_backbone(folder / "backbone")
     for step in (
         "extract {0}/photos --out {0}/features --backbone {0}/backbone",
-        "prepare {0}/table.csv --out {0}/data.h5",
+        "prepare {0}/table.csv --out {0}/data.h5 --na-value NA",
         "train {0}/data.h5 --features {0}/features --out {0}/run --epochs 2 "
         "--method baseline --steps-per-epoch 60 --width 16 --batch-size 32 "
         "--learning-rate 0.03 --encoder {1}",
@@ -278,6 +278,14 @@ def test_predict_reads_tables_by_its_flags_and_loses_no_row(gqa, project, tmp_pa
     error = gqa.fails(*words, first, second)
     assert f"'1' stands for different questions in {first} and {second}" in error
     assert "Wrote 1 predictions" in gqa.succeeds(*words, first, first).out
+
+
+def test_predict_remembers_which_cells_are_empty(gqa, project, tmp_path):
+    table, out = tmp_path / "table.csv", tmp_path / "out.json"
+    table.write_text("image,question,group\n0,Say cat now,NA\n0,Say dog now,NA")
+    files = "--features", project / "features", "--questions", table, "--out", out
+    gqa.succeeds("predict", project / "run", *files, "--reconcile")
+    assert [one["prediction"] for one in json.loads(out.read_bytes())] == ["cat", "dog"]
 
 
 def test_even_attention_is_pointed_out(project, tmp_path, recwarn):

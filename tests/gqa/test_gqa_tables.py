@@ -43,6 +43,13 @@ def test_a_table_is_split_by_image_and_partners_follow(prepare, tmp_path):
         assert len(rows.entails) == len(rows.equivalent) == len(rows.ids) / 3
 
 
+def test_a_picture_stays_in_one_split_under_all_its_names(prepare):
+    spellings = "{}", "{}.JPG", "photos/{}.jpg"
+    rows = [f"{name.format(n)},Is it {n}?,x" for n in range(20) for name in spellings]
+    _, data = prepare(["image,question,answer", *rows])
+    assert [len(set(rows.texts)) for rows in data.splits.values()] == [16, 2, 2]
+
+
 def test_validation_is_held_out_as_the_test_is(prepare):
     lines = ["image,question,answer,group,split", "a,Why?,x,,test"]
     lines += [f"a,Which {n}?,x,{n // 2},train" for n in range(40)]
