@@ -14,6 +14,7 @@ import numpy as np
 import keras_constraints as kc
 from gqa.features import FeatureStore
 from gqa.formats import read_questions
+from gqa.formats.tables import is_table
 from gqa.formats.vqa import is_vqa
 from gqa.outputs import json_stream
 from gqa.preparation.table import Codes, as_bytes, in_chunks
@@ -48,7 +49,8 @@ def predict(
     """Returns the number of questions. Only balanced ones get an attention."""
     vocabulary = _shared_vocabulary(runs)
     _check_features(runs[0], vocabulary, features, attentions_out is not None)
-    table_options["na_values"] = table_options.get("na_values") or vocabulary.na_values
+    if any(map(is_table, question_files)) and not table_options.get("na_values"):
+        table_options["na_values"] = vocabulary.na_values
     questions = _read(question_files, vocabulary, reconcile, table_options)
     classes, num_changed = questions.classes, 0
     if classes is not None and np.diff(classes).all():

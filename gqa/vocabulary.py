@@ -63,7 +63,6 @@ def read_vocabulary(folder: Path) -> Vocabulary:
     path = folder / FILE_NAME
     if not path.is_file():
         raise ValueError(f"{folder} has no {FILE_NAME}. Give {_EXPECTED}.")
-    data = json_files.view(path)
-    stamp = json_files.decode(data, _Stamp, path, _EXPECTED)
-    check_version(path, stamp.format_version, FORMAT_VERSION)
-    return json_files.decode(data, Vocabulary, path, _EXPECTED)
+    version = json_files.read(path, _Stamp, _EXPECTED).format_version
+    check_version(path, version, FORMAT_VERSION)
+    return json_files.read(path, Vocabulary, _EXPECTED)

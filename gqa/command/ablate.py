@@ -54,7 +54,6 @@ def add_parser(subparsers: Any) -> None:
         metavar="FACTOR",
         help="factors on the relations' weights; validation picks one for each row",
     )
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -33,7 +33,6 @@ def add_parser(subparsers: Any) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_overwrite(parser)
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:

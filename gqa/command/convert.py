@@ -19,7 +19,6 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("files", type=Path, nargs="+", metavar="TSV")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE")
     add_overwrite(parser)
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:

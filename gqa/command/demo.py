@@ -37,7 +37,6 @@ def add_parser(subparsers: Any) -> None:
         metavar="FOLDER",
         help="a new folder to keep the files in; by default they are deleted",
     )
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:

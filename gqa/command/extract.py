@@ -39,7 +39,6 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="start again, instead of resuming"
     )
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:

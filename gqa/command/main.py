@@ -21,8 +21,8 @@ from gqa.command import (
 from keras_constraints.experiments import run_command
 
 PROGRAM = "gqa"
-# Each has `add_parser(subparsers)`, which sets `handler`. A module imports
-# TensorFlow only inside its handler, so the others start at once.
+# Each has `add_parser(subparsers)` and `run(args)`. A module imports
+# TensorFlow only inside `run`, so the others start at once.
 SUBCOMMANDS = (
     extract,
     prepare,
@@ -46,6 +46,8 @@ def build_parser() -> argparse.ArgumentParser:
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
     for subcommand in SUBCOMMANDS:
         subcommand.add_parser(subparsers)
+        name = subcommand.__name__.rpartition(".")[2]
+        subparsers.choices[name].set_defaults(handler=subcommand.run)
     parser.set_defaults(parse=parser.parse_args)
     return parser
 

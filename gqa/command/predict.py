@@ -54,7 +54,6 @@ def add_parser(subparsers: Any) -> None:
     )
     add_overwrite(parser)
     add_table_options(parser)
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:

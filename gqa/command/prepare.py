@@ -92,7 +92,6 @@ def add_parser(subparsers: Any) -> None:
     add_table_options(parser).add_argument(
         "--pairs", type=Path, metavar="FILE", help="has columns first, second, relation"
     )
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:

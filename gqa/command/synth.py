@@ -37,7 +37,6 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--spatial", action="store_true", help="also write 7 x 7 spatial features"
     )
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -66,7 +66,6 @@ def add_parser(subparsers: Any) -> None:
     again.add_argument(
         "--resume", action="store_true", help="go on with an interrupted run"
     )
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -15,8 +15,7 @@ import numpy as np
 
 from gqa.features.names import PictureNames
 from gqa.features.store import BackboneId, FeatureStore
-from keras_constraints.storage import check_version, staged_file
-from keras_constraints.storage.files import check_whole_database
+from keras_constraints.storage import check_version, check_whole_database, staged_file
 
 FORMAT, FORMAT_VERSION = "gqa extracted features", 2
 _VALUE_TYPE = "<f2"
@@ -38,6 +37,7 @@ class ExtractedFeatures(FeatureStore):
 
     images: PictureNames
     map_size: int
+    _if_missing = "Run `extract` on their folder with this --out, or leave them out."
 
     def __init__(self, path: Path) -> None:
         self.path, self._file = path, _Database(path, "ro")
@@ -52,20 +52,13 @@ class ExtractedFeatures(FeatureStore):
         self.depth = len(np.frombuffer(grid, _VALUE_TYPE)) // side**2
 
     def check(self, images: Collection[str]) -> None:
-        missing = [image for image in images if image not in self.images]
-        for image in missing:
-            if paths := self.images.fitting(image):
+        for image in images:
+            if len(paths := self.images.fitting(image)) > 1:
                 raise ValueError(
                     f"In {self.path}, the image {image!r} could be {paths[0]} or "
                     f"{paths[1]}. Name it with its folder and suffix."
                 )
-        if missing:
-            raise ValueError(
-                f"{self.path} has no features for {len(missing):,} of the "
-                f"{len(images):,} images, such as {', '.join(map(repr, missing[:3]))}; "
-                f"it has {next(iter(self.images))!r}. Run `extract` on their folder "
-                "with the same --out, or leave out their questions."
-            )
+        super().check(images)
 
     def regions(self, image: str, limit: int) -> np.ndarray:
         self.check([image])

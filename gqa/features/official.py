@@ -36,9 +36,7 @@ class OfficialFeatures(FeatureStore):
         self._stem = path.name.removesuffix(MERGED_INFO_SUFFIX).removesuffix(
             INFO_SUFFIX
         )
-        self._entries: dict[str, _Entry] = json_files.decode(
-            json_files.view(path), dict[str, _Entry], path, _EXPECTED
-        )
+        self._entries = json_files.read(path, dict[str, _Entry], _EXPECTED)
         self.images = self._entries.keys()
         self._files: dict[str, h5py.File] = {}
         self._features: dict[str, h5py.Dataset] = {}

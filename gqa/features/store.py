@@ -39,6 +39,7 @@ class FeatureStore(ABC):
     num_regions: int
     map_size: int | None = None
     backbone: BackboneId | None = None
+    _if_missing = "Use features that cover every split, keyed by GQA's image ids."
 
     @abstractmethod
     def regions(self, image: str, limit: int) -> np.ndarray:
@@ -57,8 +58,8 @@ class FeatureStore(ABC):
         if missing:
             raise ValueError(
                 f"{self.path} has no features for {len(missing):,} of the "
-                f"{len(images):,} images, such as {', '.join(map(repr, missing[:3]))}. "
-                "Use features that cover every split, keyed by GQA's image ids."
+                f"{len(images):,} images, such as {', '.join(map(repr, missing[:3]))}; "
+                f"it has {next(iter(self.images))!r}. {self._if_missing}"
             )
 
     def read(self, images: Sequence[str], num_regions: int) -> np.ndarray:

@@ -57,6 +57,10 @@ def is_array(data: memoryview) -> bool:
     return symbol is not None and symbol.group() == b"["
 
 
+def read(path: Path, kind: Any, expected: str) -> Any:
+    return decode(view(path), kind, path, expected)
+
+
 def decode(data: Any, kind: Any, where: object, expected: str) -> Any:
     try:
         return msgspec.json.decode(data, type=kind)
@@ -72,28 +76,12 @@ def explain(error: Exception, where: object, expected: str) -> ValueError:
     )
 
 
-def members(
-    path: Path,
-    data: memoryview,
-    kind: Any,
-    expected: str,
-    wanted: Container[str] | None = None,
-) -> Iterator[tuple[str, Any]]:
-    """The members of one JSON object. Those that are not wanted are never built."""
-    for keys, values in member_batches(path, data, kind, expected, wanted):
-        yield from zip(keys, values, strict=True)
-
-
 def member_batches(
-    path: Path,
-    data: memoryview,
-    kind: Any,
-    expected: str,
-    wanted: Container[str] | None = None,
+    path: Path, kind: Any, expected: str, wanted: Container[str] | None = None
 ) -> Iterator[tuple[list[str], list[Any]]]:
-    """The same members as lists of keys and of values, a batch at a time."""
+    """Yields an object's keys and values in batches. Only `wanted` ones are built."""
     decoder = msgspec.json.Decoder(kind)
-    found = decode(data, dict[str, msgspec.Raw], path, expected)
+    found = read(path, dict[str, msgspec.Raw], expected)
     if wanted is not None:
         found = {key: found[key] for key in filter(wanted.__contains__, found)}
     all_keys, texts = iter(found), iter(found.values())
@@ -114,5 +102,6 @@ def read_members(
     return {
         key: value
         for shard in shards(path)
-        for key, value in members(shard, view(shard), kind, expected, wanted)
+        for batch in member_batches(shard, kind, expected, wanted)
+        for key, value in zip(*batch, strict=True)
     }

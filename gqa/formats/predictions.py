@@ -57,9 +57,7 @@ def read_attentions(
     pairs = (
         (item.question_id, item.attention)
         for shard in json_files.shards(path)
-        for item in json_files.decode(
-            json_files.view(shard), list[_Attention], shard, _ATTENTIONS
-        )
+        for item in json_files.read(shard, list[_Attention], _ATTENTIONS)
     )
     return {
         key: json_files.decode(

@@ -76,10 +76,11 @@ def read_questions(
         elif vqa.is_vqa(shard):
             for one in vqa.read_asked(shard):
                 yield str(one.question_id), Question(one.question, one.image_id)
-        elif json_files.is_array(data := json_files.view(shard)):
-            yield from _read_list(shard, data, wanted)
+        elif json_files.is_array(json_files.view(shard)):
+            yield from _read_list(shard, wanted)
         else:
-            yield from json_files.members(shard, data, Question, _EXPECTED, wanted)
+            for batch in json_files.member_batches(shard, Question, _EXPECTED, wanted):
+                yield from zip(*batch, strict=True)
 
 
 def read_batches(path: Path, **table_options: Any) -> Iterator[Batch]:
@@ -92,10 +93,10 @@ def read_batches(path: Path, **table_options: Any) -> Iterator[Batch]:
                 f"{shard} is of the VQA data set. To evaluate, pass --annotations. To "
                 "prepare, give only that data set's files."
             )
-        elif json_files.is_array(data := json_files.view(shard)):
-            yield from in_batches(_read_list(shard, data, None))
+        elif json_files.is_array(json_files.view(shard)):
+            yield from in_batches(_read_list(shard, None))
         else:
-            yield from json_files.member_batches(shard, data, Question, _EXPECTED)
+            yield from json_files.member_batches(shard, Question, _EXPECTED)
 
 
 def in_batches(records: Iterable[tuple[str, Question]]) -> Iterator[Batch]:
@@ -128,10 +129,10 @@ def _read_table(
 
 
 def _read_list(
-    path: Path, data: memoryview, wanted: Container[str] | None
+    path: Path, wanted: Container[str] | None
 ) -> Iterator[tuple[str, Question]]:
     seen: dict[str, _ListedQuestion] = {}
-    for item in json_files.decode(data, list[_ListedQuestion], path, _EXPECTED):
+    for item in json_files.read(path, list[_ListedQuestion], _EXPECTED):
         key = str(item.question_id)
         if seen.setdefault(key, item) != item:
             raise ValueError(

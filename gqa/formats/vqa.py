@@ -38,11 +38,6 @@ class Annotation(msgspec.Struct, gc=False):
         return [vote.answer for vote in self.answers]
 
 
-class _Contents(msgspec.Struct):
-    questions: msgspec.Raw = msgspec.Raw()
-    annotations: msgspec.Raw = msgspec.Raw()
-
-
 class _Questions(msgspec.Struct):
     questions: list[Asked]
 
@@ -59,27 +54,25 @@ def is_vqa(path: Path) -> bool:
 
 
 def kind_of(path: Path) -> str:
-    data, expected = json_files.view(path), "a file of the VQA data set"
-    if json_files.is_array(data):
+    if json_files.is_array(json_files.view(path)):
         return PAIRS
-    found = json_files.decode(data, _Contents, path, expected)
-    return ANNOTATIONS if len(found.annotations) else QUESTIONS
+    found = json_files.read(path, dict[str, msgspec.Raw], "a file of the VQA data set")
+    return ANNOTATIONS if ANNOTATIONS in found else QUESTIONS
 
 
 def read_asked(path: Path) -> list[Asked]:
-    data, expected = json_files.view(path), "the VQA data set's questions file"
-    return json_files.decode(data, _Questions, path, expected).questions
+    found = json_files.read(path, _Questions, "the VQA data set's questions file")
+    return found.questions
 
 
 def read_annotations(path: Path) -> dict[str, Annotation]:
     """By question id."""
-    data, expected = json_files.view(path), "the VQA data set's annotations file"
-    found = json_files.decode(data, _Annotations, path, expected).annotations
-    return {str(one.question_id): one for one in found}
+    found = json_files.read(path, _Annotations, "the VQA data set's annotations file")
+    return {str(one.question_id): one for one in found.annotations}
 
 
 def read_pairs(path: Path) -> list[tuple[str, str]]:
     """Ids of the same question on two images, on which its answers differ."""
-    data, expected = json_files.view(path), "a JSON array of pairs of question ids"
-    pairs = json_files.decode(data, list[tuple[int | str, int | str]], path, expected)
+    expected = "a JSON array of pairs of question ids"
+    pairs = json_files.read(path, list[tuple[int | str, int | str]], expected)
     return [(str(first), str(second)) for first, second in pairs]

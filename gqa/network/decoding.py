@@ -111,9 +111,9 @@ def _header(file: tf.Tensor) -> tf.Tensor:
 
 def _orientation(header: tf.Tensor, is_jpeg: tf.Tensor) -> tf.Tensor:
     """Returns EXIF's or else XMP's, as Pillow reads them, or -1 if that is unclear."""
-    exif = _after(header, r"(Exif\0\0|\0\C{3}eXIf)")
+    exif = _after(header, r"(Exif\0\0|\0\C{3}eXIf)(Exif\0\0)*")
     start = tf.strings.length(header) - tf.strings.length(exif)
-    # Its length stands before it, in a JPEG with the 8 bytes from there on.
+    # Its length stands before its name. A JPEG's counts those 8 bytes too.
     length = _bytes(tf.strings.substr(header, start - tf.where(is_jpeg, 8, 6), 2))
     size = tf.cast(256 * length[0] + length[1] - tf.where(is_jpeg, 8, 0), tf.int64)
     data = tf.cast(_bytes(tf.strings.substr(exif, 0, 2**16)), tf.int64)

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+import keras_constraints as kc
 from gqa.features.store import BackboneId
-from keras_constraints.pretrained.files import ModelFiles
-from keras_constraints.pretrained.loading import build_encoder
 
 # Saved models depend on all of these.
 MAX_WORDS, MAX_MENTIONS, _LONGEST_ANSWER, NUM_CONTEXTS = 32, 8, 3, 8192
@@ -33,14 +32,12 @@ class Reader:
     def __init__(
         self, terms: list[str], answers: list[str], encoder: BackboneId | None
     ) -> None:
-        self.terms = _numbering({term: n for n, term in enumerate(terms, 1)})
+        self.terms = numbering({term: n for n, term in enumerate(terms, 1)})
         spelled = tf.strings.reduce_join(_words(answers), axis=1, separator=" ")
-        self.answers = _numbering({a: n for n, a in enumerate(spelled.numpy(), 1)})
+        self.answers = numbering({a: n for n, a in enumerate(spelled.numpy(), 1)})
         self.encoder = None
         if encoder:
-            files = ModelFiles(encoder.name)
-            files.restore(files.weights_digest, encoder.sha256)
-            self.encoder = build_encoder(files)
+            self.encoder = kc.pretrained_encoder(encoder.name, digest=encoder.sha256)
             texts = tf.TensorSpec([None], tf.string)
             self._encode = tf.function(self.encoder.call).get_concrete_function(texts)
 
@@ -108,11 +105,11 @@ def _terms(words: tf.RaggedTensor) -> tf.RaggedTensor:
     return tf.concat([words, tf.strings.ngrams(tf.concat([starts, words], 1), 2)], 1)
 
 
-def _numbering(numbers: dict[Any, int]) -> tf.lookup.StaticHashTable:
-    """Gives 0 for any other text, and for padding."""
+def numbering(numbers: dict[Any, int], other: int = 0) -> tf.lookup.StaticHashTable:
+    """Returns a table that gives `other` for any other text, and 0 for padding."""
     numbers = {key: n for key, n in numbers.items() if key} | {"": 0}
     pairs = tf.lookup.KeyValueTensorInitializer([*numbers], [*numbers.values()])
-    return tf.lookup.StaticHashTable(pairs, default_value=0)
+    return tf.lookup.StaticHashTable(pairs, default_value=other)
 
 
 def _batches(texts: np.ndarray, size: int) -> Sequence[tf.Tensor]:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from gqa.network.butd import with_attention
 from gqa.network.decoding import decode_pictures
-from gqa.network.reading import Reader
+from gqa.network.reading import Reader, numbering
 from gqa.photographs.backbone import Backbone
 from gqa.text import PADDING, RESERVED, SEPARATORS, UNKNOWN
 from gqa.vocabulary import Vocabulary
@@ -95,13 +95,7 @@ def _reader(
         for resource in filter(None, (reader.terms, reader.answers, reader.encoder)):
             archive.track(resource)
         return reader
-    codes = tf.range(len(vocabulary.words), dtype=tf.int32) + RESERVED
-    table = tf.lookup.StaticHashTable(
-        tf.lookup.KeyValueTensorInitializer(
-            tf.constant(vocabulary.words, tf.string), codes
-        ),
-        default_value=UNKNOWN,
-    )
+    table = numbering({w: n for n, w in enumerate(vocabulary.words, RESERVED)}, UNKNOWN)
     archive.track(table)
 
     def read(question: tf.Tensor) -> tuple[tf.Tensor]:

@@ -10,12 +10,12 @@ import numpy as np
 
 from gqa.features.store import BackboneId
 from gqa.photographs.pictures import as_pixels, open_picture
-from keras_constraints.pretrained.folder import CONFIG, WEIGHTS, ModelFolder
+from keras_constraints.storage import ModelFolder
 
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
 # Stored features depend on both. Finer grids are averaged down to `_MAX_SIDE`.
 PICTURE_SIZE, _MAX_SIDE = 224, 8
-_PREPROCESSOR = "preprocessor_config.json"
+_CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
 _REMEDY = f"Name a DINOv2, a ViT or one of timm's ResNets, such as {DEFAULT_BACKBONE}."
 _IMPLEMENTED = {
     "model_type": "dinov2|vit",
@@ -29,16 +29,9 @@ _IMPLEMENTED = {
 }
 
 
-def identify(files: ModelFolder, colours: bool = False) -> BackboneId:
-    """Names any pretrained model. A folder is named by its full path."""
-    name = files.name if files.name.startswith("hf://") else files.folder.resolve()
-    return BackboneId(str(name), files.with_settings(_digest(files, colours)), colours)
-
-
-def _digest(files: ModelFolder, colours: bool) -> str:
-    # Whatever compares digests then tells the two kinds of features apart.
-    marked = hashlib.sha256(f"{files.weights_digest} colours".encode())
-    return marked.hexdigest() if colours else files.weights_digest
+def full_name(name: str) -> str:
+    """Returns a model's name so that it holds in any working directory."""
+    return name if name.startswith("hf://") else str(Path(name).resolve())
 
 
 class Backbone(ModelFolder):
@@ -51,11 +44,15 @@ class Backbone(ModelFolder):
     """
 
     def __init__(self, name: str, colours: bool = False, stored: str = "") -> None:
-        super().__init__(name, [CONFIG, _PREPROCESSOR], _REMEDY)
-        self._config = self.json(self.path(CONFIG).name)
+        super().__init__(name, [_CONFIG, _PREPROCESSOR], _REMEDY)
+        self._config = self.json(self.path(_CONFIG).name)
+        digest = self.weights_digest
+        if colours:
+            # Whatever compares digests then tells the two kinds of features apart.
+            digest = hashlib.sha256(f"{digest} colours".encode()).hexdigest()
         if stored:
-            self.restore(_digest(self, colours), stored)
-        self.id = identify(self, colours)
+            self.restore(digest, stored)
+        self.id = BackboneId(full_name(name), self.with_settings(digest), colours)
 
     @classmethod
     def recorded(cls, record: BackboneId) -> "Backbone":
@@ -64,7 +61,7 @@ class Backbone(ModelFolder):
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        for file in CONFIG, _PREPROCESSOR:
+        for file in _CONFIG, _PREPROCESSOR:
             self.require(file, _IMPLEMENTED)
         found = self.json(_PREPROCESSOR)
         usual = {"do_rescale": True, "rescale_factor": 1 / 255, "do_normalize": True}
@@ -95,12 +92,12 @@ class Backbone(ModelFolder):
             x *= self.settings.get("rescale_factor", 1 / 255)
         if self.settings.get("do_normalize", True):
             found = timm or self.json(self.path(_PREPROCESSOR).name)
-            with self.reading(CONFIG if timm else _PREPROCESSOR):
+            with self.reading(_CONFIG if timm else _PREPROCESSOR):
                 mean, std = (
                     found[k if timm else f"image_{k}"] for k in ("mean", "std")
                 )
             x = (x - np.float32(mean)) / np.float32(std)
-        with self.reading(WEIGHTS):
+        with self.reading("model.safetensors"):
             x = resnet(x, weights) if timm else transformer(x, weights, self._config)
         pool = keras.layers.AveragePooling2D(
             -(-x.shape[1] // _MAX_SIDE), padding="same"

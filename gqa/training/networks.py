@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import keras_constraints as kc
-from gqa.photographs.backbone import identify
+from gqa.features.store import BackboneId
+from gqa.photographs.backbone import full_name
 from gqa.preparation.prepared import Prepared, Rows
 from gqa.text import PADDING, RESERVED
 from gqa.training.recipes import CompactRecipe, Recipe
 from gqa.vocabulary import Reading, Regions, Vocabulary
 from keras_constraints.experiments import start_tensorflow
-from keras_constraints.pretrained.files import ModelFiles
 
 # So many training images' regions give the features' mean and spread.
 _SAMPLE_IMAGES = 256
@@ -70,7 +70,7 @@ def compact_network(
             "The compact model needs the questions' text, which this prepared file "
             "lacks. Run `prepare` again, on at most a million questions."
         )
-    pretrained = identify(ModelFiles(recipe.encoder)) if recipe.encoder else None
+    pretrained = BackboneId(full_name(recipe.encoder), "") if recipe.encoder else None
     start_tensorflow()
     from gqa.network.compact import build_encoder, build_head
     from gqa.network.reading import MAX_WORDS, Reader, learn_terms
@@ -81,7 +81,8 @@ def compact_network(
         own, mentions = reader.arrays(texts[name])
         inputs[name] = (own, images[name], mentions) if images else (own, mentions)
     vectors = meanings = sample = None
-    if pretrained:
+    if pretrained and reader.encoder:
+        pretrained = BackboneId(pretrained.name, reader.encoder.digest)
         vectors = inputs["train"][0][1]
         (_, meanings), _ = reader.arrays(np.array(data.answers, object))
     if images:

@@ -7,7 +7,7 @@ import os
 import re
 from typing import Any
 
-from keras_constraints.pretrained.folder import CONFIG, ModelFolder
+from keras_constraints.storage.models import CONFIG, ModelFolder
 
 TOKENIZER, TOKENIZER_CONFIG = "tokenizer.json", "tokenizer_config.json"
 # Those that sentence-transformers adds.

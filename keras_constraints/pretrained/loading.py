@@ -11,9 +11,9 @@ import numpy as np
 from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.pretrained import files as names
 from keras_constraints.pretrained.files import ModelFiles
-from keras_constraints.pretrained.folder import CONFIG, WEIGHTS
 from keras_constraints.pretrained.transformer import SentenceTransformer
 from keras_constraints.pretrained.vocabulary import read_tokenizer
+from keras_constraints.storage.models import CONFIG, WEIGHTS
 
 _BERT = (
     "attention.self.query attention.self.key attention.self.value "
@@ -46,7 +46,7 @@ _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls"}
 
 
 def pretrained_encoder(
-    name: str | os.PathLike[str], trainable: bool = False
+    name: str | os.PathLike[str], trainable: bool = False, *, digest: str = ""
 ) -> keras.Model:
     """A pretrained model that maps raw strings to the vectors that its makers' does.
 
@@ -56,8 +56,15 @@ def pretrained_encoder(
     Args:
         name: `hf://OWNER/NAME` of a model on the Hugging Face Hub, or a folder.
         trainable: Whether training may change it.
+        digest: The attribute `digest` of an earlier result. A model whose weights or
+            settings have changed since is then refused.
     """
-    return build_encoder(ModelFiles(name), trainable)
+    files = ModelFiles(name)
+    if digest:
+        files.restore(files.weights_digest, digest)
+    encoder = build_encoder(files, trainable)
+    encoder.digest = files.with_settings(files.weights_digest)
+    return encoder
 
 
 def build_encoder(files: ModelFiles, trainable: bool = False) -> keras.Model:

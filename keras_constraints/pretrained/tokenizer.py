@@ -52,11 +52,9 @@ class SubwordTokenizer(keras.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.greedy, self.num_pieces, self.unknown = greedy, num_pieces, unknown
+        self.greedy, self.unknown, self.ends = greedy, unknown, tuple(ends)
         self.longest_piece, self.longest_word = longest_piece, longest_word
-        self.replacements_shape = tuple(replacements_shape)
-        self.ends, self.special = tuple(ends), tuple(special)
-        self.max_tokens, self.prompt = max_tokens, prompt
+        self.special, self.max_tokens, self.prompt = tuple(special), max_tokens, prompt
 
         def table(name: str, dtype: str, *shape: int) -> Any:
             return self.add_weight(
@@ -79,7 +77,7 @@ class SubwordTokenizer(keras.Layer):
     ) -> None:
         """`pieces` gives each one's id and log-probability."""
         keys = _keys([*replacements]).numpy()
-        order, width = np.argsort(keys), self.replacements_shape[1]
+        order, width = np.argsort(keys), self.replacements.shape[1]
         # NumPy pads strings with zeros, and stores them as code points.
         points = np.array([*replacements.values()], f"<U{width}").view("<u4")
         self.cluster_keys.assign(keys[order])
@@ -112,12 +110,6 @@ class SubwordTokenizer(keras.Layer):
 
     def compute_output_spec(self, texts: Any) -> Any:
         return keras.KerasTensor((None, None), "int64")
-
-    def get_config(self) -> dict[str, Any]:
-        names = "greedy num_pieces longest_piece longest_word replacements_shape"
-        names += " unknown ends special max_tokens prompt"
-        own = {name: getattr(self, name) for name in names.split()}
-        return {**super().get_config(), **own}
 
     def _words(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Normalized, and no more of them than can be used."""

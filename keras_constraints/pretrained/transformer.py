@@ -39,9 +39,7 @@ class SentenceTransformer(keras.Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.num_tokens, self.max_tokens = num_tokens, max_tokens
-        self.width, self.inner_width = width, inner_width
-        self.num_blocks, self.num_heads = num_blocks, num_heads
+        self.max_tokens, self.width, self.num_heads = max_tokens, width, num_heads
         self.epsilon, self.dropout, self.relative = epsilon, dropout, relative
         self.pooling, self.normalize = pooling, normalize
 
@@ -93,12 +91,6 @@ class SentenceTransformer(keras.Layer):
 
     def compute_output_spec(self, ids: Any, training: Any = None) -> Any:
         return keras.KerasTensor((None, self.width), self.compute_dtype)
-
-    def get_config(self) -> dict[str, Any]:
-        names = "num_tokens max_tokens width inner_width num_blocks num_heads epsilon"
-        names += " dropout relative pooling normalize"
-        own = {name: getattr(self, name) for name in names.split()}
-        return {**super().get_config(), **own}
 
     def _encode(self, ids: tf.Tensor, dropout: float) -> tf.Tensor:
         rows, length = tf.unstack(tf.shape(ids))

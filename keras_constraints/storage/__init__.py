@@ -3,16 +3,19 @@
 Importing this does not import TensorFlow.
 """
 
-from keras_constraints.storage.files import staged_file
+from keras_constraints.storage.files import check_whole_database, staged_file
 from keras_constraints.storage.folders import check_new_folder, staged_folder
 from keras_constraints.storage.hdf5 import staged_hdf5
 from keras_constraints.storage.hub import model_folder
 from keras_constraints.storage.locks import lock_file, lock_folder
+from keras_constraints.storage.models import ModelFolder
 from keras_constraints.storage.versions import check_version, read_json, write_json
 
 __all__ = [
+    "ModelFolder",
     "check_new_folder",
     "check_version",
+    "check_whole_database",
     "lock_file",
     "lock_folder",
     "model_folder",

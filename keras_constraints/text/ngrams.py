@@ -94,10 +94,6 @@ class NgramBag(keras.Layer):
     def compute_output_spec(self, texts: Any, training: Any = None) -> Any:
         return keras.KerasTensor((None, self.width), self.compute_dtype)
 
-    def get_config(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("num_ngrams", "width", "dropout")}
-        return {**super().get_config(), **own}
-
 
 def tf_idf(
     texts: tf.Tensor, keys: Any, rarity: Any, count: Callable[..., Any] | None = None

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from keras_constraints.storage.hub import model_folder
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -49,11 +47,12 @@ class ModelFolder:
         with self.reading(file, ValueError):
             return json.loads(path.read_bytes()) if path.exists() else {}
 
-    def weights(self) -> dict[str, np.ndarray]:
+    def weights(self) -> dict[str, Any]:
+        """Reads them all, as NumPy arrays of float32."""
         from safetensors import SafetensorError
         from safetensors.numpy import load_file
 
-        weights = {}
+        weights: dict[str, Any] = {}
         for path in self._weights:
             with self.reading(path.name, SafetensorError):
                 weights |= load_file(path)
@@ -96,9 +95,10 @@ class ModelFolder:
     @contextlib.contextmanager
     def reading(self, file: str, *errors: type[Exception]) -> Iterator[None]:
         """Blames the file for a missing entry, and for any of `errors`."""
+        errors += KeyError, TypeError
         try:
             yield
-        except (KeyError, TypeError, *errors):
+        except errors:
             raise ValueError(
                 f"{self.folder / file} is damaged, or belongs to another model. "
                 "Download or save the model again."
