@@ -91,14 +91,13 @@ def test_a_given_weight_means_the_papers_and_is_needed_to_resume(
     import keras
 
     data, out = full_size / "prepared.h5", tmp_path / "run"
-    words = "train", data, f"{NARROW} --blind --method soft --out", out
-    run(*words, "--weight 1")
+    words = "train", data, *NARROW.split(), "--blind", "--method", "soft", "--out", out
+    gqa.succeeds(*words, "--weight", "1")
     model = keras.saving.load_model(out / "model.keras")
     weights = [layer.get_config()["weight"] for layer in model.constraints]
     assert weights == [0.5, 0.1, 0.1]
-    again = "train", data, *NARROW.split(), "--blind", "--method", "soft", "--resume"
-    assert "pass --weight 1" in gqa.fails(*again, "--out", out)
-    gqa.succeeds(*again, "--out", out, "--weight", "1")
+    assert "pass --weight 1" in gqa.fails(*words, "--resume")
+    gqa.succeeds(*words, "--resume", "--weight", "1")
 
 
 def test_defaults_are_the_papers_but_for_automatic_weights(paper_run):
