@@ -46,7 +46,7 @@ setup(
             "ruff",
             "tokenizers>=1",
         ],
-        "parser": ["spacy>=3.8,<3.9"],
+        "parser": ["spacy>=3.8.15,<3.9"],
         "pretrained": [
             "huggingface-hub>=1.0",
             "pillow-heif>=1.0",
