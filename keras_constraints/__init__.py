@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from keras_constraints.models.constrained_model import ConstrainedModel
     from keras_constraints.pretrained.loading import pretrained_encoder
     from keras_constraints.text.encoders import text_encoder
+    from keras_constraints.text.normalization import normalize_texts
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "SharedArray",
     "SmoothedCrossentropy",
     "audit",
+    "normalize_texts",
     "pretrained_encoder",
     "project",
     "reconcile",
@@ -61,6 +63,7 @@ _LAZY_NAMES = {
     "RoundedAccuracy": "metrics",
     "SmoothedCrossentropy": "losses",
     "audit": "auditing.audit",
+    "normalize_texts": "text.normalization",
     "pretrained_encoder": "pretrained.loading",
     "text_encoder": "text.encoders",
 }

@@ -13,7 +13,7 @@ from gqa.network.reading import Reader, numbering
 from gqa.photographs.backbone import Backbone
 from gqa.text import PADDING, RESERVED, SEPARATORS, UNKNOWN
 from gqa.vocabulary import Vocabulary
-from keras_constraints.text.normalization import normalize_texts
+from keras_constraints import normalize_texts
 
 _SEPARATOR_PATTERN = "[" + "".join(f"\\x{byte:02x}" for byte in SEPARATORS) + "]"
 

@@ -207,7 +207,10 @@ def gqa_run():
 
 @use
 def gqa_interrupted_run():
-    _, progress = command(f"{problems.GQA_RUN} --out gqa-interrupted --resume")
+    line = f"{problems.GQA_RUN} --out gqa-interrupted --resume --weight 1"
+    _, progress = command(line)
+    vocabulary = read_json("gqa-interrupted/vocabulary.json")
+    assert vocabulary["format_version"] == 2
     assert "epoch 4/4" in progress and "epoch 3/4" not in progress, progress
     metrics = read_json("gqa-interrupted/metrics.json")
     served = tf.saved_model.load("gqa-interrupted/saved_model")
@@ -216,7 +219,7 @@ def gqa_interrupted_run():
         "outputs": outputs("gqa-interrupted"),
         "loss": [phase["history"]["loss"] for phase in metrics["phases"]],
         "served": served.serve(["What color is the dog?"], regions)["scores"],
-        "vocabulary": read_json("gqa-interrupted/vocabulary.json"),
+        "vocabulary": vocabulary | {"format_version": 1},
         "test": fields(metrics["test"]),
     }
 
