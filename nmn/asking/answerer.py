@@ -14,7 +14,7 @@ from keras_constraints.storage import check_new_folder
 from nmn.asking.reply import Reply
 from nmn.layouts.candidates import LABEL_KINDS, LOGIC, Question
 from nmn.layouts.layout import AND, COUNT, DESCRIBE, FIND, RELATE, Layout
-from nmn.layouts.omissions import asking_words, dropped_words, spelled
+from nmn.layouts.omissions import asking_words, dropped_words, signs, spelled
 from nmn.layouts.phrases import check_question, split_words
 from nmn.layouts.programs import list_steps
 from nmn.layouts.tables import list_nodes
@@ -25,8 +25,6 @@ from nmn.training.readings import logic_vocabulary, parse_in_worlds, read_questi
 from nmn.training.recipe import FAMILIES, Recipe
 from nmn.training.vocabulary import NO_AND_YES, Vocabulary, collect_vocabulary
 from nmn.world import World, stack_worlds
-
-_NO_REPLY = Reply(None, "", {}, {})
 
 
 class NotUnderstood(UserWarning):
@@ -41,11 +39,8 @@ class Answerer:
             encoder, at which `kc.ConstrainedModel.from_model` can cut it.
     """
 
-    def __init__(
-        self, model: Any, vocabulary: Vocabulary, layouts: str, refuses: bool = True
-    ) -> None:
+    def __init__(self, model: Any, vocabulary: Vocabulary, layouts: str) -> None:
         self.model, self._vocabulary, self._layouts = model, vocabulary, layouts
-        self._refuses = refuses
 
     @classmethod
     def create(
@@ -104,8 +99,7 @@ class Answerer:
 
         import nmn.layers  # noqa: F401
 
-        model = keras.saving.load_model(path)
-        return cls(model, vocabulary, layouts, folders.refuses(Path(folder)))
+        return cls(keras.saving.load_model(path), vocabulary, layouts)
 
     def objective(
         self, *, exact: bool = False, baseline: bool = False, entropy: float = 0.0
@@ -127,14 +121,25 @@ class Answerer:
         worlds: Sequence[World],
         answers: Sequence[Answer] | None = None,
     ) -> Any:
-        """The `x` of the model and of its export, or with `answers`, `(x, y)`."""
+        """Returns the `x` of the model and of its export, or with `answers`, `(x, y)`.
+
+        Without `answers`, a question that the export would misread is refused.
+        """
         parsed = self._parse(questions, worlds)
-        for text, question in zip(questions, parsed, strict=True):
-            if not question.candidates:
-                raise ValueError(
-                    f"{text!r} was not understood, because of "
-                    f"{question.left_out[0]!r}. Reword it, or leave it out."
-                )
+        for text, question, world in zip(questions, parsed, worlds, strict=True):
+            reply = self._screen(text, question)
+            is_served = answers is None
+            if is_served and question.options:
+                reply = _refusal(["or"], "The export cannot name an option.")
+            elif is_served and not reply and self._vocabulary.kind == LOGIC:
+                in_doubt = question.presumed or question.candidates[1:]
+                reply = self._run(text, question, world) if in_doubt else None
+            if (
+                reply
+                and reply.answer is None
+                and (is_served or not question.candidates)
+            ):
+                raise ValueError(f"{_explain(text, reply)} Reword it, or leave it out.")
         x = self._inputs(parsed, worlds)
         if answers is None:
             return x
@@ -152,29 +157,10 @@ class Answerer:
     def ask(self, question: str, world: World) -> Reply:
         """Runs the most probable layout, or refuses with a warning and no answer."""
         [parsed] = self._parse([question], [world])
-        reply = self._run(parsed, world) if parsed.candidates else _NO_REPLY
-        # The halves of "isn't" are not named again.
-        named = split_words(" ".join(parsed.left_out))
-        others = (word for word in reply.not_understood if word not in named)
-        asking = asking_words(question) if self._vocabulary.answers_only_truth else []
-        words = list(dict.fromkeys([*asking, *parsed.left_out, *others]))
-        for relation in parsed.misfits:
-            warnings.warn(
-                f"In this world, {spelled(relation)!r} never links such things, so the "
-                "question may have been misread.",
-                stacklevel=2,
-            )
-        if not words:
-            return reply
-        guesses = not self._refuses
-        warnings.warn(
-            f"{question!r} was not understood, because of {', '.join(map(repr, words))}"
-            + (", so the answer may be wrong." if guesses else "."),
-            NotUnderstood,
-            stacklevel=2,
-        )
-        answer = reply.answer if guesses else None
-        return replace(reply, answer=answer, not_understood=words)
+        reply = self._screen(question, parsed) or self._run(question, parsed, world)
+        if reply.answer is None:
+            warnings.warn(_explain(question, reply), NotUnderstood, stacklevel=2)
+        return reply
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes `model.keras`, `saved_model/` and `network.json` to a new folder."""
@@ -188,23 +174,44 @@ class Answerer:
         parsed = read_questions(questions, worlds, self._vocabulary)
         return [question.narrowed(self._layouts) for question in parsed]
 
-    def _run(self, question: Question, world: World) -> Reply:
+    def _screen(self, text: str, question: Question) -> Reply | None:
+        """Returns a refusal if the network would make no use of some word."""
+        vocabulary = self._vocabulary
+        words = asking_words(text) if vocabulary.answers_only_truth else []
+        words += [*signs(text), *question.left_out]
+        if vocabulary.kind != LOGIC:
+            parts = question.candidates[0].parts(FIND, RELATE, DESCRIBE)
+            lacking = [
+                spelled(p.word) for p in parts if p.label not in vocabulary.words
+            ]
+            unplaced = split_words(" ".join(question.unplaced))
+            lacking += [word for word in unplaced if word not in vocabulary.tokens]
+            # The halves of "isn't" are not named again.
+            named = split_words(" ".join(words))
+            words += [word for word in lacking if word not in named]
+        return _refusal(words, question.reason) if words else None
+
+    def _run(self, text: str, question: Question, world: World) -> Reply:
         from nmn.network.model import run_candidates
 
-        layouts, is_logic = question.candidates, self._vocabulary.kind == LOGIC
-        x = self._inputs([question], [world])
+        readings, is_logic = question.candidates, self._vocabulary.kind == LOGIC
+        claims = [claim for _, claim in (*question.presumed, *question.options)]
+        layouts = (*readings, *claims)
+        x = self._inputs([replace(question, candidates=layouts)], [world])
         scores, chances, attention = run_candidates(self.model, x)
-        answers = list(map(self._decode, scores, layouts, [world] * len(layouts)))
-        order = np.argsort(-chances, kind="stable")
-        layout, answer = layouts[order[0]], answers[order[0]]
+        answers = {
+            layout: self._decode(own, layout, world)
+            for layout, own in zip(layouts, scores, strict=True)
+        }
+        order = np.argsort(-chances[: len(readings)], kind="stable")
+        layout = readings[order[0]]
         steps = (list_steps if is_logic else list_nodes)(layouts)
         nodes = dict(zip(steps, attention, strict=True))
-        if is_logic:
-            _warn_of_other_readings(layouts, answers)
-        return Reply(
-            answer,
+        held = [words for words, claim in question.options if answers[claim] == "yes"]
+        return self._doubt(text, question, layout, answers) or Reply(
+            held or answers[layout],
             str(layout),
-            {str(layouts[place]): float(chances[place]) for place in order},
+            {str(readings[place]): float(chances[place]) for place in order},
             {
                 str(part): nodes[part]
                 if part in nodes
@@ -212,8 +219,28 @@ class Answerer:
                 for part in layout.walk()
                 if (part in nodes or part.module == AND) and not part.is_truth
             },
-            [] if is_logic else self._doubts(layouts, answers, order[0]),
         )
+
+    def _doubt(
+        self, text: str, question: Question, chosen: Layout, answers: dict[Layout, Any]
+    ) -> Reply | None:
+        """Returns a refusal if the other layouts' answers tell against the chosen."""
+        if false := [
+            words for words, claim in question.presumed if answers[claim] == "no"
+        ]:
+            return _refusal(false, "The world has none of those, or another number.")
+        kind, readings = self._vocabulary.kind, question.candidates
+        rivals = [one for one in readings if answers[one] != answers[chosen]]
+        if rivals and kind == LOGIC:
+            both = (f"{answers[one]} as {one}" for one in (chosen, rivals[0]))
+            reason = f"It is ambiguous: the answer is {', and '.join(both)}."
+            return _refusal([text], reason)
+        # With labels, `describe` and the encoder read what the attention leaves out.
+        full = next(one for one in readings if one.is_truth == chosen.is_truth)
+        dropped = (
+            full in rivals and kind not in LABEL_KINDS and dropped_words(full, chosen)
+        )
+        return _refusal(dropped) if dropped else None
 
     def _inputs(
         self, questions: Sequence[Question], worlds: Sequence[World]
@@ -239,36 +266,14 @@ class Answerer:
         names = list(map(world.name, np.flatnonzero(entities > 0.5).tolist()))
         return str(len(names)) if layout.module == COUNT else names
 
-    def _doubts(
-        self, layouts: Sequence[Layout], answers: Sequence[Any], chosen: int
-    ) -> list[str]:
-        """The words that the network lacks, or that its scorer left out to effect."""
-        layout, known = layouts[chosen], self._vocabulary.word_ids
-        parts = (p for p in layout.walk() if p.module in (FIND, RELATE, DESCRIBE))
-        has_labels = self._vocabulary.kind in LABEL_KINDS
-        unknown = [part for part in parts if part.label not in known]
-        if unknown and not (self._refuses and not has_labels):
-            warnings.warn(
-                f"The network does not know {', '.join(p.label for p in unknown)}, so "
-                "its answer is a guess.",
-                stacklevel=4,
-            )
-        # With labels, `describe` and the encoder read what the attention leaves out.
-        if has_labels:
-            return []
-        full = [c.is_truth for c in layouts].index(layout.is_truth)
-        same = answers[full] == answers[chosen]
-        dropped = [] if same else dropped_words(layouts[full], layout)
-        return [*(spelled(part.word) for part in unknown), *dropped]
+
+def _refusal(words: Sequence[str], reason: str = "") -> Reply:
+    return Reply(None, "", {}, {}, list(dict.fromkeys(words)), reason)
 
 
-def _warn_of_other_readings(layouts: Sequence[Layout], answers: Sequence[Any]) -> None:
-    for place, (layout, answer) in enumerate(zip(layouts, answers, strict=True)):
-        if place and answer not in answers[:place]:
-            warnings.warn(
-                f"The question is ambiguous. Read as {layout}, its answer is {answer}.",
-                stacklevel=4,
-            )
+def _explain(text: str, refusal: Reply) -> str:
+    words = ", ".join(map(repr, refusal.not_understood))
+    return f"{text!r} was not understood, because of {words}. {refusal.reason}".strip()
 
 
 def _check_questions(questions: Sequence[str], worlds: Sequence[World]) -> None:

@@ -50,18 +50,15 @@ def train_logic(folder: Path) -> tuple[World, Answerer]:
     unread = [text for text, q in zip(texts, questions, strict=True) if q.left_out]
     _warn(unread, f"in {path} cannot be read, and teach nothing")
     start_tensorflow()
-    import keras
-
-    from nmn.network.model import build_model
-
-    keras.utils.set_random_seed(0)
-    shapes = {name: array.shape for name, array in stack_worlds([world]).items()}
-    network = build_model(_LOGIC_RECIPE, vocabulary, shapes)
     lessons = list(zip(texts, given, strict=True))
     if new_words(vocabulary):
+        network = _untrained(vocabulary, world)
         vocabulary = match_words(network, vocabulary, world, lessons, path)
-        network = build_model(_LOGIC_RECIPE, vocabulary, shapes)
-    network = _fit(network, vocabulary, world, path, lessons)
+    if not (network := _fit(vocabulary, world, path, lessons)):
+        unlearned = new_words(vocabulary)
+        words = [word for word in vocabulary.words if word not in unlearned]
+        vocabulary = replace(vocabulary, words=words)
+        network = _untrained(vocabulary, world)
     return world, Answerer(network, vocabulary, LOGIC)
 
 
@@ -99,27 +96,34 @@ def without_title(question: str, folder: Path, world: World) -> str:
     return question
 
 
+def _untrained(vocabulary: Vocabulary, world: World) -> Any:
+    import keras
+
+    from nmn.network.model import build_model
+
+    keras.utils.set_random_seed(0)
+    shapes = {name: array.shape for name, array in stack_worlds([world]).items()}
+    return build_model(_LOGIC_RECIPE, vocabulary, shapes)
+
+
 def _fit(
-    network: Any,
-    vocabulary: Vocabulary,
-    world: World,
-    path: Path,
-    lessons: Sequence[Lesson],
+    vocabulary: Vocabulary, world: World, path: Path, lessons: Sequence[Lesson]
 ) -> Any:
-    """Returns the network as it is if the questions have nothing to teach it."""
+    """Returns a network that gives the lessons' answers, or None if training fails."""
     from nmn.training.trainer import Trainer
 
     if not (cases := read_lessons(lessons, vocabulary, world)):
-        return network
+        return None
     examples = encode_cases(cases, vocabulary, world)
+    network = _untrained(vocabulary, world)
     if not new_words(vocabulary) and not missed_rows(network, examples):
         return network
     _announce(len(cases), path.parent)
     trainer = Trainer(_LOGIC_RECIPE, vocabulary, examples)
     trainer.fit(examples, seed=0)
     missed = [cases[row].text for row in missed_rows(trainer.network, examples)]
-    _warn(missed, f"in {path} still get another answer than the one given there")
-    return trainer.network
+    _warn(missed, f"in {path} do not fit the facts, which are used untrained")
+    return None if missed else trainer.network
 
 
 def _announce(count: int, folder: Path) -> None:

@@ -77,8 +77,8 @@ def match_words(
             problem = f"could mean {' or '.join(several)}, so it is not learned. Add a "
             problem += "question that tells them apart."
         else:
-            problem = "matches no single category or relation, so answers that use it "
-            problem += "are guesses. Check its questions, or add it to world.txt."
+            problem = "matches no single category or relation, so it is learned from "
+            problem += "its questions alone. Check them, or add it to world.txt."
         warnings.warn(f"In {path}, {name!r} {problem}", stacklevel=1)
     return vocabulary
 

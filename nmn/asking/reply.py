@@ -10,13 +10,14 @@ class Reply:
     """The result of `Answerer.ask`.
 
     Attributes:
-        answer: A label such as "yes" or "2", or the names of a set of entities. It is
-            None if the question was refused.
+        answer: A label such as "yes" or "2", the names of a set of entities, or
+            those of the question's options that hold. It is None for a refusal.
         layout: The chosen layout, such as "exists(find[city])", or "" if none fits.
         candidates: The probability of each layout, the most probable first.
         attentions: For each part of the chosen layout, after its inputs, one weight
             for each of the world's entities.
         not_understood: The words for which the question was refused.
+        reason: What is wrong with those, if it is not just that they are unknown.
     """
 
     answer: str | list[str] | None
@@ -24,3 +25,4 @@ class Reply:
     candidates: dict[str, float]
     attentions: dict[str, np.ndarray]
     not_understood: list[str] = field(default_factory=list)
+    reason: str = ""

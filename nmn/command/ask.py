@@ -165,12 +165,11 @@ def _train(args: argparse.Namespace) -> tuple[World, None, Answerer]:
 def _show(reply: Reply, world: World) -> None:
     words = ", ".join(f'"{word}"' for word in reply.not_understood)
     if reply.answer is None:
-        print(f"The question was not understood, because of {words}. Try other words.")
+        advice = reply.reason or "Try other words."
+        print(f"The question was not understood, because of {words}. {advice}")
         return
     answer = reply.answer if isinstance(reply.answer, str) else ", ".join(reply.answer)
     print(f"answer: {answer or '(none)'}")
-    if words:
-        print(f"It may be wrong: the question was not understood, because of {words}.")
     print("layouts, the chosen one first:")
     for layout, chance in list(reply.candidates.items())[:_SHOWN_LAYOUTS]:
         print(f"  {chance:.2f} {layout}")

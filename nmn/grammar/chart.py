@@ -4,13 +4,33 @@ spaCy gives one parse, whether or not it fits, and is often wrong about question
 This parser either accounts for every word or fails.
 """
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from nmn.layouts.layout import Layout
+
+# The cost of a reading that is in doubt only in a question that takes yes or no.
+SLIGHT = 2**-10
 # How many readings of one phrase are kept. It bounds the time for a long question.
 _BEAM = 8
+
+
+class Presumption(NamedTuple):
+    """What a phrase takes for granted, as "both lakes" does that there are two.
+
+    Attributes:
+        things: What it is about, or None for the question's answer.
+        number: How many of them there are, or None if only that there could be some.
+    """
+
+    things: Layout | None
+    number: int | None = None
+
+
+# Each comes with its phrase.
+Presumed = tuple[tuple[str, Presumption], ...]
 
 
 class Match(NamedTuple):
@@ -19,49 +39,46 @@ class Match(NamedTuple):
     end: int
     meaning: Any
     cost: float = 0.0
+    presumed: Presumed = ()
 
 
 # The matches of single words and fixed phrases, by symbol and start.
 Leaves = Mapping[tuple[str, int], Sequence[Match]]
+# The rules by symbol, and all the words that their patterns list.
+_RULES: dict[str, list[tuple[list[str], Any, float, Any]]] = defaultdict(list)
+GRAMMAR_WORDS: set[str] = set()
 
 
-@dataclass(frozen=True)
-class _Rule:
-    parts: list[str]
-    meaning: Callable[..., Any]
-    cost: float
+class _Rejected(Exception):
+    pass
 
 
-class Grammar:
-    """Rules without left recursion.
+def require(condition: object) -> None:
+    """Rejects the reading that is being built, unless the condition holds."""
+    if not condition:
+        raise _Rejected
 
-    In a pattern, a part in capitals is a symbol. Any other lists words, as in
-    `except|other_than`. A part that ends in `?` is optional.
 
-    Attributes:
-        words: All that the patterns list.
+def rule(
+    symbol: str,
+    pattern: str,
+    meaning: Callable[..., Any] = lambda first=True, *_: first,
+    cost: float = 0.0,
+    presumes: Callable[..., Presumption | None] = lambda *_: None,
+) -> None:
+    """Adds a rule, which must not be left-recursive.
+
+    Args:
+        pattern: A part in capitals is a symbol. Any other lists words, as in
+            `except|other_than`. A part that ends in `?` is optional.
+        meaning: Takes those of the pattern's symbols, with None for an absent one. It
+            may return None to reject the reading. The default is the first symbol's.
+        presumes: Takes the same.
     """
-
-    def __init__(self) -> None:
-        self.rules: dict[str, list[_Rule]] = defaultdict(list)
-        self.words: set[str] = set()
-
-    def add(
-        self,
-        symbol: str,
-        pattern: str,
-        meaning: Callable[..., Any] = lambda first=True, *_: first,
-        cost: float = 0.0,
-    ) -> None:
-        """`meaning` takes those of the pattern's symbols, with None for an absent one.
-
-        It returns None to reject the reading. The default is the first symbol's.
-        """
-        parts = pattern.split()
-        self.rules[symbol].append(_Rule(parts, meaning, cost))
-        for part in parts:
-            if not part.isupper():
-                self.words.update(part.rstrip("?").replace("_", "|").split("|"))
+    _RULES[symbol].append((pattern.split(), meaning, cost, presumes))
+    for part in pattern.split():
+        if not part.isupper():
+            GRAMMAR_WORDS.update(part.rstrip("?").replace("_", "|").split("|"))
 
 
 class Chart:
@@ -71,13 +88,12 @@ class Chart:
         furthest: The position of the first word that no rule has got past.
     """
 
-    def __init__(self, grammar: Grammar, words: Sequence[str], leaves: Leaves) -> None:
-        self._grammar, self._words, self._leaves = grammar, list(words), leaves
+    def __init__(self, words: Sequence[str], leaves: Leaves) -> None:
+        self._words, self._leaves, self.furthest = list(words), leaves, 0
         self._matches: dict[tuple[str, int], list[Match]] = {}
-        self.furthest = 0
 
     def matches(self, symbol: str, start: int) -> list[Match]:
-        """The cheapest first. Of equals, that of the earlier rule."""
+        """Lists the symbol's readings by cost, and those of equal cost by rule."""
         if (symbol, start) not in self._matches:
             found = sorted(self._derive(symbol, start), key=lambda match: match.cost)
             by_end: dict[int, dict[Hashable, Match]] = defaultdict(dict)
@@ -91,21 +107,25 @@ class Chart:
 
     def _derive(self, symbol: str, start: int) -> Iterator[Match]:
         yield from self._leaves.get((symbol, start), ())
-        for rule in self._grammar.rules.get(symbol, ()):
-            for end, meanings, cost in self._sequences(rule.parts, start):
-                if (meaning := rule.meaning(*meanings)) is not None:
-                    yield Match(end, meaning, cost + rule.cost)
+        for parts, meaning, own_cost, presumes in _RULES.get(symbol, ()):
+            for end, inputs, cost, presumed in self._sequences(parts, start):
+                with contextlib.suppress(_Rejected):
+                    require((meant := meaning(*inputs)) is not None)
+                    if presumption := presumes(*inputs):
+                        presumed += ((" ".join(self._words[start:end]), presumption),)
+                    yield Match(end, meant, cost + own_cost, presumed)
 
-    def _sequences(
-        self, parts: list[str], start: int
-    ) -> Iterator[tuple[int, tuple[Any, ...], float]]:
+    def _sequences(self, parts: list[str], start: int) -> Iterator[Match]:
+        """Matches the parts in turn. A meaning lists those of their symbols."""
         if not parts:
-            yield start, (), 0.0
+            yield Match(start, ())
             return
         for first in self._part(parts[0], start):
             own = (first.meaning,) if parts[0].isupper() else ()
-            for end, meanings, cost in self._sequences(parts[1:], first.end):
-                yield end, own + meanings, first.cost + cost
+            for end, inputs, cost, presumed in self._sequences(parts[1:], first.end):
+                yield Match(
+                    end, own + inputs, first.cost + cost, first.presumed + presumed
+                )
 
     def _part(self, part: str, start: int) -> Iterator[Match]:
         name = part.rstrip("?")

@@ -1,11 +1,11 @@
 """Finds the names, categories and relations among a question's words."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nmn.grammar.chart import Leaves, Match
-from nmn.grammar.meanings import HAVE, INSIDE, Nominal
+from nmn.grammar.chart import GRAMMAR_WORDS, Leaves, Match
+from nmn.grammar.meanings import Nominal, Vague
 from nmn.grammar.morphology import (
     can_be,
     is_plural,
@@ -24,9 +24,10 @@ from nmn.grammar.relations import (
     read_relation,
     with_other_words,
 )
-from nmn.grammar.rules import EXCEPT, GRAMMAR
+from nmn.grammar.rules.nouns import EXCEPT
 from nmn.layouts.layout import EVERYTHING, INVERSE, find, invert, lookup, relate
 from nmn.layouts.phrases import name_key, split_words, word_list
+from nmn.training.vocabulary import Vocabulary
 
 _NUMBERS = word_list("""
     zero one two three four five six seven eight nine ten eleven twelve thirteen
@@ -45,6 +46,16 @@ _HAVING += " possess possesses host hosts hold holds"
 _BELONGING = (
     "part_of a_part_of belong_to belongs_to belonging_to inside_of contained_in"
 )
+_BEFORE_PREDICATES = {
+    "lack",
+    "exist",
+    "count",
+    "share",
+    "never",
+    "both",
+    "either",
+    "neither",
+}
 # No find or relate can mean these, so they are never learned as words.
 _NEVER_LEARNED = {"most", "least", "fewest", "many", "few", "much", "half", "minus"}
 _LONGEST_PHRASE, _NEW_WORD_COST = 4, 6.0
@@ -55,23 +66,15 @@ class Lexicon:
     """The words that a network has modules for, and the names of one world.
 
     Args:
-        categories: The words of its finds.
-        relations: Those of its relates, without their inverses.
-        synonyms: As in `Vocabulary`.
         learning: Whether any other word may be taken for a new one of these.
     """
 
     def __init__(
-        self,
-        names: Sequence[str],
-        categories: Sequence[str],
-        relations: Sequence[str],
-        synonyms: Mapping[str, str],
-        learning: bool = False,
+        self, names: Sequence[str], vocabulary: Vocabulary, learning: bool
     ) -> None:
-        self.learning = learning
+        self.learning, synonyms = learning, vocabulary.synonyms
         self.relations, taught = list[Relation](), list[Relation]()
-        for relation in map(read_relation, relations):
+        for relation in map(read_relation, vocabulary.words_of("relate")):
             word = relation.word.removesuffix(INVERSE)
             if meant := synonyms.get(relate(word, EVERYTHING).label):
                 meant = meant if word == relation.word else invert(meant)
@@ -86,7 +89,7 @@ class Lexicon:
                 self._names.setdefault(words[1:], name_key(name))
         self._categories = [
             (find(synonyms.get(find(c).label, c)), spellings(split_words(c), "noun"))
-            for c in categories
+            for c in vocabulary.words_of("find")
         ]
         self._phrases = [
             (spellings(relation.head, "verb"), relation)
@@ -108,6 +111,10 @@ class Lexicon:
                     leaves[symbol, start].append(match)
         for place in commas:
             leaves["COMMA", place].append(Match(place, True))
+        for place, word in enumerate(words):
+            is_verb = any((s, place) in leaves for s in ("RELATION", "HAVE", "LIGHT"))
+            if is_verb or lemmas(word, "verb") & _BEFORE_PREDICATES:
+                leaves["VERB", place].append(Match(place, True))
         return words, leaves
 
     def _words(self, text: str) -> tuple[list[str], set[int]]:
@@ -180,11 +187,11 @@ class Lexicon:
         ):
             yield "NOUN", Match(after, Nominal(EVERYTHING, is_plural(word)))
         if word == "of":
-            yield "OF", Match(after, invert(HAVE + word))
+            yield "OF", Match(after, invert(Vague.HAVE + word))
         if word in ("with", "having", "containing"):
-            yield "WITH", Match(after, HAVE + word)
+            yield "WITH", Match(after, Vague.HAVE + word)
         for end in _ends(_HAVING, words, start):
-            yield "HAVE", Match(end, HAVE + word, float("RELATION" in taken))
+            yield "HAVE", Match(end, Vague.HAVE + word, float("RELATION" in taken))
         if lemmas(word, "verb") & LIGHT_VERBS:
             yield "LIGHT", Match(after, True, 2.0 * ("RELATION" in taken))
         if "RELATION" in taken:
@@ -192,10 +199,10 @@ class Lexicon:
         for end in _ends("to_be_found", words, start):
             yield "LIGHT", Match(end, True)
         for end in _ends(_BELONGING, words, start):
-            yield from _uses(Match(end, invert(HAVE + word)), True)
+            yield from _uses(Match(end, invert(Vague.HAVE + word)), True)
         if word in LOCATIVES and any(relation.location for relation in self.relations):
-            yield from _uses(Match(after, INSIDE + word), True)
-            yield "PLACING", Match(after, INSIDE + word)
+            yield from _uses(Match(after, Vague.INSIDE + word), True)
+            yield "PLACING", Match(after, Vague.INSIDE + word)
 
 
 def uncovered(words: Sequence[str], leaves: Leaves) -> list[int]:
@@ -205,7 +212,7 @@ def uncovered(words: Sequence[str], leaves: Leaves) -> list[int]:
     return [
         place
         for place, word in enumerate(words)
-        if place not in covered and (word not in GRAMMAR.words or word in PREPOSITIONS)
+        if place not in covered and (word not in GRAMMAR_WORDS or word in PREPOSITIONS)
     ]
 
 

@@ -1,30 +1,29 @@
 """What phrases mean, and how a noun phrase combines with a predicate or relation."""
 
+import enum
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from nmn.layouts.layout import (
-    ANYTHING,
-    RELATE,
-    RELATE_ALL,
-    Layout,
-    conjoin,
-    disjoin,
-    exists,
-    for_all,
-    invert,
-    negate,
-)
+from nmn.grammar.chart import require
+from nmn.layouts.layout import AND, EVERYTHING, OR, Layout, exists, invert, join, relate
 
-# Relations that only the world can make exact: "Aldney has a lake", "where is Tolby",
-# "in" where the world says "on", and "are they neighbours", which needs a relation that
-# runs both ways. So are "the town of Tolby", which is Tolby, and "who". Each is a sign,
-# followed by the question's word.
-VAGUE = HAVE, WHERE, INSIDE, MUTUAL, NAMED, WHO = "+", "?", "@", "=", ":", "!"
+_DEFINITE = "one", "only", "the", "all", "each"
+
+
+class Vague(enum.StrEnum):
+    """Marks a word whose relation only the world can make exact. The word follows."""
+
+    HAVE = "+"  # Aldney has a lake.
+    WHERE = "?"
+    INSIDE = "@"  # "In", where the world says "on".
+    MUTUAL = "="  # "Are they neighbours" needs a relation that runs both ways.
+    NAMED = ":"  # The town of Tolby is Tolby.
+    WHO = "!"
+
+
 # The subject of "what" or "how many" without a noun.
-UNSAID = Layout(ANYTHING, "unsaid")
-Kind = Literal["some", "another", "bare", "one", "only", "the", "all", "each"]
+UNSAID = replace(EVERYTHING, word="unsaid")
 
 
 @dataclass(frozen=True)
@@ -34,130 +33,153 @@ class Nominal:
     things: Layout
     plural: bool = False
 
+    def described(self, description: Layout | None) -> "Nominal":
+        return replace(self, things=self.things & description)
+
+    def definite(self) -> "Quantified":
+        return Quantified("the" if self.plural else "one", self.things)
+
+
+class NounPhrase:
+    """Each `as_` method rejects the reading if the phrase cannot be used so."""
+
+    def distribute(self, one: Callable[["Quantified"], Layout]) -> Layout:
+        """Applies `one` to each simple part, and joins the results as the parts are."""
+        raise NotImplementedError
+
+    def as_list(self) -> Layout:
+        """All that the phrase mentions, as in "list the towns and the lakes"."""
+        raise NotImplementedError
+
+    def is_definite(self, *kinds: str) -> bool:
+        """Whether each part is of one of these kinds, by default any definite one."""
+        return False
+
+    def listed(self) -> Layout:
+        require(self.is_definite())
+        return self.as_list()
+
+    def as_subject(self, predicate: Layout) -> Layout:
+        """Whether the predicate is true of the phrase."""
+
+        def one(part: Quantified) -> Layout:
+            require(part.kind != "another")
+            if part.kind in ("the", "all", "each"):
+                return part.things.all_are(predicate)
+            return part.counted(exists(part.things & predicate))
+
+        return self.distribute(one)
+
+    def as_object(self, relation: str) -> Layout:
+        """The things that stand in the relation to the phrase."""
+
+        def one(part: Quantified) -> Layout:
+            # "On each island" asks for several answers, and "has another" for context.
+            require(part.kind != "each")
+            require(part.kind != "another" or not relation.startswith(Vague.HAVE))
+            return part.counted(relate(relation, part.things, part.kind == "all"))
+
+        return self.distribute(one)
+
+    def as_gap(self, relation: str, negated: bool = False) -> Layout:
+        """The things to which the phrase stands in the relation: "that Tolby is on"."""
+        things = self.as_object(invert(relation))
+        return ~things if negated else things
+
+    def as_predicate(self) -> Layout:
+        """What the phrase is true of, as in "is a town and a harbour"."""
+
+        def one(part: Quantified) -> Layout:
+            require(part.kind in ("some", "bare"))
+            return ~part.things if part.most == 0 else part.as_list()
+
+        is_list = self.is_definite("one", "the")
+        return self.as_list() if is_list else self.distribute(one)
+
 
 @dataclass(frozen=True)
-class Determiner:
-    """The kind "one" is a name or a singular "the". Only "some" has bounds."""
+class Quantified(NounPhrase):
+    """A determiner and its things. Only the kind "some" has bounds.
 
-    kind: Kind
+    The kind "one" is a name or a singular "the".
+    """
+
+    kind: Literal["some", "another", "bare", "one", "only", "the", "all", "each"]
+    things: Layout = EVERYTHING
     least: int = 1
     most: int | None = None
 
+    def of(self, things: Layout | None) -> "Quantified":
+        return replace(self, things=self.things & things)
+
+    def counted(self, at_least_one: Layout) -> Layout:
+        """Gives an exists or a relate the determiner's bounds."""
+        require(self.least or self.most is not None)
+        enough = replace(at_least_one, least=self.least) if self.least else EVERYTHING
+        if self.most is None:
+            return enough
+        return enough & ~replace(at_least_one, least=self.most + 1)
+
+    def distribute(self, one: Callable[["Quantified"], Layout]) -> Layout:
+        return one(self)
+
+    def as_list(self) -> Layout:
+        require(self.kind != "another" and (self.least, self.most) == (1, None))
+        return self.things
+
+    def is_definite(self, *kinds: str) -> bool:
+        return self.kind in (kinds or _DEFINITE)
+
 
 @dataclass(frozen=True)
-class Quantified:
-    determiner: Determiner
-    things: Layout
+class Joined(NounPhrase):
+    """`word` is "and" or "or". `negated` denies the whole, as "neither" does."""
+
+    word: str
+    parts: tuple[NounPhrase, ...]
+    negated: bool = False
+
+    def distribute(self, one: Callable[[Quantified], Layout]) -> Layout:
+        joined = join(self.word, *(part.distribute(one) for part in self.parts))
+        return ~joined if self.negated else joined
+
+    def as_list(self) -> Layout:
+        require(not self.negated)
+        return join(OR, *(part.as_list() for part in self.parts))
+
+    def is_definite(self, *kinds: str) -> bool:
+        return not self.negated and all(p.is_definite(*kinds) for p in self.parts)
 
 
-@dataclass(frozen=True)
-class Joined:
-    word: Literal["and", "or"]
-    parts: tuple["NounPhrase", ...]
+def amount(least: int, most: int | None = None) -> Quantified:
+    return Quantified("some", EVERYTHING, least, most)
 
 
-@dataclass(frozen=True)
-class Negated:
-    part: "NounPhrase"
-
-
-NounPhrase = Quantified | Joined | Negated
-SOME, ONE, ALL = Determiner("some"), Determiner("one"), Determiner("all")
-_DEFINITE = "one", "only", "the", "all", "each"
+def denied(*parts: NounPhrase) -> Joined:
+    return Joined(OR, parts, negated=True)
 
 
 def someone(word: str) -> Layout:
-    return Layout(ANYTHING, WHO + word)
+    return replace(EVERYTHING, word=Vague.WHO + word)
 
 
-def join(word: str, *parts: Layout) -> Layout:
-    return conjoin(parts) if word == "and" else disjoin(parts)
+def having(word: str, had: NounPhrase, relation: str | None) -> Layout:
+    """The things that have `had`. `relation` is that of "has a lake on it"."""
+    return had.as_gap(relation) if relation else had.as_object(word)
 
 
-def definite(nominal: Nominal) -> Quantified:
-    return Quantified(Determiner("the") if nominal.plural else ONE, nominal.things)
+def lacking(had: NounPhrase, relation: str | None) -> Layout:
+    """The things that do not. To lack lakes and mountains is to have neither."""
+    if isinstance(had, Joined) and had.word == AND:
+        had = replace(had, word=OR)
+    return ~having(f"{Vague.HAVE}without", had, relation)
 
 
-def as_subject(phrase: NounPhrase, predicate: Layout) -> Layout | None:
-    """Whether the predicate is true of the phrase."""
-
-    def one(part: Quantified) -> Layout | None:
-        if part.determiner.kind in ("the", "all", "each"):
-            return for_all(part.things, predicate)
-        if part.determiner.kind == "another":
-            return None
-        return _counted(part, exists(conjoin([part.things, predicate])))
-
-    return _distribute(phrase, one)
+def sharing(relation: str, kind: Layout, other: Layout, same: bool = True) -> Layout:
+    """What is "on the same island as Tolby", which does not include Tolby."""
+    require(other.is_name)
+    theirs = relate(invert(relation), other)
+    return relate(relation, kind & (theirs if same else ~theirs)) & ~other
 
 
-def as_object(relation: str, phrase: NounPhrase) -> Layout | None:
-    """The things that stand in the relation to the phrase."""
-
-    def one(part: Quantified) -> Layout | None:
-        kind = part.determiner.kind
-        # "On each island" asks for several answers, and "has another" for context.
-        if kind == "each" or (kind == "another" and relation.startswith(HAVE)):
-            return None
-        module = RELATE_ALL if kind == "all" else RELATE
-        return _counted(part, Layout(module, relation, (part.things,)))
-
-    return _distribute(phrase, one)
-
-
-def as_gap(phrase: NounPhrase, relation: str) -> Layout | None:
-    """The things to which the phrase stands in the relation: "that Tolby is on"."""
-    return as_object(invert(relation), phrase)
-
-
-def as_predicate(phrase: NounPhrase) -> Layout | None:
-    """What the phrase is true of, as in "is a town and a harbour"."""
-
-    def one(part: Quantified) -> Layout | None:
-        plain = part.determiner == Determiner(part.determiner.kind)
-        if part.determiner == Determiner("some", 0, 0):
-            return negate(part.things)
-        fits = plain and part.determiner.kind in ("some", "bare")
-        return part.things if fits else None
-
-    if is_definite(phrase, "one", "the"):
-        return as_list(phrase)
-    return _distribute(phrase, one)
-
-
-def as_list(phrase: NounPhrase) -> Layout | None:
-    """All that the phrase mentions, as in "list the towns and the lakes"."""
-    if isinstance(phrase, Joined):
-        parts = [things for part in phrase.parts if (things := as_list(part))]
-        return disjoin(parts) if len(parts) == len(phrase.parts) else None
-    if isinstance(phrase, Negated) or phrase.determiner.kind == "another":
-        return None
-    plain = phrase.determiner == Determiner(phrase.determiner.kind)
-    return phrase.things if plain else None
-
-
-def is_definite(phrase: NounPhrase, *kinds: str) -> bool:
-    if isinstance(phrase, Joined):
-        return all(is_definite(part, *kinds) for part in phrase.parts)
-    wanted = kinds or _DEFINITE
-    return isinstance(phrase, Quantified) and phrase.determiner.kind in wanted
-
-
-def _distribute(
-    phrase: NounPhrase, one: Callable[[Quantified], Layout | None]
-) -> Layout | None:
-    if isinstance(phrase, Quantified):
-        return one(phrase)
-    if isinstance(phrase, Negated):
-        inner = _distribute(phrase.part, one)
-        return inner and negate(inner)
-    parts = [layout for part in phrase.parts if (layout := _distribute(part, one))]
-    return join(phrase.word, *parts) if len(parts) == len(phrase.parts) else None
-
-
-def _counted(phrase: Quantified, at_least_one: Layout) -> Layout | None:
-    least, most = phrase.determiner.least, phrase.determiner.most
-    bounds = [replace(at_least_one, least=least)] if least else []
-    if most is not None:
-        bounds.append(negate(replace(at_least_one, least=most + 1)))
-    return conjoin(bounds) if bounds else None
+SOME, NONE, ONE, ALL = amount(1), amount(0, 0), Quantified("one"), Quantified("all")

@@ -22,6 +22,9 @@ _SPELLED_OUT = {
     r"\b(can['’]?t|cannot)\b": "can not",
     r"\bwon['’]t\b": "will not",
     r"\b(is|are|was|were|do|does|did|has|have|had|[cw]ould|should)n['’]?t\b": r"\1 not",
+    # "Not a single lake" is none, and "a single lake" is one.
+    r"\b((?:not|never|without|lacks?|even)\b.*\ba) single\b": r"\1",
+    r"\ba single\b": "one",
     r"\b(what|who|where)['’]re\b": r"\1 are",
     r"\b(that|which)['’]s\b": r"\1 is",
     r"\b(what|where)s\b": r"\1 is",
@@ -36,10 +39,10 @@ _SPELLED_OUT = {
 
 
 def split_clauses(text: str) -> list[list[str]]:
-    """The words between one comma and the next."""
+    """Splits a text at its commas and brackets, and each part into words."""
     for pattern, replacement in _SPELLED_OUT.items():
         text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
-    return [split_words(part) for part in re.split("[,:]", text)]
+    return [split_words(part) for part in re.split("[,:()]", text)]
 
 
 @functools.cache

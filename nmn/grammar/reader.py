@@ -1,23 +1,25 @@
 """Reads questions about one world: their layouts, or the words that are in the way."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
-from nmn.grammar.chart import Chart, Leaves
+from nmn.grammar.alternatives import find_options
+from nmn.grammar.chart import SLIGHT, Chart, Leaves, Match, Presumed
 from nmn.grammar.lexicon import Lexicon, uncovered
+from nmn.grammar.meanings import amount
 from nmn.grammar.relations import PARTICLES
-from nmn.grammar.rules import GRAMMAR
 from nmn.grammar.senses import Senses, vague_words
 from nmn.grammar.subjects import with_subjects
 from nmn.layouts.candidates import Question
-from nmn.layouts.layout import INVERSE
+from nmn.layouts.layout import ALL, EVERYTHING, INVERSE, RELATE_ALL, Layout, exists
 from nmn.layouts.phrases import name_key
 from nmn.training.vocabulary import Vocabulary
 from nmn.world import World
 
-MAX_WORDS, _MAX_READINGS = 40, 4
+MAX_WORDS, _MAX_READINGS = 40, 8
 # The grammar has some of their uses, and lacks others.
 _PARTLY_KNOWN = {"only", "each", "more", "fewer", "less", "same", "another", "most"}
-_PARTLY_KNOWN |= {"other", "different", "its", "their"}
+_PARTLY_KNOWN |= {"other", "different", "its", "their", "those", "them"}
 
 
 class Reader:
@@ -26,24 +28,12 @@ class Reader:
     def __init__(
         self, vocabulary: Vocabulary, world: World, learning: bool = False
     ) -> None:
-        self._lexicon = Lexicon(
-            world.names,
-            vocabulary.words_of("find"),
-            vocabulary.words_of("relate"),
-            vocabulary.synonyms,
-            learning,
-        )
-        members = zip(vocabulary.categories, world.vectors.T > 0, strict=False)
-        links = zip(vocabulary.relations, world.relations > 0, strict=False)
-        self._senses = Senses(
-            [name_key(world.name(k)) for k in range(len(world.vectors))],
-            dict(members),
-            {word: link for word, link in links if not word.endswith(INVERSE)},
-            self._lexicon.relations,
-        )
+        self._lexicon = Lexicon(world.names, vocabulary, learning)
+        self._names = {name_key(name): name for name in world.names}
+        self._senses = Senses(world, vocabulary, self._lexicon.relations)
 
     def read(self, text: str) -> Question:
-        """Its candidates are the readings that are equally good, if there are any."""
+        """Gives the readings that are equally good as candidates, if there are any."""
         question = self._read(text)
         # "Into which sea does it flow" has to be "which sea does it flow into".
         first, _, rest = text.strip().partition(" ")
@@ -53,47 +43,88 @@ class Reader:
         return question
 
     def _read(self, text: str) -> Question:
-        words, leaves = self._lexicon.split(text)
+        senses, (words, leaves) = self._senses, self._lexicon.split(text)
         if len(words) > MAX_WORDS or not words:
             return _refused(words[MAX_WORDS:] or [text])
-        chart = Chart(GRAMMAR, words, leaves)
+        chart = Chart(words, leaves)
         parses = [m for m in chart.matches("QUESTION", 0) if m.end == len(words)]
         if not parses:
             unknown = [words[place] for place in uncovered(words, leaves)]
             return _refused(unknown or [_obstacle(words, leaves, chart.furthest)])
+        parsed = self._best(parses)
+        filled = {with_subjects(one, senses): parse for one, parse in parsed.items()}
+        if not (layouts := [layout for layout in filled if not vague_words(layout)]):
+            return _refused(vague_words(next(iter(filled))))
+        if misfits := senses.misfits(next(iter(parsed))):
+            advice = "The facts never link such things in that way."
+            return _refused([_wording(words, leaves, one) for one in misfits], advice)
+        named = [self._names[p.word] for p in layouts[0].conjuncts if p.is_name]
+        if named and not senses.candidates(layouts[0]).any():
+            return _refused(named)
+        presumed = filled[layouts[0]].presumed
+        for phrase, (things, number) in presumed:
+            if things and number is None and senses.is_contradictory(things):
+                return _refused([phrase], "Nothing is of both kinds.")
+        if layouts[0].is_truth and _may_add_up(words, leaves):
+            return _refused(["and"], 'Say "each", or ask "how many".')
+        if not layouts[0].is_truth and "both" not in words:
+            layouts = list(map(senses.pool_places, layouts))
+        totals = [one for layout in layouts for one in senses.totals(layout)]
+        if "every" in words and layouts[0] not in totals:
+            return _refused(["every"], "Ask about one at a time, or about all.")
+        layouts = totals if "all" in words else layouts
+        if (options := find_options(layouts[0], words, leaves, self._names)) is None:
+            return _refused(["or"], 'Ask about each option, or add "either".')
+        readings = tuple(dict.fromkeys(layouts))[:_MAX_READINGS]
+        claims = tuple(self._claims(readings[0], words, presumed))
+        return Question((), readings, options=(*options.items(),), presumed=claims)
+
+    def _best(self, parses: Sequence[Match]) -> dict[Layout, Match]:
+        """Makes the parses exact, and keeps those that make the most sense."""
         scored = [
-            (parse.cost + cost, layout)
+            (parse.cost + cost, layout, parse)
             for parse in parses
             for cost, layout in self._senses.exact(parse.meaning)
         ]
-        least = min(cost for cost, _ in scored)
-        best = [layout for cost, layout in scored if cost == least]
+        scored.sort(key=lambda one: one[0])
+        limit = scored[0][0] + MAX_WORDS * SLIGHT * scored[0][1].is_truth
+        best = {layout: parse for cost, layout, parse in scored if cost <= limit}
         most = max(map(self._senses.roles, best))
-        best = [layout for layout in best if self._senses.roles(layout) == most]
-        misfits = self._senses.misfits(best[0])
-        best = [one for layout in best for one in with_subjects(layout, self._senses)]
-        if not (layouts := [layout for layout in best if not vague_words(layout)]):
-            return _refused(vague_words(best[0]))
-        if stretched := _stretched(words, leaves, misfits):
-            return _refused(stretched)
-        if not layouts[0].is_truth and "both" not in words:
-            layouts = list(map(self._senses.pool_places, layouts))
-        if "all" in words:
-            layouts = [one for layout in layouts for one in self._senses.totals(layout)]
-        readings = tuple(dict.fromkeys(layouts))[:_MAX_READINGS]
-        return Question((), readings, misfits=tuple(misfits))
+        return {k: v for k, v in best.items() if self._senses.roles(k) == most}
+
+    def _claims(
+        self, layout: Layout, words: list[str], presumed: Presumed
+    ) -> Iterator[tuple[str, Layout]]:
+        """Yields what must be true for the question to make sense, with its words."""
+        for phrase, (things, number) in presumed:
+            if number is not None:
+                things = self._senses.exact(things)[0][1] if things else layout
+                yield phrase, amount(number, number).of(things).as_subject(EVERYTHING)
+        universal = re.search(r"\b(all|every|each|the)\w*( \w+)?", " ".join(words))
+        for part in layout.parts(ALL, RELATE_ALL):
+            yield universal[0] if universal else words[0], exists(part.children[0])
 
 
-def _stretched(words: list[str], leaves: Leaves, relations: list[str]) -> list[str]:
-    """Phrases such as "works in", which only resemble one of these relations."""
-    found = [
-        (match.cost, " ".join(words[start : match.end]))
+def _may_add_up(words: list[str], leaves: Leaves) -> bool:
+    """Whether it is like "do Aldney and Brenna have four towns", each or together."""
+    starts = range(len(words))
+    return (
+        any(("NUMBER", k) in leaves and words[k + 1 : k + 2] != ["of"] for k in starts)
+        and any(words[k] == "and" and ("NAME", k + 1) in leaves for k in starts)
+        and any(words[k] == "and" and ("NAME", k - 1) in leaves for k in starts)
+        and not {"each", "both"} & {*words}
+    )
+
+
+def _wording(words: list[str], leaves: Leaves, relation: str) -> str:
+    """The question's words for a relation."""
+    phrases = [
+        " ".join(words[start : match.end])
         for (symbol, start), matches in leaves.items()
         for match in matches
-        if symbol == "RELATION" and match.meaning.removesuffix(INVERSE) in relations
+        if symbol == "RELATION" and match.meaning.removesuffix(INVERSE) == relation
     ]
-    is_loose = found and all(cost for cost, _ in found)
-    return [max((phrase for _, phrase in found), key=len)] if is_loose else []
+    return max(phrases, key=len, default=relation.replace("_", " "))
 
 
 def _obstacle(words: list[str], leaves: Leaves, furthest: int) -> str:
@@ -105,7 +136,6 @@ def _obstacle(words: list[str], leaves: Leaves, furthest: int) -> str:
     return words[0 if ("NAME", len(words) - 1) in leaves else -1]
 
 
-def _refused(words: Sequence[str]) -> Question:
-    return Question(
-        (), (), tuple(dict.fromkeys("'s" if w == "s" else w for w in words))
-    )
+def _refused(words: Sequence[str], reason: str = "") -> Question:
+    spelled = dict.fromkeys("'s" if word == "s" else word for word in words)
+    return Question((), (), tuple(spelled), reason)

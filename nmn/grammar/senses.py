@@ -9,49 +9,33 @@ from dataclasses import replace
 
 import numpy as np
 
-from nmn.grammar.meanings import HAVE, INSIDE, MUTUAL, NAMED, UNSAID, VAGUE, WHERE, WHO
+from nmn.grammar.meanings import UNSAID, Vague
 from nmn.grammar.morphology import lemmas
 from nmn.grammar.relations import COMPASS, LOCATIVES, PREPOSITIONS, Relation
-from nmn.layouts.layout import (
-    ALL,
-    AND,
-    COUNT,
-    FIND,
-    INVERSE,
-    LOOKUP,
-    NOT,
-    OR,
-    RELATE,
-    RELATE_ALL,
-    Layout,
-    conjoin,
-    count,
-    disjoin,
-    invert,
-    relate,
-)
+from nmn.layouts import layout as layouts
+from nmn.layouts.layout import AND, FIND, NOT, OR, Layout, conjoin, invert, relate
+from nmn.layouts.phrases import name_key
+from nmn.training.vocabulary import Vocabulary
+from nmn.world import World
 
 # The cost of a part that no thing could satisfy, such as an island on a town.
-SENSELESS = 10.0
+SENSELESS = 15.0
 # That of a relation which the question does not name, and of "who" as anything.
-_UNNAMED, _NOT_A_PERSON = 3.0, 4.5
-_BEAM = 16
+_UNNAMED, _NOT_A_PERSON = 3.0, 8.5
+_BEAM, _LESS_USUAL = 16, 2**-4
+# A town "has" its island too, though it does not "contain" it.
+_EITHER_WAY = {"'s", "of", "whose", "has", "have", "had", "having", "with", "without"}
 Scored = tuple[float, Layout]
 
 
 def vague_words(layout: Layout) -> list[str]:
     """The question's words for the relations that are still to be made exact."""
-    signed = (p.word for p in layout.walk() if p.word.startswith(VAGUE))
-    return list(dict.fromkeys(word[1:].removesuffix(INVERSE) for word in signed))
+    stems = (part.stem for part in layout.walk())
+    return list(dict.fromkeys(stem[1:] for stem in stems if stem.startswith((*Vague,))))
 
 
 class Senses:
     """What one world's categories and relations say about its kinds of thing.
-
-    Args:
-        keys: The entities' names, as lookups spell them.
-        members: Who belongs to each category. Words that were learned are absent.
-        links: Who stands in each relation to whom, likewise.
 
     Attributes:
         kinds: The categories that best divide the world, with their members.
@@ -59,14 +43,14 @@ class Senses:
     """
 
     def __init__(
-        self,
-        keys: Sequence[str],
-        members: Mapping[str, np.ndarray],
-        links: Mapping[str, np.ndarray],
-        relations: Sequence[Relation],
+        self, world: World, vocabulary: Vocabulary, relations: Sequence[Relation]
     ) -> None:
+        keys = [name_key(world.name(k)) for k in range(len(world.vectors))]
+        # A word that was learned has neither members nor links.
+        members = dict(zip(vocabulary.categories, world.vectors.T > 0, strict=False))
+        links = dict(zip(vocabulary.relations, world.relations > 0, strict=False))
         self._keys, self._members, self._relations = keys, members, relations
-        self._links = {**links, **{invert(w): link.T for w, link in links.items()}}
+        self._links = {**{invert(w): link.T for w, link in links.items()}, **links}
         self._anything = np.ones(len(keys), bool)
         self.kinds = _divide(members)
         nameless = ~np.any([~self._anything, *self.kinds.values()], axis=0)
@@ -99,9 +83,12 @@ class Senses:
             itertools.product(*map(self.exact, layout.children)), _BEAM**2
         ):
             whole = replace(layout, children=tuple(part for _, part in parts))
-            below = sum(cost for cost, _ in parts)
+            # Options that are all read in one unusual way pay for it once.
+            below = sum(cost for cost, _ in parts) / len(layout.disjuncts)
             for cost, option in self._options(whole):
-                senseless = not self.candidates(option).any()
+                senseless = int(not self.candidates(option).any())
+                # One option of an `or` must not make up for another.
+                senseless += sum(is_option for _, is_option in self._misfits(option))
                 found.append((below + cost + SENSELESS * senseless, option))
         return sorted(found, key=lambda scored: scored[0])[:_BEAM]
 
@@ -109,7 +96,7 @@ class Senses:
         """How often a noun does its own verb: a manager is the one who manages."""
         pairs = []
         for part in layout.walk():
-            if part.module in (RELATE, RELATE_ALL):
+            if part.is_relate:
                 pairs += [(n, invert(part.word)) for n in part.children[0].conjuncts]
             elif part.module == AND:
                 pairs += [(n, p.word) for n in part.children for p in part.children]
@@ -121,18 +108,25 @@ class Senses:
 
     def misfits(self, layout: Layout) -> list[str]:
         """The relations that it asks of kinds of thing which they never link."""
-        found = []
-        for part in layout.walk():
-            joined = part.children if part.module in (AND, ALL) else (part,)
-            # "Other than Tolby" does not say that towns are meant.
-            nouns = [p for p in joined if p.module not in (NOT, RELATE, RELATE_ALL)]
-            if not (subjects := self.candidates(conjoin(nouns))).any():
-                continue
-            for own in (p.children[0] if p.module == NOT else p for p in joined):
-                is_link = own.module in (RELATE, RELATE_ALL)
-                if is_link and not (self.candidates(own) & subjects).any():
-                    found.append(own.word.removesuffix(INVERSE))
-        return list(dict.fromkeys(found))
+        found = (one for part in layout.walk() for one, _ in self._misfits(part))
+        return list(dict.fromkeys(part.stem for part in found if part.is_relate))
+
+    def _misfits(self, layout: Layout) -> Iterator[tuple[Layout, bool]]:
+        """Yields the relates and names that its nouns rule out, and if in an `or`."""
+        joined = layout.children if layout.module in (AND, layouts.ALL) else (layout,)
+        # "Other than Tolby" does not say that towns are meant.
+        nouns = [p for p in joined if p.module != NOT and not p.is_relate]
+        if (subjects := self.candidates(conjoin(nouns))).any():
+            for part in (~p if p.module == NOT else p for p in joined):
+                for own in part.disjuncts:
+                    fits = (self.candidates(own) & subjects).any()
+                    if (own.is_relate or own.is_name) and not fits:
+                        yield own, own != part
+
+    def is_contradictory(self, layout: Layout) -> bool:
+        """Whether it asks for things of two kinds at once, such as "lake towns"."""
+        nouns = [part for part in layout.conjuncts if part.module == FIND]
+        return sum(noun.word in self.kinds for noun in nouns) > 1
 
     def pool_places(self, layout: Layout) -> Layout:
         """A town is on one island, so "towns on Brenna and Corsay" are on either."""
@@ -142,32 +136,34 @@ class Senses:
         parts = list(layout.children)
         for place in self._single_places:
             for word in place, invert(place):
-                same = [p for p in parts if p.module == RELATE and p.word == word]
-                same = [p for p in same if p.children[0].module == LOOKUP]
+                same = [p for p in parts if p.word == word and p.children[0].is_name]
                 if same[1:]:
-                    parts = [*(p for p in parts if p not in same), disjoin(same)]
+                    parts = [
+                        *(p for p in parts if p not in same),
+                        layouts.join(OR, *same),
+                    ]
         return conjoin(parts)
 
     def totals(self, layout: Layout) -> list[Layout]:
         """Likewise, "on all the islands" may mean on any, and in a count it does."""
-        counts = layout.module == COUNT
+        counts = layout.module == layouts.COUNT
         pooled = conjoin(
-            replace(part, module=RELATE)
-            if part.module == RELATE_ALL and part.word in self._single_places
+            replace(part, module=layouts.RELATE)
+            if part.module == layouts.RELATE_ALL and part.word in self._single_places
             else part
             for part in (layout.children[0] if counts else layout).conjuncts
         )
-        return [count(pooled)] if counts else [layout, pooled]
+        return [layouts.count(pooled)] if counts else [layout, pooled]
 
     def _options(self, layout: Layout) -> Iterator[Scored]:
-        if layout.module not in (RELATE, RELATE_ALL):
+        if not layout.is_relate:
             yield 0.0, layout
-            if self.people and layout.word.startswith(WHO):
+            if self.people and layout.word.startswith(Vague.WHO):
                 yield _NOT_A_PERSON, UNSAID
             return
-        name, [source] = layout.word.removesuffix(INVERSE), layout.children
+        name, [source] = layout.stem, layout.children
         is_plain = layout == relate(layout.word, source)
-        is_vague = name.startswith(VAGUE)
+        is_vague = name.startswith((*Vague,))
         yield 0.9 * SENSELESS * is_vague, layout
         if not is_vague:
             if is_plain and {layout.word, invert(layout.word)} & {*self._locations}:
@@ -175,12 +171,12 @@ class Senses:
             if is_plain and name in self._directions:
                 yield from self._by_their_places(layout.word, source)
             return
-        if name[0] == MUTUAL:
+        if name[0] == Vague.MUTUAL:
             link = self._links.get(word := layout.word[1:])
             if link is not None and (link == link.T).all():
                 yield 0.0, replace(layout, word=word)
             return
-        if name[0] == NAMED:
+        if name[0] == Vague.NAMED:
             if not self.is_feature(source):
                 yield 0.0, source
             elif self._is_facility(source):
@@ -188,12 +184,12 @@ class Senses:
                 yield 1.0 + _UNNAMED, source
             return
         # To have a thing is to be where it is.
-        flipped = (name != layout.word) != name.startswith(HAVE)
-        if is_plain and flipped and name[0] == HAVE and self._is_facility(source):
+        flipped = (name != layout.word) != name.startswith(Vague.HAVE)
+        if is_plain and flipped and name[0] == Vague.HAVE and self._is_facility(source):
             yield _UNNAMED, source
-        for cost, word in self._meanings(name[0]):
+        for cost, word in self._meanings(name[0], name[1:]):
             exact = replace(layout, word=invert(word) if flipped else word)
-            yield cost + (name[0] == WHERE and self._is_nowhere(exact)), exact
+            yield cost + (name[0] == Vague.WHERE and self._is_nowhere(exact)), exact
         if not is_plain:
             return
         places = [invert(word) if flipped else word for word in self._locations]
@@ -203,7 +199,7 @@ class Senses:
     def _is_nowhere(self, layout: Layout) -> bool:
         """Some cities are "on" a river, but that does not place one that is not."""
         [source] = layout.children
-        if source.module != LOOKUP or layout.word not in self._links:
+        if not source.is_name or layout.word not in self._links:
             return False
         return not self._links[layout.word][:, self._keys.index(source.word)].any()
 
@@ -215,11 +211,11 @@ class Senses:
     def _by_their_places(self, word: str, source: Layout) -> Iterator[Scored]:
         """A town is east of whatever its island is east of."""
         for place in self._locations[:1]:
-            of_place = relate(word, relate(invert(place), source))
-            if self.candidates(of_place).any():
-                yield 4.0, of_place
             yield from self._two_steps(place, relate(word, source))
-            yield from self._two_steps(place, of_place)
+            if self.candidates(its_place := relate(invert(place), source)).any():
+                if self.candidates(of_place := relate(word, its_place)).any():
+                    yield 4.0, of_place
+                yield from self._two_steps(place, of_place)
 
     def _is_facility(self, layout: Layout) -> bool:
         """A town "has a harbour" if it is one, which is never so of people."""
@@ -233,11 +229,11 @@ class Senses:
             return False
         return bool((self.candidates(layout) != self._members[layout.word]).any())
 
-    def _meanings(self, sign: str) -> Iterator[tuple[float, str]]:
+    def _meanings(self, sign: str, said: str) -> Iterator[tuple[float, str]]:
         """Relations from a thing to its place or owner, each after its cost."""
-        for word in self._locations:
-            yield 0.0, word
-        if sign == INSIDE:
+        for rank, word in enumerate(self._locations):
+            yield _LESS_USUAL * bool(rank), word
+        if sign == Vague.INSIDE:
             return
         for relation in self._relations:
             link = self._links.get(relation.word)
@@ -245,17 +241,16 @@ class Senses:
                 link is None
                 or relation.is_one_of(PREPOSITIONS)
                 or (link == link.T).all()
-                or (sign == WHERE and not relation.is_spatial)
+                or (sign == Vague.WHERE and not relation.is_spatial)
             ):
                 continue
             # A moon orbits its planet, and a planet "has" its moons.
             yield _UNNAMED, relation.word
-            if sign == HAVE:
+            if sign == Vague.HAVE:
                 yield _UNNAMED, invert(relation.word)
-        if sign == HAVE:
-            # "Tolby's island".
+        if sign == Vague.HAVE and said in _EITHER_WAY:
             for word in self._locations:
-                yield _UNNAMED, invert(word)
+                yield _UNNAMED + _LESS_USUAL, invert(word)
 
     def candidates(self, layout: Layout) -> np.ndarray:
         """The entities of which it makes sense to ask whether they fit the layout."""
@@ -263,21 +258,21 @@ class Senses:
             own if (own := self.candidates(child)).any() else self._anything
             for child in layout.children
         ]
-        if self.people and layout.word.startswith(WHO):
+        if self.people and layout.word.startswith(Vague.WHO):
             return self._members[self.people]
-        if layout.module == LOOKUP:
+        if layout.is_name:
             return self._alike[self._keys.index(layout.word)]
         if layout.module == FIND and layout.word in self._members:
             own = self._members[layout.word]
             return self._alike[own].any(axis=0) if own.any() else self._anything
-        if layout.module in (RELATE, RELATE_ALL) and layout.word in self._links:
+        if layout.is_relate and layout.word in self._links:
             linked = self._links[layout.word][:, inputs[0]].any(axis=1)
             return np.asarray(self._alike[linked].any(axis=0))
         if layout.module in (AND, NOT):
             return np.all(inputs, axis=0)
         if layout.module == OR:
             return np.logical_or.reduce(inputs)
-        if layout.module == ALL:
+        if layout.module == layouts.ALL:
             return self._anything & np.all(inputs, axis=0).any()
         return self._anything
 

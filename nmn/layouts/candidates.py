@@ -17,7 +17,7 @@ from nmn.layouts.layout import (
     exists,
     find,
 )
-from nmn.layouts.omissions import left_out_words
+from nmn.layouts.omissions import left_out_words, spelled, unplaced_words
 from nmn.layouts.parsing import Role, Token, parse_units
 from nmn.layouts.phrases import scorer_tokens, split_units
 
@@ -30,6 +30,9 @@ LABEL_KINDS = "label", VQA
 SET_KINDS = "set", "quantified", LOGIC
 ROOT_BY_RULE = "root by rule"
 _MAX_SUBSETS = 15
+_TOO_LARGE = (
+    f"A layout nests at most {MAX_DEPTH} relations, and joins {MAX_CONJUNCTS} parts."
+)
 _ANYTHING = find("thing")
 _WH_WORDS = {"what", "which", "who", "where", "how"}
 _DEFINITE = {"the", "this", "these", "those"}
@@ -41,13 +44,19 @@ class Question:
 
     Attributes:
         left_out: The words that change the meaning, and are in no candidate.
-        misfits: The relations that it asks of things which they never link.
+        reason: Why those are, if they are known words.
+        unplaced: Words in no candidate that the question's encoder has to read.
+        options: The words and the claim of each option that it offers.
+        presumed: Phrases, each with a claim that must be true for it to make sense.
     """
 
     tokens: tuple[str, ...]
     candidates: tuple[Layout, ...]
     left_out: tuple[str, ...] = ()
-    misfits: tuple[str, ...] = ()
+    reason: str = ""
+    unplaced: tuple[str, ...] = ()
+    options: tuple[tuple[str, Layout], ...] = ()
+    presumed: tuple[tuple[str, Layout], ...] = ()
 
     @property
     def asks_truth(self) -> bool:
@@ -82,20 +91,24 @@ def parse_questions(
         topic, tokens = _split_topic(tokens) if has_labels else ("", tokens)
         nested = _finds(tokens) if kind == VQA else list_fragments(tokens, nested=True)
         usable = [fragment for fragment in nested if fragment.fits][:MAX_CONJUNCTS]
-        if len(usable) < len(nested):
-            cut.append(text)
         flat = [] if kind == VQA else list_fragments(tokens, nested=False)
         bodies = _bodies(usable, flat)
         candidates = _with_roots(bodies, kind, topic)
         left_out = left_out_words(text, tokens, bodies[0], has_labels)
-        questions[text] = Question(scorer_tokens(text, names), candidates, left_out)
+        if lost := [part for part in nested if part not in usable]:
+            cut.append(text)
+            left_out = left_out or (spelled(lost[0].word),)
+        questions[text] = Question(
+            scorer_tokens(text, names),
+            candidates,
+            left_out,
+            _TOO_LARGE if lost else "",
+            tuple(unplaced_words(tokens, candidates[0])),
+        )
     if cut:
         others = f" and {len(cut) - 1:,} more" if cut[1:] else ""
-        warnings.warn(
-            f"Part of {cut[0]!r}{others} is left out: a layout nests at most "
-            f"{MAX_DEPTH} relations, and joins at most {MAX_CONJUNCTS} parts.",
-            stacklevel=1,
-        )
+        message = f"Part of {cut[0]!r}{others} is left out. {_TOO_LARGE}"
+        warnings.warn(message, stacklevel=1)
     return [questions[text] for text in texts]
 
 

@@ -16,7 +16,11 @@ MAX_DEPTH, MAX_CONJUNCTS = 3, 6
 
 @dataclass(frozen=True)
 class Layout:
-    """`least` is how many entities an exists or a relate needs."""
+    """A module with its word and its inputs. `&`, `|` and `~` make and, or and not.
+
+    Attributes:
+        least: How many entities an exists or a relate needs.
+    """
 
     module: str
     word: str = ""
@@ -26,6 +30,39 @@ class Layout:
     def __str__(self) -> str:
         inputs = ", ".join(map(str, self.children))
         return f"{self.label}({inputs})" if inputs else self.label
+
+    def __and__(self, other: "Layout | None") -> "Layout":
+        """None stands for an optional phrase that is absent."""
+        return join(AND, self, other or EVERYTHING)
+
+    def __or__(self, other: "Layout") -> "Layout":
+        return join(OR, self, other)
+
+    def __invert__(self) -> "Layout":
+        return self.children[0] if self.module == NOT else Layout(NOT, "", (self,))
+
+    def joined(self, module: str, other: "Layout") -> "Layout":
+        return join(module, self, other)
+
+    def all_are(self, predicate: "Layout") -> "Layout":
+        return Layout(ALL, "", (self, predicate))
+
+    @property
+    def is_name(self) -> bool:
+        return self.module == LOOKUP
+
+    @property
+    def is_relate(self) -> bool:
+        return self.module in (RELATE, RELATE_ALL)
+
+    @property
+    def is_anything(self) -> bool:
+        return self.module == ANYTHING
+
+    @property
+    def stem(self) -> str:
+        """The word, without the mark of a relate that runs backwards."""
+        return self.word.removesuffix(INVERSE)
 
     @property
     def label(self) -> str:
@@ -45,6 +82,10 @@ class Layout:
         return self.children if self.module == AND else (self,)
 
     @property
+    def disjuncts(self) -> tuple["Layout", ...]:
+        return self.children if self.module == OR else (self,)
+
+    @property
     def depth(self) -> int:
         """The longest chain of relates."""
         below = max((child.depth for child in self.children), default=0)
@@ -56,10 +97,13 @@ class Layout:
         return self.depth <= MAX_DEPTH and widest <= MAX_CONJUNCTS
 
     def walk(self) -> Iterator["Layout"]:
-        """Every module, each after its inputs."""
+        """Yields every module, each after its inputs."""
         for child in self.children:
             yield from child.walk()
         yield self
+
+    def parts(self, *modules: str) -> list["Layout"]:
+        return [part for part in self.walk() if part.module in modules]
 
 
 EVERYTHING = Layout(ANYTHING)
@@ -77,30 +121,20 @@ def find(word: str) -> Layout:
     return Layout(FIND, word)
 
 
-def relate(word: str, source: Layout) -> Layout:
-    return Layout(RELATE, word, (source,))
+def relate(word: str, source: Layout, to_all: bool = False) -> Layout:
+    return Layout(RELATE_ALL if to_all else RELATE, word, (source,))
 
 
 def conjoin(parts: Iterable[Layout]) -> Layout:
-    return _flatten(AND, [part for part in parts if part != EVERYTHING] or [EVERYTHING])
+    return join(AND, *parts)
 
 
-def disjoin(parts: Iterable[Layout]) -> Layout:
-    return _flatten(OR, parts)
-
-
-def _flatten(module: str, parts: Iterable[Layout]) -> Layout:
+def join(module: str, *parts: Layout) -> Layout:
+    """Makes one flat `and` or `or`, without repeats."""
     inputs = (c for p in parts for c in (p.children if p.module == module else (p,)))
-    distinct = tuple(dict.fromkeys(inputs))
+    needed = (part for part in inputs if module == OR or part != EVERYTHING)
+    distinct = tuple(dict.fromkeys(needed)) or (EVERYTHING,)
     return distinct[0] if len(distinct) == 1 else Layout(module, "", distinct)
-
-
-def negate(source: Layout) -> Layout:
-    return source.children[0] if source.module == NOT else Layout(NOT, "", (source,))
-
-
-def for_all(things: Layout, predicate: Layout) -> Layout:
-    return Layout(ALL, "", (things, predicate))
 
 
 def count(source: Layout) -> Layout:

@@ -1,7 +1,8 @@
 """Finds the words that the paper's modules leave out, though they matter."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from nmn.layouts.layout import AND, FIND, INVERSE, LOOKUP, RELATE, Layout
 from nmn.layouts.parsing import Role, Token
@@ -22,10 +23,10 @@ _COUNTING = {"many", "much", "most", "least", "more", "fewer", "less", "only", "
 _HARMLESS = set(
     word_list("""
     a an the some any there what which who that these those this it is are was were
-    be been do does did can could will would and but both of also please me us you
+    be been do does did can could will would of also please me us you
     tell give name names list show something anything locate located lie lies stand
     stands see appear appears seem seems shape shapes thing things object objects
-    place places one ones photo picture image scene
+    place places ones photo picture image scene
 """)
 )
 
@@ -33,7 +34,7 @@ _HARMLESS = set(
 def left_out_words(
     text: str, tokens: Sequence[Token], full: Layout, has_labels: bool
 ) -> tuple[str, ...]:
-    """`full` is the layout with every fragment.
+    """Lists the words that `full`, the layout with every fragment, has no use for.
 
     Where answers are labels, the network is trained to pick an option, count or
     compare by `describe` and the question's encoding, so only logical words count.
@@ -42,27 +43,42 @@ def left_out_words(
     found += [token.text for token in tokens if token.text in _LOGICAL]
     if has_labels:
         found += re.findall(_EXCEPTING, " ".join(split_words(text)))
-        return tuple(dict.fromkeys(found))
-    used = {part.word.removesuffix(INVERSE) for part in full.walk()}
-    for place, token in enumerate(tokens):
-        is_used = bool({*token.words, f"{token.words[0]}_of"} & used)
-        after = tokens[place + 1].text if place + 1 < len(tokens) else ""
-        if "t" in (token.text, after) or (token.role is Role.NAME and is_used):
-            continue
-        if token.text.split()[0] in _COUNTING or not (
-            is_used or token.text in _HARMLESS
-        ):
-            found.append("'s" if token.text == "s" else token.text)
-    for part in full.walk():
+    else:
+        found += unplaced_words(tokens, full)
         # `and` would intersect a list of names, and find nothing.
-        names = [c.word for c in part.children if c.module == LOOKUP]
-        if part.module == AND and names[1:] and not found:
-            found.append("and" if any(t.text == "and" for t in tokens) else names[-1])
+        for part in full.parts(AND):
+            if (names := [c.word for c in part.children if c.is_name])[1:]:
+                found = found or names[-1:]
     return tuple(dict.fromkeys(found))
 
 
+def unplaced_words(tokens: Sequence[Token], full: Layout) -> Iterator[str]:
+    """Yields the words that are in no module, and are more than filler."""
+    used, texts = {part.stem for part in full.walk()}, [t.text for t in tokens]
+    for token, after in itertools.zip_longest(tokens, tokens[1:]):
+        is_used = bool({*token.words, f"{token.words[0]}_of"} & used)
+        if token.text == "t" or (after and after.text == "t"):
+            continue
+        # `and` intersects, which "towns and lakes" and "on Aldney and Brenna" do not.
+        joins = after and (after.role is Role.RELATION or after.text in ("is", "are"))
+        is_filler = token.text in _HARMLESS or {
+            "and": joins or "both" in texts,
+            "but": joins,
+            "both": "and" in texts,
+            "one": not after or after.role is not Role.ATTRIBUTE,
+        }.get(token.text)
+        counts = token.role is not Role.NAME and token.text.split()[0] in _COUNTING
+        if counts or not (is_used or is_filler):
+            yield "'s" if token.text == "s" else token.text
+
+
+def signs(text: str) -> list[str]:
+    """Lists those such as ">", which would be lost with the punctuation."""
+    return re.findall(r"!?[<>=≠≤≥≈~¬]+|(?<=\d)[+%]", text)
+
+
 def asking_words(text: str) -> list[str]:
-    """Those that yes or no cannot answer, unlike in "is there one which is red"."""
+    """Lists the wh-word, unless it is like that of "is there one which is red"."""
     words = split_words(text)
     if words[0] in _YES_OR_NO_OPENERS and words[1:2] != ["you"]:
         return []
@@ -72,7 +88,7 @@ def asking_words(text: str) -> list[str]:
 def dropped_words(full: Layout, chosen: Layout) -> list[str]:
     """The words of the fragments that a scorer has left out."""
     kept = {part.label for part in chosen.walk()}
-    parts = (p for p in full.walk() if p.module in (LOOKUP, FIND, RELATE))
+    parts = full.parts(LOOKUP, FIND, RELATE)
     return [spelled(part.word) for part in parts if part.label not in kept]
 
 

@@ -28,8 +28,6 @@ def redraw(picture: np.ndarray) -> np.ndarray:
     background = np.median(edge, axis=0) / 255
     if np.ptp(background) > _MOST_TINT:
         raise ValueError("Its background is coloured. Make that black, grey or white")
-    if picture.shape == IMAGE_SHAPE and not background.any():
-        return picture
     drawn = np.zeros(IMAGE_SHAPE, "uint8")
     even = Image.fromarray(picture).resize((SIDE * _FINE,) * 2, Image.Resampling.BOX)
     cells = np.asarray(even).reshape(SIDE, _FINE, SIDE, _FINE, 3) / 255
@@ -40,7 +38,7 @@ def redraw(picture: np.ndarray) -> np.ndarray:
             place = f"row {row + 1}, column {column + 1}"
             raise ValueError(f"Its cell in {place} holds {error}") from None
         drawn[row * CELL :, column * CELL :][:CELL, :CELL] = 255 * pixels
-    return drawn
+    return picture if picture.shape == IMAGE_SHAPE and not background.any() else drawn
 
 
 def _redraw_cell(cell: np.ndarray, background: np.ndarray) -> np.ndarray:

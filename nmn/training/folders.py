@@ -29,7 +29,7 @@ def write_network(
     save_model(model, folder / MODEL)
     export_model(model, folder / SAVED_MODEL)
     # Written last, it marks the network as whole.
-    content = {"layouts": layouts, "vocabulary": vocabulary.stored(), "refuses": True}
+    content = {"layouts": layouts, "vocabulary": vocabulary.stored()}
     storage.write_json(folder / NETWORK, content, FORMAT)
 
 
@@ -42,11 +42,6 @@ def read_network(folder: Path) -> tuple[Vocabulary, str]:
         raise ValueError(
             f"{folder / NETWORK} is damaged: {error}. Train again."
         ) from None
-
-
-def refuses(folder: Path) -> bool:
-    """A network from before there were refusals answers as it did."""
-    return bool(read_json(folder / NETWORK).get("refuses"))
 
 
 def read_json(path: Path) -> dict[str, Any]:

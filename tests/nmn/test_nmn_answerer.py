@@ -16,20 +16,53 @@ def test_a_fragment_that_the_scorer_drops_is_named_if_it_changes_the_answer():
     answerer = Answerer.create([question], [WORLD], [[]], width=4)
     [parsed] = answerer._parse([question], [WORLD])
     assert str(parsed.candidates[1]) == "find[dog]"
-    assert answerer._doubts(parsed.candidates, [[], ["Rex"], []], 1) == ["cat"]
-    assert answerer._doubts(parsed.candidates, [["Rex"], ["Rex"], []], 1) == []
+    full, short, other = parsed.candidates
+    answers = {full: [], short: ["Rex"], other: []}
+    assert answerer._doubt(question, parsed, short, answers).not_understood == ["cat"]
+    assert answerer._doubt(question, parsed, short, answers | {full: ["Rex"]}) is None
 
 
-def test_a_network_of_yes_and_no_refuses_to_say_which(parser, recwarn):
+def test_a_network_of_yes_and_no_refuses_to_say_which(parser):
     questions = ["Is a shape red?", "Is there a shape which is red?"]
     answerer = Answerer.create(questions, [WORLD] * 2, ["yes", "no"], width=4)
     assert answerer.ask(questions[1], WORLD).answer in ("yes", "no")
-    reply = answerer.ask("Which shape is red?", WORLD)
+    with pytest.warns(UserWarning, match="because of 'which'"):
+        reply = answerer.ask("Which shape is red?", WORLD)
     assert (reply.answer, reply.not_understood) == (None, ["which"])
-    # As for a run that was stored before there were refusals.
-    answerer._refuses = False
-    assert answerer.ask("Which shape is red?", WORLD).answer in ("yes", "no")
-    assert "may be wrong" in str(recwarn[-1].message)
+
+
+@pytest.mark.parametrize(
+    ("question", "word"),
+    [
+        ("Which are not dogs?", "not"),
+        ("Which are lions?", "lion"),
+        ("Which dogs but Rex are cats?", "but"),
+        ("Which are dogs and cats?", "and"),
+        ("Is there one dog?", "one"),
+        ("Are both dogs cats?", "both"),
+        ("Which dogs are != Rex?", "!="),
+    ],
+)
+def test_the_export_is_not_given_what_ask_refuses(parser, question, word):
+    answerer = Answerer.create(QUESTIONS, [WORLD] * 2, [["Rex"], "yes"], width=4)
+    with pytest.warns(UserWarning, match="was not understood"):
+        reply = answerer.ask(question, WORLD)
+    assert (reply.answer, reply.not_understood) == (None, [word])
+    with pytest.raises(ValueError, match=f"because of '{word}'"):
+        answerer.encode([question], [WORLD])
+
+
+def test_a_network_of_labels_refuses_a_word_that_it_never_saw(parser):
+    questions = ["What color is the dog?", "What color is the cat?"]
+    answerer = Answerer.create(questions, [WORLD] * 2, ["red", "blue"], width=4)
+    assert answerer.ask("What color are the dogs?", WORLD).answer in ("red", "blue")
+    for question, word in {
+        "What color is the zebra?": "zebra",
+        "What size is the dog?": "size",
+        "What color is the dog now?": "now",
+    }.items():
+        with pytest.warns(UserWarning, match=f"because of '{word}'"):
+            assert answerer.ask(question, WORLD).answer is None
 
 
 def test_the_export_and_the_saved_model_answer_as_the_network_does(parser, tmp_path):

@@ -73,6 +73,12 @@ def test_ask_refuses_in_text_and_json(command, parser):
     assert (reply["answer"], reply["not_understood"]) == (None, ["most"])
 
 
+def test_ask_names_the_option_that_holds_or_the_reason_for_a_refusal(command, parser):
+    out = command.prints("ask", "Is Aldney east or west of Corsay?")
+    assert out.splitlines()[0] == "answer: west"
+    assert "It is ambiguous" in command.prints("ask", "Are there four towns?")
+
+
 def test_geoqa_pools_its_folds_and_starts_each_afresh(command, parser, environments):
     # Two folds now see the same data, so only weights carried over could differ.
     questions = (environments / "a/training.txt").read_bytes()
@@ -94,14 +100,13 @@ def test_geoqa_pools_its_folds_and_starts_each_afresh(command, parser, environme
     reply = command.json("ask", "Isn't Tolby a volcano?", *where)
     assert (reply["answer"], reply["not_understood"]) == (None, ["isn't", "volcano"])
 
-    # A run from before there were refusals still answers.
+    # The first release did not refuse. Its runs do now.
     stored = json.loads((run / "network.json").read_text())
-    del stored["refuses"]
-    (run / "network.json").write_text(json.dumps(stored))
-    with pytest.warns(UserWarning, match=r"does not know find\[volcano\]"):
-        reply = command.json("ask", "Is Tolby a volcano?", *where)
-    assert reply["not_understood"] == ["volcano"]
-    assert reply["layout"] == "exists(and(lookup[tolby], find[volcano]))"
+    assert "refuses" not in stored
+    reply = command.json("ask", "Is Tolby a volcano?", *where)
+    assert (reply["answer"], reply["not_understood"]) == (None, ["volcano"])
+    reply = command.json("ask", "Is Tolby a town?", *where)
+    assert reply["layout"] == "exists(and(lookup[tolby], find[town]))"
     assert reply["answer"] in ("yes", "no")
     assert reply["entities"][np.argmax(reply["attentions"]["lookup[tolby]"])] == "Tolby"
 

@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 from nmn.asking.worlds import read_grid
 from nmn.tasks import scenes
 from nmn.tasks.drawings import redraw
+from nmn.tasks.grids import read_images
 
 RANDOM = np.random.default_rng(0)
 [SCENE] = scenes.render(
@@ -17,6 +18,16 @@ ON_WHITE = SCENE + (255 - SCENE.max(axis=-1, keepdims=True))
 
 def test_a_picture_of_shapes_itself_is_not_changed():
     np.testing.assert_array_equal(redraw(SCENE), SCENE)
+
+
+def test_a_picture_of_the_same_size_is_checked_too():
+    with pytest.raises(ValueError, match="a colour other than red, green or blue"):
+        redraw(SCENE.max(axis=-1, keepdims=True) * np.uint8([1, 1, 0]))
+
+
+def test_the_real_pictures_pass_the_check(real_shapes):
+    for image in read_images(real_shapes / "val.input.npy")[:40]:
+        np.testing.assert_array_equal(redraw(image), image)
 
 
 @pytest.mark.parametrize("size", [30, 64, 300])

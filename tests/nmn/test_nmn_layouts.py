@@ -70,6 +70,9 @@ def test_what_is_nested_too_deeply_is_left_out_with_a_warning(parser):
     with pytest.warns(UserWarning, match="nests at most 3"):
         found = candidates("is a square above above above above a circle")
     assert found == ["find[square]"]
+    with pytest.warns(UserWarning, match="nests at most 3"):
+        [question] = parse_questions([f"what is{' above' * 4} a circle"], (), "label")
+    assert question.left_out == ("above",)
 
 
 def test_any_order_of_words_gives_layouts_that_fit(parser, recwarn):
@@ -98,6 +101,8 @@ def test_any_order_of_words_gives_layouts_that_fit(parser, recwarn):
         ("Where is Erie?", "where"),
         ("Are there two cities in Ohio?", "two"),
         ("Are Erie and Ohio cities?", "and"),
+        ("Which cities are in Ohio and New York?", "and"),
+        ("What borders both Ohio and Erie?", ""),
     ],
 )
 def test_the_words_that_the_papers_modules_leave_out(parser, text, words):

@@ -46,6 +46,61 @@ What other than Tolby is on Brenna?;Marram,Loch Ver
 Where is the town of Tolby?;Brenna
 What is near the harbour of Saltby?;Mirror Tarn
 """.splitlines()
+# Model-labelled, as are the other questions here.
+EASILY_MISREAD = {
+    "Is Aldney east or west of Corsay?": ["west"],
+    "Is Tolby east or west of Saltby?": ["west"],
+    "Is Tolby on Aldney, Brenna or Corsay?": ["Brenna"],
+    "Is Tolby or Saltby on Corsay?": ["Saltby"],
+    "Is Saltby a town or a harbour?": ["town", "harbour"],
+    "Is Tolby near Loch Ver or on Aldney?": ["near Loch Ver"],
+    "Is Tolby on Aldney or on Corsay?": "no",
+    "Is Tolby on either Aldney or Brenna?": "yes",
+    "Where is Tolby, Aldney or Brenna?": ["Brenna"],
+    "Which island has a single town?": ["Corsay"],
+    "Which island has one town?": ["Corsay"],
+    "Which island doesn't have a single lake?": ["Aldney"],
+    "Is one of Tolby and Marram a harbour?": "yes",
+    "Which two islands have a lake?": ["Brenna", "Corsay"],
+    "Are both lakes near a town?": "yes",
+    "Which islands have both towns and lakes?": ["Brenna", "Corsay"],
+    "Are Aldney and Brenna all the islands?": "no",
+    "Is any town on every island?": "no",
+    "Is there no lake on every island?": "no",
+    "Which islands lack lakes and mountains?": [],
+    "How many islands have no lakes and mountains?": "0",
+}
+REFUSED = {
+    "Is Tolby a town or not a town?": "or",
+    "Does Aldney have one town or two towns?": "or",
+    "Which three islands have a lake?": "three islands",
+    "Are all three lakes near a town?": "all three lakes",
+    "Are both towns on Corsay harbours?": "both towns on corsay",
+    "Which is the only town on Aldney?": "the only town on aldney",
+    "Are all lakes on Aldney harbours?": "all lakes",
+    "Do Aldney and Brenna have four towns in total?": "and",
+    "How many towns does every island have?": "every",
+    "Which islands have > 1 town?": ">",
+    "Are there 2+ towns?": "+",
+    "Which of these is a town?": "these",
+    "Must a town be a harbour?": "must",
+    "Which lake towns are there?": "lake towns",
+    "Which towns are near Brenna?": "near",
+    "Does Tolby contain Brenna?": "contain",
+    "What is Tolby, a town or a lake?": "lake",
+    "Which towns, not harbours, are on Brenna?": "which",
+}
+AMBIGUOUS = [
+    "Are there four towns?",
+    "Does Aldney have a single town?",
+    "Is the town on Aldney a harbour?",
+    "Is a town a harbour?",
+    "Are Port Ellin and Marram the harbours?",
+    "Are all the towns on one island?",
+    "Is Tolby near the lakes?",
+    "Which is east of Brenna, Aldney or Corsay?",
+]
+OFFER = "Does Chen know Rust or Python?"
 COMPANY = """\
 Does Alice have a manager?;no
 Which engineers have a manager?;Bruno,Chen,Emil
@@ -62,6 +117,11 @@ Is everyone in a team?;yes
 Whose team is Support?;Gus,Hana
 Who besides Alice knows Python?;Chen,Emil
 What except Python does Alice know?;Rust
+Who works on a single project?;Alice,Chen,Dara,Emil,Gus
+Who is in Oslo or Lisbon?;Alice,Bruno,Chen,Dara,Emil,Farah,Gus,Hana
+Who is in Platform or Oslo?;Alice,Bruno,Chen,Dara,Emil,Farah
+Is Chen in Oslo or Lisbon?;Oslo
+Is Dara an engineer or a designer?;designer
 """.splitlines()
 
 
@@ -72,6 +132,10 @@ def lines_of(world):
 def check_answers(world, answerer, lines):
     """In one batch, which is much quicker than `ask`."""
     pairs = [line.split(";") for line in lines if ";?" not in line]
+    read = Reader(answerer._vocabulary, world).read
+    for question, answer in [pair for pair in pairs if read(pair[0]).options]:
+        assert answerer.ask(question, world).answer == answer.split(",")
+        pairs.remove([question, answer])
     x = answerer.encode([question for question, _ in pairs], [world] * len(pairs))
     scores, found = chosen_answer(answerer.model(x)).numpy() > 0.5, {}
     for (question, _), on, root in zip(pairs, scores, x["roots"][:, 0, 0], strict=True):
@@ -107,7 +171,10 @@ def test_the_shipped_world(skerrow):
 
 def test_the_held_out_world(parser):
     network = knowledge_base.train_logic(WORLDS / "hallowmarch")
-    check_answers(*network, lines_of("hallowmarch"))
+    lines = lines_of("hallowmarch")
+    # It may ask about some mines, or about all.
+    lines.remove("Do mines supply Pell Cross?;yes")
+    check_answers(*network, lines)
 
 
 def test_the_grammar_and_words_learned_from_answers(varra):
@@ -115,20 +182,22 @@ def test_the_grammar_and_words_learned_from_answers(varra):
 
 
 def test_a_world_of_people(company):
-    check_answers(*company, lines_of("company") + COMPANY)
+    lines = lines_of("company")
+    lines[lines.index(f"{OFFER};yes")] = f"{OFFER};Python"
+    check_answers(*company, lines + COMPANY)
 
 
-def test_a_senseless_reading_is_refused_or_warned_of(company):
+def test_a_senseless_reading_is_refused(company):
     world, answerer = company
     for question, word in {
         "Who works in Oslo?": "works in",
         "Where is Apollo?": "where",
         "Who is Alice?": "who",
+        "Who knows Alice?": "knows",
+        "Which engineers use Rust?": "use",
     }.items():
         with pytest.warns(UserWarning, match=f"because of '{word}'"):
             assert answerer.ask(question, world).answer is None
-    with pytest.warns(UserWarning, match="'uses' never links such things"):
-        assert answerer.ask("Which engineers use Rust?", world).answer == []
 
 
 def taught(tmp_path, *lines):
@@ -193,10 +262,44 @@ def test_a_question_may_name_the_world(skerrow, question, read):
     assert knowledge_base.without_title(question, EXAMPLE, skerrow[0]) == read
 
 
-def test_readings_that_disagree_get_a_warning(skerrow):
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("question", EASILY_MISREAD)
+def test_a_question_that_is_easily_misread(skerrow, question):
     world, answerer = skerrow
-    with pytest.warns(UserWarning, match="ambiguous.*its answer is yes"):
-        assert answerer.ask("Are there four towns?", world).answer == "no"
+    assert answerer.ask(question, world).answer == EASILY_MISREAD[question]
+
+
+@pytest.mark.parametrize("question", [*REFUSED, *AMBIGUOUS])
+def test_a_question_without_one_sure_reading_is_refused(skerrow, question):
+    world, answerer = skerrow
+    with pytest.warns(UserWarning, match="was not understood"):
+        reply = answerer.ask(question, world)
+    assert reply.answer is None
+    assert reply.not_understood == [REFUSED.get(question, question)]
+    assert ("ambiguous" in reply.reason) == (question in AMBIGUOUS)
+
+
+@pytest.mark.parametrize(
+    "question",
+    ["Is Tolby a town or a lake?", "Are there four towns?", "Name the three lakes."],
+)
+def test_the_export_is_not_given_a_question_that_it_would_misread(skerrow, question):
+    world, answerer = skerrow
+    with pytest.raises(ValueError, match="was not understood"):
+        answerer.encode([question], [world])
+
+
+def test_the_facts_answer_if_the_training_questions_cannot_be_met(
+    parser, tmp_path, monkeypatch
+):
+    recipe = replace(knowledge_base._LOGIC_RECIPE, steps=100)
+    monkeypatch.setattr(knowledge_base, "_LOGIC_RECIPE", recipe)
+    lines = "Is Bruno an engineer?;yes", *["Is Bruno an engineer?;no"] * 3
+    with pytest.warns(UserWarning, match="do not fit the facts"):
+        world, answerer = taught(tmp_path, *lines, "Which are the makers?;Alice,Gus")
+    check_answers(world, answerer, ["Who is an engineer?;Alice,Bruno,Chen,Emil"])
+    with pytest.warns(UserWarning, match="because of 'maker'"):
+        assert answerer.ask("Is Gus a maker?", world).answer is None
 
 
 def test_a_world_needs_no_questions(parser, tmp_path):
