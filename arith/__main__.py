@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from arith import study
-from arith.recipes import DEFAULT_RECIPE, RECIPES, recipe_for
+from arith.recipes import DEFAULT_RECIPE, RECIPES
 from arith.task import make_task
 from keras_constraints import experiments
 
@@ -15,8 +15,7 @@ def train(args: argparse.Namespace) -> None:
     out = args.out or Path("runs", f"arith-{args.method}-{args.examples}-{args.seed}")
     again = {"overwrite": args.overwrite, "resume": args.resume}
     with experiments.RunFolder(out, **again):
-        recipe = args.recipe or recipe_for([out] if args.resume else [])
-        task = make_task(args.examples, args.annotated, recipe, args.steps)
+        task = make_task(args.examples, args.annotated, args.recipe, args.steps)
         method = experiments.METHODS[args.method]
         method = dataclasses.replace(method, check=method.check and not args.no_check)
         experiments.start_tensorflow()
@@ -42,30 +41,21 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     one = commands.add_parser("train", help="train one model into a run folder")
     one.set_defaults(handler=train)
-    one.add_argument(
-        "--examples", type=int, default=20_000, help="to train on (default: 20000)"
-    )
-    one.add_argument(
-        "--method", choices=experiments.METHODS, default="full", help="default: full"
-    )
-    one.add_argument("--seed", type=int, default=0, help="default: 0")
-    one.add_argument(
-        "--out", type=Path, metavar="DIR", help="default: a new folder under runs/"
-    )
-    one.add_argument(
+    add, methods = one.add_argument, experiments.METHODS
+    add("--examples", type=int, default=20_000, help="to train on (default: 20000)")
+    add("--method", choices=methods, default="full", help="default: full")
+    add("--seed", type=int, default=0, help="default: 0")
+    add("--out", type=Path, metavar="DIR", help="default: a new folder under runs/")
+    add(
         "--annotated",
         type=float,
         default=1.0,
         metavar="SHARE",
         help="the share of training sequences whose equivalents are known (default: 1)",
     )
-    one.add_argument("--steps", type=int, help="in both phases (default: the recipe's)")
-    one.add_argument("--weight", type=float, help="of the equivalence regularizer")
-    one.add_argument(
-        "--no-check",
-        action="store_true",
-        help="do not also train a model without the relations",
-    )
+    add("--steps", type=int, help="in both phases (default: the recipe's)")
+    add("--weight", type=float, help="of the equivalence regularizer")
+    add("--no-check", action="store_true", help="train no model without the relations")
     again = one.add_mutually_exclusive_group()
     again.add_argument("--overwrite", action="store_true", help="replace a run in DIR")
     again.add_argument("--resume", action="store_true", help="go on with a run in DIR")
@@ -76,7 +66,8 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--recipe",
             choices=RECIPES,
-            help=f"default: {DEFAULT_RECIPE}, or that of the folder that is resumed",
+            default=DEFAULT_RECIPE,
+            help="default: %(default)s",
         )
     return parser
 

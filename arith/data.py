@@ -49,7 +49,7 @@ def all_sequences() -> Sequences:
 
 
 def make_splits(examples: int, annotated: float = 1.0) -> tuple[Split, Split, Split]:
-    """Train, validation and test. The last two are the same for every call.
+    """Makes train, validation and test. The last two are the same for every call.
 
     Args:
         examples: The number of training instances. A smaller set is part of a larger.
@@ -75,7 +75,7 @@ def make_splits(examples: int, annotated: float = 1.0) -> tuple[Split, Split, Sp
 
 
 def _split(instances: np.ndarray, annotated: np.ndarray, seen: np.ndarray) -> Split:
-    """The masks are over all sequences. Relations stay among these instances."""
+    """Makes a split, with relations among its instances. Masks span all sequences."""
     sequences = all_sequences()
     numbers, positions = np.divmod(instances, len(DIGITS))
     digits, tokens = DIGITS[positions], sequences.tokens[numbers]

@@ -1,14 +1,23 @@
 """The study's tables and its figure."""
 
 from pathlib import Path
-from typing import Any
-
-from matplotlib.figure import Figure
-
-from arith.cells import Cell
+from typing import Any, NamedTuple
 
 Methods = dict[str, Any]
 FIGURES = {"accuracy": "all test instances", "accuracy_unseen": "unseen sequences"}
+
+
+class Cell(NamedTuple):
+    """One comparison of the study. `steps` is None for the recipe's own number."""
+
+    examples: int
+    annotated: float
+    steps: int | None
+
+    @property
+    def name(self) -> str:
+        length = f"steps-{self.steps}" if self.steps else "full-length"
+        return f"examples-{self.examples}-annotated-{self.annotated}-{length}"
 
 
 def write_summary(out: Path, results: dict[Cell, Methods], first: Cell) -> str:
@@ -58,6 +67,8 @@ def _percent(spread: dict[str, Any]) -> str:
 def _draw(
     path: Path, by_size: dict[int, Methods], by_share: dict[float, Methods], size: int
 ) -> None:
+    from matplotlib.figure import Figure
+
     figure = Figure((12, 3.8), layout="constrained")
     panels = figure.subplots(1, 3, sharey=True)
     contents: list[tuple[dict[Any, Methods], str]] = [

@@ -1,11 +1,7 @@
 """How the model is optimized. Within a recipe, every method is trained alike."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-from keras_constraints.storage import read_json
 
 WARMUP_STEPS = 200
 
@@ -51,13 +47,3 @@ RECIPES = {
     "adamw": Recipe(peak_rate=0.005, output_scale=100, weight_decay=0.03),
     "paper": Recipe(peak_rate=None, output_scale=1, batch_size=64, weight=5),
 }
-
-
-def recipe_for(folders: Iterable[Path]) -> str:
-    """The recipe that these runs or comparisons began with, or else the default."""
-    for folder in folders:
-        for kind in "run", "comparison":
-            saved = read_json(folder / "settings.json", f"keras-constraints {kind}")
-            if saved and saved["task_settings"].get("recipe") in RECIPES:
-                return saved["task_settings"]["recipe"]
-    return DEFAULT_RECIPE

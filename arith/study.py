@@ -8,9 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from arith.cells import Cell
 from arith.data import make_splits
-from arith.recipes import recipe_for
+from arith.figure import Cell, write_summary
 from arith.task import make_task
 from keras_constraints import experiments, storage
 
@@ -20,64 +19,32 @@ LONG_METHODS = ("baseline", "augment", "soft", "full")
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(handler=run_study)
-    add = parser.add_argument
-    add(
-        "--out",
-        type=Path,
-        default=Path("runs/study"),
-        metavar="DIR",
-        help="resumed if it exists (default: %(default)s)",
-    )
-    add(
-        "--examples",
-        type=int,
-        nargs="+",
-        default=[20_000, 2000, 100_000],
-        metavar="N",
-        help="training set sizes; weights are tuned, and shares varied, at the first "
-        "(default: %(default)s)",
-    )
-    add(
-        "--annotated",
-        type=float,
-        nargs="*",
-        default=[0.25, 0.5],
-        metavar="SHARE",
-        help="shares of annotated sequences, besides 1 (default: %(default)s)",
-    )
-    add(
-        "--methods",
-        nargs="+",
-        choices=experiments.METHODS,
-        default=[*experiments.METHODS],
-        metavar="M",
-        help="default: all",
-    )
-    add(
-        "--weights",
-        type=float,
-        nargs="+",
-        default=[1, 3, 10, 30],
-        metavar="W",
-        help="to choose from on validation data (default: %(default)s)",
-    )
-    add("--seeds", type=int, default=3, help="default: %(default)s")
-    add(
-        "--steps",
-        type=int,
-        default=6000,
-        help="of each run of the grid (default: %(default)s)",
-    )
-    add(
-        "--grid-only",
-        action="store_true",
-        help="skip the comparison at the recipe's full length",
-    )
-    add(
-        "--jobs",
-        type=int,
-        default=min(os.cpu_count() or 1, 4),
-        help="comparisons run at once, on one core each (default: %(default)s)",
+
+    def add(flag: str, default: Any, text: str, **options: Any) -> None:
+        """Adds an option whose type, and whether it is a list, follow its default."""
+        is_list = isinstance(default, list)
+        kind = (
+            {"nargs": "+", "type": type(default[0])}
+            if is_list
+            else {"type": type(default)}
+        )
+        text += " (default: %(default)s)"
+        parser.add_argument(flag, default=default, help=text, **kind | options)
+
+    add("--out", Path("runs/study"), "resumed if it exists", metavar="DIR")
+    sizes = "training set sizes; weights are tuned, and shares varied, at the first"
+    add("--examples", [20_000, 2000, 100_000], sizes, metavar="N")
+    shares = "shares of annotated sequences, besides 1"
+    add("--annotated", [0.25, 0.5], shares, nargs="*", metavar="SHARE")
+    methods = [*experiments.METHODS]
+    add("--methods", methods, "to compare", choices=methods, metavar="M")
+    weights = "to choose from on validation data"
+    add("--weights", [1, 3, 10, 30], weights, type=float, metavar="W")
+    add("--seeds", 3, "of each method")
+    add("--steps", 6000, "of each run of the grid")
+    add("--jobs", min(os.cpu_count() or 1, 4), "comparisons at once, on one core each")
+    parser.add_argument(
+        "--grid-only", action="store_true", help="skip the comparison at full length"
     )
 
 
@@ -87,11 +54,8 @@ def run_study(args: argparse.Namespace) -> None:
 
 
 def _run_grid(args: argparse.Namespace) -> None:
-    from arith.figure import write_summary
-
     if args.jobs < 1:
         raise ValueError(f"--jobs must be at least 1, not {args.jobs}.")
-    recipe = args.recipe or recipe_for(sorted(args.out.glob("*/")))
     first = Cell(args.examples[0], 1.0, args.steps)
     grid = {Cell(examples, 1.0, args.steps) for examples in args.examples}
     grid |= {Cell(first.examples, share, args.steps) for share in args.annotated}
@@ -106,7 +70,7 @@ def _run_grid(args: argparse.Namespace) -> None:
     )
 
     def start(cell: Cell, methods: Any, weights: Any) -> Any:
-        common = args.out, recipe, args.seeds
+        common = args.out, args.recipe, args.seeds
         return pool.submit(_compare, cell, tuple(methods), weights, *common)
 
     try:
@@ -129,7 +93,7 @@ def _run_grid(args: argparse.Namespace) -> None:
 
 
 def _end_with_parent() -> None:
-    """Otherwise a killed study's workers would go on, and keep their folders locked."""
+    """Ends this worker if the study is killed, so that its folder is unlocked."""
 
     def watch(parent: Any) -> None:
         parent.join()

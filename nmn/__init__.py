@@ -3,8 +3,7 @@
 Importing this does not import TensorFlow. The modules are in `nmn.layers`.
 """
 
-from nmn.asking.answerer import Answerer
-from nmn.asking.reply import Reply
+from nmn.asking.answerer import Answerer, Reply
 from nmn.world import World
 
 __all__ = ["Answerer", "Reply", "World"]

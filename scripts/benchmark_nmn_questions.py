@@ -1,8 +1,8 @@
 """Scores `python -m nmn ask` on questions that its knowledge base does not train on.
 
 FOLDER is a knowledge base that also has questions.txt, of `question;answer` lines.
-An answer is names joined by commas, yes, no or a number. One that starts with "?" is a
-word that a refusal must name.
+An answer is names or options joined by commas, yes, no or a number. One that starts
+with "?" is a word that a refusal must name.
 """
 
 import argparse
@@ -12,25 +12,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nmn import Reply
+from nmn.asking.answerer import NotUnderstood
 from nmn.asking.knowledge_base import train_logic, train_paper
 from nmn.tasks.text_files import read_lines
 
-RIGHT, REFUSED, WARNED, WRONG = OUTCOMES = (
-    "right",
-    "refused",
-    "wrong, with a warning",
-    "wrong, without a warning",
-)
+RIGHT, REFUSED, WRONG = OUTCOMES = "right", "refused", "wrong"
 
 
-def judge(reply: Reply, expected: str, warned: bool) -> str:
+def judge(reply: Reply, expected: str) -> str:
     if reply.answer is None:
         named = expected.startswith("?") and expected[1:] in reply.not_understood
         return RIGHT if named else REFUSED
     given = [reply.answer] if isinstance(reply.answer, str) else reply.answer
     if set(given) == {name.strip() for name in expected.split(",") if name.strip()}:
         return RIGHT
-    return WARNED if warned else WRONG
+    return WRONG
 
 
 def score(folder: Path, modules: str = "logic") -> Iterator[tuple[str, str, Reply]]:
@@ -38,11 +34,9 @@ def score(folder: Path, modules: str = "logic") -> Iterator[tuple[str, str, Repl
     world, answerer = (train_logic if modules == "logic" else train_paper)(folder)
     for _, line in read_lines(folder / "questions.txt"):
         question, expected = line.split(";")
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
+        with warnings.catch_warnings(action="ignore", category=NotUnderstood):
             reply = answerer.ask(question, world)
-        warned = any(issubclass(w.category, UserWarning) for w in caught)
-        yield judge(reply, expected, warned), line, reply
+        yield judge(reply, expected), line, reply
 
 
 def main() -> None:

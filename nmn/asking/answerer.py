@@ -4,19 +4,18 @@ import os
 import warnings
 import zipfile
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from keras_constraints.storage import check_new_folder
-from nmn.asking.reply import Reply
+from nmn.layouts import omissions
 from nmn.layouts.candidates import LABEL_KINDS, LOGIC, Question
 from nmn.layouts.layout import AND, COUNT, DESCRIBE, FIND, RELATE, Layout
-from nmn.layouts.omissions import asking_words, dropped_words, signs, spelled
+from nmn.layouts.omissions import spelled
 from nmn.layouts.phrases import check_question, split_words
-from nmn.layouts.programs import list_steps
 from nmn.layouts.tables import list_nodes
 from nmn.training import folders
 from nmn.training.answers import Answer, describe_answers, encode_answers
@@ -25,6 +24,29 @@ from nmn.training.readings import logic_vocabulary, parse_in_worlds, read_questi
 from nmn.training.recipe import FAMILIES, Recipe
 from nmn.training.vocabulary import NO_AND_YES, Vocabulary, collect_vocabulary
 from nmn.world import World, stack_worlds
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The result of `Answerer.ask`.
+
+    Attributes:
+        answer: A label such as "yes" or "2", the names of a set of entities, or
+            those of the question's options that hold. It is None for a refusal.
+        layout: The chosen layout, such as "exists(find[city])", or "" if none fits.
+        candidates: The probability of each layout, the most probable first.
+        attentions: For each part of the chosen layout, after its inputs, one weight
+            for each of the world's entities.
+        not_understood: The words for which the question was refused.
+        reason: What is wrong with those, if it is not just that they are unknown.
+    """
+
+    answer: str | list[str] | None
+    layout: str
+    candidates: dict[str, float]
+    attentions: dict[str, np.ndarray]
+    not_understood: list[str] = field(default_factory=list)
+    reason: str = ""
 
 
 class NotUnderstood(UserWarning):
@@ -53,7 +75,7 @@ class Answerer:
         passthrough: bool = False,
         width: int = 64,
     ) -> Self:
-        """An untrained network for the words and answers of these examples.
+        """Builds an untrained network for the words and answers of these examples.
 
         Args:
             questions: In English.
@@ -104,7 +126,7 @@ class Answerer:
     def objective(
         self, *, exact: bool = False, baseline: bool = False, entropy: float = 0.0
     ) -> dict[str, Any]:
-        """The `loss` and `metrics` for `compile`. The default is plain REINFORCE.
+        """Returns `loss` and `metrics` for `compile`. The default is plain REINFORCE.
 
         Args:
             exact: Take the expectation over all candidates, in place of a sample.
@@ -177,8 +199,8 @@ class Answerer:
     def _screen(self, text: str, question: Question) -> Reply | None:
         """Returns a refusal if the network would make no use of some word."""
         vocabulary = self._vocabulary
-        words = asking_words(text) if vocabulary.answers_only_truth else []
-        words += [*signs(text), *question.left_out]
+        words = omissions.asking_words(text) if vocabulary.answers_only_truth else []
+        words += [*omissions.signs(text), *question.left_out]
         if vocabulary.kind != LOGIC:
             parts = question.candidates[0].parts(FIND, RELATE, DESCRIBE)
             lacking = [
@@ -205,8 +227,7 @@ class Answerer:
         }
         order = np.argsort(-chances[: len(readings)], kind="stable")
         layout = readings[order[0]]
-        steps = (list_steps if is_logic else list_nodes)(layouts)
-        nodes = dict(zip(steps, attention, strict=True))
+        nodes = dict(zip(list_nodes(layouts, is_logic), attention, strict=True))
         held = [words for words, claim in question.options if answers[claim] == "yes"]
         return self._doubt(text, question, layout, answers) or Reply(
             held or answers[layout],
@@ -235,11 +256,13 @@ class Answerer:
             both = (f"{answers[one]} as {one}" for one in (chosen, rivals[0]))
             reason = f"It is ambiguous: the answer is {', and '.join(both)}."
             return _refusal([text], reason)
-        # With labels, `describe` and the encoder read what the attention leaves out.
+        if kind in LABEL_KINDS:
+            # `describe` and the encoder read what the attention leaves out.
+            words, given = split_words(text), split_words(answers[chosen])
+            strays = omissions.offers_options(words) and not {*given} <= {*words}
+            return _refusal(["or"], "It chose none of the options.") if strays else None
         full = next(one for one in readings if one.is_truth == chosen.is_truth)
-        dropped = (
-            full in rivals and kind not in LABEL_KINDS and dropped_words(full, chosen)
-        )
+        dropped = full in rivals and omissions.dropped_words(full, chosen)
         return _refusal(dropped) if dropped else None
 
     def _inputs(

@@ -38,7 +38,7 @@ _PAPER_RECIPE = replace(default_recipe("full", True, "exact"), width=16, steps=1
 
 
 def train_logic(folder: Path) -> tuple[World, Answerer]:
-    """A word that names a predicate starts as that predicate. Others are taught."""
+    """Builds logic modules for a knowledge base, and teaches them its new words."""
     facts, path = read_facts(folder), folder / QUESTIONS
     texts, given = read_questions(path, facts, True) if path.exists() else ([], [])
     channels = list_channels([facts], "full")
@@ -78,7 +78,7 @@ def train_paper(folder: Path) -> tuple[World, Answerer]:
 
 
 def without_title(question: str, folder: Path, world: World) -> str:
-    """A world's folder names it, and "in Skerrow" is true of everything there."""
+    """Removes phrases such as "in Skerrow", which name the world by its folder."""
     words = split_words(folder.resolve().name)
     if not words or any({*words} & {*split_words(name)} for name in world.names):
         return question

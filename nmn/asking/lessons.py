@@ -18,8 +18,7 @@ from nmn.layouts.layout import COUNT, FIND, RELATE
 from nmn.layouts.omissions import spelled
 from nmn.training.answers import Answer, encode_answers
 from nmn.training.examples import Examples, by_row, encode_questions
-from nmn.training.readings import used_words
-from nmn.training.vocabulary import NO_AND_YES, Vocabulary
+from nmn.training.vocabulary import NO_AND_YES, Vocabulary, split_label
 from nmn.world import World, stack_worlds
 
 # A question of training.txt, and the answer given there.
@@ -35,7 +34,7 @@ class Case(NamedTuple):
 
 
 def new_words(vocabulary: Vocabulary) -> list[str]:
-    """Those that stand for no predicate yet."""
+    """Lists the words that stand for no predicate yet."""
     named = np.maximum(vocabulary.namesakes(FIND), vocabulary.namesakes(RELATE)) >= 0
     words = itertools.compress(vocabulary.words[1:], ~named[1:])
     return [word for word in words if word not in vocabulary.synonyms]
@@ -54,7 +53,7 @@ def match_words(
         network: Untrained, so that each predicate's name means just that predicate.
     """
     uses = [
-        (lesson, set(used_words(case.question.candidates[0])))
+        (lesson, {part.predicate for part in case.question.candidates[0].walk()})
         for lesson in lessons
         for case in read_lessons([lesson], vocabulary, world)
     ]
@@ -70,7 +69,7 @@ def match_words(
                 if len(fits[word]) == 1:
                     vocabulary = _supposing(vocabulary, word, fits[word][0])
     for word in new_words(vocabulary):
-        name = spelled(word.partition("[")[2].removesuffix("]"))
+        name = spelled(split_label(word)[1])
         if several := fits.get(word):
             words = [other for other in vocabulary.words if other != word]
             vocabulary = replace(vocabulary, words=words)
@@ -86,7 +85,7 @@ def match_words(
 def read_lessons(
     lessons: Sequence[Lesson], vocabulary: Vocabulary, world: World
 ) -> list[Case]:
-    """Those that can be read."""
+    """Reads the lessons, and skips those that the grammar refuses."""
     reader = Reader(vocabulary, world)
     return [
         Case(text, question.narrowed("fixed"), _answer(question, given, world))
@@ -110,13 +109,10 @@ def encode_cases(
 def missed_rows(network: Any, examples: Examples) -> list[int]:
     from nmn.network.objective import set_accuracy
 
-    missed = []
-    for rows in np.split(examples.rows, range(64, len(examples.rows), 64)):
-        outcomes = network(
-            {name: examples.inputs[name][rows] for name in network.input}
-        )
-        missed += rows[~set_accuracy(examples.targets[rows], outcomes).numpy()].tolist()
-    return missed
+    right = [
+        set_accuracy(y, network(x)) for x, y in examples.batches(network.input, 64)
+    ]
+    return np.flatnonzero(~np.concatenate(right)).tolist()
 
 
 def _fitting(
@@ -126,7 +122,7 @@ def _fitting(
     word: str,
     lessons: Sequence[Lesson],
 ) -> list[str]:
-    """The predicates that, in the word's place, give every lesson's answer."""
+    """Lists the predicates that, in the word's place, give every lesson's answer."""
     channels = zip(vocabulary.categories, world.vectors.T, strict=True)
     if word.startswith(RELATE):
         channels = zip(vocabulary.relations, world.relations, strict=True)
@@ -155,7 +151,7 @@ def _supposing(vocabulary: Vocabulary, word: str, meaning: str) -> Vocabulary:
 
 
 def _answer(question: Question, given: set[int] | str, world: World) -> Answer:
-    """A list of entities may stand for yes or no, or for their number."""
+    """Converts a list of entities to yes, no or a count, if the question takes one."""
     if isinstance(given, str):
         return given
     if question.candidates[0].is_truth:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nmn.asking.reply import Reply
+from nmn.asking.answerer import Reply
 
 _COLUMNS, _INCHES, _TITLE_WIDTH = 4, 3.0, 32
 _DARKEST = 0.85

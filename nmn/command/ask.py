@@ -14,10 +14,9 @@ from gqa.features.store import BackboneId
 from gqa.photographs.pictures import SUFFIXES
 from keras_constraints.experiments import start_tensorflow
 from nmn.asking import worlds
-from nmn.asking.answerer import Answerer, NotUnderstood
+from nmn.asking.answerer import Answerer, NotUnderstood, Reply
 from nmn.asking.knowledge_base import train_logic, train_paper, without_title
 from nmn.asking.picture import View, draw_picture
-from nmn.asking.reply import Reply
 from nmn.layouts.parsing import load_parser
 from nmn.layouts.phrases import check_question
 from nmn.tasks.geoqa_files import read_facts

@@ -4,10 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from keras_constraints.experiments import run_command
-from nmn.command import ask, geoqa, gqa, shapes
-
-# Each imports TensorFlow only inside its handler, after checking its input.
-SUBCOMMANDS = ask, geoqa, shapes, gqa
+from nmn.command import ask, train
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -17,8 +14,9 @@ def build_parser() -> argparse.ArgumentParser:
         "that is assembled from its parse. Run it as `python -m nmn`.",
     )
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    for subcommand in SUBCOMMANDS:
-        subcommand.add_parser(subparsers)
+    # Each imports TensorFlow only inside its handler, after checking its input.
+    ask.add_parser(subparsers)
+    train.add_parsers(subparsers)
     return parser
 
 

@@ -5,10 +5,7 @@ from dataclasses import replace
 
 from nmn.grammar.chart import Leaves
 from nmn.layouts.layout import AND, EXISTS, FIND, NOT, OR, RELATE, Layout
-
-# With one of these, "or" asks whether any option holds, and not which.
-_YES_OR_NO = {"either", "there", "all", "every", "each", "everything", "everyone"}
-_YES_OR_NO |= {"any", "anything", "anyone", "anybody", "everybody", "true", "false"}
+from nmn.layouts.omissions import offers_options
 
 
 def find_options(
@@ -18,9 +15,8 @@ def find_options(
 
     It is empty if the question offers no choice. `names` has each lookup's entity.
     """
-    offers = "or" in words and " and or " not in " ".join(words)
     choices = list(dict.fromkeys(_choices(layout)))
-    if not (layout.is_truth and offers and choices) or _YES_OR_NO & {*words}:
+    if not (layout.is_truth and offers_options(words) and choices):
         return {}
     spoken = {Layout("lookup", key).label: name for key, name in names.items()}
     for (symbol, start), matches in leaves.items():

@@ -97,7 +97,7 @@ class Lexicon:
         ]
 
     def split(self, text: str) -> tuple[list[str], Leaves]:
-        """The words that mean something, and what the grammar may take them for."""
+        """Returns the words that matter, and what the grammar may take each for."""
         words, commas = self._words(text)
         leaves: dict[tuple[str, int], list[Match]] = defaultdict(list)
         for start in range(len(words)):
@@ -118,7 +118,7 @@ class Lexicon:
         return words, leaves
 
     def _words(self, text: str) -> tuple[list[str], set[int]]:
-        """A name of several words becomes one, so that none is read for itself."""
+        """Returns the words and the places of commas. A name counts as one word."""
         clauses = split_clauses(text)
         rest = [(w, not place) for c in clauses for place, w in enumerate(c)]
         words, commas = list[str](), set()
@@ -180,7 +180,7 @@ class Lexicon:
                         yield "PLACING", match
 
     def _general(self, words: list[str], start: int, taken: set[str]) -> Iterator[Leaf]:
-        """English words for things, places and having, unless the world uses them."""
+        """Matches words for things, places and having, unless the world uses them."""
         word, after = words[start], start + 1
         if "NOUN" not in taken and (
             lemmas(word, "noun") & _EMPTY_NOUNS or word == "ones"

@@ -41,7 +41,7 @@ class Nominal:
 
 
 class NounPhrase:
-    """Each `as_` method rejects the reading if the phrase cannot be used so."""
+    """A noun phrase. Each `as_` method rejects a reading that cannot use it so."""
 
     def distribute(self, one: Callable[["Quantified"], Layout]) -> Layout:
         """Applies `one` to each simple part, and joins the results as the parts are."""
@@ -133,7 +133,7 @@ class Quantified(NounPhrase):
 
 @dataclass(frozen=True)
 class Joined(NounPhrase):
-    """`word` is "and" or "or". `negated` denies the whole, as "neither" does."""
+    """Phrases joined by "and" or "or". `negated` denies the whole, as in "neither"."""
 
     word: str
     parts: tuple[NounPhrase, ...]
@@ -169,7 +169,7 @@ def having(word: str, had: NounPhrase, relation: str | None) -> Layout:
 
 
 def lacking(had: NounPhrase, relation: str | None) -> Layout:
-    """The things that do not. To lack lakes and mountains is to have neither."""
+    """The things without `had`. To lack lakes and mountains is to have neither."""
     if isinstance(had, Joined) and had.word == AND:
         had = replace(had, word=OR)
     return ~having(f"{Vague.HAVE}without", had, relation)

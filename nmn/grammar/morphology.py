@@ -76,7 +76,7 @@ def is_plural(word: str) -> bool:
 
 
 def spellings(words: Sequence[str], part_of_speech: str) -> set[str]:
-    """Two phrases share one if they differ only in endings, spaces or "-our"."""
+    """Returns a phrase's forms, whatever its endings, spaces or "-our" spelling."""
     forms = itertools.product(*(lemmas(word, part_of_speech) for word in words))
     return {re.sub(r"(?<=\w{3})our", "or", "".join(form)) for form in forms}
 

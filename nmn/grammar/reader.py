@@ -23,7 +23,7 @@ _PARTLY_KNOWN |= {"other", "different", "its", "their", "those", "them"}
 
 
 class Reader:
-    """With `learning`, a word that the vocabulary lacks may be read as a new module."""
+    """Reads questions into layouts. With `learning`, a word may be a new module."""
 
     def __init__(
         self, vocabulary: Vocabulary, world: World, learning: bool = False

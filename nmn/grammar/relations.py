@@ -71,7 +71,7 @@ class Relation:
         return any(own & spellings([word], "verb") for word in words)
 
     def is_done_by(self, noun: str) -> bool:
-        """As "manages" is by a manager, and "supply" by a supplier."""
+        """Whether the noun is the relation's agent, as "manager" is of "manages"."""
         last = "".join(split_words(noun)[-1:])
         stem = re.sub("(er|or)s?$", "", last)
         return stem != last and self.is_one_of([f"{stem}ed", re.sub("i$", "y", stem)])

@@ -129,7 +129,7 @@ class Senses:
         return sum(noun.word in self.kinds for noun in nouns) > 1
 
     def pool_places(self, layout: Layout) -> Layout:
-        """A town is on one island, so "towns on Brenna and Corsay" are on either."""
+        """Reads "on Brenna and Corsay" as on either, if a thing has only one place."""
         layout = replace(layout, children=tuple(map(self.pool_places, layout.children)))
         if layout.module != AND:
             return layout
@@ -145,7 +145,7 @@ class Senses:
         return conjoin(parts)
 
     def totals(self, layout: Layout) -> list[Layout]:
-        """Likewise, "on all the islands" may mean on any, and in a count it does."""
+        """Adds the reading "on any" for "on all the islands". A count has only that."""
         counts = layout.module == layouts.COUNT
         pooled = conjoin(
             replace(part, module=layouts.RELATE)
@@ -197,19 +197,19 @@ class Senses:
             yield from self._two_steps(outer, relate(inner, source))
 
     def _is_nowhere(self, layout: Layout) -> bool:
-        """Some cities are "on" a river, but that does not place one that is not."""
+        """Whether the relation gives the named entity no place, as it may others."""
         [source] = layout.children
         if not source.is_name or layout.word not in self._links:
             return False
         return not self._links[layout.word][:, self._keys.index(source.word)].any()
 
     def _two_steps(self, word: str, between: Layout) -> Iterator[Scored]:
-        """A town in a region of a country is in that country."""
+        """Reads a place in two steps: a town in a country's region is in it."""
         if self.candidates(between).any():
             yield 4.0, relate(word, between)
 
     def _by_their_places(self, word: str, source: Layout) -> Iterator[Scored]:
-        """A town is east of whatever its island is east of."""
+        """Reads a direction by places: a town is east of what its island is east of."""
         for place in self._locations[:1]:
             yield from self._two_steps(place, relate(word, source))
             if self.candidates(its_place := relate(invert(place), source)).any():
@@ -218,7 +218,7 @@ class Senses:
                 yield from self._two_steps(place, of_place)
 
     def _is_facility(self, layout: Layout) -> bool:
-        """A town "has a harbour" if it is one, which is never so of people."""
+        """Whether a thing "has" it by being it, as a town a harbour. No person does."""
         return self.is_feature(layout) and not (
             self.people and self._members[self.people][self._members[layout.word]].any()
         )

@@ -40,7 +40,7 @@ _DEFINITE = {"the", "this", "these", "those"}
 
 @dataclass(frozen=True)
 class Question:
-    """The first candidate uses every fragment, and is the fixed layout.
+    """A parsed question. Its first candidate has every fragment: the fixed layout.
 
     Attributes:
         left_out: The words that change the meaning, and are in no candidate.
@@ -60,7 +60,7 @@ class Question:
 
     @property
     def asks_truth(self) -> bool:
-        """The rule by which GeoQA+Q was labelled."""
+        """Whether it takes yes or no, by the rule with which GeoQA+Q was labelled."""
         return self.tokens[:1] in (("is",), ("are",))
 
     def narrowed(self, layouts: str) -> "Question":
@@ -83,7 +83,7 @@ class Question:
 def parse_questions(
     texts: Sequence[str], names: Sequence[str], kind: AnswerKind
 ) -> list[Question]:
-    """`names` are those of the world's entities. Each distinct text is parsed once."""
+    """Proposes layouts for questions about a world whose entities have `names`."""
     distinct = list(dict.fromkeys(texts))
     parses = parse_units([split_units(text, names) for text in distinct])
     questions, cut, has_labels = {}, [], kind in LABEL_KINDS

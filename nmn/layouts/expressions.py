@@ -32,7 +32,7 @@ def read_expression(text: str) -> Any:
 
 
 def read_candidate(text: str, names: Collection[str]) -> Layout:
-    """A leaf among `names` is a lookup, and an unknown head a relate."""
+    """Reads a layout. A leaf in `names` is a lookup, and an unknown head a relate."""
 
     def convert(part: Any) -> Layout:
         match part:

@@ -31,7 +31,7 @@ class _Reading:
         self.owners = [self._owner(place) for place in range(len(tokens))]
 
     def fragments(self, owner: int | None) -> Iterator[Layout]:
-        """Those that describe the object at `owner`, or with None, the answer."""
+        """Yields the fragments that describe the object at `owner`, or the answer."""
         for place, token in enumerate(self.tokens):
             if self.owners[place] != owner:
                 continue
@@ -110,7 +110,7 @@ class _Reading:
             yield (place := head)
 
     def _antecedent(self, place: int) -> list[int]:
-        """The parser often misplaces "that border" and "bordering", so words decide."""
+        """Finds the noun before "that border" by word order, as the parser errs."""
         start = place
         while start and self.tokens[start - 1].text in _RELATIVE_WORDS:
             start -= 1
@@ -136,7 +136,7 @@ class _Reading:
         return named or before.role is Role.FILLER
 
     def _is_modifier(self, place: int) -> bool:
-        """As in "Florida cities"."""
+        """Whether a name describes the next noun, as in "Florida cities"."""
         after = self.tokens[place + 1 : place + 2]
         asks_truth = self.tokens[0].text in ("is", "are", "does", "do")
         return not asks_truth and [token.role for token in after] == [Role.ATTRIBUTE]

@@ -32,7 +32,7 @@ class Layout:
         return f"{self.label}({inputs})" if inputs else self.label
 
     def __and__(self, other: "Layout | None") -> "Layout":
-        """None stands for an optional phrase that is absent."""
+        """Joins by `and`. None, an optional phrase that is absent, adds nothing."""
         return join(AND, self, other or EVERYTHING)
 
     def __or__(self, other: "Layout") -> "Layout":
@@ -69,6 +69,11 @@ class Layout:
         details = [self.word, f"{self.least}+" if self.least > 1 else ""]
         inside = ", ".join(filter(None, details))
         return f"{self.module}[{inside}]" if inside else self.module
+
+    @property
+    def predicate(self) -> str:
+        """The label of its word for the logic modules, whose relates run both ways."""
+        return Layout(RELATE if self.is_relate else self.module, self.stem).label
 
     @property
     def is_truth(self) -> bool:

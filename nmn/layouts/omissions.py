@@ -8,27 +8,28 @@ from nmn.layouts.layout import AND, FIND, INVERSE, LOOKUP, RELATE, Layout
 from nmn.layouts.parsing import Role, Token
 from nmn.layouts.phrases import split_words, word_list
 
-_LOGICAL = set(
-    word_list("""
+_LOGICAL = word_list("""
     not no never none nothing nobody neither nor without cannot non all every each
     everything except besides excluding
 """)
-)
 _EXCEPTING = r"\b(?:(?:other|rather) than|(?:apart|aside) from|instead of)\b"
-_ASKING = set(word_list("what which who whom whose where when why how name list"))
-_YES_OR_NO_OPENERS = set(
-    word_list("is are was were do does did has have can could will would there")
+_ASKING = word_list("what which who whom whose where when why how name list")
+_YES_OR_NO_OPENERS = word_list(
+    "is are was were do does did has have can could will would there"
 )
+# With one of these, "or" asks whether any option holds, and not which.
+_ANY_OPTION = word_list("""
+    either there see all every each everything everyone everybody any anything anyone
+    anybody true false
+""")
 _COUNTING = {"many", "much", "most", "least", "more", "fewer", "less", "only", "other"}
-_HARMLESS = set(
-    word_list("""
+_HARMLESS = word_list("""
     a an the some any there what which who that these those this it is are was were
     be been do does did can could will would of also please me us you
     tell give name names list show something anything locate located lie lies stand
     stands see appear appears seem seems shape shapes thing things object objects
     place places ones photo picture image scene
 """)
-)
 
 
 def left_out_words(
@@ -75,6 +76,12 @@ def unplaced_words(tokens: Sequence[Token], full: Layout) -> Iterator[str]:
 def signs(text: str) -> list[str]:
     """Lists those such as ">", which would be lost with the punctuation."""
     return re.findall(r"!?[<>=≠≤≥≈~¬]+|(?<=\d)[+%]", text)
+
+
+def offers_options(words: Sequence[str]) -> bool:
+    """Whether the question's "or" asks which option holds."""
+    offers = "or" in words and " and or " not in " ".join(words)
+    return offers and not any(word in _ANY_OPTION for word in words)
 
 
 def asking_words(text: str) -> list[str]:

@@ -27,7 +27,7 @@ class Role(enum.Enum):
 
 @dataclass(frozen=True)
 class Token:
-    """`words` are those of its modules. `head` is a position; the root's is its own."""
+    """A parsed unit, with its modules' `words`. The root's `head` is its own place."""
 
     text: str
     role: Role

@@ -22,7 +22,7 @@ _PHRASE = re.compile(
 
 @dataclass(frozen=True)
 class Unit:
-    """`relations` has several entries for a chain, such as "above left of"."""
+    """A name, phrase or word. A chain such as "above left of" has two `relations`."""
 
     text: str
     is_name: bool = False
@@ -36,7 +36,7 @@ def split_words(text: str) -> list[str]:
 
 
 def word_list(text: str) -> list[str]:
-    """For the word lists in the source, in which "_" joins the words of a phrase."""
+    """Splits a list of words in the source, in which "_" joins those of a phrase."""
     return text.split()
 
 
@@ -79,7 +79,7 @@ def _relation_word(match: re.Match[str]) -> str:
 
 
 def _join_names(words: list[str], names: Sequence[str]) -> list[Unit]:
-    """The longest name wins: "Virginia Beach" before "Virginia"."""
+    """Makes each name one unit, preferring "Virginia Beach" to "Virginia"."""
     spellings = sorted((split_words(name) for name in names), key=len, reverse=True)
     units, start = [], 0
     while start < len(words):

@@ -1,17 +1,23 @@
 """Writes a question's candidate layouts as two tables of integers.
 
-A row is (module, word, input, input, ...). Its inputs are rows of the node table,
-and are multiplied, so `and` needs no row. `nodes` holds each distinct lookup, find
-and relate once, after its inputs. `roots` holds one row for each candidate.
+`nodes` has a row for each distinct module, after those of its inputs, and `roots` one
+for each candidate. A row starts with the module and its word.
+
+- For the paper's modules, the rest are the rows of `nodes` that are its inputs. They
+  are multiplied, so `and` needs no row.
+- For the logic modules, there follow at most two inputs, the least count, and whether
+  a relate runs backwards.
 """
 
-from collections.abc import Mapping, Sequence
+import enum
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nmn.layouts.layout import (
     AND,
-    DESCRIBE,
+    COUNT,
     EXISTS,
     FIND,
     LOOKUP,
@@ -20,38 +26,49 @@ from nmn.layouts.layout import (
     Layout,
 )
 
-# Exported models depend on these numbers. A root of `and` answers with its attention.
-CODES = {LOOKUP: 1, FIND: 2, RELATE: 3, AND: 4, EXISTS: 5, DESCRIBE: 6}
+# Exported models depend on these numbers. A root of AND answers with its attention.
+Code = enum.IntEnum(
+    "Code",
+    "LOOKUP FIND RELATE AND EXISTS DESCRIBE NOT OR ALL COUNT RELATE_ALL ANYTHING",
+)
 PADDING, NO_INPUT, UNKNOWN_WORD = 0, -1, 0
-MODULE, WORD, INPUTS = 0, 1, slice(2, None)
-ROW_LENGTH = 2 + MAX_CONJUNCTS
+MODULE, WORD, INPUTS, ROW_LENGTH = 0, 1, slice(2, None), 2 + MAX_CONJUNCTS
+FIRST, SECOND, LEAST, BACKWARDS, LOGIC_ROW_LENGTH = range(2, 7)
 
 
-def list_nodes(candidates: Sequence[Layout]) -> list[Layout]:
-    parts = (part for candidate in candidates for part in candidate.walk())
-    return list(dict.fromkeys(p for p in parts if p.module in (LOOKUP, FIND, RELATE)))
+def list_nodes(candidates: Sequence[Layout], is_logic: bool) -> list[Layout]:
+    """Lists what each row of `nodes` computes."""
+    parts = (
+        _steps(c) if is_logic else c.parts(LOOKUP, FIND, RELATE) for c in candidates
+    )
+    return list(dict.fromkeys(part for own in parts for part in own))
 
 
 def encode_layouts(
-    candidates: Sequence[Layout], words: Mapping[str, int], names: Sequence[str]
+    candidates: Sequence[Layout],
+    words: Mapping[str, int],
+    names: Sequence[str],
+    is_logic: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`words` has ids by label, such as "find[city]". A lookup's is in `names`."""
-    places = {node: place for place, node in enumerate(list_nodes(candidates))}
+    """Returns `nodes` and `roots`. `words` has ids by label, such as "find[city]"."""
+    places = {node: k for k, node in enumerate(list_nodes(candidates, is_logic))}
 
     def row(layout: Layout) -> list[int]:
-        if layout.module == LOOKUP:
-            word = names.index(layout.word)
+        word = words.get(layout.predicate if is_logic else layout.label, UNKNOWN_WORD)
+        word = names.index(layout.word) if layout.is_name else word
+        if is_logic:
+            inputs = [*map(places.__getitem__, _inputs(layout)), NO_INPUT, NO_INPUT]
+            rest = [*inputs[:2], layout.least, layout.word != layout.stem]
         else:
-            word = words.get(layout.label, UNKNOWN_WORD)
-        inputs = [places[c] for child in layout.children for c in child.conjuncts]
-        unused = [NO_INPUT] * (MAX_CONJUNCTS - len(inputs))
-        return [CODES[layout.module], word, *inputs, *unused]
+            inputs = [places[c] for child in layout.children for c in child.conjuncts]
+            rest = inputs + [NO_INPUT] * (MAX_CONJUNCTS - len(inputs))
+        return [Code[layout.module.upper()], word, *rest]
 
-    roots = [Layout(AND, "", (c,)) if c in places else c for c in candidates]
-    return (
-        np.array([row(node) for node in places], "int32"),
-        np.array([row(root) for root in roots], "int32"),
-    )
+    roots = [
+        Layout(EXISTS if c.is_truth else AND, "", (c,)) if c in places else c
+        for c in candidates
+    ]
+    return np.array([*map(row, places)], "int32"), np.array([*map(row, roots)], "int32")
 
 
 def stack_tables(tables: Sequence[np.ndarray]) -> np.ndarray:
@@ -61,3 +78,17 @@ def stack_tables(tables: Sequence[np.ndarray]) -> np.ndarray:
     for place, table in enumerate(tables):
         stacked[place, : len(table)] = table
     return stacked
+
+
+def _steps(layout: Layout) -> Iterator[Layout]:
+    for part in _inputs(layout):
+        yield from _steps(part)
+    if layout.module != COUNT:
+        yield layout
+
+
+def _inputs(layout: Layout) -> tuple[Layout, ...]:
+    """Returns at most two inputs, by splitting a long `and` or `or`."""
+    if len(layout.children) <= 2:
+        return layout.children
+    return replace(layout, children=layout.children[:-1]), layout.children[-1]

@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_constraints.storage import check_version
+from nmn.layouts.tables import MODULE, UNKNOWN_WORD, WORD, Code
 
 Tensor = Any
 # The logit of what is absent. It is finite, so that 0 times it is 0.
@@ -15,27 +16,26 @@ register = keras.saving.register_keras_serializable("nmn")
 FORMAT_VERSION = 1
 
 
-class StoredLayer(keras.layers.Layer):
-    """Its config has a version, and the attributes that its constructor names."""
-
-    def build(self, *shapes: Any) -> None:
-        """Inner layers build themselves when they are first called."""
+class Stored:
+    """Gives a layer or loss a config: a version, and its constructor's arguments."""
 
     def get_config(self) -> dict[str, Any]:
         parameters = inspect.signature(type(self).__init__).parameters.values()
         names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
         own = {name: getattr(self, name) for name in names}
-        return {**super().get_config(), **own, "format_version": FORMAT_VERSION}
+        config = super().get_config()  # type: ignore[misc]
+        return {**config, **own, "format_version": FORMAT_VERSION}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**without_version(config))
+        config = dict(config)
+        check_version("This network", config.pop("format_version"), FORMAT_VERSION)
+        return cls(**config)
 
 
-def without_version(config: dict[str, Any]) -> dict[str, Any]:
-    config = dict(config)
-    check_version("This network", config.pop("format_version"), FORMAT_VERSION)
-    return config
+class StoredLayer(Stored, keras.layers.Layer):
+    def build(self, *shapes: Any) -> None:
+        """Does nothing, as inner layers build themselves when first called."""
 
 
 class WordVectors(keras.layers.Layer):
@@ -53,17 +53,22 @@ class WordVectors(keras.layers.Layer):
 
 
 def one_hot(positions: Tensor, count: Tensor) -> Tensor:
-    """All zero for a position outside 0..count-1. `count` may vary between calls."""
+    """As `ops.one_hot`, for a `count` that may vary between calls."""
     return ops.cast(ops.equal(positions[..., None], ops.arange(count)), "float32")
 
 
-def pool(attention: Tensor, vectors: Tensor) -> Tensor:
-    """The attention-weighted sum of a world's vectors, for each node."""
-    return ops.matmul(attention, vectors)
+def runs(table: Tensor, code: Code) -> Tensor:
+    """Whether each row of a table is of this module, with an axis for the entities."""
+    return ops.equal(table[..., MODULE, None], int(code))
+
+
+def module_words(table: Tensor) -> Tensor:
+    """Returns a table's word ids. A lookup's column holds an entity, not a word."""
+    return ops.where(runs(table, Code.LOOKUP)[..., 0], UNKNOWN_WORD, table[..., WORD])
 
 
 def to_attention(logits: Tensor, present: Tensor, activation: str) -> Tensor:
-    """Entities that are padding get 0."""
+    """Applies the activation, and gives 0 to entities that are padding."""
     present = present[:, None, :]
     if activation == "softmax":
         logits = ops.where(present > 0, logits, IMPOSSIBLE)

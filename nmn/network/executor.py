@@ -6,9 +6,9 @@ from typing import Any
 from keras import ops
 
 from nmn.layouts.candidates import SET_KINDS
-from nmn.layouts.layout import AND, DESCRIBE, EXISTS, FIND, LOOKUP, MAX_DEPTH, RELATE
-from nmn.layouts.tables import CODES, INPUTS, MODULE, UNKNOWN_WORD, WORD
-from nmn.network.base import StoredLayer, Tensor, register
+from nmn.layouts.layout import MAX_DEPTH
+from nmn.layouts.tables import INPUTS, WORD, Code
+from nmn.network.base import StoredLayer, Tensor, module_words, register, runs
 from nmn.network.linear import LinearFind, LinearRelate
 from nmn.network.modules import And, Describe, Exists, Find, Lookup, Relate
 
@@ -68,15 +68,15 @@ class Executor(StoredLayer):
     ) -> tuple[Tensor, Tensor]:
         words = module_words(nodes)
         attention = ops.where(
-            _runs(nodes, LOOKUP),
+            runs(nodes, Code.LOOKUP),
             self.lookup(nodes[..., WORD], present),
-            ops.where(_runs(nodes, FIND), self.find(words, vectors, present), 0.0),
+            ops.where(runs(nodes, Code.FIND), self.find(words, vectors, present), 0.0),
         )
         context = relations if self.is_linear else vectors
         for _ in range(MAX_DEPTH):
             source = self.conjoin(attention, nodes[..., INPUTS]) * present[:, None]
             related = self.relate(words, source, context, present)
-            attention = ops.where(_runs(nodes, RELATE), related, attention)
+            attention = ops.where(runs(nodes, Code.RELATE), related, attention)
 
         body = self.conjoin(attention, roots[..., INPUTS]) * present[:, None]
         if self.answers_sets:
@@ -84,7 +84,7 @@ class Executor(StoredLayer):
         if self.kind == "truth":
             return self.exists(body), attention
         described = self.describe(module_words(roots), body, vectors)
-        logits = ops.where(_runs(roots, DESCRIBE), described, self.exists(body))
+        logits = ops.where(runs(roots, Code.DESCRIBE), described, self.exists(body))
         return logits, attention
 
     def _set_scores(self, roots: Tensor, body: Tensor) -> Tensor:
@@ -93,15 +93,5 @@ class Executor(StoredLayer):
             truth = ops.concatenate([1 - yes, yes], axis=-1)
         else:
             truth = ops.softmax(self.exists(body))
-        truth = ops.where(_runs(roots, EXISTS), truth, 0.0)
-        return ops.concatenate([truth, ops.where(_runs(roots, AND), body, 0.0)], -1)
-
-
-def module_words(table: Tensor) -> Tensor:
-    """The word ids of a table. A lookup's column holds an entity, not a word."""
-    is_lookup = ops.equal(table[..., MODULE], CODES[LOOKUP])
-    return ops.where(is_lookup, UNKNOWN_WORD, table[..., WORD])
-
-
-def _runs(table: Tensor, module: str) -> Tensor:
-    return ops.equal(table[..., MODULE, None], CODES[module])
+        truth = ops.where(runs(roots, Code.EXISTS), truth, 0.0)
+        return ops.concatenate([truth, ops.where(runs(roots, Code.AND), body, 0.0)], -1)

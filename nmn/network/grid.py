@@ -11,15 +11,8 @@ import numpy as np
 from keras import initializers, layers, ops
 
 from nmn.layouts.tables import INPUTS, WORD
-from nmn.network.base import (
-    StoredLayer,
-    Tensor,
-    WordVectors,
-    one_hot,
-    pool,
-    register,
-    to_attention,
-)
+from nmn.network import base
+from nmn.network.base import StoredLayer, Tensor, WordVectors, register
 from nmn.network.modules import And
 from nmn.training.vocabulary import PADDING_TOKEN
 
@@ -111,17 +104,19 @@ class GridExecutor(StoredLayer):
         sought = self.find_vectors(nodes[..., WORD])
         sought += _CONTEXT_GAIN * self.of_context(question)
         matches = ops.einsum("bnc,bkc->bnk", sought, vectors)
-        attention = to_attention(matches - 1, present, "sigmoid")
+        attention = base.to_attention(matches - 1, present, "sigmoid")
         body = self.conjoin(attention, roots[..., INPUTS]) * present[:, None]
         shares = body / (ops.sum(body, axis=-1, keepdims=True) + 1e-6)
-        pooled = self.blind(pool(shares, vectors), training=training)
+        pooled = self.blind(ops.matmul(shares, vectors), training=training)
         seen = self.of_cells(self.drop_image(pooled, training=training))
         asked = self.describe_vectors(roots[..., WORD]) + self.of_question(question)
         logits = self.classify(
             self.drop_answer(question + seen * asked, training=training)
         )
         labels = ops.take(ops.array(self.mentions, "int32"), tokens)
-        mentioned = ops.max(one_hot(labels, self.num_labels), axis=1, keepdims=True)
+        mentioned = ops.max(
+            base.one_hot(labels, self.num_labels), axis=1, keepdims=True
+        )
         logits += _MENTION_GAIN * self.mention_gain(question) * mentioned
         return logits, attention
 

@@ -5,14 +5,8 @@ from typing import Any
 
 from keras import ops
 
-from nmn.network.base import (
-    StoredLayer,
-    Tensor,
-    WordVectors,
-    one_hot,
-    register,
-    to_attention,
-)
+from nmn.network import base
+from nmn.network.base import StoredLayer, Tensor, WordVectors, register
 
 
 class _Linear(StoredLayer):
@@ -49,10 +43,10 @@ class _Linear(StoredLayer):
 
     def _namesake(self, words: Tensor) -> Tensor:
         channels = ops.take(ops.array(self.namesakes, "int32"), words)
-        return one_hot(channels, self.num_channels)
+        return base.one_hot(channels, self.num_channels)
 
     def _attend(self, logits: Tensor, words: Tensor, present: Tensor) -> Tensor:
-        return to_attention(self._biased(logits, words), present, "sigmoid")
+        return base.to_attention(self._biased(logits, words), present, "sigmoid")
 
     def _biased(self, logits: Tensor, words: Tensor) -> Tensor:
         if self.use_bias:

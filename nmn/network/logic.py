@@ -9,23 +9,8 @@ from typing import Any
 
 from keras import ops
 
-from nmn.layouts.layout import (
-    ALL,
-    AND,
-    ANYTHING,
-    COUNT,
-    EXISTS,
-    FIND,
-    LOOKUP,
-    NOT,
-    OR,
-    RELATE,
-    RELATE_ALL,
-)
-from nmn.layouts.programs import BACKWARDS, CODES, FIRST, LEAST, SECOND
-from nmn.layouts.tables import MODULE, WORD
-from nmn.network.base import StoredLayer, Tensor, one_hot, register
-from nmn.network.executor import module_words
+from nmn.layouts.tables import BACKWARDS, FIRST, LEAST, SECOND, WORD, Code
+from nmn.network.base import StoredLayer, Tensor, module_words, one_hot, register, runs
 from nmn.network.linear import LinearFind, LinearLinks
 from nmn.network.modules import Lookup
 
@@ -73,7 +58,7 @@ class LogicExecutor(StoredLayer):
     ) -> tuple[Tensor, Tensor]:
         words, num_rows = module_words(nodes), ops.shape(nodes)[1]
         leaves = ops.where(
-            _runs(nodes, LOOKUP),
+            runs(nodes, Code.LOOKUP),
             self.lookup(nodes[..., WORD], present),
             self.find(words, vectors, present),
         )
@@ -112,32 +97,30 @@ def at_least(truths: Tensor, least: Tensor) -> Tensor:
 def _run_row(
     row: Tensor, leaf: Tensor, link: Tensor, first: Tensor, second: Tensor
 ) -> Tensor:
-    """`link` has the shape (batch, k, j): how far entity k is related to entity j."""
+    """Runs one row. `link[:, k, j]` is how far entity k is related to entity j."""
     least, source = row[:, LEAST, None], first[:, None]
     results = {
-        LOOKUP: leaf,
-        FIND: leaf,
-        ANYTHING: ops.ones_like(leaf),
-        NOT: 1 - first,
-        AND: first * second,
-        OR: ops.maximum(first, second),
-        RELATE: at_least(link * source, least[..., None])[..., 0],
-        RELATE_ALL: 1 - ops.max((1 - link) * source, axis=-1),
-        EXISTS: at_least(first, least),
-        ALL: 1 - ops.max(first * (1 - second), axis=-1, keepdims=True),
+        Code.LOOKUP: leaf,
+        Code.FIND: leaf,
+        Code.ANYTHING: ops.ones_like(leaf),
+        Code.NOT: 1 - first,
+        Code.AND: first * second,
+        Code.OR: ops.maximum(first, second),
+        Code.RELATE: at_least(link * source, least[..., None])[..., 0],
+        Code.RELATE_ALL: 1 - ops.max((1 - link) * source, axis=-1),
+        Code.EXISTS: at_least(first, least),
+        Code.ALL: 1 - ops.max(first * (1 - second), axis=-1, keepdims=True),
     }
-    return sum(ops.where(_runs(row, name), own, 0.0) for name, own in results.items())
+    return sum(ops.where(runs(row, name), own, 0.0) for name, own in results.items())
 
 
 def _answers(roots: Tensor, body: Tensor) -> Tensor:
     yes = ops.max(body, axis=-1, keepdims=True)
-    truth = ops.where(_runs(roots, EXISTS), ops.concatenate([1 - yes, yes], -1), 0.0)
-    counted = at_least(body, ops.arange(ops.shape(body)[-1]) + 1)
-    entities = ops.where(_runs(roots, AND), body, 0.0)
-    return ops.concatenate(
-        [truth, ops.where(_runs(roots, COUNT), counted, entities)], -1
+    truth = ops.where(
+        runs(roots, Code.EXISTS), ops.concatenate([1 - yes, yes], -1), 0.0
     )
-
-
-def _runs(table: Tensor, module: str) -> Tensor:
-    return ops.equal(table[..., MODULE, None], CODES[module])
+    counted = at_least(body, ops.arange(ops.shape(body)[-1]) + 1)
+    entities = ops.where(runs(roots, Code.AND), body, 0.0)
+    return ops.concatenate(
+        [truth, ops.where(runs(roots, Code.COUNT), counted, entities)], -1
+    )

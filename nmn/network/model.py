@@ -8,21 +8,15 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from nmn.layouts import programs, tables
+from nmn.layouts import tables
 from nmn.layouts.candidates import LOGIC
 from nmn.layouts.layout import FIND, RELATE
+from nmn.network import scorer
 from nmn.network.base import Tensor
-from nmn.network.encoder import QuestionEncoder
 from nmn.network.executor import Executor
 from nmn.network.grid import GridExecutor, WordBag, whiten
 from nmn.network.logic import LogicExecutor
-from nmn.network.scorer import (
-    ANSWER,
-    LOG_PROBABILITY,
-    Choice,
-    LayoutScorer,
-    chosen_answer,
-)
+from nmn.network.scorer import ANSWER, LOG_PROBABILITY, Choice, chosen_answer
 from nmn.training.recipe import GUIDED, Recipe
 from nmn.training.vocabulary import Vocabulary
 
@@ -36,11 +30,11 @@ def build_model(
     shapes: Mapping[str, tuple[int, ...]],
     cells: np.ndarray | None = None,
 ) -> keras.Model:
-    """`shapes` are those of the inputs, by name. Only their widths are kept.
+    """Builds the network for inputs of these `shapes`, of which the widths count.
 
     The network for photographs also needs `cells`, a sample of their vectors.
     """
-    row = programs.ROW_LENGTH if recipe.family == LOGIC else tables.ROW_LENGTH
+    row = tables.LOGIC_ROW_LENGTH if recipe.family == LOGIC else tables.ROW_LENGTH
     inputs = {
         "nodes": keras.Input((None, row), dtype="int32", name="nodes"),
         "roots": keras.Input((None, row), dtype="int32", name="roots"),
@@ -60,9 +54,9 @@ def build_model(
     log_probabilities = None
     if recipe.has_scorer:
         guided = recipe.layouts == GUIDED
-        scorer = LayoutScorer(len(vocabulary.words), guided=guided, name="scorer")
+        score = scorer.LayoutScorer(len(vocabulary.words), guided=guided, name="scorer")
         seen = answers if guided else None
-        log_probabilities = scorer(question, inputs["nodes"], inputs["roots"], seen)
+        log_probabilities = score(question, inputs["nodes"], inputs["roots"], seen)
     outcomes = Choice(name="choice")(answers, log_probabilities)
     return keras.Model(inputs, outcomes, name="module_network")
 
@@ -80,8 +74,8 @@ def _answer(
     executor = _executor(recipe, vocabulary, [vectors.shape[-1], num_relations])
     answers, _ = executor(**{**inputs, "vectors": vectors})
     if recipe.has_encoder:
-        encoder = QuestionEncoder(len(vocabulary.tokens), recipe.width, name=QUESTION)
-        question = encoder(tokens)
+        size = len(vocabulary.tokens)
+        question = scorer.QuestionEncoder(size, recipe.width, name=QUESTION)(tokens)
     if recipe.passthrough:
         passed = layers.Dense(len(vocabulary.labels), name="passthrough")(question)
         answers += ops.expand_dims(passed, 1)
@@ -129,20 +123,8 @@ def _executor(recipe: Recipe, vocabulary: Vocabulary, channels: list[int]) -> An
     )
 
 
-def serving_view(model: keras.Model) -> keras.Model:
-    """Shares the weights, and names the outputs."""
-    executor = model.get_layer("executor")
-    answer = chosen_answer(model.output)
-    outputs = {
-        "answer": answer if executor.answers_sets else ops.softmax(answer),
-        "layouts": ops.exp(model.output[..., LOG_PROBABILITY]),
-        "attention": executor.output[1],
-    }
-    return keras.Model(model.input, outputs)
-
-
 def run_candidates(model: keras.Model, x: Mapping[str, Any]) -> tuple[Any, Any, Any]:
-    """For one question: each candidate's answer and probability, and the attentions."""
+    """Returns one question's answers and their probabilities, and the attentions."""
     view = keras.Model(
         model.input, [model.output, model.get_layer("executor").output[1]]
     )
@@ -151,17 +133,17 @@ def run_candidates(model: keras.Model, x: Mapping[str, Any]) -> tuple[Any, Any, 
     return outcomes[:, ANSWER].numpy(), chances.numpy(), attention.numpy()
 
 
-def save_model(model: keras.Model, path: Path) -> None:
-    """Without the optimizer."""
-    keras.Model(model.input, model.output, name=model.name).save(path)
-
-
-def export_model(model: keras.Model, folder: Path) -> None:
+def store_model(model: keras.Model, path: Path, export: Path) -> None:
+    """Saves the model without its optimizer, and exports it with named outputs."""
     import tensorflow as tf
 
-    view = serving_view(model)
-    signature: dict[str, Any] = {
-        name: tf.TensorSpec(tensor.shape, tensor.dtype, name)
-        for name, tensor in view.input.items()
+    keras.Model(model.input, model.output, name=model.name).save(path)
+    executor, answer = model.get_layer("executor"), chosen_answer(model.output)
+    outputs = {
+        "answer": answer if executor.answers_sets else ops.softmax(answer),
+        "layouts": ops.exp(model.output[..., LOG_PROBABILITY]),
+        "attention": executor.output[1],
     }
-    view.export(str(folder), verbose=False, input_signature=[signature])
+    signature = {k: tf.TensorSpec(x.shape, x.dtype, k) for k, x in model.input.items()}
+    view = keras.Model(model.input, outputs)
+    view.export(str(export), verbose=False, input_signature=[signature])

@@ -11,15 +11,8 @@ import numpy as np
 from keras import layers, ops
 from keras.initializers import Constant
 
-from nmn.network.base import (
-    StoredLayer,
-    Tensor,
-    WordVectors,
-    one_hot,
-    pool,
-    register,
-    to_attention,
-)
+from nmn.network import base
+from nmn.network.base import StoredLayer, Tensor, WordVectors, register
 
 
 @register
@@ -27,7 +20,7 @@ class Lookup(StoredLayer):
     """Attends to one entity, given by its position. It has no weights."""
 
     def call(self, positions: Tensor, present: Tensor) -> Tensor:
-        return one_hot(positions, ops.shape(present)[1]) * present[:, None, :]
+        return base.one_hot(positions, ops.shape(present)[1]) * present[:, None, :]
 
 
 class _Attending(StoredLayer):
@@ -48,7 +41,7 @@ class _Attending(StoredLayer):
 
     def _attend(self, query: Tensor, vectors: Tensor, present: Tensor) -> Tensor:
         hidden = ops.relu(query[:, :, None] + self.of_entity(vectors)[:, None])
-        return to_attention(self.score(hidden)[..., 0], present, self.activation)
+        return base.to_attention(self.score(hidden)[..., 0], present, self.activation)
 
 
 @register
@@ -81,7 +74,7 @@ class Relate(_Attending):
     def call(
         self, words: Tensor, attention: Tensor, vectors: Tensor, present: Tensor
     ) -> Tensor:
-        source = pool(attention, self.of_source(vectors))
+        source = ops.matmul(attention, self.of_source(vectors))
         query = self.of_word(self.word_vectors(words)) + source
         return self._attend(query, vectors, present)
 
@@ -95,7 +88,7 @@ class And(StoredLayer):
     """
 
     def call(self, attention: Tensor, inputs: Tensor) -> Tensor:
-        selection = one_hot(inputs, ops.shape(attention)[1])
+        selection = base.one_hot(inputs, ops.shape(attention)[1])
         factors = ops.einsum("bosn,bnk->bosk", selection, attention)
         factors += ops.cast(inputs < 0, factors.dtype)[..., None]
         # Written out, since the gradient of `ops.prod` is slow under XLA.
@@ -125,7 +118,7 @@ class Describe(StoredLayer):
         self.classify = layers.Dense(num_labels, use_bias=False)
 
     def call(self, words: Tensor, attention: Tensor, vectors: Tensor) -> Tensor:
-        pooled = pool(attention, self.of_entity(vectors))
+        pooled = ops.matmul(attention, self.of_entity(vectors))
         return self.classify(ops.relu(pooled + self.word_vectors(words)))
 
 

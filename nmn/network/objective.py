@@ -1,24 +1,17 @@
 """The loss that trains modules and scorer together, and the accuracy."""
 
-from typing import Any, Self
+from typing import Any
 
 import keras
 from keras import ops
 
-from nmn.network.base import (
-    FORMAT_VERSION,
-    IMPOSSIBLE,
-    Tensor,
-    one_hot,
-    register,
-    without_version,
-)
+from nmn.network.base import IMPOSSIBLE, Stored, Tensor, one_hot, register
 from nmn.network.scorer import ANSWER, CHOSEN, LOG_PROBABILITY, chosen_answer
 from nmn.training.vocabulary import NO_AND_YES
 
 
 @register
-class LayoutLoss(keras.losses.Loss):
+class LayoutLoss(Stored, keras.losses.Loss):
     """The answer's cost L, with a gradient for the scorer whose reward is -L.
 
     L is -log p(y | z, w): the cross-entropy of a label, or half the squared error of
@@ -66,19 +59,10 @@ class LayoutLoss(keras.losses.Loss):
         wanted = label_credits(targets, answers.shape[-1])
         return -ops.sum(wanted[:, None] * ops.log_softmax(answers), axis=-1)
 
-    def get_config(self) -> dict[str, Any]:
-        names = "answers_sets", "exact", "baseline", "entropy"
-        own = {name: getattr(self, name) for name in names}
-        return {**super().get_config(), **own, "format_version": FORMAT_VERSION}
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**without_version(config))
-
 
 @register
 class GuidedLoss(LayoutLoss):
-    """The modules learn from the full layout, and the scorer from exact answers.
+    """Trains the modules on the full layout, and the scorer on exact answers.
 
     The scorer's loss is minus the log of the probability that it picks a layout whose
     set is exactly right. The squared error is a poor reward: it prefers a layout that
@@ -118,13 +102,13 @@ def objective(
 
 @register
 def set_accuracy(targets: Tensor, outcomes: Tensor) -> Tensor:
-    """An entity without features scores exactly 0.5, which must not count."""
+    """Whether the set is exact. A featureless entity scores 0.5, and is not in it."""
     return ops.all(ops.equal(chosen_answer(outcomes) > 0.5, targets > 0.5), axis=-1)
 
 
 @register
 def label_accuracy(targets: Tensor, outcomes: Tensor) -> Tensor:
-    """A negative label, for an answer that training never saw, is always missed."""
+    """The answer's credit. A negative label, which training never saw, gives none."""
     logits = chosen_answer(outcomes)
     given = one_hot(ops.argmax(logits, axis=-1), logits.shape[-1])
     return ops.sum(given * label_credits(targets, logits.shape[-1]), axis=-1)

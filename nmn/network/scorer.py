@@ -1,24 +1,37 @@
-"""Scores a question's candidate layouts, and chooses one."""
+"""Encodes a question, scores its candidate layouts, and chooses one."""
 
 from typing import Any
 
 import keras
 from keras import layers, ops
 
-from nmn.layouts.layout import AND, MAX_DEPTH
-from nmn.layouts.tables import CODES, INPUTS, MODULE, PADDING, UNKNOWN_WORD
-from nmn.network.base import (
-    IMPOSSIBLE,
-    StoredLayer,
-    Tensor,
-    WordVectors,
-    one_hot,
-    register,
-)
-from nmn.network.executor import module_words
+from nmn.layouts.layout import MAX_DEPTH
+from nmn.layouts.tables import INPUTS, MODULE, PADDING, UNKNOWN_WORD, Code
+from nmn.network import base
+from nmn.network.base import IMPOSSIBLE, StoredLayer, Tensor, WordVectors, register
+from nmn.training.vocabulary import PADDING_TOKEN
 
 # The columns of the model's output, which has a row for each candidate.
 LOG_PROBABILITY, CHOSEN, ANSWER = 0, 1, slice(2, None)
+
+
+@register
+class QuestionEncoder(StoredLayer):
+    """An LSTM's state after the last token. Padding comes at the end."""
+
+    def __init__(self, num_tokens: int, width: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.num_tokens, self.width = num_tokens, width
+        self.token_vectors = WordVectors(num_tokens, width, scale=1.0)
+        # With cuDNN's kernel, an export made on a GPU would run only on one.
+        self.lstm = layers.LSTM(width, return_sequences=True, use_cudnn=False)
+
+    def call(self, tokens: Tensor) -> Tensor:
+        states = self.lstm(self.token_vectors(tokens))
+        # Picking the state afterwards is cheaper than a mask at every step.
+        lengths = ops.sum(ops.cast(ops.not_equal(tokens, PADDING_TOKEN), "int32"), 1)
+        last = ops.equal(ops.arange(ops.shape(tokens)[1]), lengths[:, None] - 1)
+        return ops.sum(ops.where(last[..., None], states, 0.0), axis=1)
 
 
 @register
@@ -35,7 +48,7 @@ class LayoutScorer(StoredLayer):
         super().__init__(**kwargs)
         self.num_words, self.width, self.guided = num_words, width, guided
         self.of_question = layers.Dense(width)
-        self.of_module = WordVectors(len(CODES) + 1, width)
+        self.of_module = WordVectors(int(Code.DESCRIBE) + 1, width)
         self.of_word = WordVectors(num_words, width)
         self.score = layers.Dense(1, use_bias=False)
         if guided:
@@ -45,8 +58,8 @@ class LayoutScorer(StoredLayer):
         self, question: Tensor, nodes: Tensor, roots: Tensor, answers: Tensor = None
     ) -> Tensor:
         count = ops.shape(nodes)[1]
-        feeds = ops.sum(one_hot(nodes[..., INPUTS], count), axis=2)
-        uses = level = ops.sum(one_hot(roots[..., INPUTS], count), axis=2)
+        feeds = ops.sum(base.one_hot(nodes[..., INPUTS], count), axis=2)
+        uses = level = ops.sum(base.one_hot(roots[..., INPUTS], count), axis=2)
         for _ in range(MAX_DEPTH):
             level = ops.matmul(level, feeds)
             uses += level
@@ -59,18 +72,18 @@ class LayoutScorer(StoredLayer):
 
     def _features(self, table: Tensor) -> Tensor:
         """C f for the modules of each row, with the `and` of its inputs."""
-        modules, words = table[..., MODULE], module_words(table)
+        modules, words = table[..., MODULE], base.module_words(table)
         joins = ops.sum(ops.cast(table[..., INPUTS] >= 0, "int32"), axis=-1) > 1
         terms = (
-            (ops.not_equal(modules, CODES[AND]), self.of_module(modules)),
-            (joins, self.of_module(ops.full_like(modules, CODES[AND]))),
+            (ops.not_equal(modules, int(Code.AND)), self.of_module(modules)),
+            (joins, self.of_module(ops.full_like(modules, int(Code.AND)))),
             (ops.not_equal(words, UNKNOWN_WORD), self.of_word(words)),
         )
         return sum(ops.where(counts[..., None], term, 0.0) for counts, term in terms)
 
 
 def _summarize(answers: Tensor) -> Tensor:
-    """Without a gradient, or the modules would learn to sway the scorer."""
+    """Describes answers without a gradient, lest the modules sway the scorer."""
     size = ops.sum(ops.cast(answers > 0.5, "float32"), axis=-1)
     features = ops.minimum(size, 1), ops.clip(size - 1, 0, 1), ops.max(answers, -1)
     return ops.stop_gradient(2 * ops.stack(features, axis=-1) - 1)
@@ -104,7 +117,7 @@ class Choice(StoredLayer):
             choice = keras.random.categorical(log_probabilities, 1, seed=seed)[:, 0]
         else:
             choice = ops.argmax(log_probabilities, axis=-1)
-        columns = ops.stack([log_probabilities, one_hot(choice, count)], axis=-1)
+        columns = ops.stack([log_probabilities, base.one_hot(choice, count)], axis=-1)
         return ops.concatenate([columns, answers], axis=-1)
 
 

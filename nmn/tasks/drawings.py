@@ -18,7 +18,7 @@ _FINE = 10 * CELL
 
 
 def redraw(picture: np.ndarray) -> np.ndarray:
-    """30 by 30 pixels on black, with each shape in the middle of its cell."""
+    """Redraws a picture as 30 by 30 pixels on black, with its shapes centred."""
     height, width, _ = picture.shape
     if min(height, width) < SIDE * CELL or not 0.9 < height / width < 1.1:
         raise ValueError(

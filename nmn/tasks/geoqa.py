@@ -30,7 +30,7 @@ def default_recipe(features: str, quantified: bool, layouts: str) -> Recipe:
 
 @dataclass(frozen=True)
 class GeoQA:
-    """`folds` has each question's environment, and `groups` its paraphrase group."""
+    """The encoded questions, with each one's environment and paraphrase group."""
 
     vocabulary: Vocabulary
     examples: Examples
@@ -57,7 +57,7 @@ def prepare_geoqa(
     quantified: bool,
     layouts: str,
 ) -> GeoQA:
-    """The vocabulary spans all environments, so that all folds share one graph.
+    """Encodes all environments with one vocabulary, so that folds share one graph.
 
     A word that a fold does not train keeps its random vector, as in the original.
     """
@@ -98,7 +98,7 @@ def _questions(
 
 
 def _paraphrase_key(question: Question) -> str:
-    """Alike for questions of one kind whose full layouts differ only in names."""
+    """Returns a key for questions of one kind whose layouts differ only in names."""
     parts = question.candidates[0].walk()
     labels = sorted(LOOKUP if part.module == LOOKUP else part.label for part in parts)
     return f"{question.asks_truth} {labels}"

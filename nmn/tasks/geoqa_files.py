@@ -32,7 +32,7 @@ class Environment:
 
 
 def read_environments(folder: Path) -> list[Environment]:
-    """`folder` holds the environments' folders, or `environments/` does."""
+    """Reads the environments in `folder`, or in its `environments/`."""
     inner = folder / "environments"
     found = sorted((inner if inner.is_dir() else folder).glob("[!.]*/"))
     found = [path for path in found if any(path.glob("*.txt"))]
@@ -56,7 +56,7 @@ def read_environment(folder: Path) -> Environment:
 def read_questions(
     path: Path, facts: Facts, with_labels: bool = False
 ) -> tuple[list[str], list[Any]]:
-    """An answer is a set of entities, or `with_labels` also "yes", "no" or a count."""
+    """Reads questions and answers: sets, or `with_labels` also yes, no or a count."""
     labels = {"yes", "no", *map(str, range(len(facts.names) + 1))}
     labels = labels - set(map(name_key, facts.names)) if with_labels else set()
     questions, answers = [], list[Any]()
@@ -87,7 +87,7 @@ def read_facts(folder: Path) -> Facts:
 
 
 def read_candidates(environment: Environment, quantified: bool) -> list[list[Layout]]:
-    """Those that the authors' code keeps for each question, the fullest first."""
+    """Reads the candidates that the authors' code keeps, the fullest first."""
     path = environment.folder / CANDIDATES
     if not path.exists():
         raise ValueError(f"{path} does not exist. Add it, or use --candidates parser.")

@@ -31,7 +31,7 @@ def list_channels(facts: Iterable[Facts], features: str) -> tuple[list[str], lis
 def make_world(
     facts: Facts, categories: Sequence[str], relations: Sequence[str]
 ) -> World:
-    """A relation without a channel for its inverse holds that as -1."""
+    """Encodes facts. A relation with no channel for its inverse holds that as -1."""
     size = len(facts.names)
     vectors = np.zeros((size, len(categories)))
     for channel, name in enumerate(categories):

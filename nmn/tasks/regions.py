@@ -36,7 +36,7 @@ _CACHE_BYTES = 2**27
 
 
 def photograph_recipe(data: Prepared) -> Recipe:
-    """For the grids of `python -m gqa extract`."""
+    """Returns the recipe for the grids of `python -m gqa extract`."""
     recipe = replace(RECIPE, family=VQA, normalize=False, batch_size=128)
     seen = PHOTOGRAPH_PASSES * int(data.splits["train"].labelled.sum())
     return replace(recipe, steps=max(seen // recipe.batch_size, 100))
@@ -75,7 +75,7 @@ def count_regions(features: FeatureStore) -> int:
 
 
 def _with_wrong_images(rows: Rows) -> Rows:
-    """Each image gives way to one far off in the list, as neighbours may be alike."""
+    """Swaps each image for one far off in the list, as neighbours may be alike."""
     images = np.unique(rows.images[rows.labelled])
     places = np.searchsorted(images, rows.images) + len(images) // 2
     return replace(rows, images=images[places % len(images)])
@@ -127,7 +127,7 @@ def _examples(
 
 
 def _targets(rows: Rows) -> np.ndarray:
-    """The VQA data set gives credit for several answers."""
+    """Returns labels, or labels with credits where several answers earn some."""
     if rows.credited is None or rows.credits is None:
         return rows.answers.astype("int32")
     return np.stack([rows.credited, rows.credits], axis=-1).astype("float32")

@@ -18,7 +18,7 @@ _SAMPLES_PER_PIXEL = 16
 
 @dataclass(frozen=True)
 class Query:
-    """Is a `subject` where `steps`, the outermost first, lead from an `anchor`?"""
+    """Asks if a `subject` is where `steps`, outermost first, lead from an `anchor`."""
 
     subject: str
     steps: tuple[str, ...]
@@ -61,7 +61,7 @@ def read_query(text: str) -> Query:
 
 
 def draw_scenes(query: Query, count: int, random: np.random.Generator) -> Scenes:
-    """As in the original, every scene holds the query's subject."""
+    """Draws random scenes, which as in the original all hold the query's subject."""
     drawn = np.empty((2, count, SIDE, SIDE), int)
     lacking = np.ones(count, bool)
     while lacking.any():

@@ -37,7 +37,7 @@ class _Split:
 
 
 def prepare_shapes(folder: Path, layouts: str, seed: int) -> Splits:
-    """Training images are generated. Validation and test use the real ones.
+    """Generates the training images, and reads the real validation and test ones.
 
     A query in brackets only labels a generated image. Layouts come from the English.
     """
@@ -48,11 +48,11 @@ def prepare_shapes(folder: Path, layouts: str, seed: int) -> Splits:
         for split in splits
     ]
     vocabulary = collect_vocabulary(parsed[0], "truth")
-    examples = (
+    train, validation, test = (
         _examples(split, encode_questions(questions, vocabulary))
         for split, questions in zip(splits, parsed, strict=True)
     )
-    return Splits(vocabulary, *examples)
+    return Splits(vocabulary, train, validation, test)
 
 
 def _examples(split: _Split, questions: dict[str, np.ndarray]) -> Examples:

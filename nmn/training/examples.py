@@ -3,16 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 import keras_constraints as kc
-from keras_constraints import SharedArray
 from nmn.layouts.candidates import LOGIC, Question
 from nmn.layouts.phrases import name_key
-from nmn.layouts.programs import encode_program
 from nmn.layouts.tables import encode_layouts, stack_tables
 from nmn.training.vocabulary import Vocabulary
 
@@ -21,7 +19,7 @@ _SAMPLED_WORLDS = 512
 
 @dataclass(frozen=True)
 class Examples:
-    """`inputs` are arrays or `kc.LazyArray`s by name, with a row for each question.
+    """Encoded questions. `inputs` has arrays or `kc.LazyArray`s, a row for each.
 
     Attributes:
         rows: Those that are learned from or scored. Others may serve as partners.
@@ -37,25 +35,19 @@ class Examples:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: tuple(array.shape) for name, array in self.inputs.items()}
 
-    @property
-    def row_bytes(self) -> int:
-        return 4 * sum(math.prod(shape[1:]) for shape in self.shapes.values())
-
-    @property
-    def has_credits(self) -> bool:
-        """Whether a target lists labels and their credits, as `label_credits` reads."""
-        return self.targets.ndim == 3
-
     def sample_of_vectors(self) -> np.ndarray:
         """The entities of the worlds of some rows, from all over the data."""
         rows = self.rows[:: -(-len(self.rows) // _SAMPLED_WORLDS)]
         return self.inputs["vectors"][rows][self.inputs["present"][rows] > 0]
 
-    def in_order(self, names: Iterable[str], batch_size: int) -> Any:
-        starts = range(0, len(self.rows), batch_size)
-        blocks = [self.rows[start : start + batch_size] for start in starts]
+    def batches(self, names: Iterable[str], size: int) -> Any:
+        """Returns a dataset of all rows in order."""
+        import tensorflow as tf
+
+        blocks = np.split(self.rows, range(size, len(self.rows), size))
         dataset = self._dataset(names, lambda: blocks, (None,))
-        return _with_length(dataset, len(blocks))
+        # Keras warns when a dataset of unknown length ends.
+        return dataset.apply(tf.data.experimental.assert_cardinality(len(blocks)))
 
     def blocks(
         self,
@@ -65,7 +57,7 @@ class Examples:
         seed: int,
         skipped_steps: int = 0,
     ) -> Any:
-        """Shuffled and endless. Every batch is full, so that XLA compiles one shape."""
+        """Gives endless shuffled blocks of full batches, so XLA compiles one shape."""
         shape = steps, batch_size
 
         def blocks() -> Iterator[np.ndarray]:
@@ -98,13 +90,19 @@ class Examples:
 
 @dataclass(frozen=True)
 class Splits:
-    """`wrong_images` is the test with each image replaced by another."""
+    """A task's data.
+
+    Attributes:
+        wrong_images: The test, with each image replaced by another.
+        folds: By name, the rows to train and to test on, for cross-validation.
+    """
 
     vocabulary: Vocabulary
     train: Examples
     validation: Examples | None = None
     test: Examples | None = None
     wrong_images: Examples | None = None
+    folds: Mapping[str, tuple[Examples, Examples]] = field(default_factory=dict)
 
 
 def encode_questions(
@@ -112,11 +110,11 @@ def encode_questions(
     vocabulary: Vocabulary,
     names: Sequence[Sequence[str]] | None = None,
 ) -> dict[str, np.ndarray]:
-    """`names` has the entity names of each question's world, if there are any."""
+    """Returns the questions' inputs. `names` has those of each one's entities."""
     keys = [list(map(name_key, own)) for own in names or [()] * len(questions)]
-    encode = encode_program if vocabulary.kind == LOGIC else encode_layouts
+    is_logic = vocabulary.kind == LOGIC
     tables = [
-        encode(question.candidates, vocabulary.word_ids, own)
+        encode_layouts(question.candidates, vocabulary.word_ids, own, is_logic)
         for question, own in zip(questions, keys, strict=True)
     ]
     return {
@@ -127,12 +125,5 @@ def encode_questions(
 
 
 def by_row(arrays: Mapping[str, Any], places: np.ndarray) -> dict[str, kc.LazyArray]:
-    """Row i is row `places[i]` of each array. Nothing is copied until it is read."""
-    return {name: SharedArray(array, places) for name, array in arrays.items()}
-
-
-def _with_length(dataset: Any, length: int) -> Any:
-    """Keras warns when a dataset of unknown length ends."""
-    import tensorflow as tf
-
-    return dataset.apply(tf.data.experimental.assert_cardinality(length))
+    """Returns lazy arrays whose row i is row `places[i]` of each given array."""
+    return {name: kc.SharedArray(array, places) for name, array in arrays.items()}

@@ -1,5 +1,6 @@
 """A module network's run folder, and the files in it that hold the network."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +24,12 @@ def run_folder(path: Path, overwrite: bool, resume: bool) -> RunFolder:
 def write_network(
     folder: Path, model: Any, vocabulary: Vocabulary, layouts: str
 ) -> None:
-    from nmn.network.model import export_model, save_model
+    from nmn.network.model import store_model
 
     folder.mkdir(parents=True, exist_ok=True)
-    save_model(model, folder / MODEL)
-    export_model(model, folder / SAVED_MODEL)
+    store_model(model, folder / MODEL, folder / SAVED_MODEL)
     # Written last, it marks the network as whole.
-    content = {"layouts": layouts, "vocabulary": vocabulary.stored()}
+    content = {"layouts": layouts, "vocabulary": asdict(vocabulary)}
     storage.write_json(folder / NETWORK, content, FORMAT)
 
 

@@ -46,16 +46,7 @@ def logic_vocabulary(
     pairs = sorted(zip(texts, worlds, strict=True), key=lambda p: len(p[0].split()))
     for text, world in pairs:
         for layout in Reader(vocabulary, world, True).read(text).candidates[:1]:
-            words = list(dict.fromkeys([*vocabulary.words, *used_words(layout)]))
+            used = (part.predicate for part in layout.parts(FIND, RELATE, RELATE_ALL))
+            words = list(dict.fromkeys([*vocabulary.words, *used]))
             vocabulary = replace(vocabulary, words=words)
     return vocabulary
-
-
-def used_words(layout: Layout) -> list[str]:
-    """As the vocabulary of the logic modules spells them."""
-    modules = {FIND: FIND, RELATE: RELATE, RELATE_ALL: RELATE}
-    return [
-        Layout(modules[part.module], part.word.removesuffix(INVERSE)).label
-        for part in layout.walk()
-        if part.module in modules
-    ]

@@ -12,7 +12,7 @@ GUIDED = "guided"
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are the authors' for GeoQA, except that their LSTM is 256 wide.
+    """Training settings. The defaults are the authors' for GeoQA, but for `width`.
 
     Attributes:
         family: The kind of find and relate.

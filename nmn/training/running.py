@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,8 +16,8 @@ from nmn.training.examples import Splits
 from nmn.training.recipe import Recipe
 from nmn.training.trainer import Trainer
 
-# The stored network and each GeoQA fold have a folder, with the file of
-# `EpochCheckpoint` or of `kc.Checkpoint`.
+# The stored network and each fold have a folder, with the file of `EpochCheckpoint`
+# or of `kc.Checkpoint`.
 _CHECKPOINT_FILES = [
     f"checkpoint/{training}/{name}"
     for training in ("network", "fold-*")
@@ -25,65 +26,59 @@ _CHECKPOINT_FILES = [
 _DIGESTED_LAZY_ROWS = 256
 
 
-def start(
+def run(
     folder: RunFolder | None,
     settings: dict[str, Any],
     recipe: Recipe,
     splits: Splits,
     seed: int,
-) -> dict[str, Any] | None:
-    """Returns the scores by split if the run is resumed and has already finished."""
-    if not folder:
-        return None
-    common = {"seed": seed, "recipe": asdict(recipe), "data_sha256": _digest(splits)}
-    metrics = folder.start({**settings, **common}, _CHECKPOINT_FILES)
-    return metrics and {k: v for k, v in metrics.items() if k != "history"}
-
-
-def fold_checkpoint(folder: RunFolder | None, fold: int) -> Path | None:
-    return folder.checkpoint / f"fold-{fold}" if folder else None
-
-
-def train(
-    folder: RunFolder | None,
-    task: str,
-    trainer: Trainer,
-    splits: Splits,
-    seed: int,
-    **scores: Any,
 ) -> dict[str, Any]:
-    """Returns the scores by split. `scores` are those that were measured before."""
+    """Returns the scores by split. Those of a run that has finished are only read."""
+    if folder:
+        own = {"seed": seed, "recipe": asdict(recipe), "data_sha256": _digest(splits)}
+        if metrics := folder.start(settings | own, _CHECKPOINT_FILES):
+            return {name: score for name, score in metrics.items() if name != "history"}
+    trainer, folds = Trainer(recipe, splits.vocabulary, splits.train), {}
+    for number, (name, (train, test)) in enumerate(splits.folds.items()):
+        print(f"fold {number + 1}/{len(splits.folds)}: {name}", file=sys.stderr)
+        place = folder.checkpoint / f"fold-{number}" if folder else None
+        trainer.fit(train, seed, checkpoint=place)
+        folds[name] = trainer.score(test)
+    scores = {"test": _pooled(folds)} if folds else {}
+    if folds and not folder:
+        return scores
     places = (folder.logs, folder.checkpoint / "network") if folder else ()
     history = trainer.fit(splits.train, seed, splits.validation, *places)
-    held_out = {"validation": splits.validation, "test": splits.test}
-    held_out["wrong_images"] = splits.wrong_images
-    scores |= {name: trainer.score(rows) for name, rows in held_out.items() if rows}
+    for name in "validation", "test", "wrong_images":
+        if examples := getattr(splits, name):
+            scores[name] = trainer.score(examples)
     if not folder:
         return scores
-    title = f"{task}: module network, seed {seed}"
-    page = folder.report(title, _score_rows(scores), history)
+    rows = {k: {f: v[f] for f in v if f != "folds"} for k, v in scores.items()}
+    rows |= {f"test: {name}": score for name, score in folds.items()}
+    title = f"{settings['task']}: module network, seed {seed}"
+    page = folder.report(title, rows, history)
 
-    def save(staging: Path) -> None:
-        layouts = trainer.recipe.layouts
-        folders.write_network(staging, trainer.network, splits.vocabulary, layouts)
-        (staging / folders.REPORT).write_text(page, "utf-8")
+    def save(place: Path) -> None:
+        folders.write_network(place, trainer.network, splits.vocabulary, recipe.layouts)
+        (place / folders.REPORT).write_text(page, "utf-8")
 
     folder.finish({**scores, "history": history}, save)
     return scores
 
 
-def _score_rows(scores: dict[str, Any]) -> dict[str, dict[str, float]]:
-    """A row for each split, followed by one for each of its folds."""
-    rows = {}
-    for split, score in scores.items():
-        rows[split] = {key: value for key, value in score.items() if key != "folds"}
-        rows |= {f"{split}: {k}": v for k, v in score.get("folds", {}).items()}
-    return rows
+def _pooled(folds: dict[str, Any]) -> dict[str, Any]:
+    sums = {
+        k: sum(fold[k] for fold in folds.values()) for k in ("correct", "questions")
+    }
+    return {"accuracy": sums["correct"] / sums["questions"], **sums, "folds": folds}
 
 
 def _digest(splits: Splits) -> str:
-    """Tells one data set from another. Of lazy inputs, it reads only a sample."""
-    digest = hashlib.sha256(json.dumps(splits.vocabulary.stored()).encode())
+    """Digests the data. Of lazy inputs, it reads only a sample."""
+    # Only `ask` learns synonyms.
+    words = {k: v for k, v in asdict(splits.vocabulary).items() if k != "synonyms"}
+    digest = hashlib.sha256(json.dumps(words).encode())
     for examples in filter(None, (splits.train, splits.validation, splits.test)):
         count = len(examples.targets)
         sample = np.arange(0, count, -(-count // _DIGESTED_LAZY_ROWS))

@@ -1,18 +1,19 @@
 """Trains and scores a network. Repeated trainings share one traced graph."""
 
+import math
 import sys
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 import keras_constraints as kc
 from keras_constraints.experiments import xla_is_allowed
 from nmn.layouts.candidates import VQA
 from nmn.network.model import QUESTION, build_model
 from nmn.network.objective import objective
-from nmn.training.blocks import Blockwise
 from nmn.training.checkpoint import EpochCheckpoint
 from nmn.training.examples import Examples
 from nmn.training.recipe import EPOCHS, GUIDED, Recipe
@@ -29,15 +30,41 @@ _PHOTOGRAPH_WEIGHT_DECAY = 0.5
 _MAX_BLOCK_BYTES, _MAX_BLOCK_STEPS, _SCORING_BATCH_SIZE = 2**24, 250, 256
 
 
+class Blockwise(keras.Model):
+    """Wraps a network for `fit` on blocks: batches, stacked along a first axis.
+
+    Keras enters XLA once a step, which costs these networks more than the step.
+    Here the loop over a block's batches is compiled along with it.
+    """
+
+    def __init__(self, network: keras.Model) -> None:
+        super().__init__()
+        self.network, self.built = network, True
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        return self.network(inputs, training=training)
+
+    def train_step(self, block: Any) -> dict[str, Any]:
+        train_on, count = super().train_step, block[1].shape[0]
+
+        def step(index: tf.Tensor) -> list[tf.Tensor]:
+            train_on(keras.tree.map_structure(lambda tensor: tensor[index], block))
+            return [index + 1]
+
+        tf.while_loop(lambda index: index < count, step, [0], parallel_iterations=1)
+        return self.get_metrics_result()
+
+
 class Trainer:
-    """`like` has the shapes of all the examples that will be fitted."""
+    """Fits and scores networks for examples that have the shapes of `like`."""
 
     def __init__(self, recipe: Recipe, vocabulary: Vocabulary, like: Examples) -> None:
         self.recipe, self.vocabulary = recipe, vocabulary
         cells = like.sample_of_vectors() if recipe.family == VQA else None
         self._build = lambda: build_model(recipe, vocabulary, like.shapes, cells)
         self.network = self._build()
-        fitting = _MAX_BLOCK_BYTES // (like.row_bytes * recipe.batch_size)
+        row_bytes = 4 * sum(math.prod(shape[1:]) for shape in like.shapes.values())
+        fitting = _MAX_BLOCK_BYTES // (row_bytes * recipe.batch_size)
         lengths = range(1, min(max(fitting, 1), _MAX_BLOCK_STEPS) + 1)
         # A shorter last block would be compiled too.
         self._block_steps = max(n for n in lengths if not recipe.steps_per_epoch % n)
@@ -54,16 +81,11 @@ class Trainer:
         logs: Path | None = None,
         checkpoint: Path | None = None,
     ) -> dict[str, list[float]]:
-        """Starts from new weights. With `validation`, ends with its best epoch's.
+        """Trains from new weights. With `validation`, it keeps the best epoch's.
 
         With a `checkpoint` folder, it goes on from the last epoch saved there.
         """
         self._reset(seed)
-        callbacks = [keras.callbacks.TerminateOnNaN()]
-        board: Any = None
-        if logs:
-            board = keras.callbacks.TensorBoard(str(logs), write_graph=False)
-            callbacks.append(board)
         # On a few dozen photographs, the accuracy is too noisy to choose an epoch by.
         by_loss = self.recipe.family == VQA
         best = keras.callbacks.EarlyStopping(
@@ -72,18 +94,15 @@ class Trainer:
             mode="min" if by_loss else "max",
             restore_best_weights=True,
         )
+        board = logs and keras.callbacks.TensorBoard(str(logs), write_graph=False)
+        callbacks = [keras.callbacks.TerminateOnNaN(), *([board] if board else [])]
         if validation:
-            callbacks += [
-                best,
-                keras.callbacks.LambdaCallback(on_epoch_end=_show_epoch),
-            ]
+            callbacks += best, keras.callbacks.LambdaCallback(on_epoch_end=_show_epoch)
         first_epoch = 0
         if checkpoint and self.recipe.relations:
             callbacks.append(kc.Checkpoint(checkpoint))
         elif checkpoint:
-            history = keras.callbacks.History()
-            saver = EpochCheckpoint(checkpoint, history, best)
-            callbacks += [history, saver]
+            callbacks.append(saver := EpochCheckpoint(checkpoint, best))
             first_epoch = saver.epochs_done
         try:
             logged = self._model.fit(
@@ -107,20 +126,16 @@ class Trainer:
         scores = self._model.evaluate(batches, verbose=0, return_dict=True)
         correct = round(scores["accuracy"] * count)
         # With partial credit, the accuracy is no whole number of questions.
-        accuracy = scores["accuracy"] if examples.has_credits else correct / count
+        accuracy = scores["accuracy"] if examples.targets.ndim == 3 else correct / count
         return {"accuracy": accuracy, "correct": correct, "questions": count}
 
     def _feed(self, train: Examples, seed: int, first_epoch: int) -> dict[str, Any]:
         names, recipe = self.network.input, self.recipe
         if not recipe.relations:
             done = first_epoch * recipe.steps_per_epoch
-            return {
-                "x": train.blocks(
-                    names, self._block_steps, recipe.batch_size, seed, done
-                ),
-                "steps_per_epoch": recipe.steps_per_epoch // self._block_steps,
-                "shuffle": False,
-            }
+            x = train.blocks(names, self._block_steps, recipe.batch_size, seed, done)
+            steps = recipe.steps_per_epoch // self._block_steps
+            return {"x": x, "steps_per_epoch": steps, "shuffle": False}
         return {
             "x": {name: train.inputs[name] for name in names},
             "y": train.targets,
@@ -132,10 +147,10 @@ class Trainer:
         }
 
     def _in_order(self, examples: Examples) -> Any:
-        return examples.in_order(self.network.input, _SCORING_BATCH_SIZE)
+        return examples.batches(self.network.input, _SCORING_BATCH_SIZE)
 
     def _reset(self, seed: int) -> None:
-        """Building a model is quick and tracing one is not, so values are copied."""
+        """Copies in a new model's values: building one is quick, and tracing is not."""
         keras.utils.set_random_seed(seed)
         fresh = self._build().variables
         for variable, value in zip(self.network.variables, fresh, strict=True):

@@ -3,8 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,7 +17,7 @@ UNKNOWN = "<unknown>"
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Each list is in the order of the network's ids.
+    """What a network knows. Each list is in the order of the network's ids.
 
     Attributes:
         tokens: What the question's encoder reads.
@@ -49,13 +48,8 @@ class Vocabulary:
     def word_ids(self) -> dict[str, int]:
         return {word: place for place, word in enumerate(self.words)}
 
-    def stored(self) -> dict[str, Any]:
-        """Without synonyms it has no such key, so that earlier runs' digests hold."""
-        return {k: v for k, v in asdict(self).items() if v or k != "synonyms"}
-
     def words_of(self, module: str) -> list[str]:
-        labels = (word.removesuffix("]").partition("[") for word in self.words)
-        return [word for kind, _, word in labels if kind == module]
+        return [word for kind, word in map(split_label, self.words) if kind == module]
 
     def encode_tokens(self, sentences: Sequence[Sequence[str]]) -> np.ndarray:
         ids = {token: place for place, token in enumerate(self.tokens)}
@@ -69,10 +63,9 @@ class Vocabulary:
         """For each word, the channel of this module that has its name, or -1."""
         channels = self.categories if module == FIND else self.relations
         places = {_stem(name): place for place, name in enumerate(channels)}
-        labels = (word.removesuffix("]").partition("[") for word in self.words)
         return [
             places.get(_stem(word), -1) if kind == module else -1
-            for kind, _, word in labels
+            for kind, word in map(split_label, self.words)
         ]
 
 
@@ -84,17 +77,15 @@ def collect_vocabulary(
     relations: Sequence[str] = (),
     min_count: int = 1,
 ) -> Vocabulary:
-    """A word of fewer than `min_count` questions is left to the unknown word."""
+    """Collects the words and tokens that at least `min_count` questions have."""
     tokens, used = Counter[str](), Counter[str]()
     # A channel's name is a word even if no question has it, for its namesake weight.
     words = {Layout(FIND, name).label for name in categories}
     words |= {Layout(RELATE, n + end).label for n in relations for end in ("", "_of")}
     for question, times in Counter(questions).items():
         tokens.update(dict.fromkeys(question.tokens, times))
-        parts = (part for layout in question.candidates for part in layout.walk())
-        used.update(
-            {p.label: times for p in parts if p.module in (FIND, RELATE, DESCRIBE)}
-        )
+        parts = (c.parts(FIND, RELATE, DESCRIBE) for c in question.candidates)
+        used.update({part.label: times for own in parts for part in own})
     words |= {word for word, count in used.items() if count >= min_count}
     return Vocabulary(
         kind,
@@ -104,6 +95,11 @@ def collect_vocabulary(
         list(categories),
         list(relations),
     )
+
+
+def split_label(label: str) -> tuple[str, str]:
+    """Splits "find[city]" into its module and its word."""
+    return label.removesuffix("]").partition("[")[::2]
 
 
 def _stem(word: str) -> tuple[str, bool]:

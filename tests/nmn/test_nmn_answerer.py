@@ -52,6 +52,19 @@ def test_the_export_is_not_given_what_ask_refuses(parser, question, word):
         answerer.encode([question], [WORLD])
 
 
+def test_a_network_of_labels_chooses_an_option_or_refuses(parser):
+    question = "Is the dog red or blue?"
+    answerer = Answerer.create([question] * 2, [WORLD] * 2, ["red", "yes"], width=4)
+    [parsed] = answerer._parse([question], [WORLD])
+
+    def doubt(answer):
+        answers = dict.fromkeys(parsed.candidates, answer)
+        return answerer._doubt(question, parsed, parsed.candidates[0], answers)
+
+    assert doubt("red") is None
+    assert doubt("yes").not_understood == ["or"]
+
+
 def test_a_network_of_labels_refuses_a_word_that_it_never_saw(parser):
     questions = ["What color is the dog?", "What color is the cat?"]
     answerer = Answerer.create(questions, [WORLD] * 2, ["red", "blue"], width=4)

@@ -12,19 +12,18 @@ def fit(folder, epochs):
     )
     model.compile(keras.optimizers.Adam(0.1), "mse")
     model.optimizer.build(model.trainable_variables)
-    history = keras.callbacks.History()
     best = keras.callbacks.EarlyStopping(patience=9, restore_best_weights=True)
-    saver, x = EpochCheckpoint(folder, history, best), np.ones((1, 1))
+    saver, x = EpochCheckpoint(folder, best), np.ones((1, 1))
     model.fit(
         x,
         x,
         validation_data=(x, -x),
         initial_epoch=saver.epochs_done,
         epochs=epochs,
-        callbacks=[best, history, saver],
+        callbacks=[best, saver],
         verbose=0,
     )
-    return history.history, model.get_weights()
+    return saver.history, model.get_weights()
 
 
 def test_the_history_and_the_best_epoch_outlast_an_interruption(tmp_path):

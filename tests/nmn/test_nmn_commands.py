@@ -175,7 +175,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(
 
     # Tracing and exporting are slow. A trainer starts each `fit` from new weights.
     trainers = []
-    monkeypatch.setattr("nmn.training.trainer.Trainer", shared_trainer)
+    monkeypatch.setattr("nmn.training.running.Trainer", shared_trainer)
     monkeypatch.setattr("nmn.training.folders.write_network", save_weights)
     run, stop = tmp_path / awkward_name, EPOCHS + 3
     words = "geoqa", environments, flag, f"--steps={EPOCHS}", "--out", run

@@ -14,7 +14,7 @@ from nmn.asking import knowledge_base
 from nmn.asking.worlds import EXAMPLE
 from nmn.grammar.reader import Reader
 from nmn.layouts.phrases import name_key
-from nmn.layouts.programs import CODES, encode_program
+from nmn.layouts.tables import Code, encode_layouts
 from nmn.network.logic import at_least
 from nmn.network.scorer import chosen_answer
 from nmn.tasks.geoqa_files import Facts
@@ -140,7 +140,7 @@ def check_answers(world, answerer, lines):
     scores, found = chosen_answer(answerer.model(x)).numpy() > 0.5, {}
     for (question, _), on, root in zip(pairs, scores, x["roots"][:, 0, 0], strict=True):
         found[question] = set(np.array(["no", "yes", *world.names])[on].tolist())
-        if root == CODES["count"]:
+        if root == Code.COUNT:
             found[question] = {str(on.sum())}
     assert found == {q: {*map(str.strip, a.split(","))} - {""} for q, a in pairs}
 
@@ -360,7 +360,7 @@ def test_any_question_is_either_read_or_refused(varra):
         read = reader.read(" ".join(words))
         assert bool(read.candidates) != bool(read.left_out)
         if read.candidates:
-            encode_program(read.candidates, vocabulary.word_ids, names)
+            encode_layouts(read.candidates, vocabulary.word_ids, names, True)
 
 
 def test_weak_attentions_do_not_add_up_to_an_entity():

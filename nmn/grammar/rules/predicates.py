@@ -28,7 +28,7 @@ rule("NEGATION", "AUXILIARY? NOT? be|been? LIGHT?", lambda _, no, __: bool(no))
 
 
 def neither(first: Layout, second: Layout) -> Layout:
-    """One "not" denies both, as in "not on Brenna or near a lake"."""
+    """Denies both predicates, as in "not on Brenna or near a lake"."""
     require(second.module != NOT)
     return ~(first | second)
 
@@ -100,7 +100,7 @@ rule("VP", "CLAUSE CONJUNCTION VP", Layout.joined, cost=0.5)
 def restricted(
     subject: NounPhrase, predicate: Layout
 ) -> tuple[NounPhrase, bool] | None:
-    """Where all towns are harbours, there is no town that is not one."""
+    """Reads "on which all towns are harbours" as having no town that is not one."""
     if not isinstance(subject, Quantified) or predicate.disjuncts[0].is_name:
         return None
     if subject.is_definite("all", "each", "the"):

@@ -122,7 +122,7 @@ def only(subject: NounPhrase, nominal: Nominal) -> Layout:
 
 
 def shared_by_all(subjects: NounPhrase, place: Layout) -> Layout:
-    """In "a lake and a mountain on Corsay", both are on Corsay."""
+    """Applies a place to each noun, as in "a lake and a mountain on Corsay"."""
     parts = subjects.parts if isinstance(subjects, Joined) else ()
     simple = [isinstance(p, Quantified) and p.things.module == FIND for p in parts]
     require(simple[1:] and all(simple))
@@ -130,7 +130,7 @@ def shared_by_all(subjects: NounPhrase, place: Layout) -> Layout:
 
 
 def for_each(things: NounPhrase, relation: str, places: NounPhrase) -> Layout:
-    """In "a town on every island", each island may have a different town."""
+    """Reads "a town on every island" so that each island may have its own."""
     require(getattr(places, "word", "") == "and" or places.is_definite("all", "each"))
     require(getattr(things, "kind", "some") in ("some", "bare"))
     return places.as_subject(things.as_gap(relation))
@@ -140,7 +140,8 @@ def together(subjects: NounPhrase, relation: str, kind: Nominal) -> Layout:
     return exists(kind.things & meanings.ALL.of(subjects.listed()).as_gap(relation))
 
 
-def mutual(a: Layout, b: Layout, relation: str) -> Layout:
+def mutual(pair: tuple[Layout, Layout], relation: str) -> Layout:
+    a, b = pair
     return exists(a & relate(relation, b)) & exists(b & relate(relation, a))
 
 
@@ -184,7 +185,7 @@ rule(
 rule("CLAIM", "SUBJECT all? the only? NOMINAL", only)
 rule("CLAIM", "SUBJECT RELATION the_same|one COMPOUND", together)
 rule("PAIR", "OPENER NAME and NAME", lambda _, first, second: (first, second))
-rule("CLAIM", "PAIR RELATION each_other|one_another", lambda p, word: mutual(*p, word))
+rule("CLAIM", "PAIR RELATION each_other|one_another", mutual)
 rule(
     "CLAIM",
     "PAIR RELATION different COMPOUND",
@@ -192,7 +193,7 @@ rule(
 )
 rule("LINK", "RELATION")
 rule("LINK", "share_a? ROLE", lambda role: role.things.word)
-rule("CLAIM", "PAIR LINK", lambda pair, word: mutual(*pair, Vague.MUTUAL + word), -1)
+rule("CLAIM", "PAIR LINK", lambda pair, word: mutual(pair, Vague.MUTUAL + word), -1)
 rule("REST", "all|every|each of? the? other NOMINALS")
 rule(
     "CLAIM",
