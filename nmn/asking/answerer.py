@@ -229,7 +229,7 @@ class Answerer:
         layout = readings[order[0]]
         nodes = dict(zip(list_nodes(layouts, is_logic), attention, strict=True))
         held = [words for words, claim in question.options if answers[claim] == "yes"]
-        return self._doubt(text, question, layout, answers) or Reply(
+        reply = Reply(
             held or answers[layout],
             str(layout),
             {str(readings[place]): float(chances[place]) for place in order},
@@ -241,6 +241,10 @@ class Answerer:
                 if (part in nodes or part.module == AND) and not part.is_truth
             },
         )
+        if doubt := self._doubt(text, question, layout, answers):
+            words, reason = doubt.not_understood, doubt.reason
+            return replace(reply, answer=None, not_understood=words, reason=reason)
+        return reply
 
     def _doubt(
         self, text: str, question: Question, chosen: Layout, answers: dict[Layout, Any]
