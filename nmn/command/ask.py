@@ -14,10 +14,9 @@ from gqa.features.store import BackboneId
 from gqa.photographs.pictures import SUFFIXES
 from keras_constraints.experiments import start_tensorflow
 from nmn.asking import worlds
-from nmn.asking.answerer import Answerer, NotUnderstood
+from nmn.asking.answerer import Answerer, NotUnderstood, Reply
 from nmn.asking.knowledge_base import train_logic, train_paper, without_title
 from nmn.asking.picture import View, draw_picture
-from nmn.asking.reply import Reply
 from nmn.layouts.parsing import load_parser
 from nmn.layouts.phrases import check_question
 from nmn.tasks.geoqa_files import read_facts
@@ -165,12 +164,11 @@ def _train(args: argparse.Namespace) -> tuple[World, None, Answerer]:
 def _show(reply: Reply, world: World) -> None:
     words = ", ".join(f'"{word}"' for word in reply.not_understood)
     if reply.answer is None:
-        print(f"The question was not understood, because of {words}. Try other words.")
+        advice = reply.reason or "Try other words."
+        print(f"The question was not understood, because of {words}. {advice}")
         return
     answer = reply.answer if isinstance(reply.answer, str) else ", ".join(reply.answer)
     print(f"answer: {answer or '(none)'}")
-    if words:
-        print(f"It may be wrong: the question was not understood, because of {words}.")
     print("layouts, the chosen one first:")
     for layout, chance in list(reply.candidates.items())[:_SHOWN_LAYOUTS]:
         print(f"  {chance:.2f} {layout}")
