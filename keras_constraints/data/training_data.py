@@ -142,7 +142,7 @@ def _labelled_mask(labelled: Any, num_rows: int) -> np.ndarray:
 def _batch_groups(batch_by: Any, num_rows: int) -> np.ndarray | None:
     if batch_by is None:
         return None
-    codes = validation.as_codes("batch_by", batch_by, num_rows)
+    codes = validation.as_groups("batch_by", batch_by, num_rows)
     # A row without an id is a group of its own.
     return np.where(codes < 0, num_rows + np.arange(num_rows), codes)
 

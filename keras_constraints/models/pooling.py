@@ -18,7 +18,7 @@ def add_endpoint(archive: Any, signature: list[Any], serve_groups: Any) -> None:
 
 
 def pool_groups(values: Any, groups: tf.Tensor, output: Output | None = None) -> Any:
-    """Replaces each row by its group's mean. A row whose group is "" stays as it is.
+    """Replaces each row by its group's mean. One in the group "" or "-1" stays.
 
     If `output` says that the values are logits, so is the result, but the mean is
     that of the probabilities. Whole numbers, texts and scalars have no mean per group.
@@ -46,7 +46,8 @@ def pool_groups(values: Any, groups: tf.Tensor, output: Output | None = None) ->
     else:
         yes, no = (tf.math.log_sigmoid(logits) for logits in (exact, -exact))
         pooled = log_mean(yes) - log_mean(no)
-    alone = (groups == "") | (tf.gather(sizes, numbers) == 1)
+    none = tf.strings.regex_full_match(groups, r"(-1(\.0)?)?")
+    alone = none | (tf.gather(sizes, numbers) == 1)
     # Transposed, the rows are the last axis, against which a vector broadcasts.
     chosen = tf.where(alone, tf.transpose(exact), tf.transpose(pooled))
     return tf.cast(tf.transpose(chosen), values.dtype)
