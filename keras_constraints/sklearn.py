@@ -13,15 +13,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from keras_constraints.core import validation
 from keras_constraints.core.relations import Relations, check_relations
+from keras_constraints.core.unlabelled import find_unlabelled
 from keras_constraints.frozen.classifier import activate
-from keras_constraints.frozen.reduction import WIDTH, main_directions
+from keras_constraints.frozen.reduction import WIDTH, evenly, main_directions
+from keras_constraints.frozen.scaling import column_scaling, scaled
 from keras_constraints.frozen.selection import solve_on_all_rows
 from keras_constraints.frozen.solver import MAX_WIDTH, Rows
 from keras_constraints.pretrained.files import ModelFiles
 
 __all__ = ["ConstrainedClassifier"]
-# Spreads that differ by this factor come from different units.
-UNLIKE = 10
 
 
 class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
@@ -35,6 +35,9 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         encoder: For texts, a pretrained model: `hf://OWNER/NAME` or a folder. Without
             one, only their character n-grams are used.
         random_state: Decides which rows are held out.
+        no_label: What means no label in `y`, apart from None, NaN and "". With "auto",
+            -1 does among class numbers or names, and is refused if that is unclear.
+            With None, -1 is always a class.
 
     Attributes:
         classes_: The sorted labels, or with several labels a row, the column numbers.
@@ -49,8 +52,18 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
     # Under metadata routing, it gets the groups without being told to ask for them.
     __metadata_request__fit: ClassVar = {"groups": True}
 
-    def __init__(self, encoder: str | None = None, *, random_state: Any = 0) -> None:
-        self.encoder, self.random_state = encoder, random_state
+    # The defaults of pickles from before there were these attributes.
+    no_label: Any = "auto"
+    _offsets: Any = 0
+
+    def __init__(
+        self,
+        encoder: str | None = None,
+        *,
+        random_state: Any = 0,
+        no_label: Any = "auto",
+    ) -> None:
+        self.encoder, self.random_state, self.no_label = encoder, random_state, no_label
 
     def fit(
         self, X: Any, y: Any, groups: Any = None, relations: Relations | None = None
@@ -59,10 +72,9 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
 
         Args:
             y: A label for each row, or a matrix with a 1 or 0 for each of its labels.
-                None and NaN mean no label. Where neither occurs, so does -1, unless it
-                is one of only two values.
+                None, NaN, "" and `no_label` mean no label.
             groups: An id for each row. Rows that share one have the same label. None,
-                NaN and -1 mean no group.
+                NaN, "" and -1 mean no group.
             relations: In place of `groups`, any relations among these rows.
         """
         if y is None:
@@ -70,8 +82,9 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is "
                 "None. Give a label, or None, for each row."
             )
-        vectors = self._vectors(X, reset=True)
-        known, labelled = _known_labels(y, len(vectors))
+        features = self._features(X, reset=True)
+        num_rows = features.shape[0]
+        known, labelled = _known_labels(y, num_rows, self.no_label)
         self._multi_label = known.ndim == 2
         if self._multi_label:
             self.classes_, self._dtype = np.arange(known.shape[1]), known.dtype
@@ -79,12 +92,22 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
             self.classes_ = np.unique(known)
             known = known[:, None] == self.classes_
         if len(self.classes_) < 2:
-            raise ValueError("`y` has only one class. Label rows of at least two.")
-        targets = np.zeros((len(vectors), len(self.classes_)), "float32")
+            raise ValueError(
+                "`y` has only one class. Label rows of at least two, or pass "
+                "no_label=None if -1 is one."
+            )
+        targets = np.zeros((num_rows, len(self.classes_)), "float32")
         targets[labelled] = known
+        self._offsets, self._scales, self._directions = 0, 1, None
+        if not self._texts:
+            rows = np.flatnonzero(labelled)
+            self._offsets, self._scales = column_scaling(features, targets, rows)
+            if features.shape[1] > (WIDTH if sparse.issparse(X) else MAX_WIDTH):
+                sample = scaled(evenly(features), self._offsets, self._scales)
+                self._directions = main_directions(sample)
         self._classifier = solve_on_all_rows(
-            Rows(vectors, targets, labelled),
-            _relations(len(vectors), groups, relations),
+            Rows(self._vectors(features), targets, labelled),
+            _relations(num_rows, groups, relations),
             multi_label=self._multi_label,
             seed=check_random_state(self.random_state).randint(2**31),
             own_width=self._texts.own_width if self._texts else None,
@@ -95,7 +118,7 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         """A column for each of `classes_`. One of several labels applies above 0.5."""
         check_is_fitted(self, "_classifier")
         # In double precision, a row's answer does not depend on its batch.
-        vectors = self._vectors(X, reset=False).astype(float)
+        vectors = self._vectors(self._features(X, reset=False)).astype(float)
         return activate(self._classifier.scores(vectors), self._multi_label)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -107,7 +130,7 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label."""
         predicted = self.predict(X)
-        known, rows = _known_labels(y, len(predicted), self.classes_)
+        known, rows = _known_labels(y, len(predicted), self.no_label, self.classes_)
         weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
         return float(accuracy_score(known, predicted[rows], sample_weight=weights))
 
@@ -116,11 +139,11 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = tags.classifier_tags.multi_label = True
         return tags
 
-    def _vectors(self, X: Any, reset: bool) -> np.ndarray:
+    def _features(self, X: Any, reset: bool) -> Any:
+        """The numbers in `X`, or the vectors of its texts."""
         texts = _as_texts(X)
         if reset:
-            self._texts = self._directions = None
-            self._scales = 1
+            self._texts = None
         if texts is None and (self.encoder or self._texts):
             raise ValueError("This model takes texts. Give `X` as one column of them.")
         if texts is not None and reset:
@@ -131,25 +154,16 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         if self._texts:
             self._texts.name = self.encoder  # Its folder may have moved since.
             return self._texts.vectors(texts or [])
-        X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype="float32")
-        if reset and X.shape[1] > (WIDTH if sparse.issparse(X) else MAX_WIDTH):
-            self._directions = main_directions(X)
+        floats = [np.float64, np.float32]
+        X = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=floats)
+        return sparse.csr_array(X) if sparse.issparse(X) else X
+
+    def _vectors(self, features: Any) -> np.ndarray:
+        """Scaled, dense, and narrow enough for the solver."""
+        features = scaled(features, self._offsets, self._scales)
         if self._directions is not None:
-            return X @ self._directions
-        if sparse.issparse(X):
-            return X.toarray() / self._scales
-        if reset:
-            self._scales = _column_scales(X)
-        return X / self._scales
-
-
-def _column_scales(X: np.ndarray) -> Any:
-    """Columns in different units are standardized, and an embedding's left alone."""
-    spreads = X.std(axis=0)
-    varying = spreads > 1e-6 * abs(X).max(axis=0)
-    if varying.any() and spreads.max() > UNLIKE * np.quantile(spreads[varying], 0.25):
-        return np.where(varying, spreads, 1)
-    return 1
+            return features @ self._directions
+        return features.toarray() if sparse.issparse(features) else features
 
 
 def _as_texts(X: Any) -> list[str] | None:
@@ -174,7 +188,9 @@ def _as_texts(X: Any) -> list[str] | None:
     return texts
 
 
-def _known_labels(y: Any, num_rows: int, classes: Any = None) -> tuple[Any, np.ndarray]:
+def _known_labels(
+    y: Any, num_rows: int, no_label: Any, classes: Any = None
+) -> tuple[Any, np.ndarray]:
     """The labels of the labelled rows, and a mask of those."""
     y = y.toarray() if sparse.issparse(y) else y
     # NumPy would turn a -1 among strings into a string.
@@ -186,21 +202,7 @@ def _known_labels(y: Any, num_rows: int, classes: Any = None) -> tuple[Any, np.n
             "`y` holds lists of labels. Give a column of 1 and 0 for each label, as "
             "scikit-learn's MultiLabelBinarizer makes."
         )
-    missing = np.vectorize(validation.is_missing, [bool])(y)
-    cells = np.where(missing, -1, y.astype(object))
-    marked = (cells == -1) | (cells == "-1")
-    if classes is None:
-        others = set(cells[~marked])
-        is_class = y.ndim == 1 and (len(others) == 1 or missing.any())
-        if y.ndim == 1 and others == {0, 1} and marked.any() and not is_class:
-            warnings.warn(
-                "`y` holds -1, 0 and 1, and -1 is taken to mean no label. If it is a "
-                "class, rename it. If not, write None or NaN for it.",
-                stacklevel=3,
-            )
-    else:
-        is_class = not {-1, "-1"}.isdisjoint(classes.tolist())
-    unlabelled = (missing if is_class else marked).reshape(num_rows, -1)
+    unlabelled = _unlabelled(y, no_label, classes).reshape(num_rows, -1)
     for row in np.flatnonzero(unlabelled.any(axis=1) != unlabelled.all(axis=1))[:1]:
         raise ValueError(
             f"Row {row} of `y` is partly labelled. Give all of it, or none."
@@ -216,13 +218,27 @@ def _known_labels(y: Any, num_rows: int, classes: Any = None) -> tuple[Any, np.n
     return known, labelled
 
 
+def _unlabelled(y: np.ndarray, no_label: Any, classes: Any) -> np.ndarray:
+    """Once there are `classes`, they tell what -1 meant in training."""
+    if no_label == "auto" and y.ndim == 1 and classes is None:
+        remedy = "Pass no_label=None if it is a class, or else no_label=-1."
+        found = find_unlabelled("y", y, remedy)
+        if y.dtype.kind in "if" and np.unique(y).tolist() == [-1, 0, 1]:
+            message = (
+                f"`y` holds -1, 0 and 1, and -1 is taken to mean no label. {remedy}"
+            )
+            warnings.warn(message, stacklevel=4)
+        return found
+    if no_label == "auto":
+        is_class = y.ndim == 1 and any(str(one).startswith("-") for one in classes)
+        no_label = None if is_class else -1
+    markers = () if no_label is None else (no_label, str(no_label), f"{no_label}.0")
+    return validation.as_codes("y", y.ravel().astype(object), y.size, markers) < 0
+
+
 def _relations(num_rows: int, groups: Any, relations: Relations | None) -> Relations:
     if relations is None:
-        if groups is not None:
-            groups = np.asarray(groups, object).reshape(-1)
-            validation.check_length("groups", groups, num_rows)
-            missing = validation.is_missing
-            groups = [None if missing(one) or one == -1 else one for one in groups]
+        groups = None if groups is None else np.asarray(groups, object).reshape(-1)
         return Relations(num_rows, groups=groups)
     if groups is not None:
         raise ValueError(

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import sys
 from pathlib import Path
+from typing import Any
 
 from keras_constraints.tables import Columns, Table, read_table
 from keras_constraints.tables.columns import ROLES
@@ -66,6 +67,13 @@ def add_table_options(
         help="such as cp1251; not needed for UTF-8, UTF-16 and Windows-1252",
     )
     group.add_argument("--sheet", metavar="NAME", help="the sheet of an xlsx file")
+
+
+def reading_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Those that were given and say how to read a file, for a run to remember."""
+    names = [*(f"{role}_column" for role in ROLES), "na_value", "encoding", "sheet"]
+    given = {name: getattr(args, name, None) for name in names}
+    return {name: value for name, value in given.items() if value is not None}
 
 
 def table_from_options(

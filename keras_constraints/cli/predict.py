@@ -14,9 +14,9 @@ from keras_constraints.cli.options import add_table_options, table_from_options
 from keras_constraints.core.relations import Relations
 from keras_constraints.experiments import folders, start_tensorflow
 from keras_constraints.storage import read_json
-from keras_constraints.tables import Table, write_csv
-from keras_constraints.tables.columns import MissingColumn
+from keras_constraints.tables import Table, TableError, write_csv
 from keras_constraints.tables.errors import quote_some
+from keras_constraints.tables.formats.decoding import UnlessUnicode
 from keras_constraints.text.reconciling import reconcile_table
 from keras_constraints.text.task import NAME
 from keras_constraints.text.vectors import read_vectors
@@ -165,18 +165,21 @@ def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:
 
 
 def _read_table(args: argparse.Namespace, fitted: dict[str, Any]) -> Table:
-    """Without a flag, a column or the yes label goes by its name in `fit`, if any."""
+    """Reads it as `fit` read its own, unless a flag or the file says otherwise."""
     given = {name: value for name, value in vars(args).items() if value is not None}
-    remembered = {f"{role}_column": name for role, name in fitted["columns"].items()}
-    remembered["yes_label"] = fitted.get("yes_label")
+    # Earlier releases recorded only some headers.
+    remembered = {f"{r}_column": name for r, name in fitted.get("columns", {}).items()}
+    remembered |= {"yes_label": fitted.get("yes_label"), **fitted.get("reading", {})}
+    if "encoding" in remembered:
+        remembered["encoding"] = UnlessUnicode(remembered["encoding"])
     while True:
         options = argparse.Namespace(**{**vars(args), **remembered, **given})
         try:
             return table_from_options(
                 options, need_labels=False, need_relations=args.reconcile
             )
-        except MissingColumn as missing:
-            if not remembered.pop(f"{missing.role}_column", None):
+        except TableError as error:
+            if not remembered.pop(error.absent or "", None):
                 raise
 
 

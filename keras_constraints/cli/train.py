@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from keras_constraints import experiments
-from keras_constraints.cli.options import add_table_options, table_from_options
+from keras_constraints.cli.options import (
+    add_table_options,
+    reading_options,
+    table_from_options,
+)
 from keras_constraints.experiments import METHODS, folders
 from keras_constraints.pretrained.files import ModelFiles
-from keras_constraints.storage import lock_folder, read_json
+from keras_constraints.storage import lock_folder
 from keras_constraints.storage.hub import HUB
 from keras_constraints.tables import check_table
 from keras_constraints.text import task as table_tasks
 from keras_constraints.text.vectors import read_vectors
 
-ALL_METHODS, COMPARED_WEIGHTS = (*METHODS,), (0.03, 0.1, 0.3)
-
-
-class _NotGiven(int):
-    """A default, told apart from the same number on the command line."""
+COMPARED_WEIGHTS = 0.03, 0.1, 0.3
 
 
 def add_parser(subparsers: Any) -> None:
@@ -50,7 +50,6 @@ def add_parser(subparsers: Any) -> None:
         "--methods",
         nargs="+",
         choices=METHODS,
-        default=ALL_METHODS,
         metavar="M",
         help="gains are against the first (default: all, or baseline and full with a "
         "pretrained encoder)",
@@ -59,9 +58,8 @@ def add_parser(subparsers: Any) -> None:
         "--weights",
         nargs="+",
         type=_positive,
-        default=COMPARED_WEIGHTS,
         metavar="W",
-        help="to choose from on validation rows (default: %(default)s)",
+        help=f"to choose from on validation rows (default: {COMPARED_WEIGHTS})",
     )
 
 
@@ -103,17 +101,14 @@ def fit(args: argparse.Namespace) -> None:
 def compare(args: argparse.Namespace) -> None:
     folders.check_kind(args.out, folders.COMPARISON)
     with lock_folder(args.out):
-        task = _task(args, args.weights is not COMPARED_WEIGHTS)
-        methods = args.methods if _has_relations(task) else ["baseline"]
+        task = _task(args, args.weights is not None)
         # Each run of a pretrained encoder stores it, which takes hundreds of MB.
-        if methods is ALL_METHODS and _is_pretrained(args.encoder):
-            methods = ["baseline", "full"]
+        usual = ["baseline", "full"] if _is_pretrained(args.encoder) else METHODS
+        methods = (args.methods or usual) if _has_relations(task) else ["baseline"]
         weights = {
-            name: args.weights
+            name: args.weights or COMPARED_WEIGHTS
             for name in methods
-            if not (
-                task.settings.get("solved") and table_tasks.is_solved(METHODS[name])
-            )
+            if not (task.settings["solved"] and table_tasks.is_solved(METHODS[name]))
         }
         metrics = experiments.compare(
             task, args.out, methods, args.seeds, weights=weights
@@ -147,7 +142,6 @@ def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
     add(
         "--epochs",
         type=int,
-        default=_NotGiven(table_tasks.EPOCHS),
         help=f"of both phases together (default: {table_tasks.EPOCHS}, or with "
         f"--fine-tune, {table_tasks.FINE_TUNING_EPOCHS})",
     )
@@ -163,7 +157,7 @@ def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
 
 
 def _check_options(args: argparse.Namespace) -> None:
-    if args.epochs < 2:
+    if args.epochs is not None and args.epochs < 2:
         raise ValueError(
             f"--epochs must be at least 2, one a phase, not {args.epochs}."
         )
@@ -193,10 +187,6 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
     own = Path(args.encoder) if args.encoder and not pretrained else None
     if pretrained:
         experiments.start_tensorflow()
-    recipe = _recipe(args)
-    epochs = None if isinstance(args.epochs, _NotGiven) else args.epochs
-    headers = {"id": args.id_column, "text": args.text_column}
-    headers |= {"group": args.group_column} if recipe > 1 else {}
     task = table_tasks.table_task(
         table,
         args.vectors and read_vectors(args.vectors, table),
@@ -204,12 +194,11 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
         pretrained=pretrained,
         fine_tune=args.fine_tune,
         # These options speak of gradient steps, so they ask for them.
-        solve=not (epochs or args.learning_rate or has_weight),
-        epochs=epochs,
+        solve=not (args.epochs or args.learning_rate or has_weight),
+        epochs=args.epochs,
         learning_rate=args.learning_rate,
         separator=args.label_separator or "|",
-        columns={role: name for role, name in headers.items() if name},
-        recipe=recipe,
+        reading=reading_options(args),
     )
     notes = check_table(table).warnings
     if not _has_relations(task):
@@ -226,14 +215,6 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
         # A file that will not do is refused before anything is written.
         task.build()
     return task
-
-
-def _recipe(args: argparse.Namespace) -> int:
-    """The latest, unless this goes on with an earlier run or comparison in --out."""
-    kind = folders.COMPARISON if args.handler is compare else folders.RUN
-    goes_on = args.handler is compare or args.resume
-    saved = goes_on and read_json(args.out / folders.SETTINGS, kind)
-    return saved["task_settings"].get("recipe", 1) if saved else table_tasks.RECIPE
 
 
 def _has_relations(task: experiments.Task) -> bool:

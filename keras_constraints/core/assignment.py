@@ -137,21 +137,21 @@ def _greedy(hints: np.ndarray, rules: Rules, allowed: np.ndarray) -> np.ndarray:
 
 
 def _cheapest(costs: np.ndarray, rules: Rules, size: int) -> np.ndarray:
-    """Solves batches of components without integrality, which is mostly enough."""
+    """Solves batches of components, and those of a batch that fails one by one."""
     chosen = np.full(len(costs), -1)
     blocks = graphs.components(len(costs), rules.rows)
     for rows, inside in graphs.component_members(blocks, rules.rows, size):
         local = rules[inside]
         local = Rules(np.searchsorted(rows, local.rows), local.labels, local.excludes)
-        chosen[rows] = _solve(costs[rows], local, integral=size == 1)
+        chosen[rows] = _solve(costs[rows], local, alone=size == 1)
     unsolved = np.isin(blocks, blocks[chosen < 0])
     if size > 1:
         chosen[unsolved] = _cheapest(costs[unsolved], rules.among(unsolved), 1)
     return chosen
 
 
-def _solve(costs: np.ndarray, rules: Rules, integral: bool) -> np.ndarray:
-    """-1 for rows that end between labels, and for all if there is no solution."""
+def _solve(costs: np.ndarray, rules: Rules, alone: bool) -> np.ndarray:
+    """Each row's label by integer programming, or -1 for all if that fails."""
     count, width = costs.shape
     # Of the labels that no rule names, only a row's cheapest can be chosen.
     candidates = np.zeros(costs.shape, bool)
@@ -165,22 +165,24 @@ def _solve(costs: np.ndarray, rules: Rules, integral: bool) -> np.ndarray:
     prices = costs.ravel()[cells]
     result = optimize.milp(
         np.where(np.isfinite(prices), prices, 0),
-        integrality=int(integral),
+        integrality=1,
         bounds=(0, np.isfinite(prices)),
         constraints=[
             (graphs.membership(cells // width), 1, 1),
             (inequalities, -np.inf, rules.excludes),
         ],
-        options={"mip_rel_gap": 0, "time_limit": MAX_SEARCH_SECONDS},
+        # Branching in several components at once would multiply their searches.
+        options={"mip_rel_gap": 0, "time_limit": MAX_SEARCH_SECONDS}
+        | ({} if alone else {"node_limit": 1}),
     )
     chosen = np.full(count, -1)
-    if result.x is None and result.status == 1 and integral:
+    if result.x is None and result.status == 1 and alone:
         raise ValueError(
             f"No classes that obey all {len(rules):,} rules among {count:,} rows "
             f"were found in {MAX_SEARCH_SECONDS} seconds. Look for wrong rules, or "
             "reconcile fewer rows at a time."
         )
-    if result.x is not None:
-        rows, labels = np.divmod(cells[result.x > 1 - 1e-4], width)
+    if result.success or (alone and result.x is not None):
+        rows, labels = np.divmod(cells[result.x > 0.5], width)
         chosen[rows] = labels
     return chosen

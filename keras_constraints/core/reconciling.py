@@ -21,6 +21,9 @@ from keras_constraints.core.relations import Relations
 from keras_constraints.core.rules import Contradiction, Rules
 from keras_constraints.core.screening import Screening, screen
 
+# Of equally probable decisions, those with fewer yeses win.
+_PREFERENCE_FOR_NO = 1e-5
+
 
 def reconcile(
     probabilities: Any,
@@ -44,7 +47,8 @@ def reconcile(
         relations: The relations among those rows.
         y: Known labels, which become those rows' answers: class numbers, or an array
             shaped like the answers.
-        labelled: A mask of the rows whose `y` is known. By default, all are.
+        labelled: A mask of the rows whose `y` is known. By default, all are but those
+            with None, NaN or, outside regression, -1.
         weights: A positive number per row. A heavier row moves less.
         kind: "single_label", "multi_label" (each cell is a yes/no) or "regression"
             (unbounded values). The first is assumed if the answers fit it.
@@ -244,7 +248,11 @@ def _known_labels(
     if not len(rows):
         return rows, np.empty((0, width))
     given = np.asarray(y)[rows] if hasattr(y, "shape") else [y[row] for row in rows]
-    labels = np.asarray(given, "float64").reshape(len(rows), -1)
+    labels = _as_numbers(given).reshape(len(rows), -1)
+    if labelled is None:
+        blank = np.isnan(labels) | ((labels == -1) & (answers.kind != REGRESSION))
+        rows, labels = rows[~blank.all(axis=1)], labels[~blank.all(axis=1)]
+    given = labels
     if answers.kind == SINGLE_LABEL and labels.shape[1] == 1:
         labels = (labels == np.arange(width)).astype("float64")
     if labels.shape[1] != width:
@@ -260,10 +268,19 @@ def _known_labels(
         valid &= labels.sum(axis=1) == 1
     for index in np.flatnonzero(~valid)[:1]:
         raise ValueError(
-            f"`y[{rows[index]}]` is {given[index]}, which is not a label of these "
-            "answers. Correct it, or mark the row as False in `labelled`."
+            f"`y[{rows[index]}]` is {given[index].squeeze()}, which is not a label of "
+            "these answers. Correct it, or mark the row as False in `labelled`."
         )
     return rows, labels
+
+
+def _as_numbers(labels: Any) -> np.ndarray:
+    """With NaN for what is missing."""
+    cells = np.asarray(labels)
+    if cells.dtype.kind in "OU":
+        missing = np.vectorize(validation.is_missing)(cells)
+        cells = np.where(missing, np.nan, cells.astype(object))
+    return cells.astype("float64")
 
 
 def _in_trouble(rules: Rules, count: int, broken: np.ndarray) -> np.ndarray:
@@ -330,12 +347,9 @@ def _settle_yes_or_no(
 
     # A value that is no tie implies no tie, so ties can be decided on their own.
     tied = free & (abs(values - 0.5) < margin)
-    among = rules.among(tied)
-    chosen = np.zeros(tied.sum(), int)
-    hard = _in_trouble(among, len(chosen), among.broken_by(chosen))
-    costs = np.tile([0.0, 1.0], (hard.sum(), 1))
-    chosen[hard] = choose_labels(
-        costs, -costs, among.among(hard), costs >= 0, groups.strict
+    before = groups.values.take(cells[tied])
+    chosen = _most_probable(
+        before, groups.weights[owners[tied]], rules.among(tied), groups.strict
     )
     if (chosen < 0).any():
         ends = np.isin(rules.rows, np.flatnonzero(tied)[chosen < 0])
@@ -343,6 +357,20 @@ def _settle_yes_or_no(
         groups.report(stated, _one_component(rules, stuck))
     values[tied] = np.where(chosen == 1, 0.5 + margin, 0.5 - margin)
     return values
+
+
+def _most_probable(
+    yes: np.ndarray, weights: np.ndarray, rules: Rules, thorough: bool
+) -> np.ndarray:
+    """The most probable yes/no decisions that obey the rules, or -1 if none do."""
+    answers = np.column_stack([1 - yes, yes * (1 - _PREFERENCE_FOR_NO)])
+    chosen = answers.argmax(axis=1)
+    hard = _in_trouble(rules, len(chosen), rules.broken_by(chosen))
+    costs = -weights[hard, None] * np.log(answers[hard].clip(1e-30))
+    chosen[hard] = choose_labels(
+        costs, answers[hard], rules.among(hard), np.isfinite(costs), thorough
+    )
+    return chosen
 
 
 def _one_component(rules: Rules, chosen: np.ndarray) -> np.ndarray:

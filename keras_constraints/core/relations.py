@@ -25,8 +25,8 @@ class Relations:
 
     Args:
         num_rows: The number of rows, labelled or not.
-        groups: An id per row; rows that share one are equivalent. None, NaN
-            and "" mean no group.
+        groups: An id per row; rows that share one are equivalent. None, NaN, ""
+            and -1 mean no group.
         equivalent: Pairs of equivalent rows. Equivalence is transitive, so
             pairs and groups are merged into classes.
         entails: Pairs of rows, premise first: if the first is "yes", so is the
@@ -85,7 +85,7 @@ class Relations:
         links = equivalent = validation.as_pairs(EQUIVALENT, equivalent, num_rows)
         codes = np.empty(0, int)
         if groups is not None:
-            codes = validation.as_codes("groups", groups, num_rows)
+            codes = validation.as_groups("groups", groups, num_rows)
             links = np.concatenate([links, graphs.star_pairs(codes)[codes >= 0]])
         self.classes = graphs.components(num_rows, links)
 
@@ -142,8 +142,8 @@ class Relations:
         """Coverage, class sizes, cycles and, given labels, conflicts.
 
         Args:
-            labels: A label per row (None or NaN where it has none), or a matrix
-                with one row of targets each.
+            labels: A label per row (None, NaN, "" or -1 where it has none), or a
+                matrix with one row of targets each.
         """
         if self._has_uncertain():
             return self._all_certain().summary(labels)
@@ -162,15 +162,7 @@ class Relations:
 
         Two rows stay equivalent even if the chain that joined them is left out.
         """
-        if np.asarray(rows).dtype == bool:
-            rows = np.flatnonzero(validation.as_mask("rows", rows, self.num_rows))
-        rows = validation.as_rows("rows", rows, self.num_rows)
-        if rows.ndim != 1 or np.bincount(rows).max(initial=0) > 1:
-            raise ValueError(
-                f"`rows` must list each row at most once. Received: {rows!r:.80}"
-            )
-        positions = np.full(self.num_rows, -1)
-        positions[rows] = np.arange(len(rows))
+        rows, positions = validation.as_subset(rows, self.num_rows)
         subset = copy.copy(self)
         subset.num_rows = len(rows)
         subset.classes = np.unique(self.classes[rows], return_inverse=True)[1]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.core import graphs, validation
+from keras_constraints.core.unlabelled import find_unlabelled
 
 NUM_EXAMPLES = 5
 GIANT_SHARE, GIANT_MIN_ROWS = 0.5, 50
@@ -112,17 +113,22 @@ def giant_class_warnings(classes: np.ndarray) -> list[str]:
     return [
         f"One equivalence class holds {sizes.max()} of the {len(classes)} rows, from "
         f"row {np.argmax(classes == sizes.argmax())} on. A single false pair merges "
-        "two classes, and so does a placeholder id such as -1; use None for no group."
+        "two classes, and so does a placeholder id such as 0; use None for no group."
     ]
 
 
 def _label_codes(labels: Any, num_rows: int) -> np.ndarray:
-    if getattr(labels, "ndim", 1) == 1:
-        return validation.as_codes("labels", labels, num_rows)
     validation.check_length("labels", labels, num_rows)
+    if getattr(labels, "ndim", 1) == 1:
+        codes = validation.as_codes("labels", labels, num_rows)
+        return np.where(find_unlabelled("labels", labels), -1, codes)
     matrix = np.asarray(labels, float).reshape(num_rows, -1)
+    if matrix.shape[1] == 1:
+        return _label_codes(matrix[:, 0], num_rows)
     codes = np.unique(np.nan_to_num(matrix), axis=0, return_inverse=True)[1].ravel()
-    return np.where(np.isnan(matrix).any(axis=1), -1, codes)
+    # Without a 0 anywhere, -1 is how the matrix says no.
+    marked = (matrix == -1).all(axis=1) & (matrix == 0).any()
+    return np.where(np.isnan(matrix).any(axis=1) | marked, -1, codes)
 
 
 def _conflicts(classes: np.ndarray, codes: np.ndarray) -> np.ndarray:

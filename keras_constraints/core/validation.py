@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sized
+from collections.abc import Container, Iterable, Sized
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,17 @@ from scipy import sparse
 
 from keras_constraints.core.rules import YES
 
+# DBSCAN and pandas give -1 to a row without a group, and files spell it as text.
+NO_GROUP = {-1, "-1", "-1.0", b"-1"}
+
 
 def is_missing(value: Any) -> bool:
-    """True for None, NaN, pandas' NA and the empty string: all mean an empty cell."""
+    """True for None, NaN, pandas' NA and NaT, and the empty string."""
     if isinstance(value, str):
         return not value
     if isinstance(value, float | np.floating):
         return bool(np.isnan(value))
-    return value is None or type(value).__name__ == "NAType"
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def as_array(values: Any, dtype: Any = None) -> np.ndarray:
@@ -66,6 +69,20 @@ def as_rows(name: str, values: Any, num_rows: int) -> np.ndarray:
             f"run from 0 to {num_rows - 1}. Use positions in the data, counted from 0."
         )
     return rows.astype("int64")
+
+
+def as_subset(rows: Any, num_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """From positions or a mask: the rows, and each row's place among them or -1."""
+    if np.asarray(rows).dtype == bool:
+        rows = np.flatnonzero(as_mask("rows", rows, num_rows))
+    rows = as_rows("rows", rows, num_rows)
+    if rows.ndim != 1 or np.bincount(rows).max(initial=0) > 1:
+        raise ValueError(
+            f"`rows` must list each row at most once. Received: {rows!r:.80}"
+        )
+    positions = np.full(num_rows, -1)
+    positions[rows] = np.arange(len(rows))
+    return rows, positions
 
 
 def as_pairs(name: str, values: Any, num_rows: int) -> np.ndarray:
@@ -128,20 +145,26 @@ def as_weights(values: Any, num_rows: int) -> np.ndarray:
     return weights / weights.max(initial=0)
 
 
-def as_codes(name: str, values: Any, num_rows: int) -> np.ndarray:
+def as_groups(name: str, values: Any, num_rows: int) -> np.ndarray:
+    """Numbers the groups from 0, with -1 for a row that is in none."""
+    return as_codes(name, values, num_rows, NO_GROUP)
+
+
+def as_codes(
+    name: str, values: Any, num_rows: int, also_missing: Container[Any] = ()
+) -> np.ndarray:
     """Numbers the distinct values from 0, with -1 where a value is missing."""
     check_length(name, values, num_rows)
-    if (
-        isinstance(values, np.ndarray)
-        and values.ndim == 1
-        and values.dtype.kind in "iu"
-    ):
-        return np.unique(values, return_inverse=True)[1]
+    values = values.numpy() if hasattr(type(values), "numpy") else values
+    is_array = isinstance(values, np.ndarray) and values.ndim == 1
+    if is_array and values.dtype.kind in "iu":
+        codes = np.unique(values, return_inverse=True)[1]
+        return np.where(values == -1, -1, codes) if -1 in also_missing else codes
     known: dict[Any, int] = {}
     codes = np.full(num_rows, -1)
-    for row, value in enumerate(values.numpy() if hasattr(values, "numpy") else values):
+    for row, value in enumerate(values):
         try:
-            if not is_missing(value):
+            if not (is_missing(value) or value in also_missing):
                 codes[row] = known.setdefault(value, len(known))
         except TypeError:
             raise TypeError(

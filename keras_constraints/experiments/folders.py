@@ -17,7 +17,9 @@ ATTEMPT = "check-"
 REPLACED, INTERRUPTED = ".replaced-", ".interrupted"
 
 # Older folders do not record these, and resume without comparing them.
-_NEWER_SETTINGS = {"distill_arguments", "data_sha256", "check"}
+_OPTIONAL = {"distill_arguments", "data_sha256", "check"}
+# What follows from a table. A later release may divide its rows differently.
+_OF_THE_SPLIT = {"rows", "data_sha256", "steps_per_epoch", "batch_size"}
 
 
 def check_kind(folder: Path, kind: str) -> None:
@@ -42,20 +44,35 @@ def check_kind(folder: Path, kind: str) -> None:
 def changed_settings(folder: Path, settings: dict[str, Any], kind: str) -> list[str]:
     """The names of the settings that differ from the folder's, if it has any."""
     saved = read_json(folder / SETTINGS, kind) or settings
-    ignored = {"versions", *(_NEWER_SETTINGS - saved.keys())}
-    return [
-        key
-        for key in settings | saved
-        if key not in ignored and saved.get(key) != settings.get(key)
-    ]
+    ignored = {"versions", *(key for key in _OPTIONAL if saved.get(key) is None)}
+    if _is_older_table(saved, settings):
+        # It was trained with other defaults, so only what the user chose is compared.
+        old, new = saved["task_settings"], settings["task_settings"]
+        chosen = old.keys() - {"recipe", "columns"}
+        ignored |= {"distill_epochs", "distill_arguments"}
+        saved["task_settings"] = new | {key: old[key] for key in chosen}
+    keys = (key for key in settings | saved if key not in ignored)
+    return [key for key in keys if saved.get(key) != settings.get(key)]
 
 
-def check_same_settings(folder: Path, settings: dict[str, Any], kind: str) -> None:
-    if changed := changed_settings(folder, settings, kind):
+def check_same_settings(
+    folder: Path, settings: dict[str, Any], kind: str, may_restart: bool = False
+) -> bool:
+    """Refuses other settings. Returns whether the folder's run must start again."""
+    changed = changed_settings(folder, settings, kind)
+    saved = read_json(folder / SETTINGS, kind) or settings
+    may_restart = may_restart and _is_older_table(saved, settings)
+    if {*changed} - (_OF_THE_SPLIT if may_restart else set()):
         raise ValueError(
             f"{folder} was made with other data or settings ({', '.join(changed)}). "
             "Choose another folder."
         )
+    return bool(changed)
+
+
+def _is_older_table(saved: dict[str, Any], settings: dict[str, Any]) -> bool:
+    old, new = (one.get("task_settings", ()) for one in (saved, settings))
+    return saved.get("task") == "table" and "reading" in new and "reading" not in old
 
 
 def _is_empty(folder: Path) -> bool:

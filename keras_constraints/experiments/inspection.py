@@ -11,16 +11,50 @@ from sklearn.manifold import TSNE
 from keras_constraints.auditing.audit import audit, embed
 from keras_constraints.auditing.projector import whole_groups
 from keras_constraints.core import graphs
-from keras_constraints.core.answers import BATCH_VALUES
+from keras_constraints.core.answers import BATCH_VALUES, REGRESSION
 from keras_constraints.core.lazy import in_slices
 from keras_constraints.core.reconciling import reconcile_noisy
 from keras_constraints.data import arrays, batches
 from keras_constraints.experiments.mistakes import MAX_TEXT_LENGTH, label_names
 from keras_constraints.experiments.outputs_file import ScratchArray
-from keras_constraints.experiments.task import Split, Task
+from keras_constraints.experiments.task import DECISIONS, Split, Task
 from keras_constraints.models.constrained_model import ConstrainedModel
+from keras_constraints.models.outputs import BINARY, CATEGORICAL
 
 AUDITED_ROWS, MAP_ROWS, MAP_ROWS_PER_GROUP = 10_000, 400, 5
+
+
+def decision(model: ConstrainedModel, task: Task) -> str:
+    """Which of DECISIONS the compiled loss, or else the labels, imply."""
+    split = task.validation
+    sample, y = _sample(model, split), next(in_slices(split.y, split.scored))
+    output, is_wide = model._describe(sample)[0], sample.size > 1
+    if output.kind != REGRESSION and split.labelled is None and y.min() < 0:
+        raise ValueError(
+            f"`validation.y` holds {y.min()}, which is no class. Give the Split a "
+            "`labelled` mask that is False for such rows."
+        )
+    if sample.size > y[0].size or (is_wide and output.kind == CATEGORICAL):
+        return "argmax"
+    if output.kind == BINARY:
+        return "logit" if output.from_logits else "probability"
+    if np.isin(y, (0, 1)).all():
+        return "argmax" if is_wide and (y.sum(axis=-1) == 1).all() else "probability"
+    if np.isin(y, (-1, 1)).all():
+        return "logit"
+    if (y % 1).any() and not (task.decide or task.correct):
+        raise ValueError(
+            f"The labels hold fractions such as {y[y % 1 > 0][0]:g}, so it is unclear "
+            "which outputs are right. Give the Task a `correct` function, such as "
+            "lambda outputs, y: abs(outputs.ravel() - y.ravel()) < 0.5."
+        )
+    return "round"
+
+
+def _sample(model: ConstrainedModel, split: Split) -> np.ndarray:
+    """The outputs on one row."""
+    x = arrays.select(arrays.as_arrays(split.x), np.arange(1))
+    return model._answering.predict(x, 1)
 
 
 def audit_split(model: ConstrainedModel, task: Task, split: Split) -> dict[str, Any]:
@@ -31,7 +65,7 @@ def audit_split(model: ConstrainedModel, task: Task, split: Split) -> dict[str, 
         model,
         arrays.select(arrays.as_arrays(split.x), rows),
         relations.subset(rows),
-        decide=task.decide,
+        decide=task.decide or DECISIONS[decision(model, task)],
         batch_size=task.prediction_batch_size,
     )
     result = dataclasses.asdict(found)
@@ -48,14 +82,15 @@ def predict(
 ) -> ScratchArray:
     """The outputs on all rows of a split, in a temporary file in `folder`."""
     x, size = arrays.as_arrays(split.x), task.prediction_batch_size
-    sample = model._answering.predict(arrays.select(x, np.arange(1)), 1)
+    sample = _sample(model, split)
     # Keras's `predict` reads lazy rows ahead, but has the model traced once more.
     run = (
         partial(model.predict, verbose=0)
         if arrays.is_lazy(x)
         else model._answering.predict
     )
-    outputs = ScratchArray((len(split.y), *sample.shape[1:]), sample.dtype, folder)
+    shape = len(split.y), *sample.shape[1:]
+    outputs = ScratchArray(shape, sample.dtype, folder, decision(model, task))
     order = batches.sharing_order(x)
     order = np.arange(len(outputs)) if order is None else order
     num_batches = BATCH_VALUES // (sample.size * size) + 1
@@ -69,7 +104,9 @@ def reconciled(
 ) -> ScratchArray:
     sample = outputs[:1]
     output = model._describe(sample)[0]
-    result = ScratchArray(outputs.shape, outputs.dtype, outputs.folder)
+    result = ScratchArray(
+        outputs.shape, outputs.dtype, outputs.folder, outputs.decision
+    )
     for rows, among in split.relations._in_batches(BATCH_VALUES // sample.size + 1):
         result[rows] = output.reconciled(outputs[rows], among, reconcile_noisy)
     return result

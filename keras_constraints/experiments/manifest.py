@@ -19,23 +19,28 @@ _KIND = "keras-constraints manifest"
 
 
 class Manifest:
-    """The files of the run in `folder`.
+    """The files of the run in `folder`."""
 
-    Args:
-        legacy: What a run is taken to have written if it has no manifest, as older
-            run folders do not.
-    """
-
-    def __init__(self, folder: Path, legacy: Sequence[str]) -> None:
-        self.folder, self._legacy = folder, legacy
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
     @property
     def exists(self) -> bool:
-        return self._read() is not None
+        return bool(self._read())
 
     @property
     def is_finished(self) -> bool:
         return METRICS in self.files()
+
+    @property
+    def is_guessed(self) -> bool:
+        """Whether `migrate` wrote it, which cannot know what a task exported."""
+        return self._read().get("guessed", False)
+
+    def migrate(self, patterns: Sequence[str]) -> None:
+        """Writes it for a run from before there were manifests."""
+        if not self.exists and (self.folder / SETTINGS).exists():
+            self._write(patterns, guessed=True)
 
     def files(self) -> list[str]:
         """The recorded files that exist, with metrics.json and settings.json first."""
@@ -45,7 +50,7 @@ class Manifest:
     def add(self, patterns: Sequence[str]) -> None:
         """Records files that are about to be written. Refuses if one is the user's."""
         self._refuse_others(_matching(self.folder, patterns))
-        self.adopt(patterns)
+        self._write([*self._patterns(), *patterns], guessed=False)
 
     def adopt(self, patterns: Sequence[str]) -> None:
         """Records files as the run's, even if they exist already."""
@@ -64,52 +69,50 @@ class Manifest:
 
     def discard(self) -> None:
         """Deletes the files, and the manifest too."""
-        if self.exists or self.files():
+        if self.exists:
             self.delete()
             (self.folder / MANIFEST).unlink()
 
     def move_to(self, folder: Path) -> None:
         """Moves the run to a folder that has none, recording the move first."""
         names = list(map(glob.escape, self.files()))
-        Manifest(folder, ())._refuse_others(_matching(folder, names))
+        Manifest(folder)._refuse_others(_matching(folder, names))
         to = PurePath(os.path.relpath(folder, self.folder)).as_posix()
-        self._write(names, moving_to=to, is_legacy=not self.exists)
+        self._write(names, moving_to=to)
         self.finish_move()
 
     def finish_move(self) -> None:
         """Completes a move that was interrupted, if there is one."""
         record = self._read()
-        if not record or "moving_to" not in record:
+        if "moving_to" not in record:
             return
-        target = Manifest(self.folder / record["moving_to"], ())
+        target = Manifest(self.folder / record["moving_to"])
         target.folder.mkdir(exist_ok=True)
         # metrics.json marks a run as finished. It is the first to leave the run
         # folder, and the last to come back.
         names = self.files()
         for name in reversed(names) if record["moving_to"] == ".." else names:
             move_file(name, self.folder, target.folder)
-        if not record["is_legacy"]:
-            target._write(record["files"])
+        target._write(record["files"], guessed=self.is_guessed)
         (self.folder / MANIFEST).unlink()
 
     def _patterns(self) -> Sequence[str]:
-        if record := self._read():
-            return record["files"]
-        return self._legacy if (self.folder / SETTINGS).exists() else ()
+        return self._read().get("files", ())
 
     def _refuse_others(self, names: set[str]) -> None:
         others = {name for name in names if not name.endswith("/")} - {*self.files()}
         if others:
             raise _in_the_way(self.folder / min(others))
 
-    def _read(self) -> dict[str, Any] | None:
-        return read_json(self.folder / MANIFEST, _KIND)
+    def _read(self) -> dict[str, Any]:
+        return read_json(self.folder / MANIFEST, _KIND) or {}
 
     def _write(self, patterns: Iterable[str], **more: Any) -> None:
         path = self.folder / MANIFEST
         if path.exists() and not self.exists:
             raise _in_the_way(path)
-        write_json(path, {"files": sorted({*patterns}), **more}, _KIND)
+        record = {"files": sorted({*patterns}), "guessed": self.is_guessed, **more}
+        write_json(path, record, _KIND)
 
 
 def list_files(folder: Path) -> list[str]:

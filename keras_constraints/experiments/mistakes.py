@@ -7,7 +7,13 @@ import numpy as np
 
 from keras_constraints.core.lazy import row_slices
 from keras_constraints.experiments.outputs_file import ScratchArray
-from keras_constraints.experiments.task import Split, Task, right_rows
+from keras_constraints.experiments.task import (
+    Split,
+    Task,
+    as_predicted,
+    predictions,
+    right_rows,
+)
 
 MAX_CLASSES, MAX_CONFUSIONS, MAX_ERRORS = 100, 10, 20
 MAX_TEXT_LENGTH = 300
@@ -21,8 +27,8 @@ def find_mistakes(task: Task, split: Split, outputs: ScratchArray) -> dict[str, 
     has_classes = True
     for some in row_slices((len(rows), *outputs.shape[1:])):
         values, y = outputs[rows[some]], np.asarray(split.y[rows[some]])
-        decided = np.asarray(task.decide(values))
-        true += label_names(task, y)
+        decided = predictions(task, values, outputs.decision)
+        true += label_names(task, as_predicted(y, decided))
         said += label_names(task, decided)
         sizes.append(_error_sizes(values, y))
         has_classes &= y.size > len(y) or y.dtype.kind != "f" or not (y % 1).any()
@@ -30,7 +36,8 @@ def find_mistakes(task: Task, split: Split, outputs: ScratchArray) -> dict[str, 
     worst = wrong[np.argsort(-np.concatenate(sizes)[wrong], kind="stable")[:MAX_ERRORS]]
     cases = []
     if len(worst):
-        cases = describe_rows(task, split, rows[worst], outputs[rows[worst]])
+        decided = predictions(task, outputs[rows[worst]], outputs.decision)
+        cases = describe_rows(task, split, rows[worst], decided)
     confusions = Counter((true[row], said[row]) for row in wrong if has_classes)
     return {
         "classes": _by_class(true, said) if has_classes else [],
@@ -43,12 +50,12 @@ def find_mistakes(task: Task, split: Split, outputs: ScratchArray) -> dict[str, 
 
 
 def describe_rows(
-    task: Task, split: Split, rows: np.ndarray, outputs: np.ndarray
+    task: Task, split: Split, rows: np.ndarray, decided: np.ndarray
 ) -> list[dict[str, str]]:
     """Each row's id, text, label and prediction. An unlabelled row's label is ""."""
-    labelled = np.isin(rows, split.scored)
-    labels = iter(label_names(task, np.asarray(split.y[rows])[labelled]))
-    predictions = label_names(task, np.asarray(task.decide(outputs)))
+    labelled, y = np.isin(rows, split.scored), np.asarray(split.y[rows])
+    labels = iter(label_names(task, as_predicted(y[labelled], decided[labelled])))
+    said = label_names(task, decided)
     return [
         {
             "id": str(row if split.ids is None else split.ids[row]),
@@ -56,7 +63,7 @@ def describe_rows(
             "label": ", ".join(next(labels)) if known else "",
             "prediction": ", ".join(prediction),
         }
-        for row, known, prediction in zip(rows, labelled, predictions, strict=True)
+        for row, known, prediction in zip(rows, labelled, said, strict=True)
     ]
 
 

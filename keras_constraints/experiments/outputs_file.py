@@ -15,9 +15,16 @@ from keras_constraints.core.lazy import LazyArray, in_slices, row_slices
 
 
 class ScratchArray(LazyArray):
-    """Zeros at first, in a temporary file in `folder` that lasts as long as this."""
+    """Zeros at first, in a temporary file in `folder` that lasts as long as this.
 
-    def __init__(self, shape: Sequence[int], dtype: Any, folder: Path) -> None:
+    Attributes:
+        decision: Which of `task.DECISIONS` turns these outputs into predictions.
+    """
+
+    def __init__(
+        self, shape: Sequence[int], dtype: Any, folder: Path, decision: str = "argmax"
+    ) -> None:
+        self.decision = decision
         file = self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, file.close)
         # Each read maps the file anew, so that its pages do not stay in the process.
@@ -37,9 +44,10 @@ class ScratchArray(LazyArray):
 
 
 def write_outputs(path: Path, outputs: Mapping[str, ScratchArray]) -> None:
-    """Writes what `np.savez` would."""
+    """Writes what `np.savez` would, with the decision as the archive's comment."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in outputs.items():
+            archive.comment = array.decision.encode()
             header = {"descr": array.dtype.str, "fortran_order": False}
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array_header_1_0(member, {**header, "shape": array.shape})
@@ -55,6 +63,7 @@ def mean_outputs(paths: Sequence[Path], name: str, folder: Path) -> ScratchArray
             npy.read_magic(member)
             shape, _, dtype = npy.read_array_header_1_0(member)
             total = ScratchArray(shape, dtype, folder) if total is None else total
+            total.decision = archive.comment.decode() or total.decision
             for some in row_slices(shape):
                 part = total[some]
                 read = np.frombuffer(member.read(part.nbytes), dtype)

@@ -93,8 +93,8 @@ class RunFolder:
         self._overwrite, self._resume, self._kind = overwrite, resume, kind
         common = SETTINGS, METRICS, folders.MODEL, *_SAVED_MODEL_FILES
         self._legacy = [*common, *_event_files("*"), *legacy_files]
-        self._current = Manifest(self.path, self._legacy)
-        self._waiting = Manifest(self.path / INTERRUPTED, self._legacy)
+        self._current = Manifest(self.path)
+        self._waiting = Manifest(self.path / INTERRUPTED)
         self._on_exit = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -133,10 +133,13 @@ class RunFolder:
             self._make_room()
             waiting.move_to(self.path)
         else:
-            folders.check_same_settings(self.path, settings, self._kind)
-            if current.is_finished:
-                return read_json(self.path / METRICS, self._kind)
-            if not self._can_resume():
+            finished = read_json(self.path / METRICS, self._kind)
+            outdated = folders.check_same_settings(
+                self.path, settings, self._kind, may_restart=finished is None
+            )
+            if finished is not None:
+                return finished
+            if outdated or not self._can_resume():
                 current.delete()
         with contextlib.suppress(OSError):
             waiting.folder.rmdir()
@@ -163,7 +166,7 @@ class RunFolder:
             shutil.copy(self.path / SETTINGS, staging)
             save(staging)
             names = list_files(staging)
-            self._set_aside_legacy_export(names)
+            self._claim_legacy_export(names)
             # An unfinished run without a manifest may have saved the same before.
             same = filecmp.cmpfiles(staging, self.path, names, shallow=False)[0]
             self._current.adopt(list(map(glob.escape, same)))
@@ -188,30 +191,20 @@ class RunFolder:
 
         return summary_page(title, self._settings, scores, history)
 
-    def _resumes_without(self, name: str, settings: dict[str, Any]) -> bool:
-        """Whether it goes on with a run that began before this setting existed."""
-        for folder in (self._waiting.folder, self.path) if self._resume else ():
-            saved = read_json(folder / SETTINGS, self._kind)
-            changed = folders.changed_settings(folder, settings, self._kind)
-            if saved and set(changed) <= {name}:
-                return saved.get(name) is None
-        return False
-
     def _refuse_existing_run(self) -> None:
         if (self.path / METRICS).exists():
             raise FileExistsError(
                 f"{self.path} already holds a run. Choose another folder, or replace "
                 "the run with --overwrite."
             )
-        if self._current.files() or self._replaced():
+        if (self.path / SETTINGS).exists() or self._current.files() or self._replaced():
             raise FileExistsError(
                 f"{self.path} already holds an unfinished run. Go on with --resume, "
                 "replace the run with --overwrite, or choose another folder."
             )
 
     def _replaced(self) -> list[Manifest]:
-        places = sorted(self.path.glob(f"{REPLACED}*"))
-        return [Manifest(place, self._legacy) for place in places]
+        return list(map(Manifest, sorted(self.path.glob(f"{REPLACED}*"))))
 
     def _can_resume(self) -> bool:
         names = self._current.files()
@@ -219,6 +212,7 @@ class RunFolder:
 
     def _make_room(self) -> None:
         """Sets a finished run aside, and deletes an unfinished one."""
+        self._current.migrate(self._legacy)
         if self._current.is_finished:
             aside = tempfile.mkdtemp(prefix=REPLACED, dir=self.path)
             self._current.move_to(Path(aside))
@@ -237,9 +231,7 @@ class RunFolder:
             for scratch in run.folder.glob(f".{MANIFEST}.*.partial"):
                 scratch.unlink()
         replaced = self._replaced()
-        for run in *replaced, waiting:
-            if run.folder.is_dir() and not run.exists:
-                self._return_hidden_files(run)
+        self._migrate([*replaced, waiting])
         for earlier in replaced:
             if current.is_finished or not earlier.is_finished:
                 earlier.discard()
@@ -255,41 +247,39 @@ class RunFolder:
             with contextlib.suppress(OSError):
                 run.folder.rmdir()
 
-    def _return_hidden_files(self, aside: Manifest) -> None:
-        """Puts back the user's files, which runs without a manifest also set aside."""
-        was_moving = (self.path / METRICS).exists() and not aside.is_finished
-        if was_moving and aside is not self._waiting and not self._current.exists:
-            # It was killed as it moved a finished run, part of which is here.
-            for entry in list(aside.folder.iterdir()):
-                if not os.path.lexists(self.path / entry.name):
-                    entry.rename(self.path / entry.name)
-        for name in sorted({*list_files(aside.folder)} - {*aside.files()}):
-            if name.endswith("/") or not os.path.lexists(self.path / name):
-                move_file(name, aside.folder, self.path)
-            else:
-                warnings.warn(
-                    f"{aside.folder / name} cannot be put back, because "
-                    f"{self.path / name} exists. Move or delete one of them.",
-                    stacklevel=1,
-                )
+    def _migrate(self, asides: list[Manifest]) -> None:
+        """Writes the manifests that early releases did not.
 
-    def _set_aside_legacy_export(self, names: list[str]) -> None:
-        """Makes way for `names`, if the run being replaced has no manifest.
-
-        Nothing records what its `Task.export` wrote. If the task is the same, it is
-        taken to have written the same names as the new run.
+        Those set aside whole folders, so the user's files are put back. A finished run
+        in its place is left as it is, until another replaces it.
         """
+        in_place = (self.path / METRICS).exists()
+        for run in (run for run in asides if run.folder.is_dir() and not run.exists):
+            # After a kill in mid-move, it holds only a part of the run in place.
+            is_part = in_place and not (run.folder / METRICS).exists()
+            if not is_part or self._current.exists or run is self._waiting:
+                run.migrate(self._legacy)
+            for name in sorted({*list_files(run.folder)} - {*run.files(), MANIFEST}):
+                if name.endswith("/") or not os.path.lexists(self.path / name):
+                    move_file(name, run.folder, self.path)
+                else:
+                    message = (
+                        f"{self.path / name} exists, so {run.folder / name} stays."
+                    )
+                    warnings.warn(message, stacklevel=1)
+        if not in_place or any(run.exists for run in asides):
+            self._current.migrate(self._legacy)
+
+    def _claim_legacy_export(self, names: list[str]) -> None:
+        """Takes a migrated run of the same task to have written these names too."""
         own = self._current.files()
-        for earlier in self._replaced():
-            saved = read_json(earlier.folder / SETTINGS, self._kind)
-            if earlier.exists or not saved:
-                continue
-            if saved.get("task") == self._settings.get("task"):
+        for run in self._replaced():
+            saved = read_json(run.folder / SETTINGS, self._kind) or {}
+            if run.is_guessed and saved.get("task") == self._settings.get("task"):
                 old = [n for n in names if n not in own and (self.path / n).is_file()]
+                run.adopt(list(map(glob.escape, old)))
                 for name in old:
-                    move_file(name, self.path, earlier.folder)
-                # After a kill before this, `_return_hidden_files` puts them back.
-                earlier.adopt(list(map(glob.escape, old)))
+                    move_file(name, self.path, run.folder)
 
 
 def _event_files(process: int | str, logs: str = LOGS) -> list[str]:

@@ -64,8 +64,6 @@ def run(
 
     def begin() -> dict[str, Any] | None:
         on_exit.enter_context(run_folder)
-        if run_folder._resumes_without("check", settings):
-            settings["check"] = None
         return run_folder.start(settings)
 
     def make_trial(method: Method, relations: Relations, name: str = "") -> Trial:
@@ -94,7 +92,7 @@ def run(
         if finished := workers.on_chief(begin):
             return finished
         with explaining_full_disk(folder):
-            if workers.on_chief(lambda: settings["check"]) and kinds_in_use(
+            if workers.on_chief(lambda: _checks(method, folder)) and kinds_in_use(
                 task, method, stated
             ):
                 checked = train_checked(make_trial, task, method)
@@ -105,3 +103,12 @@ def run(
         metrics = workers.on_chief(describe)
         workers.on_chief(lambda: run_folder.finish(metrics, save))
     return metrics
+
+
+def _checks(method: Method, folder: Path) -> bool:
+    """A checkpoint that no check led to goes on with the relations that it had."""
+    saved = folder / folders.CHECKPOINT
+    began = any(saved.glob("phase-?.npz")) and not any(
+        saved.glob(f"{folders.ATTEMPT}*")
+    )
+    return method.check and not began

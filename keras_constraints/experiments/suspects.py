@@ -10,8 +10,8 @@ from keras_constraints.core.answers import BATCH_VALUES, REGRESSION, Answer
 from keras_constraints.core.links import ENTAILMENT, EXCLUSION, GROUP, KINDS
 from keras_constraints.core.rules import YES
 from keras_constraints.data import arrays
-from keras_constraints.experiments import mistakes
-from keras_constraints.experiments.task import Task
+from keras_constraints.experiments import inspection, mistakes
+from keras_constraints.experiments.task import Task, predictions
 from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.storage.csv_output import write_csv
 
@@ -55,7 +55,8 @@ def describe(
     x, size = arrays.as_arrays(train.x), task.prediction_batch_size
     for some in arrays.in_batches(np.unique(rows[dropped]), size):
         outputs = model._answering.predict(arrays.select(x, some), size)
-        cases = mistakes.describe_rows(task, train, some, outputs)
+        decided = predictions(task, outputs, inspection.decision(model, task))
+        cases = mistakes.describe_rows(task, train, some, decided)
         shown.update(zip(some, cases, strict=True))
     return [
         {

@@ -2,14 +2,24 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_constraints.core.lazy import row_slices
+from keras_constraints.core.lazy import LazyArray, row_slices
 from keras_constraints.core.relations import Relations
+from keras_constraints.core.unlabelled import find_unlabelled
 from keras_constraints.experiments.outputs_file import ScratchArray
+
+# The ways from outputs to predictions, by the names that `outputs.npz` records.
+DECISIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "argmax": lambda outputs: outputs.argmax(-1),
+    "probability": lambda outputs: outputs > 0.5,
+    "logit": lambda outputs: outputs > 0,
+    "round": np.rint,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,8 +28,9 @@ class Split:
 
     Attributes:
         x: Arrays, lazy or not, as `ConstrainedModel.fit` takes them.
-        y: One array of labels.
-        labelled: A mask of the rows that have a label; by default all.
+        y: One array of labels, as the compiled loss takes them.
+        labelled: A mask of the rows that have a label. By default all do, apart from
+            those with NaN, or with -1 among integer class numbers.
         texts: What reports show of each row.
         subsets: Masks of rows, each of which gets its own `accuracy_<name>`.
         ids: What identifies each row in the user's data; by default its position.
@@ -32,6 +43,17 @@ class Split:
     texts: Sequence[str] | None = None
     subsets: Mapping[str, np.ndarray] = field(default_factory=dict)
     ids: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.y, LazyArray):
+            return
+        y = np.asarray(self.y)
+        object.__setattr__(self, "y", y)
+        if self.labelled is None and y.dtype.kind in "if" and 0 < len(y) == y.size:
+            none = (
+                np.isnan(y) if y.dtype.kind == "f" else find_unlabelled("y", y.ravel())
+            )
+            object.__setattr__(self, "labelled", ~none.ravel() if none.any() else None)
 
     @property
     def scored(self) -> np.ndarray:
@@ -60,7 +82,8 @@ class Task:
         steps_per_epoch: By default, one pass over the labelled rows.
         batch_by: That of `fit` and `distill`: an id for each training row.
         distill_arguments: Further arguments of `distill`, for the "full" phase 2.
-        decide: Turns outputs into predictions. By default the largest column wins.
+        decide: Turns outputs into predictions. By default the compiled loss says how:
+            the largest column wins, each is a yes or no, or values are rounded.
         correct: Given some outputs and their labels, which rows are right. By
             default, those whose prediction equals their label.
         measure: Further figures for a split, given the outputs on all its rows.
@@ -89,7 +112,7 @@ class Task:
     batch_by: np.ndarray | None = None
     prediction_batch_size: int = 1024
     distill_arguments: Mapping[str, Any] = field(default_factory=dict)
-    decide: Callable[[np.ndarray], np.ndarray] = lambda outputs: outputs.argmax(-1)
+    decide: Callable[[np.ndarray], np.ndarray] | None = None
     correct: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     measure: Callable[[np.ndarray, Split], dict[str, float | None]] | None = None
     label_names: Sequence[str] | None = None
@@ -106,6 +129,14 @@ class Task:
                 "Each phase needs an epoch, so 0 < distill_epochs < epochs. Received "
                 f"distill_epochs={self.distill_epochs} and epochs={self.epochs}."
             )
+        for name, split in {"train": self.train, **held_out(self)}.items():
+            if split.y.dtype.kind in "OSUT":
+                cells = split.y[split.scored].ravel().tolist()
+                for cell in (one for one in cells if not isinstance(one, Real)):
+                    raise ValueError(
+                        f"`{name}.y` holds {cell!r}. Give class numbers from 0, their "
+                        "names as `label_names`, and -1 where a row has no label."
+                    )
 
 
 def held_out(task: Task) -> dict[str, Split]:
@@ -122,13 +153,27 @@ def right_rows(task: Task, outputs: ScratchArray, split: Split) -> np.ndarray:
     """1 or 0 for each labelled row."""
     rows = split.scored
     parts = (rows[some] for some in row_slices((len(rows), *outputs.shape[1:])))
-    return np.concatenate([_right(task, outputs[r], split.y[r]) for r in parts])
+    right = [_right(task, outputs[r], outputs.decision, split.y[r]) for r in parts]
+    return np.concatenate(right)
 
 
-def _right(task: Task, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+def predictions(task: Task, outputs: np.ndarray, decision: str) -> np.ndarray:
+    return np.asarray((task.decide or DECISIONS[decision])(outputs))
+
+
+def as_predicted(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Labels in the form of the predictions: one-hot, soft and ±1 ones are decided."""
+    if y.size > predicted.size:
+        return y.argmax(-1)
+    # A label of exactly one half is neither yes nor no.
+    return np.where(y == 0.5, y, y > 0.5) if predicted.dtype == bool else y
+
+
+def _right(task: Task, outputs: np.ndarray, decision: str, y: np.ndarray) -> np.ndarray:
     if task.correct:
         return np.asarray(task.correct(outputs, y), float)
-    same = task.decide(outputs).reshape(len(y), -1) == y.reshape(len(y), -1)
+    said = predictions(task, outputs, decision)
+    same = said.reshape(len(y), -1) == as_predicted(y, said).reshape(len(y), -1)
     return same.all(axis=1).astype(float)
 
 

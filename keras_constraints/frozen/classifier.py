@@ -1,6 +1,7 @@
 """What the solver finds: a kernel classifier on centred and scaled vectors."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -20,7 +21,7 @@ class KernelClassifier:
     """
 
     mean: np.ndarray
-    length: float
+    length: Any
     centres: np.ndarray
     weights: np.ndarray
     multi_label: bool
@@ -31,10 +32,10 @@ class KernelClassifier:
         return head_scores(embeddings, self.centres, self.weights)
 
 
-def mean_and_length(vectors: np.ndarray) -> tuple[np.ndarray, float]:
-    """The mean, and the typical distance from it."""
-    length = float(np.sqrt(vectors.var(axis=0, dtype=float).sum())) or 1.0
-    return vectors.mean(axis=0, dtype=float), length
+def mean_and_length(vectors: np.ndarray, units: Any = 1.0) -> tuple[np.ndarray, Any]:
+    """The mean, and the typical distance from it, in each column's `units`."""
+    length = np.sqrt((vectors.var(axis=0, dtype=float) / units**2).sum()) or 1.0
+    return vectors.mean(axis=0, dtype=float), np.float32(length * units)
 
 
 def head_scores(

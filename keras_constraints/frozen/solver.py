@@ -55,6 +55,7 @@ class Solver:
         validation: Labelled rows, on which all is chosen. If there are none, the
             training rows must do.
         own_width: How many of the first columns logistic regression sees, if not all.
+        units: What to divide each column by, if they differ in that.
         doubt_all: Whether to screen relations that have no confidence, too.
         stated: The relations before any screening, if that was done already.
         choices: Those of an earlier solver, to be repeated on other rows.
@@ -73,6 +74,7 @@ class Solver:
         multi_label: bool,
         seed: int,
         own_width: int | None = None,
+        units: Any = 1.0,
         doubt_all: bool = False,
         stated: Relations | None = None,
         choices: dict[str, Any] | None = None,
@@ -84,7 +86,7 @@ class Solver:
         )
         self._kind = MULTI_LABEL if multi_label else SINGLE_LABEL
         self._targets, self._known = train.targets, train.labelled
-        mean, self._length = mean_and_length(train.vectors)
+        mean, self._length = mean_and_length(train.vectors, units)
         self._mean, self._own = mean.astype("float32"), slice(own_width)
         self._embeddings = (train.vectors - self._mean) / self._length
         # Labelled rows are the first to become centres.

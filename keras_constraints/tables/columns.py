@@ -23,12 +23,6 @@ class Columns:
 ROLES = tuple(field.name for field in fields(Columns))
 
 
-class MissingColumn(TableError):
-    def __init__(self, role: str, path: Path, row: int, problem: str) -> None:
-        super().__init__(*TableError.at(path, row, problem).args)
-        self.role = role
-
-
 def header_key(name: object) -> str:
     """A header without what people vary: case, padding and the word separator."""
     folded = unicodedata.normalize("NFKC", str(name)).casefold()
@@ -73,7 +67,8 @@ class Wanted:
             if count:
                 positions[role] = keys.index(header_key(name))
             elif role in self.required:
-                raise MissingColumn(role, path, row, self._missing(role, header))
+                problem = self._missing(role, header)
+                raise TableError.at(path, row, problem, f"{role}_column")
         return positions
 
     def _missing(self, role: str, header: Sequence[object]) -> str:

@@ -8,12 +8,21 @@ Warn = Callable[[int, str], None]
 
 
 class TableError(ValueError):
-    """One line that names the file, the row where there is one, and the remedy."""
+    """One line that names the file, the row where there is one, and the remedy.
+
+    Attributes:
+        absent: The option that names a column or sheet, if the file has no such one.
+    """
+
+    absent: str | None = None
 
     @classmethod
-    def at(cls, path: Path, row: int | None, problem: str) -> "TableError":
-        place = f"{path}" if row is None else f"{path}, row {row}"
-        return cls(f"{place}: {problem}")
+    def at(
+        cls, path: Path, row: int | None, problem: str, absent: str | None = None
+    ) -> "TableError":
+        error = cls(f"{path}{'' if row is None else f', row {row}'}: {problem}")
+        error.absent = absent
+        return error
 
 
 def quote(value: str, longest: int = 40) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.core import graphs, summary, validation
+from keras_constraints.tables import twins
 from keras_constraints.tables.columns import header_key
 from keras_constraints.tables.errors import TableError, quote, quote_some
 from keras_constraints.tables.splitting import split_rows, text_key, training_labels
@@ -84,7 +85,7 @@ def check_table(table: Table) -> Findings:
         warnings.append(
             f"One group holds {sizes.max():,} of the {len(table):,} rows, from the id "
             f"{quote(largest_groups[0]['ids'][0])} on. Look for a false pair, or a "
-            "placeholder such as -1 or NA; leave the cell empty for no group."
+            "placeholder such as 0 or NA; leave the cell empty for no group."
         )
     if conflicts.count:
         warnings.append(
@@ -93,11 +94,11 @@ def check_table(table: Table) -> Findings:
         )
     # Hashes take less memory than a second copy of the texts.
     hashes = np.fromiter(map(hash, map(text_key, table.texts)), "int64")
-    twins = _disagreements(table, graphs.compact(hashes)[1], "labels", known)
-    if twins.count:
+    copies = _disagreements(table, graphs.compact(hashes)[1], "labels", known)
+    if copies.count:
         warnings.append(
-            f"Identical texts have different labels in {twins.count:,} case(s), such "
-            f"as the ids {quote_some(twins.examples[0]['ids'])}. Correct a label, or "
+            f"Identical texts have different labels in {copies.count:,} case(s), such "
+            f"as the ids {quote_some(copies.examples[0]['ids'])}. Correct a label, or "
             "if all apply, join them with | in one row."
         )
     if broken.count:
@@ -256,12 +257,13 @@ def _split_warnings(
     if unseen := [name for name in labels if name not in trained]:
         yield f"No training row has the label(s) {quote_some(unseen)}."
     if table.split is not None:
-        seen = {text_key(table.texts[row]) for row in rows[TRAIN].tolist()}
-        held_out = np.flatnonzero(table.split != TRAIN).tolist()
-        if again := [row for row in held_out if text_key(table.texts[row]) in seen]:
+        same, similar = twins.find_twins(table.texts)
+        units = graphs.components(len(table), similar)[same]
+        seen = np.isin(units, units[rows[TRAIN]])
+        if again := np.flatnonzero(seen & (table.split != TRAIN)).tolist():
             yield (
                 f"{len(again):,} held-out text(s) are also in train, such as that of "
-                f"the id {quote(table.ids[again[0]])}. They raise the scores."
+                f"the id {quote(table.ids[again[0]])}, or nearly. That raises scores."
             )
     if not table.labelled[rows[TEST]].any():
         yield "No labelled row has the split 'test', so there will be no test score."

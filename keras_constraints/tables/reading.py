@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_constraints.core.validation import NO_GROUP
 from keras_constraints.tables.columns import Columns, Wanted, header_key
 from keras_constraints.tables.errors import TableError, quote
 from keras_constraints.tables.names import na_remedy, placeholder_warnings, read_names
@@ -78,7 +79,7 @@ def read_table(
     for role, values in {
         "text": texts,
         "label": {name for own in set(labels) for name in own} - {none_label},
-        "group": groups,
+        "group": {*groups} - NO_GROUP,
         "operation": {name for own in set(operations) for name in own},
     }.items():
         warnings += placeholder_warnings(role, values)
@@ -87,33 +88,29 @@ def read_table(
         ids=list(row_of_id),
         texts=texts,
         labels=labels,
-        groups=[name or None for name in groups],
+        groups=[name if name and name not in NO_GROUP else None for name in groups],
         operations=[names or None for names in operations],
         pairs=stated,
         split=_read_split(records, labels),
         yes_label=yes_label,
         warnings=warnings,
         none_label=none_label,
+        na_values=na_values,
     )
 
 
 def _wanted(
     path: Path, columns: Columns, need_labels: bool, need_relations: bool
 ) -> Wanted:
-    given, read = asdict(columns), ["id", "text"]
-    # A column that gave the labels in training must not give groups in prediction.
-    if need_relations and (
-        columns.group or "group" not in map(header_key, given.values())
-    ):
-        read.append("group")
-    overrides = given if need_labels else {role: given[role] for role in read}
-    named = {role: name for role, name in overrides.items() if name is not None}
+    given = asdict(columns)
+    read = given if need_labels else ["id", "text", *["group"] * need_relations]
+    named = {role: given[role] for role in read if given[role] is not None}
     essential = ["text", "label"] if need_labels else ["text"]
-    # After `--label-column group`, that column no longer gives groups unasked.
-    taken = set(map(header_key, named.values()))
+    # After `--label-column group`, that column gives no groups, in prediction either.
+    taken = {header_key(name) for name in given.values() if name is not None}
     headers = {
         role: named.get(role, role)
-        for role in overrides
+        for role in read
         if role in named or role in essential or role not in taken
     }
     roles: dict[str, str] = {}

@@ -124,7 +124,8 @@ def _open_rows(
 
         return read_workbook(path, wanted, sheet, warn)
     if sheet is not None:
-        raise TableError.at(path, None, "only xlsx has sheets. Leave out --sheet.")
+        problem = "only xlsx has sheets. Leave out --sheet."
+        raise TableError.at(path, None, problem, "sheet")
     if suffix in JSON_SUFFIXES:
         return read_json_lines(path, wanted, encoding)
     return read_delimited(path, wanted, encoding, warn)

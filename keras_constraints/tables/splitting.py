@@ -2,18 +2,22 @@
 
 import zlib
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from keras_constraints.core import graphs, validation
-from keras_constraints.core.links import GROUP
-from keras_constraints.tables import limits
+from keras_constraints.core.links import EQUIVALENT_PAIR, GROUP, Links
+from keras_constraints.core.unlabelled import find_unlabelled
+from keras_constraints.tables import limits, twins
 from keras_constraints.tables.errors import TableError, quote
 from keras_constraints.tables.table import SPLITS, TEST, TRAIN, VALIDATION, Table
 
 HELD_OUT_SHARE = 0.15
-LARGEST_UNIT_SHARE = 0.9
+# A split that has this much of its share is not worth cutting a pair for.
+ENOUGH_FILLED = 2 / 3
+LARGEST_UNIT_SHARE, USUAL_UNIT_ROWS = 0.9, 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +55,15 @@ def split_rows(table: Table) -> dict[str, np.ndarray]:
 
 def training_labels(table: Table, rows: dict[str, np.ndarray]) -> list[str]:
     """The sorted labels of the training rows, if a classifier can have that many."""
+    if not table.multi_label and "" not in table.na_values:
+        cells = [own[0] if own else None for own in table.labels]
+        for row in np.flatnonzero(find_unlabelled("label", cells) & table.labelled)[:1]:
+            problem = (
+                f"the id {quote(table.ids[row])} has the label {cells[row]}. If that "
+                f"means no label, add --na-value={cells[row]}. If it is a class, and "
+                "only empty cells mean no label, add --na-value= with nothing after it."
+            )
+            raise TableError.at(table.path, None, problem)
     found = {name for row in rows[TRAIN].tolist() for name in table.labels[row]}
     names = sorted(name for name in found if name != table.none_label)
     if table.none_label is not None and len(names) == 1:
@@ -73,20 +86,20 @@ def text_key(text: str) -> str:
 def _hold_out(
     table: Table, rows: np.ndarray, names: list[str]
 ) -> dict[str, np.ndarray]:
-    keys = [text_key(table.texts[row]) for row in rows.tolist()]
-    texts = validation.as_codes("texts", keys, len(keys))
-    unit_of_row = graphs.merge_partitions(table.relations.classes[rows], texts)
-    sizes = np.bincount(unit_of_row[table.labelled[rows]])
-    if sizes.max() > max(LARGEST_UNIT_SHARE * sizes.sum(), 1):
-        # A few false pairs can chain most rows together, and training will drop them.
-        links = table.relations_among(rows)._stated()
-        firm = links[(links.kinds == GROUP) | (links.confidence == 1)]
-        classes = graphs.components(len(rows), firm.equivalent_pairs())
-        unit_of_row = graphs.merge_partitions(classes, texts)
-    draws = np.fromiter((zlib.crc32(key.encode()) / 2**32 for key in keys), float)
-    del keys
-    units = _spread_labels(_labelled_units(table, rows, unit_of_row, draws))
-    chosen = _choose(units, names)
+    # In this order, sorting the file changes nothing.
+    rows = np.array(sorted(rows.tolist(), key=table.texts.__getitem__))
+    keys = (text_key(table.texts[row]).encode() for row in rows.tolist())
+    draws = np.fromiter(map(zlib.crc32, keys), float) / 2**32
+    quota = HELD_OUT_SHARE * table.labelled[rows].sum()
+    most = -1.0
+    for tried in _partitions(table, rows, quota):
+        offered = _spread_labels(_labelled_units(table, rows, tried, draws))
+        found = _choose(offered, names, quota)
+        filled = min(sum(unit.size for unit in some) for some in found.values()) / quota
+        if filled > most:
+            most, unit_of_row, units, chosen = filled, tried, offered, found
+        if filled >= ENOUGH_FILLED:
+            break
 
     total = sum(unit.size for unit in units)
     largest = max(units, key=lambda unit: unit.size)
@@ -113,6 +126,39 @@ def _hold_out(
         name: rows[np.isin(unit_of_row, [unit.number for unit in held_out])]
         for name, held_out in chosen.items()
     }
+
+
+def _partitions(table: Table, rows: np.ndarray, quota: float) -> Iterator[np.ndarray]:
+    """Ids of the rows that must share a split, in ever smaller units.
+
+    A few false pairs can chain most rows together. They show in a unit that is too
+    large to hold out and has several labels, and only such a unit is cut.
+    """
+    texts = [table.texts[row] for row in rows.tolist()]
+    same, similar = twins.find_twins(texts)
+    links = table.relations_among(np.arange(len(table)))._stated()
+
+    def joined(some: Links) -> np.ndarray:
+        classes = graphs.components(len(table), some.equivalent_pairs())
+        return graphs.merge_partitions(classes[rows], same)
+
+    stated = joined(links)
+    whole = graphs.merge_partitions(stated, graphs.components(len(rows), similar))
+    yield whole
+
+    labels = validation.as_codes(
+        "y", [table.labels[r] or None for r in rows], len(rows)
+    )
+    kinds = np.unique(np.c_[stated, labels][labels >= 0], axis=0)[:, 0]
+    is_chain = np.bincount(kinds, minlength=len(rows)) > 1
+    is_chain = is_chain[stated] & (np.bincount(stated, labels >= 0) > quota)[stated]
+    firm = joined(links[(links.kinds == GROUP) | (links.confidence == 1)])
+    units = graphs.compact(np.where(is_chain, firm, len(rows) + stated))[1]
+    among = links.moved_to(validation.as_subset(rows, len(table))[1])
+    pairs = np.r_[among.rows[among.kinds == EQUIVALENT_PAIR], similar]
+    if units.max() > whole.max():
+        for limit in np.inf, 2 * quota, quota / 2:
+            yield twins.join_alike(units, pairs, texts, labels, limit)
 
 
 def _labelled_units(
@@ -151,12 +197,16 @@ def _spread_labels(units: list[_Unit]) -> list[_Unit]:
     return [units[index] for index in np.argsort(places, kind="stable")]
 
 
-def _choose(units: list[_Unit], names: list[str]) -> dict[str, list[_Unit]]:
+def _choose(
+    units: list[_Unit], names: list[str], quota: float
+) -> dict[str, list[_Unit]]:
     """Fills each held-out split in turn, never with the last unit of a label."""
     in_train = Counter(label for unit in units for label in unit.labels)
-    quota = HELD_OUT_SHARE * sum(unit.size for unit in units)
     chosen: dict[str, list[_Unit]] = {name: [] for name in names}
     taken: set[int] = set()
+
+    # A huge unit would stand for all held-out rows, and starve its label in train.
+    small = [unit for unit in units if unit.size <= max(quota / 2, USUAL_UNIT_ROWS)]
 
     def can_spare(unit: _Unit) -> bool:
         return unit.number not in taken and all(
@@ -170,7 +220,7 @@ def _choose(units: list[_Unit], names: list[str]) -> dict[str, list[_Unit]]:
 
     # One unit each comes first, in case only a few can be spared.
     for name in names:
-        fitting = (unit for unit in units if unit.size <= quota and can_spare(unit))
+        fitting = (unit for unit in small if unit.size <= quota and can_spare(unit))
         first = next(fitting, None) or min(
             filter(can_spare, units), key=lambda unit: unit.size, default=None
         )
@@ -179,7 +229,7 @@ def _choose(units: list[_Unit], names: list[str]) -> dict[str, list[_Unit]]:
         take(first, name)
     for name in names:
         room = quota - chosen[name][0].size
-        for unit in units:
+        for unit in small:
             if room < 0.5:
                 break
             # Overshooting is fine while it ends nearer to the quota.

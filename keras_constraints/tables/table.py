@@ -1,6 +1,6 @@
 """A table that has been read and validated."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -39,6 +39,7 @@ class Table:
         none_label: The label that was named as meaning that no other applies.
         warnings: Doubts about how the files were read.
         confidence: That of the groups, and of pairs that have none of their own.
+        na_values: What was read as an empty cell.
     """
 
     path: Path
@@ -53,6 +54,7 @@ class Table:
     warnings: Sequence[str] = ()
     confidence: float | None = None
     none_label: str | None = None
+    na_values: Collection[str] = ()
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -91,14 +93,7 @@ class Table:
                 the table's own labels, sorted.
             multi_label: Whether that model is multi-label. By default, as the table is.
         """
-        if np.asarray(rows).dtype == bool:
-            rows = np.flatnonzero(validation.as_mask("rows", rows, len(self)))
-        rows = validation.as_rows("rows", rows, len(self))
-        positions = np.full(len(self), -1)
-        positions[rows] = np.arange(len(rows))
-        if (positions >= 0).sum() != len(rows):
-            raise ValueError("`rows` must list each row at most once.")
-
+        rows, positions = validation.as_subset(rows, len(self))
         names = list(self.label_names if label_names is None else label_names)
         multi_label = self.multi_label if multi_label is None else multi_label
         rules, places, yes = self._rules_for(names, multi_label)
@@ -110,7 +105,7 @@ class Table:
         ]
         if self.confidence is not None:
             confidence[np.isnan(confidence)] = self.confidence
-        groups = validation.as_codes("groups", self.groups, len(self))
+        groups = validation.as_groups("groups", self.groups, len(self))
         operations = [self.operations[row] for row in rows.tolist()]
         relations = Relations(len(rows), operations=operations)
         links = Links.of(groups, equivalent, rules, confidence)

@@ -40,19 +40,19 @@ def text_encoder(texts: Sequence[str], width: int = WIDTH) -> keras.Model:
     return keras.Model(text, summed + pairs, name="encoder")
 
 
-def vector_encoder(vectors: np.ndarray) -> keras.Model:
+def vector_encoder(vectors: np.ndarray, units: Any) -> keras.Model:
     """A linear map of the standardized vectors."""
     vector = keras.Input(vectors.shape[1:], name="vector")
-    # Layers draw their seeds as they are made, so stored comparisons need this order.
-    dense, dropout = layers.Dense(WIDTH), layers.Dropout(VECTOR_DROPOUT)
-    embedding = dense(dropout(standardized(vector, vectors)))
-    return keras.Model(vector, embedding, name="encoder")
+    dropped = layers.Dropout(VECTOR_DROPOUT)(standardized(vector, vectors, units))
+    return keras.Model(vector, layers.Dense(WIDTH)(dropped), name="encoder")
 
 
-def standardized(tensor: Any, vectors: np.ndarray) -> Any:
+def standardized(tensor: Any, vectors: np.ndarray, units: Any = 1.0) -> Any:
     """Moved and scaled, so that the `vectors` get the mean 0 and about length 1."""
-    mean, length = mean_and_length(vectors)
-    return layers.Rescaling(1 / length, (-mean / length).tolist())(tensor)
+    mean, length = mean_and_length(vectors, units)
+    # In one step, rounding would swamp a column of large, close numbers.
+    centred = layers.Rescaling(1.0, (-mean).tolist())(tensor)
+    return layers.Rescaling((1 / length).tolist())(centred)
 
 
 def saved_encoder(path: Path, sample: np.ndarray) -> keras.Model:

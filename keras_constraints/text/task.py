@@ -25,9 +25,6 @@ ENTAILMENT_SHARE, OPERATIONS_SHARE = 0.1, 0.1
 LEARNING_RATE, OWN_ENCODER_LEARNING_RATE = 0.01, 0.002
 FINE_TUNING_LEARNING_RATE, FINE_TUNING_EPOCHS = 5e-5, 4
 MIN_STEPS_PER_EPOCH, MAX_STEPS_PER_EPOCH = 20, 1000
-# Recipe 1 had no label smoothing, and taught no unlabelled rows. Recipe 2 had no
-# solver, and chose no thresholds.
-RECIPE = 3
 
 
 def table_task(
@@ -41,14 +38,13 @@ def table_task(
     epochs: int | None = None,
     learning_rate: float | None = None,
     separator: str = "|",
-    columns: dict[str, str] | None = None,
-    recipe: int = RECIPE,
+    reading: dict[str, Any] | None = None,
 ) -> Task:
     """`vectors` replace the texts; `encoder_path` or `pretrained`, the default encoder.
 
     Args:
         solve: Whether a head on fixed vectors may be solved, without gradient steps.
-        recipe: A folder that was begun with an earlier one goes on with it.
+        reading: How the table was read, for `predict` to read others alike.
     """
     rows = split_rows(table)
     names = training_labels(table, rows)
@@ -59,7 +55,7 @@ def table_task(
 
         features = TextFeatures(x[rows[TRAIN]].tolist(), pretrained)
         x = features.vectors(table.texts)
-    solves = solve and recipe > 2 and not encoder_path and x.ndim == 2
+    solves = solve and not encoder_path and x.ndim == 2
     solves = solves and can_solve(len(rows[TRAIN]), x.shape[1], len(names))
     y, multi_label = encode_labels(table, names), table.multi_label
     splits = {
@@ -74,6 +70,11 @@ def table_task(
         for name, some in rows.items()
         if table.labelled[some].any()
     }
+    train, units = splits[TRAIN], 1.0
+    if vectors is not None:
+        from keras_constraints.frozen.scaling import column_scaling
+
+        units = column_scaling(train.x, train.y, train.scored)[1]
     rate = OWN_ENCODER_LEARNING_RATE if encoder_path else LEARNING_RATE
     rate = learning_rate or (FINE_TUNING_LEARNING_RATE if fine_tune else rate)
     epochs = epochs or (FINE_TUNING_EPOCHS if fine_tune else EPOCHS)
@@ -88,13 +89,13 @@ def table_task(
         if pretrained and fine_tune:
             from keras_constraints.text.fine_tuning import build_for_fine_tuning
 
-            train = splits[TRAIN]
             return build_for_fine_tuning(pretrained, train, len(names), multi_label)
         if encoder_path:
             encoder = encoders.saved_encoder(encoder_path, x)
+        elif x.ndim == 1:
+            encoder = encoders.text_encoder(train.x)
         else:
-            make = encoders.text_encoder if x.ndim == 1 else encoders.vector_encoder
-            encoder = make(splits[TRAIN].x)
+            encoder = encoders.vector_encoder(train.x, units)
         return encoder, encoders.head(encoder.output.shape[1], len(names), multi_label)
 
     def compile_model(model: Any, steps: int) -> None:
@@ -109,8 +110,7 @@ def table_task(
             plain = keras.losses.SparseCategoricalCrossentropy
             loss = (kc.SmoothedCrossentropy if teaches else plain)(ignore_class=-1)
             accuracy = keras.metrics.SparseCategoricalAccuracy("accuracy")
-        optimizer = (FusedAdam if recipe > 1 else keras.optimizers.Adam)(schedule)
-        model.compile(optimizer, loss, metrics=[accuracy], jit_compile=False)
+        model.compile(FusedAdam(schedule), loss, metrics=[accuracy], jit_compile=False)
 
     def constraints(weight: float, project: bool) -> list[Any]:
         # The loss of several labels is their mean, so each one pulls that much less.
@@ -140,27 +140,26 @@ def table_task(
 
         if solves and is_solved(method):
             own_width = features.own_width if features else None
-            return SolvedTrial(task, method, *arguments, own_width=own_width)
+            return SolvedTrial(
+                task, method, *arguments, own_width=own_width, units=units
+            )
         return TableTrial(task, method, *arguments)
 
     yes, at_least_one = table.find_yes(names, multi_label), table.none_label is None
-    decide: Any = partial(np.argmax, axis=-1)
+    decide: Any = None
     measure: Any = None if yes is None else partial(f1_of_yes, yes=names.index(yes))
     if multi_label:
         decide = partial(chosen_labels, at_least_one=at_least_one)
         measure = partial(f1_of_sets, at_least_one=at_least_one)
     # To tell which rows to believe, phase 2 needs a loss that keeps the model modest.
-    teaches = recipe > 1 and not table.labelled[rows[TRAIN]].all()
-    newer: dict[str, Any]
-    newer = {"recipe": recipe, "yes_label": table.yes_label} if recipe > 1 else {}
-    if recipe > 2:
-        newer |= {"none_label": table.none_label, "solved": solves}
+    teaches = not table.labelled[rows[TRAIN]].all()
+    encoder: dict[str, Any] = {"encoder": encoder_path and encoder_path.name}
     if pretrained:
-        newer |= {"encoder": pretrained.name, "encoder_sha256": pretrained.digest}
-        newer |= {"fine_tune": fine_tune}
+        encoder = {"encoder": pretrained.name, "encoder_sha256": pretrained.digest}
+        encoder["fine_tune"] = fine_tune
     return Task(
         name=NAME,
-        train=splits[TRAIN],
+        train=train,
         validation=splits[VALIDATION],
         test=splits.get(TEST),
         build=build,
@@ -169,7 +168,6 @@ def table_task(
         weight=WEIGHT,
         epochs=epochs,
         distill_epochs=max(epochs // (3 if teaches else 6), 1),
-        distill_arguments={} if recipe > 1 else {"teach": False},
         batch_size=batch_size,
         steps_per_epoch=int(steps),
         prediction_batch_size=256,
@@ -178,16 +176,18 @@ def table_task(
         label_names=names,
         export=export,
         _computed_inputs=features is not None,
-        _make_trial=make_trial if recipe > 2 else None,
+        _make_trial=make_trial,
         settings={
             "table": table.path.name,
-            "columns": columns or {},
+            "reading": reading or {},
             "labels": names,
             "multi_label": multi_label,
             "vector_width": None if vectors is None else vectors.shape[1],
-            "encoder": encoder_path and encoder_path.name,
+            "yes_label": table.yes_label,
+            "none_label": table.none_label,
+            **encoder,
             "learning_rate": rate,
-            **newer,
+            "solved": solves,
             "inputs_sha256": _fingerprint(table, vectors, encoder_path),
         },
     )

@@ -73,11 +73,12 @@ class SolvedTrial(TableTrial):
         seed: int,
         *arguments: Any,
         own_width: int | None,
+        units: Any,
     ) -> None:
         self._train = _rows(task, task.train)
         self._validation = _rows(task, task.validation)[task.validation.scored]
         self._multi_label, self._seed = task.settings["multi_label"], seed
-        self._own_width = own_width
+        self._own_width, self._units = own_width, units
         task = dataclasses.replace(task, build=self._build, epochs=2, distill_epochs=1)
         super().__init__(task, method, weight, seed, *arguments)
 
@@ -100,7 +101,8 @@ class SolvedTrial(TableTrial):
         scores = layers.Dense(self._train.targets.shape[1], activation, **_UNSET)(
             features
         )
-        encoder = keras.Model(vector, standardized(vector, vectors), name="encoder")
+        standard = standardized(vector, vectors, self._units)
+        encoder = keras.Model(vector, standard, name="encoder")
         return encoder, keras.Model(embedding, scores, name="head")
 
     def _distills(self) -> bool:
@@ -117,6 +119,7 @@ class SolvedTrial(TableTrial):
             multi_label=self._multi_label,
             seed=self._seed,
             own_width=self._own_width,
+            units=self._units,
             stated=self.task.train.relations,
         )
         return self._record(epoch=0)

@@ -159,10 +159,59 @@ def test_entailment_orders_regression_outputs():
 def test_ties_are_decided_so_that_the_rules_hold(dtype):
     answers = np.array([0.75, 0.75], dtype)
     found = kc.reconcile(answers, kc.Relations(2, excludes=[(0, 1)]))
-    assert (found < 0.5).all() and found == pytest.approx(0.5, abs=0.01)
+    assert (found > 0.5).sum() == 1 and found == pytest.approx(0.5, abs=0.01)
+    # Two noes are as probable as two yeses.
+    found = kc.reconcile(
+        np.array([0.75, 0.25], dtype), kc.Relations(2, entails=[(0, 1)])
+    )
+    assert (found < 0.5).all()
     # Exactly one of the two is yes.
     relations = kc.Relations(2, entails=[(0, 1, 0, 1)], excludes=[(0, 1)])
     assert (kc.reconcile(answers, relations, kind="single_label") > 0.5).sum() == 1
+
+
+@pytest.mark.parametrize("rows", [4, 30])
+def test_a_tie_goes_to_the_clear_winner(rows):
+    relations = kc.Relations(rows, excludes=itertools.combinations(range(rows), 2))
+    for winner in 0, 2:
+        answers = np.where(np.arange(rows) == winner, 0.99, 0.7)
+        for form in answers, np.c_[1 - answers, answers]:
+            yes = kc.reconcile(form, relations).reshape(rows, -1)[:, -1]
+            assert np.flatnonzero(yes > 0.5).tolist() == [winner]
+
+
+def test_tied_decisions_are_the_most_probable_of_all_that_obey():
+    random, num_tied = np.random.default_rng(0), 0
+    choices = np.array([*itertools.product([False, True], repeat=7)])
+    for _ in range(60):
+        answers, weights = random.uniform(0.4, 1, 7), random.lognormal(0, 0.3, 7)
+        entails, excludes = np.split(random.integers(7, size=(16, 2)), [3])
+        relations = kc.Relations(7, entails=entails, excludes=excludes)
+        found = kc.reconcile(answers, relations, weights=weights)
+        tied, said = abs(found - 0.5) < 1e-6, found > 0.5
+        obeying = ~(choices[:, entails[:, 0]] & ~choices[:, entails[:, 1]]).any(1)
+        obeying &= ~choices[:, excludes].all(axis=2).any(axis=1)
+        rivals = choices[obeying & (choices == said)[:, ~tied].all(axis=1)]
+        logs = np.log(np.where(rivals, answers, 1 - answers)) @ weights
+        assert said.tolist() == rivals[logs.argmax()].tolist()
+        num_tied += tied.sum()
+    assert num_tied > 150
+
+
+@pytest.mark.parametrize("none", [-1, None, np.nan, ""])
+def test_a_row_without_a_label_needs_no_mask(none):
+    relations = kc.Relations(3, groups=[0, 0, 1])
+    found = kc.reconcile([0.9, 0.8, 0.7], relations, y=[0, none, none])
+    assert found.tolist() == [0, 0, 0.7]
+    y = [[0, 1], [none] * 2, [none] * 2]
+    found = kc.reconcile(np.full((3, 2), 0.7), relations, y=y, kind="multi_label")
+    assert found.tolist() == [[0, 1], [0, 1], [0.7, 0.7]]
+
+
+def test_minus_one_is_a_value_in_regression():
+    relations, y = kc.Relations(3, groups=[0, 0, 1]), [-1, None, None]
+    found = kc.reconcile([5.0, 6, 7], relations, y=y, kind="regression")
+    assert found.tolist() == [-1, -1, 7]
 
 
 def test_a_contradiction_names_its_rows_and_is_left_out_in_training():

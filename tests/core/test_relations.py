@@ -1,6 +1,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import keras_constraints as kc
@@ -11,6 +12,34 @@ def test_groups_and_pairs_merge_and_empty_cells_are_no_group():
     groups = ["a", "a", "b", "b", None, "", np.nan, None, "NA", "NA"]
     classes = kc.Relations(10, groups=groups, equivalent=[(1, 2)]).classes
     assert classes.tolist() == [0, 0, 0, 0, 1, 2, 3, 4, 5, 5]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [list, np.array, pd.Series, np.float32, lambda ids: np.array(ids).astype(str)],
+)
+@pytest.mark.parametrize("confidence", [None, 0.9])
+def test_minus_one_is_no_group(form, confidence):
+    relations = kc.Relations(5, groups=form([7, 7, -1, -1, -1]), confidence=confidence)
+    assert relations.summary().largest_groups == [2]
+
+
+@pytest.mark.parametrize(
+    ("labels", "conflicts"),
+    [
+        ([0, -1, 0], 0),
+        (np.array([2.0, -1, np.nan]), 0),
+        (pd.Series(["cat", -1, "cat"], [5, 6, 7]), 0),
+        (np.array([[0], [-1], [0]]), 0),
+        (np.array([[0, 1], [-1, -1], [0, 1]]), 0),
+        ([1, -1, 1], 1),
+        ([-2, -1, -2], 1),
+        ([0.5, -1, 0.5], 1),
+    ],
+)
+def test_no_label_conflicts_with_no_other(labels, conflicts):
+    summary = kc.Relations(3, groups=["a"] * 3).summary(labels)
+    assert summary.num_label_conflicts == conflicts
 
 
 def test_a_huge_group_does_not_become_pairs():

@@ -174,7 +174,7 @@ def test_a_check_resumes_to_the_same_result(moved, tmp_path):
 
 def test_mistakes_by_class(tmp_path):
     y = np.array([0, 0, 0, 1, 1, -1])
-    split = experiments.Split(None, y, kc.Relations(6), ids=list("abcdef"))
+    split = experiments.Split(None, y, kc.Relations(6), y > -2, ids=list("abcdef"))
     outputs = ScratchArray((6, 2), "float32", tmp_path)
     outputs[:] = [[0.9, 0.1], [0.4, 0.6], [0.1, 0.9], [0, 1], [0, 1], [0.6, 0.4]]
     found = mistakes.find_mistakes(toy_task(label_names=["x", "y"]), split, outputs)

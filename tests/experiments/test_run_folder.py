@@ -88,6 +88,12 @@ def test_a_failed_overwrite_keeps_files_added_meanwhile(folder):
     with pytest.raises(InterruptedError):
         run(folder, "new", fail, overwrite=True)
     shown = {k: v for k, v in contents(folder).items() if ".interrupted/" not in k}
+    # A run from before manifests has got one, which lists its files and no others.
+    recorded = json.loads(shown.pop(MANIFEST))["files"]
+    assert {*recorded} - {"logs/"} <= before.keys() - {
+        *USERS_FILES
+    } and "model.keras" in recorded
+    before.pop(MANIFEST, None)
     assert shown == before | dict.fromkeys(added, "mine")
     assert run(folder, "new", resume=True) == {"name": "new", "resumed": True}
     assert all((folder / name).exists() for name in added)
@@ -185,3 +191,15 @@ def test_a_linked_log_folder_stays_a_link(tmp_path):
     run(folder, "new", overwrite=True)
     assert (folder / "logs").is_symlink()
     assert sorted(contents(elsewhere).values()) == ["mine", "new"]
+
+
+def test_a_run_that_an_early_release_had_half_set_aside_is_made_whole(tmp_path):
+    run(tmp_path, "old")
+    (tmp_path / MANIFEST).unlink()
+    write(tmp_path, USERS_FILES, "mine")
+    before, aside = contents(tmp_path), tmp_path / ".replaced-abc"
+    aside.mkdir()
+    for name in "settings.json", "logs", "table.csv":
+        (tmp_path / name).rename(aside / name)
+    assert run(tmp_path, "old", resume=True)["name"] == "old"
+    assert contents(tmp_path) == before

@@ -4,7 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from sklearn.datasets import load_wine
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.datasets import load_digits, load_wine
+from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -104,6 +107,92 @@ def test_minus_one_may_be_a_class():
 def test_columns_in_different_units():
     x, y = load_wine(return_X_y=True)
     assert cross_val_score(ConstrainedClassifier(), x, y, cv=3).mean() > 0.95
+
+
+def rated(values):
+    places = np.arange(150) % len(values)
+    noise = np.random.default_rng(0).normal(size=(150, 8))
+    return noise + 8 * np.eye(8)[places], np.array(values)[places]
+
+
+@pytest.mark.parametrize(
+    "values", [[-2, -1, 0, 1, 2], ["-1", "0", "1"], ["-2", "-1", "0", "3"], [-1, 1]]
+)
+def test_minus_one_is_a_class_on_a_scale(values):
+    x, y = rated(values)
+    model = ConstrainedClassifier().fit(x, y)
+    assert (model.predict(x) == y).all()
+    # A row whose label is -1 counts.
+    said = model.predict(x[::-1])
+    assert model.score(x[::-1], y) == pytest.approx(np.mean(said == y))
+
+
+@pytest.mark.parametrize("values", [[0, 1], [0, 1, 2]])
+def test_an_unclear_minus_one_is_refused_until_it_is_settled(values):
+    x, truth = rated(values)
+    for y in (
+        np.r_[truth[:30], [-1] * 119, np.nan],
+        [*map(str, truth[:30]), *["-1"] * 120],
+    ):
+        with pytest.raises(ValueError, match=r"Row 30 of `y` is -1.*no_label=None"):
+            ConstrainedClassifier().fit(x, y)
+        model = ConstrainedClassifier(no_label=-1).fit(x, y)
+        assert (model.predict(x).astype(float) == truth).all()
+        assert model.score(x, y) == 1
+        model = ConstrainedClassifier(no_label=None).fit(x, y)
+        assert model.classes_.astype(float).tolist() == [-1, *values]
+
+
+def with_columns(*columns):
+    """Three columns that tell the class, beside these."""
+    y = np.arange(120) % 3
+    useful = 3 * np.eye(3)[y] + np.random.default_rng(0).normal(0, 0.6, (120, 3))
+    return np.column_stack([*columns, useful]), y
+
+
+UNIFORM = np.random.default_rng(1).random((120, 20))
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array, sparse.csc_matrix])
+@pytest.mark.parametrize(
+    "columns",
+    [
+        [1.7e9 + 86400 * UNIFORM[:, 0]],
+        [1.7e9 + 3600 * UNIFORM[:, 0]],
+        [1.7e18 + 1e10 * UNIFORM[:, 0]],
+        [2e4 + 7e4 * UNIFORM[:, 0], np.full(120, 1e12)],
+        [1e5 * UNIFORM[:, 0] * (UNIFORM[:, 1] < 0.5)],
+        [1e4 * UNIFORM[:, :12]],
+        [1.7e9 + 3600 * UNIFORM[:, 0], np.zeros((120, 1100))],
+    ],
+)
+def test_a_large_column_does_not_drown_the_others(columns, form):
+    x, y = with_columns(*columns)
+    model = ConstrainedClassifier().fit(form(x[:60]), y[:60])
+    assert model.score(form(x[60:]), y[60:]) > 0.95
+
+
+def test_a_small_difference_between_large_numbers_counts():
+    y = np.arange(120) % 3
+    x = np.c_[1.7e9 + 10 * y + UNIFORM[:, 0], UNIFORM[:, 1]]
+    assert ConstrainedClassifier().fit(x[:60], y[:60]).score(x[60:], y[60:]) == 1
+
+
+def test_an_embeddings_main_directions_keep_their_weight():
+    x, y = load_digits(return_X_y=True)
+    x = PCA(60, random_state=0).fit_transform(x[:600])
+    model = ConstrainedClassifier().fit(x[:60], y[:60])
+    assert model.score(x[60:], y[60:600]) > 0.78
+
+
+def test_a_pickle_without_the_newer_attributes_answers_as_before():
+    x, y = rated([0, 1, 2])
+    model = ConstrainedClassifier().fit(x - x.mean(axis=0), y)
+    before = model.predict_proba(x)
+    del model.no_label, model._offsets
+    model = pickle.loads(pickle.dumps(model))
+    np.testing.assert_allclose(model.predict_proba(x), before, atol=1e-6)
+    assert clone(model).get_params()["no_label"] == "auto"
 
 
 def test_mistakes():

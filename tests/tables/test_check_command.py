@@ -66,7 +66,7 @@ def test_text_report(arguments, capsys):
 
 def test_a_placeholder_group_is_reported_without_failing(tmp_path, capsys):
     path = tmp_path / "t.csv"
-    path.write_text("text,label,group\n" + "".join(f"t{n},x,-1\n" for n in range(60)))
+    path.write_text("text,label,group\n" + "".join(f"t{n},x,0\n" for n in range(60)))
     assert main(["check", str(path)]) == 0
     report = capsys.readouterr().out
     assert "One group holds 60 of the 60 rows" in report

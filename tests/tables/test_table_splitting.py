@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from table_forms import write_clean
 
-from keras_constraints.tables import TableError, read_table, split_rows
+from keras_constraints.tables import TableError, read_table, split_rows, training_labels
 
 HEADER = ["text", "label", "group", "split"]
 
@@ -135,3 +135,91 @@ def test_pairs_that_chain_every_row_together_do_not_stop_the_split(tmp_path):
     assert_no_leak(parts, table.groups)
     with pytest.raises(TableError, match="leaves too few"):
         split_rows(dataclasses.replace(table, confidence=1))
+
+
+def sentences(rng, count, vocabulary):
+    return [" ".join(rng.sample(vocabulary, 7)) for _ in range(count)]
+
+
+def words(rng, count):
+    return ["".join(rng.choices("abcdefghijklmnoprstu", k=6)) for _ in range(count)]
+
+
+TWINS = [
+    lambda text: text + "?",
+    lambda text: f"“{text}.” 🙂",
+    lambda text: text.replace(" ", ", ").upper(),
+    lambda text: text.replace("e", "é").replace(" ", "\u200b ", 1),
+    lambda text: text.replace(" ", "-", 2),
+    lambda text: text.translate({n: n + 0xFEE0 for n in range(97, 123)}),
+    lambda text: f"please {text}",
+    lambda text: text[:9] + text[10:],
+    lambda text: " ".join(text.split()[::-1]),
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nearly_identical_texts_stay_together(tmp_path, seed):
+    rng = random.Random(seed)
+    texts = sentences(rng, 200, words(rng, 300))
+    texts += [
+        "".join(map(chr, rng.sample(range(0x4E00, 0x5000), 12))) for _ in "x" * 60
+    ]
+    twins = [rng.choice(TWINS)(text) for text in texts]
+    rows = [[t, f"label {n % 260 % 4}", "", ""] for n, t in enumerate(texts + twins)]
+    parts = split_rows(table_of(tmp_path, rows))
+    assert_no_leak(parts, [*range(260)] * 2)
+    assert [len(part) for part in parts.values()] == pytest.approx([364, 78, 78], abs=2)
+
+
+def test_texts_from_one_template_are_no_twins(tmp_path):
+    rows = [[f"where is my parcel number {n}", "xy"[n % 2], "", ""] for n in range(100)]
+    parts = split_rows(table_of(tmp_path, rows))
+    assert [len(part) for part in parts.values()] == [70, 15, 15]
+
+
+@pytest.mark.parametrize(
+    ("seed", "num_labels", "labelled"), [(0, 20, 1), (1, 2, 1), (2, 5, 0.3)]
+)
+def test_a_few_false_pairs_are_cut_and_the_rest_bind(
+    tmp_path, seed, num_labels, labelled
+):
+    rng = random.Random(seed)
+    topics = np.arange(800) // 8
+    texts = [text for _ in range(100) for text in sentences(rng, 8, words(rng, 16))]
+    rows = [
+        [text, f"label {topic % num_labels}" * (rng.random() < labelled), "", ""]
+        for text, topic in zip(texts, topics, strict=True)
+    ]
+    pairs = [(row, rng.randrange(row - row % 8, row)) for row in range(800) if row % 8]
+    pairs += [rng.sample(range(800), 2) for _ in range(150)]
+    lines = [f"{first + 1},{second + 1},equivalent" for first, second in pairs]
+    (tmp_path / "pairs.csv").write_text("\n".join(["first,second,relation", *lines]))
+    table = table_of(tmp_path, rows, pairs=tmp_path / "pairs.csv")
+    assert np.bincount(table.relations.classes).max() > 0.9 * 800
+    parts = split_rows(table)
+    assert_no_leak(parts, topics)
+    for name in "validation", "test":
+        assert 0.1 <= table.labelled[parts[name]].sum() / table.labelled.sum() < 0.2
+
+
+def test_minus_one_is_no_group(tmp_path):
+    groups = ["7", "7", "-1", "-1", "-1.0", "-1.0"]
+    table = table_of(tmp_path, [[f"t{n}", "x", g, ""] for n, g in enumerate(groups)])
+    assert table.relations.summary().largest_groups == [2]
+    assert not table.warnings
+
+
+def test_minus_one_as_a_label_is_refused_unless_it_is_plainly_a_class(tmp_path):
+    def labels(cells, **options):
+        rows = [[f"t{n}", cell, "", ""] for n, cell in enumerate(cells * 10)]
+        table = table_of(tmp_path, rows, **options)
+        return training_labels(table, split_rows(table))
+
+    for scale in ["-1", "1"], ["-1", "0", "1"], ["-1", "-2", "0", "1", "2"]:
+        assert labels(scale) == scale
+    for cells in ["0", "1", "2", "-1"], ["a", "b", "", "-1"], ["0", "1", *["-1"] * 3]:
+        with pytest.raises(TableError, match=r"has the label -1\. .*--na-value=-1"):
+            labels(cells)
+        assert labels(cells, na_values={"-1"}) == sorted({*cells} - {"", "-1"})
+        assert labels(cells, na_values={""}) == sorted({*cells} - {""})

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import chardet
 
@@ -16,15 +16,19 @@ EXCEL_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp
 REMEDY = "Save it as CSV UTF-8, or name its encoding with --encoding."
 
 
+class UnlessUnicode(str):
+    """An encoding that takes the place of Windows-1252, and of no other."""
+
+
 @contextmanager
 def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
     """A seekable stream in which every line break is a line feed."""
     data = path.read_bytes()
-    options: dict[str, Any] = {
-        "max_bytes": len(data),
-        "include_encodings": EXCEL_ENCODINGS,
-    }
-    chosen = encoding or chardet.detect(data, **options)["encoding"] or "UTF-8"
+    found = chardet.detect(data, max_bytes=len(data), include_encodings=EXCEL_ENCODINGS)
+    detected = found["encoding"] or ""
+    if isinstance(encoding, UnlessUnicode) and "utf" in (detected + encoding).lower():
+        encoding = None
+    chosen = encoding or detected or "UTF-8"
     try:
         stream = io.TextIOWrapper(io.BytesIO(data), chosen)
     except LookupError:

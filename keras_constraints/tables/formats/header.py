@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from keras_constraints.tables import limits
-from keras_constraints.tables.columns import MissingColumn, Wanted, header_key
-from keras_constraints.tables.errors import Warn
+from keras_constraints.tables.columns import Wanted, header_key
+from keras_constraints.tables.errors import TableError, Warn
 from keras_constraints.tables.formats.rows import Row, is_blank
 
 # With this many of the columns' names, a row is not a title or data.
@@ -29,7 +29,7 @@ def find_header(
 ) -> tuple[int, int]:
     """Which reading of the leading rows has the header, and at which index.
 
-    Raises `MissingColumn` if the likeliest row lacks a required name.
+    Raises `TableError` if the likeliest row lacks a required name.
     """
     places = [
         (n, index) for n, rows in enumerate(readings) for index in range(len(rows))
@@ -39,7 +39,7 @@ def find_header(
     number, header = rows[index]
     try:
         positions = wanted.locate(path, number, header)
-    except MissingColumn as missing:
+    except TableError as missing:
         if len(rows) > limits.MAX_ROWS_ABOVE_HEADER and not wanted.rank(header)[1]:
             missing.args = (
                 f"{missing} If this is a title, shorten it: at most "

@@ -69,7 +69,7 @@ def _choose_sheet(
                 return sheet
         titles = quote_some([sheet.title for sheet in sheets])
         problem = f"no sheet is named {quote(name)}. Give --sheet one of {titles}."
-        raise TableError.at(path, None, problem)
+        raise TableError.at(path, None, problem, "sheet")
 
     ranks = {
         sheet: _best_header_rank(workbook.rows(sheet), wanted)

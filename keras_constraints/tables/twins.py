@@ -1,0 +1,84 @@
+"""Finds the rows that would give each other away, and so must share a split."""
+
+import re
+import unicodedata
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from keras_constraints.core import graphs
+
+# In scripts without spaces, each character counts as a word.
+_WORD = re.compile(r"[^\W_\u0e00-\u0eff\u2e80-\U0002ffff]+|[^\W_]")
+_MARKS = re.compile(r"[\u0300-\u036f\u00ad\u200b-\u200d'’]")
+MIN_SHARED_WORDS = 4
+# More texts than this, each a word apart from the next, were made from a template.
+MAX_VARIANTS = 20
+
+
+def find_twins(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """An id shared by texts with the same letters, and pairs that are a word apart."""
+    hashes, sizes, keys = array("q"), np.empty(len(texts), int), array("q")
+    for row, text in enumerate(texts):
+        plain = _MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
+        words = _WORD.findall(plain) or [text]
+        hashes.extend(map(hash, words))
+        keys.append(hash("".join(words)))
+        sizes[row] = len(words)
+    same = graphs.star_pairs(np.asarray(keys))[:, 0]
+    # The sum of a text's hashes stands for its words, and so does that less any one.
+    rows = np.arange(len(texts)).repeat(sizes)
+    totals = np.add.reduceat(hashes, sizes.cumsum() - sizes)
+    long = np.r_[sizes, sizes[rows] - 1] >= MIN_SHARED_WORDS
+    bags = np.r_[totals, totals[rows] - hashes][long]
+    pairs = graphs.distinct_pairs(
+        np.r_[same, same[rows]][long][graphs.star_pairs(bags)]
+    )
+    variants = graphs.components(len(texts), pairs)
+    return same, pairs[np.bincount(variants)[variants[pairs[:, 0]]] <= MAX_VARIANTS]
+
+
+def join_alike(
+    units: np.ndarray,
+    pairs: np.ndarray,
+    texts: Sequence[str],
+    labels: np.ndarray,
+    limit: float,
+) -> np.ndarray:
+    """Merges units of rows along pairs that may be false, the most alike first.
+
+    A pair is cut if it would join different `labels`, which are -1 for none, or more
+    than `limit` labelled rows.
+    """
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.preprocessing import normalize
+
+    ngrams = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3)).fit_transform(
+        texts
+    )
+    while len(pairs := pairs[np.not_equal(*units[pairs].T)]):
+        # Whole units tell more than two texts do, so each round compares them anew.
+        ends, places, counts = np.unique(
+            np.sort(units[pairs]), axis=0, return_inverse=True, return_counts=True
+        )
+        centres = normalize(graphs.membership(units) @ ngrams)
+        likeness = (centres[ends[:, 0]] * centres[ends[:, 1]]).sum(axis=1)
+        best = np.argsort(-counts * (likeness + 0.01), kind="stable")
+        best = best[: len(best) // 4 + 1]
+        sizes = np.bincount(units, labels >= 0)
+        known: dict[int, set[int]] = defaultdict(set)
+        for unit, label in np.c_[units, labels][labels >= 0].tolist():
+            known[unit].add(label)
+        merged = DisjointSet(range(len(sizes)))
+        for one, other in ends[best].tolist():
+            a, b = merged[one], merged[other]
+            clash = known[a] and known[b] and known[a].isdisjoint(known[b])
+            if not clash and sizes[a] + sizes[b] <= limit and merged.merge(a, b):
+                root = merged[a]
+                sizes[root], known[root] = sizes[a] + sizes[b], known[a] | known[b]
+        pairs = pairs[~np.isin(places.ravel(), best)]
+        units = graphs.compact(np.array([merged[unit] for unit in merged])[units])[1]
+    return units
