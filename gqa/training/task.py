@@ -127,7 +127,7 @@ def make_task(
         prediction_batch_size=min(
             recipe.batch_size * block, max(recipe.batch_size, 1024)
         ),
-        decide=partial(np.argmax, axis=-1),
+        decide=lambda outputs: outputs.argmax(-1),
         correct=_credit_earned if has_credits else None,
         measure=measure,
         label_names=data.answers,

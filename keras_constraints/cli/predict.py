@@ -3,6 +3,7 @@
 import argparse
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -124,39 +125,28 @@ def _reconciled(
     parts = reconcile_table(
         probabilities, relations, table.ids, len(names), multi_label, none is None
     )
-    counts = np.zeros(4, int)
+    counts: Counter[str] = Counter()
 
     def answers() -> Iterator[tuple[int, np.ndarray, float]]:
         for part in parts:
-            counts[:] += (
-                part.num_rules,
-                part.broken_before,
-                part.broken_after,
-                part.left_out,
-            )
+            counts.update(part.counts)
             yield from zip(part.rows, part.chosen, part.scores, strict=True)
 
     for row, chosen, score in _with_progress(answers(), len(table)):
         labels[row], scores[row] = separator.join(names[chosen]) or none or "", score
-    num_rules, before, after, left_out = counts
-    print(
-        f"Rules broken: {before:,} of {num_rules:,} before reconciling, "
-        f"{after:,} after."
-        + (f" Left out as doubtful: {left_out:,}." if left_out else ""),
-        file=sys.stderr,
+    report = (
+        "Rules broken: {before:,} of {rules:,} before reconciling, {after:,} after."
     )
+    report += " Left out as doubtful: {left out:,}." if counts["left out"] else ""
+    print(report.format_map(counts), file=sys.stderr)
     return zip(labels, scores, strict=True)
 
 
 def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:
     if compared := read_json(folder / folders.METRICS, folders.COMPARISON):
         folder /= compared["methods"][compared["best"]]["runs"][0]
-    settings = read_json(folder / folders.SETTINGS, folders.RUN)
-    if (
-        not settings
-        or settings["task"] != NAME
-        or not (folder / folders.METRICS).exists()
-    ):
+    settings = read_json(folder / folders.SETTINGS, folders.RUN) or {}
+    if settings.get("task") != NAME or not (folder / folders.METRICS).exists():
         raise ValueError(
             f"{folder} is not a finished run on a table. Give the --out folder of "
             "`keras-constraints fit`, then the table."

@@ -13,7 +13,6 @@ from keras_constraints.cli.options import (
     table_from_options,
 )
 from keras_constraints.core.relations import EQUIVALENT
-from keras_constraints.core.validation import as_codes
 from keras_constraints.experiments import start_tensorflow
 from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.tables import Table, write_csv
@@ -59,7 +58,7 @@ def run(args: argparse.Namespace) -> None:
     if len(rows) < 2:
         raise ValueError(f"{table.path} has no two training rows to pair. Add rows.")
     labels = [table.labels[row] or None for row in rows]
-    pairs, confidence = propose_pairs(_vectors(args, table, rows, labels), labels)
+    pairs, confidence = propose_pairs(_vectors(args, table, rows), labels)
     pairs, classes = rows[pairs], table.relations.classes
     kept = (confidence >= args.min_confidence) & np.not_equal(*classes[pairs].T)
     ids, texts = table.ids, table.texts
@@ -79,13 +78,11 @@ def run(args: argparse.Namespace) -> None:
     )
 
 
-def _vectors(
-    args: argparse.Namespace, table: Table, rows: np.ndarray, labels: list[Any]
-) -> np.ndarray:
+def _vectors(args: argparse.Namespace, table: Table, rows: np.ndarray) -> np.ndarray:
     if args.vectors:
         from keras_constraints.frozen.scaling import column_scaling, scaled
 
-        x, y = read_vectors(args.vectors, table)[rows], as_codes("y", labels, len(rows))
+        x, y = read_vectors(args.vectors, table)[rows], table.label_codes[rows]
         return scaled(x, *column_scaling(x, y, np.flatnonzero(y >= 0)))
     files = ModelFiles(args.encoder) if args.encoder else None
     start_tensorflow()

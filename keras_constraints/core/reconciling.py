@@ -85,19 +85,32 @@ def reconcile_exactly(
     y: Any = None,
     labelled: Any = None,
     weights: Any = None,
+    strict: bool = True,
 ) -> tuple[np.ndarray, Answers, Screening | None]:
     """`reconcile`'s result, the answers as read, and what became of uncertain links."""
-    answers, found = _read(probabilities, relations, kind, y, labelled)
+    answers, found = Answers.read(probabilities, relations, kind), None
+    known, labels = _known_labels(answers, y, labelled)
+    weights = validation.as_weights(weights, relations.num_rows)
+    if relations._has_uncertain():
+        evidence = answers.values.copy()
+        evidence[known] = labels
+        found = screen(lambda rows: (evidence[rows], answers.kind), relations)
     while True:
-        classes = (found.relations if found else relations).classes
+        if found:
+            relations = found.relations
+            answers = Answers.read(probabilities, relations, kind)
         try:
-            result = _reconcile(answers, classes, y, labelled, weights, strict=True)
-            return _shaped(result, np.shape(probabilities)), answers, found
+            groups = _pool(answers, relations.classes, known, labels, weights, strict)
+            result = _settle(groups, answers)
+            break
         except Contradiction as error:
             # Links that are each plausible can still contradict each other.
             if not (found := found and found.without_one_among(error.rows)):
                 raise
-            answers = Answers.read(probabilities, found.relations, kind)
+    if result.shape != np.shape(probabilities):
+        # A lone probability was given a column for "no".
+        result = result[:, -1].copy().reshape(np.shape(probabilities))
+    return result, answers, found
 
 
 def reconcile_noisy(
@@ -113,29 +126,8 @@ def reconcile_noisy(
 
     The labelled rows of a group leave it if they disagree.
     """
-    answers, found = _read(probabilities, relations, kind, y, labelled)
-    classes = (found.relations if found else relations).classes
-    result = _reconcile(answers, classes, y, labelled, weights, strict=False)
-    return _shaped(result, np.shape(probabilities))
-
-
-def _read(
-    probabilities: Any, relations: Relations, kind: str | None, y: Any, labelled: Any
-) -> tuple[Answers, Screening | None]:
-    """Also settles the uncertain relations."""
-    answers = Answers.read(probabilities, relations, kind)
-    if not relations._has_uncertain():
-        return answers, None
-    evidence = answers.values.copy()
-    known, labels = _known_labels(answers, y, labelled)
-    evidence[known] = labels
-    found = screen(lambda rows: (evidence[rows], answers.kind), relations)
-    return Answers.read(probabilities, found.relations, kind), found
-
-
-def _shaped(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Drops the column for "no" that a lone probability was given."""
-    return values if values.shape == shape else values[:, -1].copy().reshape(shape)
+    given = probabilities, relations, kind, y, labelled, weights
+    return reconcile_exactly(*given, strict=False)[0]
 
 
 @dataclass(frozen=True)
@@ -173,15 +165,8 @@ class _Groups:
             raise Contradiction(named[named >= 0].tolist())
 
 
-def _reconcile(
-    answers: Answers,
-    classes: np.ndarray,
-    y: Any,
-    labelled: Any,
-    weights: Any,
-    strict: bool,
-) -> np.ndarray:
-    groups = _pool(answers, classes, y, labelled, weights, strict)
+def _settle(groups: _Groups, answers: Answers) -> np.ndarray:
+    """Each row's answer, once its group's obeys the directed rules."""
     values, rules = groups.values, answers.rules
     if answers.kind != SINGLE_LABEL:
         cells, among = rules.renumber(groups.of_row).on_cells(values.shape[1])
@@ -201,14 +186,12 @@ def _reconcile(
 def _pool(
     answers: Answers,
     classes: np.ndarray,
-    y: Any,
-    labelled: Any,
-    weights: Any,
+    known: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
     strict: bool,
 ) -> _Groups:
     values = answers.values.astype("float64")
-    weights = validation.as_weights(weights, len(values))
-    known, labels = _known_labels(answers, y, labelled)
     pairs = graphs.star_pairs(classes[known])
     clashes = known[pairs[(labels[pairs[:, 0]] != labels).any(axis=1)]]
     if len(clashes):
@@ -247,8 +230,13 @@ def _known_labels(
         rows = rows[validation.as_mask("labelled", labelled, count)]
     if not len(rows):
         return rows, np.empty((0, width))
-    given = np.asarray(y)[rows] if hasattr(y, "shape") else [y[row] for row in rows]
-    labels = _as_numbers(given).reshape(len(rows), -1)
+    given = (
+        np.asarray(y)[rows] if hasattr(y, "shape") else np.array([y[r] for r in rows])
+    )
+    if given.dtype.kind in "OU":
+        missing = np.vectorize(validation.is_missing)(given)
+        given = np.where(missing, np.nan, given.astype(object))
+    labels = given.astype("float64").reshape(len(rows), -1)
     if labelled is None:
         blank = np.isnan(labels) | ((labels == -1) & (answers.kind != REGRESSION))
         rows, labels = rows[~blank.all(axis=1)], labels[~blank.all(axis=1)]
@@ -272,15 +260,6 @@ def _known_labels(
             "these answers. Correct it, or mark the row as False in `labelled`."
         )
     return rows, labels
-
-
-def _as_numbers(labels: Any) -> np.ndarray:
-    """With NaN for what is missing."""
-    cells = np.asarray(labels)
-    if cells.dtype.kind in "OU":
-        missing = np.vectorize(validation.is_missing)(cells)
-        cells = np.where(missing, np.nan, cells.astype(object))
-    return cells.astype("float64")
 
 
 def _in_trouble(rules: Rules, count: int, broken: np.ndarray) -> np.ndarray:
@@ -347,30 +326,23 @@ def _settle_yes_or_no(
 
     # A value that is no tie implies no tie, so ties can be decided on their own.
     tied = free & (abs(values - 0.5) < margin)
-    before = groups.values.take(cells[tied])
-    chosen = _most_probable(
-        before, groups.weights[owners[tied]], rules.among(tied), groups.strict
+    yes = groups.values.take(cells[tied])
+    odds = np.column_stack([1 - yes, yes * (1 - _PREFERENCE_FOR_NO)])
+    among, chosen = rules.among(tied), odds.argmax(axis=1)
+    hard = _in_trouble(among, len(chosen), among.broken_by(chosen))
+    costs = _costs(odds[hard], groups.weights[owners[tied][hard]])
+    chosen[hard] = choose_labels(
+        costs, odds[hard], among.among(hard), costs >= 0, groups.strict
     )
     if (chosen < 0).any():
-        ends = np.isin(rules.rows, np.flatnonzero(tied)[chosen < 0])
-        stuck = ends[:, 0] & ends[:, 1]
+        stuck = np.isin(rules.rows, np.flatnonzero(tied)[chosen < 0]).all(axis=1)
         groups.report(stated, _one_component(rules, stuck))
     values[tied] = np.where(chosen == 1, 0.5 + margin, 0.5 - margin)
     return values
 
 
-def _most_probable(
-    yes: np.ndarray, weights: np.ndarray, rules: Rules, thorough: bool
-) -> np.ndarray:
-    """The most probable yes/no decisions that obey the rules, or -1 if none do."""
-    answers = np.column_stack([1 - yes, yes * (1 - _PREFERENCE_FOR_NO)])
-    chosen = answers.argmax(axis=1)
-    hard = _in_trouble(rules, len(chosen), rules.broken_by(chosen))
-    costs = -weights[hard, None] * np.log(answers[hard].clip(1e-30))
-    chosen[hard] = choose_labels(
-        costs, answers[hard], rules.among(hard), np.isfinite(costs), thorough
-    )
-    return chosen
+def _costs(probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return -weights[:, None] * np.log(probabilities.clip(1e-30, 1))
 
 
 def _one_component(rules: Rules, chosen: np.ndarray) -> np.ndarray:
@@ -405,7 +377,7 @@ def _settle_classes(groups: _Groups, stated: Rules) -> None:
     for dtype in {groups.dtype, np.dtype("float32")}:
         broken |= rules.broken_by(fit.astype(dtype).argmax(axis=1))
     hard = _in_trouble(rules, len(fit), broken)
-    costs = -weights[hard, None] * np.log(values[hard].clip(1e-30))
+    costs = _costs(values[hard], weights[hard])
     chosen = np.full(len(fit), -1)
     chosen[hard] = choose_labels(
         costs, fit[hard], rules.among(hard), allowed[hard], groups.strict

@@ -30,6 +30,10 @@ class FinishedRun:
     folder: Path
     weight: float | None
     metrics: dict[str, Any]
+    steps: int
+
+
+Runs = list[FinishedRun]
 
 
 def compare(
@@ -61,142 +65,112 @@ def compare(
         )
     folders.check_kind(folder, folders.COMPARISON)
     with lock_folder(folder):
-        return _compare(task, folder, chosen, seeds, weights, verbose)
+        settings, study = task_settings(task), _Study(task, folder, verbose)
+        folders.check_same_settings(folder, settings, folders.COMPARISON)
+        write_json(folder / folders.SETTINGS, settings, folders.COMPARISON)
 
+        runs, results = {}, {}
+        for name, method in zip(names, chosen, strict=True):
+            offered = weights.get(name) if isinstance(weights, Mapping) else weights
+            candidates = offered if offered and method.constrain else [task.weight]
+            tried = [study.run(method, weight, 0) for weight in candidates]
+            best = max(tried, key=lambda one: one.metrics["validation"]["accuracy"])
+            others = (study.run(method, best.weight, n) for n in range(1, seeds))
+            runs[name] = [best, *others]
+            results[name] = study.summarize(runs[name], tried)
+        for name in names[1:]:
+            results[name] |= study.against(runs[name], chosen[0], runs[names[0]])
+        means = {n: results[n]["validation"]["accuracy"]["mean"] for n in names}
+        metrics = {
+            "seeds": seeds,
+            "split": held_out(task).popitem()[0],
+            "best": max(names, key=means.__getitem__),
+            "methods": results,
+        }
+        metrics["verdict"] = comparison_verdict(metrics)
 
-def _compare(
-    task: Task,
-    folder: Path,
-    chosen: list[Method],
-    seeds: int,
-    weights: Sequence[float] | Mapping[str, Sequence[float]],
-    verbose: bool,
-) -> dict[str, Any]:
-    settings, names = task_settings(task), [method.name for method in chosen]
-    folders.check_same_settings(folder, settings, folders.COMPARISON)
-    write_json(folder / folders.SETTINGS, settings, folders.COMPARISON)
+        from keras_constraints.experiments.reports import write_comparison_report
 
-    runs, results = {}, {}
-    for method in chosen:
-        offered = weights.get(method.name) if isinstance(weights, Mapping) else weights
-        candidates = offered if offered and method.constrain else [task.weight]
-        tried = [_run_once(task, folder, method, w, 0, verbose) for w in candidates]
-        best = max(tried, key=lambda one: one.metrics["validation"]["accuracy"])
-        runs[method.name] = [best] + [
-            _run_once(task, folder, method, best.weight, seed, verbose)
-            for seed in range(1, seeds)
-        ]
-        results[method.name] = _summarize(task, folder, runs[method.name], tried)
-
-    reference = runs[names[0]]
-    for rival in names[1:]:
-        results[rival]["gain"] = _gain(task, folder, runs[rival], reference)
-        if 0 < _steps(task, reference) < _steps(task, runs[rival]):
-            results[rival]["equal_steps"] = _with_equal_steps(
-                task, folder, runs[rival], chosen[0], reference, verbose
-            )
-    name = held_out(task).popitem()[0]
-    metrics = {
-        "seeds": seeds,
-        "split": name,
-        "best": max(names, key=lambda n: results[n]["validation"]["accuracy"]["mean"]),
-        "methods": results,
-    }
-    metrics["verdict"] = comparison_verdict(metrics)
-
-    from keras_constraints.experiments.reports import write_comparison_report
-
-    firsts = {method: made[0].metrics for method, made in runs.items()}
-    write_comparison_report(folder, settings, metrics, firsts)
-    write_json(folder / folders.METRICS, metrics, folders.COMPARISON)
+        firsts = {method: made[0].metrics for method, made in runs.items()}
+        write_comparison_report(folder, settings, metrics, firsts)
+        write_json(folder / folders.METRICS, metrics, folders.COMPARISON)
     return metrics
 
 
-def _run_once(
-    task: Task, root: Path, method: Method, weight: Any, seed: int, verbose: bool
-) -> FinishedRun:
-    """Trains the run, resumes it, or reads it if it has finished."""
-    weight = run_weight(task, method, weight)
-    weighted = "" if weight is None else f"weight-{weight}-"
-    folder = root / method.name / f"{weighted}seed-{seed}"
-    metrics = run(task, folder, method, seed, weight=weight, resume=True, verbose=False)
-    if verbose:
-        accuracy = metrics["validation"]["accuracy"]
-        print(f"{folder}: validation accuracy {accuracy:.1%}", file=sys.stderr)
-    return FinishedRun(folder, weight, metrics)
+@dataclass(frozen=True)
+class _Study:
+    """Makes and scores the runs of a comparison in the folder `root`."""
 
+    task: Task
+    root: Path
+    verbose: bool
 
-def _steps(task: Task, runs: list[FinishedRun]) -> int:
-    """The most that any of these runs took, with its check."""
-    plain = {"steps": task.epochs * steps_per_epoch(task)}
-    return max(
-        (one.metrics.get("check") or plain | one.metrics)["steps"] for one in runs
-    )
+    def run(self, method: Method, weight: Any, seed: int) -> FinishedRun:
+        """Trains the run, resumes it, or reads it if it has finished."""
+        task, weight = self.task, run_weight(self.task, method, weight)
+        weighted = "" if weight is None else f"weight-{weight}-"
+        out = self.root / method.name / f"{weighted}seed-{seed}"
+        found = run(task, out, method, seed, weight=weight, resume=True, verbose=False)
+        if self.verbose:
+            accuracy = found["validation"]["accuracy"]
+            print(f"{out}: validation accuracy {accuracy:.1%}", file=sys.stderr)
+        plain = {"steps": task.epochs * steps_per_epoch(task)}
+        steps = (found.get("check") or plain | found)["steps"]
+        return FinishedRun(out, weight, found, steps)
 
+    def against(self, runs: Runs, method: Method, reference: Runs) -> dict[str, Any]:
+        """The gain over the `reference` method, and over that with as many steps."""
+        task, result = self.task, {"gain": self._gain(runs, reference)}
+        steps, fewer = (max(one.steps for one in made) for made in (runs, reference))
+        if 0 < fewer < steps:
+            times = -(-steps // fewer)
+            epochs, distilling = times * task.epochs, times * task.distill_epochs
+            task = replace(task, epochs=epochs, distill_epochs=distilling)
+            study = replace(self, task=task)
+            method = replace(method, name=f"{method.name}-{times}-times-as-long")
+            longer = [study.run(method, r.weight, n) for n, r in enumerate(reference)]
+            summary = study.summarize(longer, longer[:1])
+            result["equal_steps"] = {**summary, "gain": self._gain(runs, longer)}
+        return result
 
-def _with_equal_steps(
-    task: Task,
-    root: Path,
-    runs: list[FinishedRun],
-    method: Method,
-    reference: list[FinishedRun],
-    verbose: bool,
-) -> dict[str, Any]:
-    """Trains the reference `method` again, for as many steps as `runs` took."""
-    times = -(-_steps(task, runs) // _steps(task, reference))
-    task = replace(
-        task, epochs=times * task.epochs, distill_epochs=times * task.distill_epochs
-    )
-    method = replace(method, name=f"{method.name}-{times}-times-as-long")
-    longer = [
-        _run_once(task, root, method, one.weight, seed, verbose)
-        for seed, one in enumerate(reference)
-    ]
-    summary = _summarize(task, root, longer, longer[:1])
-    return {**summary, "gain": _gain(task, root, runs, longer)}
+    def summarize(self, runs: Runs, tried: Runs) -> dict[str, Any]:
+        summary: dict[str, Any] = {
+            "weight": runs[0].weight,
+            "tried": [
+                {"weight": r.weight, "accuracy": r.metrics["validation"]["accuracy"]}
+                for r in tried
+            ],
+            "runs": [one.folder.relative_to(self.root).as_posix() for one in runs],
+            "steps": max(one.steps for one in runs),
+            "ensemble": {},
+        }
+        for name, split in held_out(self.task).items():
+            summary[name] = _over_seeds([one.metrics[name] for one in runs])
+            summary["ensemble"][name] = score(self.task, self._mean(runs, name), split)
+        # A run whose check kept the baseline has one phase, which stands for both.
+        phases = [one.metrics["phases"] for one in runs]
+        summary["phases"] = [
+            _over_seeds([_headlines(own[: number + 1][-1]) for own in phases])
+            for number in range(max(map(len, phases)))
+        ]
+        return summary
 
+    def _gain(self, runs: Runs, others: Runs) -> dict[str, Any]:
+        name, split = held_out(self.task).popitem()
+        right, other = (
+            np.array(
+                [right_rows(self.task, self._mean([r], name), split) for r in made]
+            )
+            for made in (runs, others)
+        )
+        gain = statistics.gain(right, other, split.relations.classes[split.scored])
+        if name == "validation":
+            gain.update(margin=None, exceeds_noise=None)
+        return gain
 
-def _gain(
-    task: Task, root: Path, runs: list[FinishedRun], others: list[FinishedRun]
-) -> dict[str, Any]:
-    name, split = held_out(task).popitem()
-    right, other = (
-        np.array([right_rows(task, _outputs([one], name, root), split) for one in made])
-        for made in (runs, others)
-    )
-    gain = statistics.gain(right, other, split.relations.classes[split.scored])
-    if name == "validation":
-        gain.update(margin=None, exceeds_noise=None)
-    return gain
-
-
-def _summarize(
-    task: Task, root: Path, runs: list[FinishedRun], tried: list[FinishedRun]
-) -> dict[str, Any]:
-    summary: dict[str, Any] = {
-        "weight": runs[0].weight,
-        "tried": [
-            {"weight": one.weight, "accuracy": one.metrics["validation"]["accuracy"]}
-            for one in tried
-        ],
-        "runs": [one.folder.relative_to(root).as_posix() for one in runs],
-        "steps": _steps(task, runs),
-        "ensemble": {},
-    }
-    for name, split in held_out(task).items():
-        summary[name] = _over_seeds([one.metrics[name] for one in runs])
-        summary["ensemble"][name] = score(task, _outputs(runs, name, root), split)
-    # A run whose check kept the baseline has one phase, which stands for both.
-    phases = [one.metrics["phases"] for one in runs]
-    summary["phases"] = [
-        _over_seeds([_headlines(own[: number + 1][-1]) for own in phases])
-        for number in range(max(map(len, phases)))
-    ]
-    return summary
-
-
-def _outputs(runs: list[FinishedRun], split: str, root: Path) -> ScratchArray:
-    return mean_outputs([one.folder / folders.OUTPUTS for one in runs], split, root)
+    def _mean(self, runs: Runs, split: str) -> ScratchArray:
+        paths = [one.folder / folders.OUTPUTS for one in runs]
+        return mean_outputs(paths, split, self.root)
 
 
 def _headlines(phase: dict[str, Any]) -> dict[str, float | None]:

@@ -8,41 +8,30 @@ import jinja2
 
 from keras_constraints.experiments import folders, plots
 
+Json = dict[str, Any]
 
-def write_run_report(
-    folder: Path, settings: dict[str, Any], metrics: dict[str, Any]
-) -> None:
-    method = settings["method"]["name"]
-    page = _render(
-        "run.html",
-        settings=settings,
-        metrics=metrics,
-        curves=plots.run_curves(metrics),
-        maps=plots.maps({method: metrics}),
-    )
-    (folder / folders.REPORT).write_text(page, "utf-8")
+
+def write_run_report(folder: Path, settings: Json, metrics: Json) -> None:
+    runs, curves = {settings["method"]["name"]: metrics}, plots.run_curves(metrics)
+    _write(folder, "run.html", runs, settings=settings, metrics=metrics, curves=curves)
 
 
 def write_comparison_report(
-    folder: Path,
-    settings: dict[str, Any],
-    metrics: dict[str, Any],
-    first_runs: dict[str, dict[str, Any]],
+    folder: Path, settings: Json, metrics: Json, first_runs: dict[str, Json]
 ) -> None:
-    page = _render(
-        "comparison.html",
-        settings=settings,
-        metrics=metrics,
-        first_runs=first_runs,
-        curves=plots.validation_curves(first_runs),
-        maps=plots.maps(first_runs),
-    )
+    values = {"settings": settings, "metrics": metrics, "first_runs": first_runs}
+    curves = plots.validation_curves(first_runs)
+    _write(folder, "comparison.html", first_runs, curves=curves, **values)
+
+
+def _write(folder: Path, template: str, runs: dict[str, Json], **values: Any) -> None:
+    page = _render(template, maps=plots.maps(runs), **values)
     (folder / folders.REPORT).write_text(page, "utf-8")
 
 
 def summary_page(
     title: str,
-    settings: dict[str, Any],
+    settings: Json,
     scores: Mapping[str, Mapping[str, float]],
     history: Mapping[str, Sequence[float]],
 ) -> str:

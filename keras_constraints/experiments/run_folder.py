@@ -9,12 +9,13 @@ import contextlib
 import filecmp
 import glob
 import os
-import platform
 import shutil
 import tempfile
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
+from platform import python_version
 from typing import Any, Self
 
 from keras_constraints import __version__
@@ -50,6 +51,7 @@ _SAVED_MODEL_FILES = (
     "saved_model/variables/variables.data-?????-of-?????",
     "saved_model/assets/",
 )
+_LIBRARIES = "tensorflow", "keras", "numpy"
 _STAGING = ".unfinished-files"
 
 
@@ -289,14 +291,5 @@ def _event_files(process: int | str, logs: str = LOGS) -> list[str]:
 
 
 def _versions() -> dict[str, str]:
-    import keras
-    import numpy as np
-    import tensorflow as tf
-
-    return {
-        "keras-constraints": __version__,
-        "python": platform.python_version(),
-        "tensorflow": tf.__version__,
-        "keras": keras.__version__,
-        "numpy": np.__version__,
-    }
+    found = {name: import_module(name).__version__ for name in _LIBRARIES}
+    return {"keras-constraints": __version__, "python": python_version(), **found}

@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from keras_constraints.core import graphs, validation
 from keras_constraints.core.links import EQUIVALENT_PAIR, GROUP, Links
 from keras_constraints.core.unlabelled import find_unlabelled
 from keras_constraints.tables import limits, twins
-from keras_constraints.tables.errors import TableError, quote
+from keras_constraints.tables.errors import quote
 from keras_constraints.tables.table import SPLITS, TEST, TRAIN, VALIDATION, Table
 
 HELD_OUT_SHARE = 0.15
@@ -20,14 +20,12 @@ ENOUGH_FILLED = 2 / 3
 LARGEST_UNIT_SHARE, USUAL_UNIT_ROWS = 0.9, 100
 
 
-@dataclass(frozen=True, slots=True)
-class _Unit:
+class _Unit(NamedTuple):
     """Rows that must share a split, by the count and names of their labels."""
 
     number: int
     size: int
     labels: tuple[str, ...]
-    draw: float
 
 
 def split_rows(table: Table) -> dict[str, np.ndarray]:
@@ -37,12 +35,11 @@ def split_rows(table: Table) -> dict[str, np.ndarray]:
     ones; test may be empty if the table has a split column.
     """
     if not table.labelled.any():
-        raise TableError.at(table.path, None, "no row has a label. Label some rows.")
+        raise table.error("no row has a label. Label some rows.")
     given = np.full(len(table), TRAIN) if table.split is None else table.split
     rows = {name: np.flatnonzero(given == name) for name in SPLITS}
     if not table.labelled[rows[TRAIN]].any():
-        problem = "no labelled row has the split 'train'. Mark some as train."
-        raise TableError.at(table.path, None, problem)
+        raise table.error("no labelled row has the split 'train'. Mark some as train.")
     if table.labelled[rows[VALIDATION]].any():
         return rows
 
@@ -58,23 +55,21 @@ def training_labels(table: Table, rows: dict[str, np.ndarray]) -> list[str]:
     if not table.multi_label and "" not in table.na_values:
         cells = [own[0] if own else None for own in table.labels]
         for row in np.flatnonzero(find_unlabelled("label", cells) & table.labelled)[:1]:
-            problem = (
+            raise table.error(
                 f"the id {quote(table.ids[row])} has the label {cells[row]}. If that "
                 f"means no label, add --na-value={cells[row]}. If it is a class, and "
                 "only empty cells mean no label, add --na-value= with nothing after it."
             )
-            raise TableError.at(table.path, None, problem)
     found = {name for row in rows[TRAIN].tolist() for name in table.labels[row]}
     names = sorted(name for name in found if name != table.none_label)
     if table.none_label is not None and len(names) == 1:
         problem = "one label, or none, is a choice between two. Leave out --none-label."
-        raise TableError.at(table.path, None, problem)
+        raise table.error(problem)
     if not 2 <= len(names) <= limits.MAX_LABELS:
-        problem = (
+        raise table.error(
             f"the training rows have {len(names):,} distinct label(s), and a "
             f"classifier needs from 2 to {limits.MAX_LABELS:,}. Check --label-column."
         )
-        raise TableError.at(table.path, None, problem)
     return names
 
 
@@ -88,12 +83,10 @@ def _hold_out(
 ) -> dict[str, np.ndarray]:
     # In this order, sorting the file changes nothing.
     rows = np.array(sorted(rows.tolist(), key=table.texts.__getitem__))
-    keys = (text_key(table.texts[row]).encode() for row in rows.tolist())
-    draws = np.fromiter(map(zlib.crc32, keys), float) / 2**32
     quota = HELD_OUT_SHARE * table.labelled[rows].sum()
     most = -1.0
     for tried in _partitions(table, rows, quota):
-        offered = _spread_labels(_labelled_units(table, rows, tried, draws))
+        offered = _units(table, rows, tried)
         found = _choose(offered, names, quota)
         filled = min(sum(unit.size for unit in some) for some in found.values()) / quota
         if filled > most:
@@ -103,24 +96,23 @@ def _hold_out(
 
     total = sum(unit.size for unit in units)
     largest = max(units, key=lambda unit: unit.size)
+    problem = None
     if largest.size > max(LARGEST_UNIT_SHARE * total, 1):
-        first = table.ids[rows[np.argmax(unit_of_row == largest.number)]]
-        raise TableError.at(
-            table.path,
-            None,
+        first = table.ids[rows[unit_of_row == largest.number].min()]
+        problem = (
             f"one group of equivalent or identical rows, with the id {quote(first)}, "
             f"holds {largest.size:,} of the {total:,} labelled rows, which leaves too "
-            "few to hold out. Look for a false pair or a placeholder group, or assign "
-            "train, validation and test in a split column.",
+            "few to hold out. Look for a false pair or a placeholder group"
         )
-    if not all(chosen.values()):
-        raise TableError.at(
-            table.path,
-            None,
+    elif not all(chosen.values()):
+        problem = (
             f"{total:,} labelled row(s) in {len(units):,} independent group(s) are too "
             f"few to hold out {' and '.join(names)} rows and keep every label in "
-            "train. Add rows so that labels have several groups each, or assign train, "
-            "validation and test in a split column.",
+            "train. Add rows so that labels have several groups each"
+        )
+    if problem:
+        raise table.error(
+            f"{problem}, or assign train, validation and test in a split column."
         )
     return {
         name: rows[np.isin(unit_of_row, [unit.number for unit in held_out])]
@@ -146,9 +138,7 @@ def _partitions(table: Table, rows: np.ndarray, quota: float) -> Iterator[np.nda
     whole = graphs.merge_partitions(stated, graphs.components(len(rows), similar))
     yield whole
 
-    labels = validation.as_codes(
-        "y", [table.labels[r] or None for r in rows], len(rows)
-    )
+    labels = table.label_codes[rows]
     kinds = np.unique(np.c_[stated, labels][labels >= 0], axis=0)[:, 0]
     is_chain = np.bincount(kinds, minlength=len(rows)) > 1
     is_chain = is_chain[stated] & (np.bincount(stated, labels >= 0) > quota)[stated]
@@ -161,31 +151,19 @@ def _partitions(table: Table, rows: np.ndarray, quota: float) -> Iterator[np.nda
             yield twins.join_alike(units, pairs, texts, labels, limit)
 
 
-def _labelled_units(
-    table: Table, rows: np.ndarray, unit_of_row: np.ndarray, draws: np.ndarray
-) -> list[_Unit]:
-    """In the order of a hash of their texts, which sorting the file does not change."""
-    labelled = table.labelled[rows]
-    sizes = np.bincount(unit_of_row[labelled]).tolist()
-    order = np.flatnonzero(labelled)[np.argsort(draws[labelled], kind="stable")]
+def _units(table: Table, rows: np.ndarray, unit_of_row: np.ndarray) -> list[_Unit]:
+    """The labelled ones, so ordered that any stretch has each label in proportion."""
+    rows, numbers = rows[table.labelled[rows]], unit_of_row[table.labelled[rows]]
     labels: dict[int, tuple[str, ...]] = {}
-    for number, row in zip(
-        unit_of_row[order].tolist(), rows[order].tolist(), strict=True
-    ):
-        known = labels.setdefault(number, table.labels[row])
-        if known != table.labels[row]:
+    for number, row in zip(numbers.tolist(), rows.tolist(), strict=True):
+        if (known := labels.setdefault(number, table.labels[row])) != table.labels[row]:
             labels[number] = tuple(sorted({*known, *table.labels[row]}))
+    hashes = [zlib.crc32(text_key(table.texts[row]).encode()) for row in rows.tolist()]
     # Unlike the least hash, the sum does not put large units first.
-    sums = np.bincount(unit_of_row[order], draws[order]) % 1
-    units = [
-        _Unit(number, sizes[number], names, float(sums[number]))
-        for number, names in labels.items()
-    ]
-    return sorted(units, key=lambda unit: unit.draw)
+    draws, sizes = np.bincount(numbers, hashes) % 2**32, np.bincount(numbers).tolist()
+    order = sorted(labels, key=draws.tolist().__getitem__)
+    units = [_Unit(number, sizes[number], labels[number]) for number in order]
 
-
-def _spread_labels(units: list[_Unit]) -> list[_Unit]:
-    """Orders the units so that any stretch of them has each label in proportion."""
     counts = Counter(label for unit in units for label in unit.labels)
     by_rarest_label = defaultdict(list)
     for index, unit in enumerate(units):
@@ -204,36 +182,25 @@ def _choose(
     in_train = Counter(label for unit in units for label in unit.labels)
     chosen: dict[str, list[_Unit]] = {name: [] for name in names}
     taken: set[int] = set()
-
     # A huge unit would stand for all held-out rows, and starve its label in train.
     small = [unit for unit in units if unit.size <= max(quota / 2, USUAL_UNIT_ROWS)]
 
-    def can_spare(unit: _Unit) -> bool:
-        return unit.number not in taken and all(
-            in_train[label] > 1 for label in unit.labels
-        )
-
-    def take(unit: _Unit, name: str) -> None:
+    def take(unit: _Unit, name: str) -> bool:
+        if unit.number in taken or any(in_train[label] < 2 for label in unit.labels):
+            return False
         chosen[name].append(unit)
         taken.add(unit.number)
         in_train.subtract(unit.labels)
+        return True
 
     # One unit each comes first, in case only a few can be spared.
-    for name in names:
-        fitting = (unit for unit in small if unit.size <= quota and can_spare(unit))
-        first = next(fitting, None) or min(
-            filter(can_spare, units), key=lambda unit: unit.size, default=None
-        )
-        if first is None:
-            return chosen
-        take(first, name)
-    for name in names:
-        room = quota - chosen[name][0].size
-        for unit in small:
-            if room < 0.5:
-                break
-            # Overshooting is fine while it ends nearer to the quota.
-            if unit.size <= 2 * room and can_spare(unit):
-                take(unit, name)
-                room -= unit.size
+    offered = [unit for unit in small if unit.size <= quota]
+    offered += sorted(units, key=lambda unit: unit.size)
+    if all(any(take(unit, name) for unit in offered) for name in names):
+        for name in names:
+            room = quota - chosen[name][0].size
+            for unit in small:
+                # Overshooting is fine while it ends nearer to the quota.
+                if unit.size <= 2 * room and take(unit, name):
+                    room -= unit.size
     return chosen

@@ -59,6 +59,15 @@ class Table:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def error(self, problem: str) -> TableError:
+        return TableError.at(self.path, None, problem)
+
+    @cached_property
+    def label_codes(self) -> np.ndarray:
+        """A number for each row's set of labels, or -1 if it has none."""
+        labels = [names or None for names in self.labels]
+        return validation.as_codes("labels", labels, len(self))
+
     @cached_property
     def multi_label(self) -> bool:
         return self.none_label is not None or any(len(n) > 1 for n in self.labels)
@@ -117,11 +126,10 @@ class Table:
         """The label that pairs without labels speak of: as named, or where plain."""
         if self.yes_label is not None:
             if self.yes_label not in label_names:
-                problem = (
+                raise self.error(
                     f"--yes-label is {quote(self.yes_label)}, but the labels are "
                     f"{quote_some(label_names)}. Give one of them."
                 )
-                raise TableError.at(self.path, None, problem)
             return self.yes_label
         if multi_label or len(label_names) != 2:
             return None

@@ -6,11 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_constraints.core import graphs
-from keras_constraints.core.answers import (
-    MULTI_LABEL,
-    SINGLE_LABEL,
-    count_breaks,
-)
+from keras_constraints.core.answers import MULTI_LABEL, SINGLE_LABEL, count_breaks
 from keras_constraints.core.reconciling import reconcile_exactly
 from keras_constraints.core.relations import Relations
 from keras_constraints.core.rules import Contradiction, Rules
@@ -28,19 +24,14 @@ class Reconciled:
         rows: Their positions in the table.
         chosen: A mask of each row's labels.
         scores: The lowest probability among those.
-        num_rules: How many rules there are among the rows.
-        broken_before: How many of them the rows' own answers break.
-        broken_after: How many `chosen` breaks.
-        left_out: How many uncertain relations were dropped. They count as no rule.
+        counts: How many "rules" there are among the rows, how many of them the answers
+            break "before" and "after", and how many uncertain ones were "left out".
     """
 
     rows: np.ndarray
     chosen: np.ndarray
     scores: np.ndarray
-    num_rules: int
-    broken_before: int
-    broken_after: int
-    left_out: int
+    counts: dict[str, int]
 
 
 def reconcile_table(
@@ -77,12 +68,12 @@ def reconcile_table(
             )
         lowest = np.where(after, together, 1).min(axis=1)
         scores = np.where(after.any(axis=1), lowest, 1 - together.max(axis=1))
-        num_rules, broken_before = _count(before, among, kind)
-        broken_after = _count(after, among, kind)[1]
-        left_out = int((~found.kept).sum()) if found else 0
-        yield Reconciled(
-            rows, after, scores, num_rules, broken_before, broken_after, left_out
-        )
+        counts = {"left out": int((~found.kept).sum()) if found else 0}
+        for name, chosen in {"before": before, "after": after}.items():
+            breaks = count_breaks(chosen.astype("float32"), among, kind, 0).values()
+            counts[name] = sum(one.broken for one in breaks)
+            counts["rules"] = sum(one.checked for one in breaks)
+        yield Reconciled(rows, after, scores, counts)
 
 
 def _batches(relations: Relations, num_labels: int) -> Iterator[np.ndarray]:
@@ -121,11 +112,3 @@ def _choose_several(
             place = broken, side[broken].astype(int)
             chosen[rules.rows[place], rules.labels[place]] = False
     return chosen[classes]
-
-
-def _count(chosen: np.ndarray, relations: Relations, kind: str) -> tuple[int, int]:
-    """The number of rules, and of those that the chosen labels break."""
-    found = count_breaks(
-        chosen.astype("float32"), relations, kind, num_worst=0
-    ).values()
-    return sum(one.checked for one in found), sum(one.broken for one in found)
