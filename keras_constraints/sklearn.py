@@ -171,11 +171,8 @@ def _as_texts(X: Any) -> list[str] | None:
     if sparse.issparse(X):
         return None
     cells = np.asarray(X, object if isinstance(X, list | tuple) else None)
-    if (
-        cells.dtype.kind not in "OUT"
-        or cells.shape[1:] not in ((), (1,))
-        or not cells.ndim
-    ):
+    is_column = cells.ndim and cells.shape[1:] in ((), (1,))
+    if cells.dtype.kind not in "OUT" or not is_column:
         return None
     texts = cells.ravel().tolist()
     others = [row for row, text in enumerate(texts) if not isinstance(text, str)]
@@ -224,10 +221,9 @@ def _unlabelled(y: np.ndarray, no_label: Any, classes: Any) -> np.ndarray:
         remedy = "Pass no_label=None if it is a class, or else no_label=-1."
         found = find_unlabelled("y", y, remedy)
         if y.dtype.kind in "if" and np.unique(y).tolist() == [-1, 0, 1]:
-            message = (
-                f"`y` holds -1, 0 and 1, and -1 is taken to mean no label. {remedy}"
+            warnings.warn(
+                f"-1 is taken to mean no label in `y`. {remedy}", stacklevel=4
             )
-            warnings.warn(message, stacklevel=4)
         return found
     if no_label == "auto":
         is_class = y.ndim == 1 and any(str(one).startswith("-") for one in classes)

@@ -4,10 +4,9 @@ import argparse
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
-from keras_constraints.cli.options import add_table_options, table_from_options
+from keras_constraints.cli.options import add_command, table_from_options
 from keras_constraints.tables import Findings, check_table
 from keras_constraints.tables.errors import quote
 from keras_constraints.text.vectors import read_vectors
@@ -17,16 +16,11 @@ NUM_LABELS_SHOWN = 10
 
 def add_parser(subparsers: Any) -> None:
     summary = "report a table's labels, relations and problems, without training"
-    parser = subparsers.add_parser("check", help=summary, description=summary)
-    add_table_options(parser)
-    parser.add_argument(
-        "--vectors", type=Path, metavar="FILE", help="also check this .npy file for fit"
-    )
+    parser = add_command(subparsers, check, summary)
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    parser.set_defaults(handler=run)
 
 
-def run(args: argparse.Namespace) -> None:
+def check(args: argparse.Namespace) -> None:
     table = table_from_options(args)
     if args.vectors:
         read_vectors(args.vectors, table)

@@ -10,12 +10,26 @@ from keras_constraints.tables import Columns, Table, read_table
 from keras_constraints.tables.columns import ROLES
 
 
-def add_table_options(
-    parser: argparse.ArgumentParser, need_labels: bool = True
-) -> None:
-    """Without `need_labels`, adds only the options for ids, texts and relations."""
+def add_command(
+    subparsers: Any, handler: Any, summary: str, need_labels: bool = True
+) -> argparse.ArgumentParser:
+    """A subcommand that reads a table, named after its `handler`.
+
+    Without `need_labels`, it takes a run, and reads only ids, texts and relations.
+    """
+    parser = subparsers.add_parser(handler.__name__, help=summary, description=summary)
+    parser.set_defaults(handler=handler)
+    if not need_labels:
+        about = "made by fit, or by compare, whose best method is used"
+        parser.add_argument("folder", type=Path, metavar="DIR", help=about)
     parser.add_argument(
         "table", type=Path, metavar="TABLE", help="a CSV, TSV, JSON Lines or xlsx file"
+    )
+    parser.add_argument(
+        "--vectors",
+        type=Path,
+        metavar="FILE",
+        help="a .npy file with a vector for each row, to use instead of the texts",
     )
     group = parser.add_argument_group("reading the table")
     for role in ROLES if need_labels else ("id", "text", "group"):
@@ -83,20 +97,20 @@ def table_from_options(
     table = read_table(
         args.table,
         Columns(**{role: options.get(f"{role}_column") for role in ROLES}),
-        pairs=options.get("pairs"),
+        pairs=args.pairs,
         need_labels=need_labels,
         need_relations=need_relations,
-        yes_label=options.get("yes_label"),
+        yes_label=args.yes_label,
         none_label=options.get("none_label"),
         label_separator=options.get("label_separator"),
-        na_values=set(options.get("na_value") or ()),
+        na_values=set(args.na_value or ()),
         encoding=args.encoding,
         sheet=args.sheet,
     )
     # With labels, they are among the warnings of `check_table`.
     for warning in () if need_labels else table.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    return dataclasses.replace(table, confidence=options.get("confidence"))
+    return dataclasses.replace(table, confidence=args.confidence)
 
 
 def probability(text: str) -> float:

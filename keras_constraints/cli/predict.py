@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from keras_constraints.cli.options import add_table_options, table_from_options
+from keras_constraints.cli.options import add_command, table_from_options
 from keras_constraints.core.relations import Relations
 from keras_constraints.experiments import folders, start_tensorflow
 from keras_constraints.storage import read_json
@@ -29,29 +29,15 @@ _Item = TypeVar("_Item")
 
 def add_parser(subparsers: Any) -> None:
     summary = "write id, prediction and score as CSV to standard output"
-    parser = subparsers.add_parser("predict", help=summary, description=summary)
-    parser.add_argument(
-        "folder",
-        type=Path,
-        metavar="DIR",
-        help="made by fit, or by compare, whose best method is used",
-    )
-    add_table_options(parser, need_labels=False)
-    parser.add_argument(
-        "--vectors",
-        type=Path,
-        metavar="FILE",
-        help="if the model was fitted on vectors",
-    )
+    parser = add_command(subparsers, predict, summary, need_labels=False)
     parser.add_argument(
         "--reconcile",
         action="store_true",
         help="make the answers obey the table's groups and the --pairs",
     )
-    parser.set_defaults(handler=run)
 
 
-def run(args: argparse.Namespace) -> None:
+def predict(args: argparse.Namespace) -> None:
     for name in _RELATION_OPTIONS:
         if getattr(args, name) is not None and not args.reconcile:
             raise ValueError(

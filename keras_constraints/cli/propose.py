@@ -2,16 +2,11 @@
 
 import argparse
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_constraints.cli.options import (
-    add_table_options,
-    probability,
-    table_from_options,
-)
+from keras_constraints.cli.options import add_command, probability, table_from_options
 from keras_constraints.core.relations import EQUIVALENT
 from keras_constraints.experiments import start_tensorflow
 from keras_constraints.pretrained.files import ModelFiles
@@ -24,19 +19,11 @@ COLUMNS = "first", "second", "relation", "confidence", "first_text", "second_tex
 
 def add_parser(subparsers: Any) -> None:
     summary = "write pairs that probably mean the same as CSV to standard output"
-    parser = subparsers.add_parser("propose", help=summary, description=summary)
-    add_table_options(parser)
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument(
+    parser = add_command(subparsers, propose, summary)
+    parser.add_argument(
         "--encoder",
         metavar="NAME",
         help="hf://OWNER/NAME or a model's folder (default: only n-grams are compared)",
-    )
-    source.add_argument(
-        "--vectors",
-        type=Path,
-        metavar="FILE",
-        help="a .npy file, with one for each row",
     )
     parser.add_argument(
         "--min-confidence",
@@ -45,12 +32,13 @@ def add_parser(subparsers: Any) -> None:
         metavar="P",
         help="default: %(default)s",
     )
-    parser.set_defaults(handler=run)
 
 
-def run(args: argparse.Namespace) -> None:
+def propose(args: argparse.Namespace) -> None:
     from keras_constraints.frozen.proposals import propose_pairs
 
+    if args.vectors and args.encoder:
+        raise ValueError("--vectors would take the place of --encoder. Give only one.")
     table = table_from_options(args)
     # Held-out rows and their labels must not shape what training is told.
     rows = np.arange(len(table))

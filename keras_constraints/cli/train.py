@@ -7,12 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from keras_constraints import experiments
-from keras_constraints.cli.options import (
-    add_table_options,
-    reading_options,
-    table_from_options,
-)
+from keras_constraints.cli import options
 from keras_constraints.experiments import METHODS, folders
+from keras_constraints.experiments.task import held_out
 from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.storage import lock_folder
 from keras_constraints.storage.hub import HUB
@@ -24,8 +21,7 @@ COMPARED_WEIGHTS = 0.03, 0.1, 0.3
 
 
 def add_parser(subparsers: Any) -> None:
-    one = _add_training_parser(subparsers, "fit", "train a classifier and export it")
-    one.set_defaults(handler=fit)
+    one = _add_training_parser(subparsers, fit, "train a classifier and export it")
     one.add_argument("--method", choices=METHODS, default="full", help="default: full")
     one.add_argument("--seed", type=int, default=0, help="default: 0")
     one.add_argument(
@@ -43,8 +39,7 @@ def add_parser(subparsers: Any) -> None:
     again.add_argument("--resume", action="store_true", help="go on with a run in DIR")
 
     summary = "train by every method, and say whether the relations help"
-    many = _add_training_parser(subparsers, "compare", summary)
-    many.set_defaults(handler=compare)
+    many = _add_training_parser(subparsers, compare, summary)
     many.add_argument("--seeds", type=int, default=3, metavar="N", help="default: 3")
     many.add_argument(
         "--methods",
@@ -75,27 +70,25 @@ def fit(args: argparse.Namespace) -> None:
     check = metrics.get("check")
     if check:
         print(metrics["verdict"])
-    for name, split in {"validation": task.validation, "test": task.test}.items():
-        if split:
-            accuracy = metrics[name]["accuracy"]
-            print(f"{name} accuracy: {accuracy:.1%} of {len(split.scored):,} rows")
-            if (micro := metrics[name].get("f1_micro")) is not None:
-                print(f"  F1: {micro:.1%} micro, {metrics[name]['f1_macro']:.1%} macro")
-            if rules := metrics["phases"][-1]["audit"][name].get("rules", {}).values():
-                count, alone = (
-                    sum(r[key] for r in rules) for key in ("count", "alone")
-                )
-                print(
-                    f"  its answers break {alone:,} of {count:,} rules; reconciled, "
-                    f"{metrics[name]['accuracy_reconciled']:.1%} are right"
-                )
+    for name, split in held_out(task).items():
+        scores, audit = metrics[name], metrics["phases"][-1]["audit"][name]
+        print(
+            f"{name} accuracy: {scores['accuracy']:.1%} of {len(split.scored):,} rows"
+        )
+        if scores.get("f1_micro") is not None:
+            print("  F1: {f1_micro:.1%} micro, {f1_macro:.1%} macro".format_map(scores))
+        if rules := audit.get("rules", {}).values():
+            count, alone = (sum(r[key] for r in rules) for key in ("count", "alone"))
+            print(
+                f"  its answers break {alone:,} of {count:,} rules; reconciled, "
+                f"{scores['accuracy_reconciled']:.1%} are right"
+            )
     if len(metrics["phases"]) > 1:
         print(f"kept: the weights of {metrics['kept']}")
     if check and check["num_suspects"]:
         print(f"suspect relations: {args.out / folders.SUSPECTS}")
-    print(
-        f"model: {args.out / folders.SAVED_MODEL}\nreport: {args.out / folders.REPORT}"
-    )
+    print(f"model: {args.out / folders.SAVED_MODEL}")
+    print(f"report: {args.out / folders.REPORT}")
 
 
 def compare(args: argparse.Namespace) -> None:
@@ -121,9 +114,8 @@ def compare(args: argparse.Namespace) -> None:
     print(f"{metrics['verdict']}\nreport: {args.out / folders.REPORT}")
 
 
-def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
-    parser = subparsers.add_parser(name, help=summary, description=summary)
-    add_table_options(parser)
+def _add_training_parser(subparsers: Any, handler: Any, summary: str) -> Any:
+    parser = options.add_command(subparsers, handler, summary)
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
     add(
@@ -133,12 +125,6 @@ def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
         "file",
     )
     add("--fine-tune", action="store_true", help="train the pretrained encoder too")
-    add(
-        "--vectors",
-        type=Path,
-        metavar="FILE",
-        help="a .npy file with a vector for each row, to use instead of the texts",
-    )
     add(
         "--epochs",
         type=int,
@@ -182,7 +168,7 @@ def _is_pretrained(encoder: str | None) -> bool:
 
 def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
     _check_options(args)
-    table = table_from_options(args)
+    table = options.table_from_options(args)
     pretrained = ModelFiles(args.encoder) if _is_pretrained(args.encoder) else None
     own = Path(args.encoder) if args.encoder and not pretrained else None
     if pretrained:
@@ -198,7 +184,7 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
         epochs=args.epochs,
         learning_rate=args.learning_rate,
         separator=args.label_separator or "|",
-        reading=reading_options(args),
+        reading=options.reading_options(args),
     )
     notes = check_table(table).warnings
     if not _has_relations(task):

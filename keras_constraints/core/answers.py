@@ -71,8 +71,8 @@ class Breaks:
     """How the decisions fare under one kind of rule.
 
     Attributes:
-        worst: The broken rules with the largest `size`, each with its two `rows` and
-            `labels`. The size is how far the answers are from obeying.
+        worst: The broken rules with the largest `size`, each with its two `rows`. The
+            size is how far the answers are from obeying.
     """
 
     checked: int
@@ -98,30 +98,23 @@ def count_breaks(
         decisions = values if answers.kind == REGRESSION else values > 0.5
         broken = rules.excess(decisions) > 0
 
-    def tally(rules: Rules, broken: np.ndarray, sizes: np.ndarray) -> Breaks:
+    def tally(pairs: np.ndarray, broken: np.ndarray, sizes: np.ndarray) -> Breaks:
         worst = np.flatnonzero(broken)[np.argsort(-sizes[broken], kind="stable")]
         examples = [
-            {
-                "rows": rules.rows[index].tolist(),
-                "labels": rules.labels[index].tolist(),
-                "size": max(float(sizes[index]), 0.0),
-            }
+            {"rows": pairs[index].tolist(), "size": max(float(sizes[index]), 0.0)}
             for index in worst[:num_worst]
         ]
-        return Breaks(len(rules), len(worst), examples)
+        return Breaks(len(pairs), len(worst), examples)
 
-    return {
-        EQUIVALENT: tally(*_disagreements(values, decisions, relations.classes)),
-        **{
-            name: tally(rules[chosen], broken[chosen], sizes[chosen])
-            for name, chosen in [(ENTAILS, ~rules.excludes), (EXCLUDES, rules.excludes)]
-        },
-    }
+    found = {EQUIVALENT: tally(*_disagreements(values, decisions, relations.classes))}
+    for name, chosen in (ENTAILS, ~rules.excludes), (EXCLUDES, rules.excludes):
+        found[name] = tally(rules.rows[chosen], broken[chosen], sizes[chosen])
+    return found
 
 
 def _disagreements(
     values: np.ndarray, decisions: np.ndarray, classes: np.ndarray
-) -> tuple[Rules, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row against its group's spokesman: the pair, whether it differs, how far."""
     # `np.unique` spends long on each column, so eight labels share one.
     keys = np.packbits(decisions, axis=-1) if decisions.dtype == bool else decisions
@@ -132,13 +125,7 @@ def _disagreements(
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
     first, second = pairs.T
     gaps = abs(values[first].astype("float64") - values[second])
-    if decisions.ndim == 1:
-        labels = decisions[pairs]
-    else:
-        differing = gaps * (decisions[first] != decisions[second])
-        labels = differing.argmax(axis=1)[:, None].repeat(2, axis=1)
-    rules = Rules(pairs, labels, np.zeros(len(pairs), bool))
-    return rules, codes[first] != codes[second], gaps.max(axis=1)
+    return pairs, codes[first] != codes[second], gaps.max(axis=1)
 
 
 def _as_matrix(outputs: Any) -> np.ndarray:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.core.links import KINDS
-from keras_constraints.core.rules import YES
 from keras_constraints.core.validation import is_missing
 
 _RELATIONS = KINDS[1:]
-_ENDS = "first", "second"
+_ENDS, _LABELS = ("first", "second"), ("first_label", "second_label")
 
 
 def by_position(ids: Any, pairs: Any, labels: Sequence[Any] | None) -> dict[str, Any]:
@@ -23,9 +22,7 @@ def by_position(ids: Any, pairs: Any, labels: Sequence[Any] | None) -> dict[str,
                 f"`ids` holds {name!r} at the positions {positions[name]} and {row}. "
                 "Give each row its own id."
             )
-    columns = {
-        name: place for place, name in enumerate(() if labels is None else labels)
-    }
+    columns = {} if labels is None else {name: n for n, name in enumerate(labels)}
     found: dict[str, list[list[int]]] = {name: [] for name in _RELATIONS}
     confidence: dict[str, list[float]] = {name: [] for name in _RELATIONS}
     for number, pair in enumerate(_records(pairs)):
@@ -37,12 +34,8 @@ def by_position(ids: Any, pairs: Any, labels: Sequence[Any] | None) -> dict[str,
             )
         line = [_look_up(positions, pair, end, number, "ids") for end in _ENDS]
         if relation != _RELATIONS[0]:
-            ends = [f"{end}_label" for end in _ENDS]
-            named = pair.keys() & ends
-            line += [
-                _look_up(columns, pair, end, number, "labels") if named else YES
-                for end in ends
-            ]
+            if pair.keys() & _LABELS:
+                line += [_look_up(columns, pair, n, number, "labels") for n in _LABELS]
         elif pair.get("first_label") != pair.get("second_label"):
             raise ValueError(
                 f"Pair {number} is equivalent, but names two labels. Leave them out."
@@ -53,14 +46,8 @@ def by_position(ids: Any, pairs: Any, labels: Sequence[Any] | None) -> dict[str,
             )
         found[relation].append(line)
         confidence[relation].append(float(sure))
-    stated = any(
-        not np.isnan(np.asarray(own, float)).all() for own in confidence.values()
-    )
-    arguments = {
-        name: [line[:2] if line[2:] == [YES, YES] else line for line in lines]
-        for name, lines in found.items()
-    }
-    return {**arguments, "confidence": confidence if stated else None}
+    stated = any(not np.isnan(own).all() for own in confidence.values())
+    return {**found, "confidence": confidence if stated else None}
 
 
 def _records(pairs: Any) -> list[dict[str, Any]]:
@@ -76,14 +63,8 @@ def _records(pairs: Any) -> list[dict[str, Any]]:
         pairs = zip(*(pairs[header] for header in headers), strict=True)
     else:
         names = [*_ENDS, "relation", "confidence"]
-    return [
-        {
-            name: cell
-            for name, cell in zip(names, line, strict=False)
-            if not is_missing(cell)
-        }
-        for line in pairs
-    ]
+    lines = (zip(names, line, strict=False) for line in pairs)
+    return [{key: cell for key, cell in line if not is_missing(cell)} for line in lines]
 
 
 def _look_up(

@@ -138,11 +138,8 @@ class ClassRings:
     """Each class's rows in a ring, to reach a row's classmates without pairs."""
 
     def __init__(self, classes: np.ndarray, order: np.ndarray | None = None) -> None:
-        self._members = (
-            stable_order(classes)
-            if order is None
-            else order[stable_order(classes[order])]
-        )
+        order = np.arange(len(classes)) if order is None else order
+        self._members = order[stable_order(classes[order])]
         counts = np.bincount(classes)
         starts = (np.cumsum(counts) - counts)[classes]
         # Side by side, a row's three numbers cost one read from memory.

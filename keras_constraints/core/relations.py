@@ -241,7 +241,7 @@ class Relations:
     def _in_batches(self, size: int) -> Iterator[tuple[np.ndarray, "Relations"]]:
         """Whole components, about `size` rows at a time, with their relations."""
         none = np.empty((0, 2), int)
-        for rows, _ in graphs.component_batches(self._components(), none, size):
+        for rows, _ in graphs.component_members(self._components(), none, size):
             yield rows, self.subset(rows)
 
     def _rule_kinds(self) -> dict[str, np.ndarray]:

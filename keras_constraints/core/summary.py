@@ -89,10 +89,7 @@ def summarize(
         covered.setdefault(name, np.zeros(len(classes), bool))[pairs] = True
     return Summary(
         num_rows=len(classes),
-        coverage={
-            name: float(mask.sum() / max(len(classes), 1))
-            for name, mask in covered.items()
-        },
+        coverage={n: int(m.sum()) / max(len(classes), 1) for n, m in covered.items()},
         num_groups=len(group_sizes),
         largest_groups=group_sizes[:NUM_EXAMPLES].tolist(),
         num_entailments=len(entails),

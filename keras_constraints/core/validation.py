@@ -106,6 +106,7 @@ def as_pairs(name: str, values: Any, num_rows: int) -> np.ndarray:
 
 def as_rules(name: str, values: Any, num_rows: int) -> np.ndarray:
     """Pairs and label rules as lines of four numbers; a pair's labels are YES."""
+    ruled, labels = np.empty(0, bool), np.empty(0)
     if isinstance(values, Iterable) and not hasattr(values, "shape"):
         values = list(values)
         ruled = np.array([isinstance(v, Sized) and len(v) == 4 for v in values], bool)
@@ -115,8 +116,6 @@ def as_rules(name: str, values: Any, num_rows: int) -> np.ndarray:
     elif np.ndim(values) == 2 and values.shape[1] == 4:
         values, labels = np.hsplit(np.asarray(values), 2)
         ruled = np.ones(len(values), bool)
-    else:
-        ruled, labels = np.empty(0, bool), np.empty(0)
     pairs = as_pairs(name, values, num_rows)
     lines = np.column_stack([pairs, np.full_like(pairs, YES)])
     if labels.size:

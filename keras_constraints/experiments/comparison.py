@@ -24,6 +24,8 @@ from keras_constraints.experiments.task import (
 from keras_constraints.experiments.verdicts import comparison_verdict
 from keras_constraints.storage import lock_folder, write_json
 
+EARLIER = "earlier-split"
+
 
 @dataclass(frozen=True)
 class FinishedRun:
@@ -66,7 +68,12 @@ def compare(
     folders.check_kind(folder, folders.COMPARISON)
     with lock_folder(folder):
         settings, study = task_settings(task), _Study(task, folder, verbose)
-        folders.check_same_settings(folder, settings, folders.COMPARISON)
+        if folders.check_same_settings(folder, settings, folders.COMPARISON):
+            # Scores on other test rows cannot be compared, but their runs are kept.
+            for old in [*folder.glob(f"*/*seed-*/{folders.SETTINGS}")]:
+                os.renames(
+                    old.parent, folder / EARLIER / old.parent.relative_to(folder)
+                )
         write_json(folder / folders.SETTINGS, settings, folders.COMPARISON)
 
         runs, results = {}, {}

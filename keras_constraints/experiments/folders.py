@@ -7,6 +7,7 @@ from typing import Any
 from keras_constraints.storage import read_json
 from keras_constraints.storage.locks import LOCK
 
+Json = dict[str, Any]
 RUN, COMPARISON = "keras-constraints run", "keras-constraints comparison"
 SETTINGS, METRICS, REPORT = "settings.json", "metrics.json", "report.html"
 MODEL, SAVED_MODEL, LOGS, OUTPUTS = "model.keras", "saved_model", "logs", "outputs.npz"
@@ -18,8 +19,9 @@ REPLACED, INTERRUPTED = ".replaced-", ".interrupted"
 
 # Older folders do not record these, and resume without comparing them.
 _OPTIONAL = {"distill_arguments", "data_sha256", "check"}
-# What follows from a table. A later release may divide its rows differently.
-_OF_THE_SPLIT = {"rows", "data_sha256", "steps_per_epoch", "batch_size"}
+# What follows from a table, in ways that differ between releases.
+_OF_PHASE_2 = {"distill_epochs", "distill_arguments"}
+_DERIVED = {"rows", "data_sha256", "steps_per_epoch", "batch_size", *_OF_PHASE_2}
 
 
 def check_kind(folder: Path, kind: str) -> None:
@@ -41,38 +43,30 @@ def check_kind(folder: Path, kind: str) -> None:
         )
 
 
-def changed_settings(folder: Path, settings: dict[str, Any], kind: str) -> list[str]:
-    """The names of the settings that differ from the folder's, if it has any."""
+def changed_settings(folder: Path, settings: Json, kind: str) -> tuple[list[str], bool]:
+    """The settings that differ from the folder's, and whether it is an old table's."""
     saved = read_json(folder / SETTINGS, kind) or settings
     ignored = {"versions", *(key for key in _OPTIONAL if saved.get(key) is None)}
-    if _is_older_table(saved, settings):
+    old, new = (one.get("task_settings", {}) for one in (saved, settings))
+    if older := saved.get("task") == "table" and "reading" in new.keys() - old.keys():
         # It was trained with other defaults, so only what the user chose is compared.
-        old, new = saved["task_settings"], settings["task_settings"]
+        ignored |= _OF_PHASE_2 if (folder / METRICS).exists() else set()
         chosen = old.keys() - {"recipe", "columns"}
-        ignored |= {"distill_epochs", "distill_arguments"}
         saved["task_settings"] = new | {key: old[key] for key in chosen}
     keys = (key for key in settings | saved if key not in ignored)
-    return [key for key in keys if saved.get(key) != settings.get(key)]
+    return [key for key in keys if saved.get(key) != settings.get(key)], older
 
 
-def check_same_settings(
-    folder: Path, settings: dict[str, Any], kind: str, may_restart: bool = False
-) -> bool:
-    """Refuses other settings. Returns whether the folder's run must start again."""
-    changed = changed_settings(folder, settings, kind)
-    saved = read_json(folder / SETTINGS, kind) or settings
-    may_restart = may_restart and _is_older_table(saved, settings)
-    if {*changed} - (_OF_THE_SPLIT if may_restart else set()):
+def check_same_settings(folder: Path, settings: Json, kind: str) -> bool:
+    """Refuses other settings. Returns whether what was begun must start again."""
+    changed, is_older = changed_settings(folder, settings, kind)
+    may_restart = is_older and not (folder / METRICS).exists()
+    if {*changed} - (_DERIVED if may_restart else set()):
         raise ValueError(
             f"{folder} was made with other data or settings ({', '.join(changed)}). "
             "Choose another folder."
         )
     return bool(changed)
-
-
-def _is_older_table(saved: dict[str, Any], settings: dict[str, Any]) -> bool:
-    old, new = (one.get("task_settings", ()) for one in (saved, settings))
-    return saved.get("task") == "table" and "reading" in new and "reading" not in old
 
 
 def _is_empty(folder: Path) -> bool:

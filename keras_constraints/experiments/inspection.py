@@ -84,11 +84,8 @@ def predict(
     x, size = arrays.as_arrays(split.x), task.prediction_batch_size
     sample = _sample(model, split)
     # Keras's `predict` reads lazy rows ahead, but has the model traced once more.
-    run = (
-        partial(model.predict, verbose=0)
-        if arrays.is_lazy(x)
-        else model._answering.predict
-    )
+    is_lazy = arrays.is_lazy(x)
+    run = partial(model.predict, verbose=0) if is_lazy else model._answering.predict
     shape = len(split.y), *sample.shape[1:]
     outputs = ScratchArray(shape, sample.dtype, folder, decision(model, task))
     order = batches.sharing_order(x)
@@ -116,10 +113,8 @@ def shown_labels(task: Task, split: Split) -> Any:
     """What the projector shows as each row's label; None if they have no short form."""
     if task.label_names is None and split.y.ndim > 1:
         return None
-    labels, parts = (
-        np.full(len(split.y), "none", object),
-        in_slices(split.y, split.scored),
-    )
+    labels = np.full(len(split.y), "none", object)
+    parts = in_slices(split.y, split.scored)
     labels[split.scored] = [", ".join(n) for y in parts for n in label_names(task, y)]
     return labels
 

@@ -7,8 +7,7 @@ from typing import Any
 import jinja2
 
 from keras_constraints.experiments import folders, plots
-
-Json = dict[str, Any]
+from keras_constraints.experiments.folders import Json
 
 
 def write_run_report(folder: Path, settings: Json, metrics: Json) -> None:

@@ -126,20 +126,16 @@ class RunFolder:
         self._settings = settings = as_json(settings)
         self._on_exit.callback(self._recover)
         current, waiting = self._current, self._waiting
+        changed = folders.changed_settings(waiting.folder, settings, self._kind)[0]
         if not self._resume:
             waiting.discard()
             self._make_room()
-        elif SETTINGS in waiting.files() and not folders.changed_settings(
-            waiting.folder, settings, self._kind
-        ):
+        elif SETTINGS in waiting.files() and not changed:
             self._make_room()
             waiting.move_to(self.path)
         else:
-            finished = read_json(self.path / METRICS, self._kind)
-            outdated = folders.check_same_settings(
-                self.path, settings, self._kind, may_restart=finished is None
-            )
-            if finished is not None:
+            outdated = folders.check_same_settings(self.path, settings, self._kind)
+            if (finished := read_json(self.path / METRICS, self._kind)) is not None:
                 return finished
             if outdated or not self._can_resume():
                 current.delete()
@@ -262,13 +258,11 @@ class RunFolder:
             if not is_part or self._current.exists or run is self._waiting:
                 run.migrate(self._legacy)
             for name in sorted({*list_files(run.folder)} - {*run.files(), MANIFEST}):
-                if name.endswith("/") or not os.path.lexists(self.path / name):
+                source, target = run.folder / name, self.path / name
+                if name.endswith("/") or not os.path.lexists(target):
                     move_file(name, run.folder, self.path)
                 else:
-                    message = (
-                        f"{self.path / name} exists, so {run.folder / name} stays."
-                    )
-                    warnings.warn(message, stacklevel=1)
+                    warnings.warn(f"{source} stays, as {target} exists.", stacklevel=1)
         if not in_place or any(run.exists for run in asides):
             self._current.migrate(self._legacy)
 

@@ -66,6 +66,12 @@ def run(
         on_exit.enter_context(run_folder)
         return run_folder.start(settings)
 
+    def checks() -> bool:
+        # A checkpoint that no check led to goes on with the relations that it had.
+        begun = (folder / folders.CHECKPOINT).glob
+        is_plain = any(begun("phase-?.npz")) and not any(begun(f"{folders.ATTEMPT}*"))
+        return method.check and not is_plain
+
     def make_trial(method: Method, relations: Relations, name: str = "") -> Trial:
         where = folder, verbose, workers
         make = task._make_trial or Trial
@@ -92,9 +98,7 @@ def run(
         if finished := workers.on_chief(begin):
             return finished
         with explaining_full_disk(folder):
-            if workers.on_chief(lambda: _checks(method, folder)) and kinds_in_use(
-                task, method, stated
-            ):
+            if workers.on_chief(checks) and kinds_in_use(task, method, stated):
                 checked = train_checked(make_trial, task, method)
                 trial = checked.trial
             else:
@@ -103,12 +107,3 @@ def run(
         metrics = workers.on_chief(describe)
         workers.on_chief(lambda: run_folder.finish(metrics, save))
     return metrics
-
-
-def _checks(method: Method, folder: Path) -> bool:
-    """A checkpoint that no check led to goes on with the relations that it had."""
-    saved = folder / folders.CHECKPOINT
-    began = any(saved.glob("phase-?.npz")) and not any(
-        saved.glob(f"{folders.ATTEMPT}*")
-    )
-    return method.check and not began

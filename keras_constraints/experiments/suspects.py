@@ -16,7 +16,6 @@ from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.storage.csv_output import write_csv
 
 MAX_SHOWN = 20
-_OF_A_ROW = "id", "label", "prediction", "text"
 COLUMNS = (
     *("id", "relation", "other_id", "rule", "doubt", "label", "other_label"),
     *("prediction", "other_prediction", "text", "other_text"),
@@ -60,19 +59,13 @@ def describe(
         shown.update(zip(some, cases, strict=True))
     return [
         {
-            "relation": "group" if kind == GROUP else KINDS[kind],
-            "rule": _label_rule(task, kind, labels),
-            "doubt": round(float(doubt), 4),
-            **{key: shown[first][key] for key in _OF_A_ROW},
-            **{f"other_{key}": shown[second][key] for key in _OF_A_ROW},
+            "relation": "group" if links.kinds[n] == GROUP else KINDS[links.kinds[n]],
+            "rule": _label_rule(task, links.kinds[n], links.labels[n]),
+            "doubt": round(float(found.doubt[n]), 4),
+            **shown[rows[n, 0]],
+            **{f"other_{key}": value for key, value in shown[rows[n, 1]].items()},
         }
-        for (first, second), kind, labels, doubt in zip(
-            rows[dropped],
-            links.kinds[dropped],
-            links.labels[dropped],
-            found.doubt[dropped],
-            strict=True,
-        )
+        for n in dropped
     ]
 
 

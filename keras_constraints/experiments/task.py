@@ -50,10 +50,9 @@ class Split:
         y = np.asarray(self.y)
         object.__setattr__(self, "y", y)
         if self.labelled is None and y.dtype.kind in "if" and 0 < len(y) == y.size:
-            none = (
-                np.isnan(y) if y.dtype.kind == "f" else find_unlabelled("y", y.ravel())
-            )
-            object.__setattr__(self, "labelled", ~none.ravel() if none.any() else None)
+            y = y.ravel()
+            none = np.isnan(y) if y.dtype.kind == "f" else find_unlabelled("y", y)
+            object.__setattr__(self, "labelled", ~none if none.any() else None)
 
     @property
     def scored(self) -> np.ndarray:
@@ -183,7 +182,4 @@ def score(task: Task, outputs: ScratchArray, split: Split) -> dict[str, float | 
     for name, mask in split.subsets.items():
         part = right[mask[split.scored]]
         figures[f"accuracy_{name}"] = float(part.mean()) if len(part) else None
-    return {
-        **figures,
-        **(task.measure(outputs.mapped(), split) if task.measure else {}),
-    }
+    return figures | (task.measure(outputs.mapped(), split) if task.measure else {})

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core import graphs, summary, validation
+from keras_constraints.core import graphs, validation
+from keras_constraints.core.summary import NUM_EXAMPLES, giant_class_warnings
 from keras_constraints.tables import twins
 from keras_constraints.tables.columns import header_key
 from keras_constraints.tables.errors import TableError, quote, quote_some
 from keras_constraints.tables.splitting import split_rows, text_key, training_labels
 from keras_constraints.tables.table import TEST, TRAIN, Table
 
-NUM_EXAMPLES = 5
 # As Python, NumPy, R or a database prints a list, or a bare row of flags.
 LIST = re.compile(
     r"""
@@ -68,9 +68,7 @@ def check_table(table: Table) -> Findings:
     counts = Counter(name for names in table.labels for name in names)
     labels = dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
     sizes = np.bincount(classes)
-    largest = np.argsort(-sizes, kind="stable")[
-        : min(NUM_EXAMPLES, overview.num_groups)
-    ]
+    largest = np.argsort(-sizes, kind="stable")[: len(overview.largest_groups)]
     largest_groups = [_describe(table, classes == number) for number in largest]
     known = [names or None for names in table.labels]
     conflicts = _disagreements(table, classes, "labels", known)
@@ -81,7 +79,7 @@ def check_table(table: Table) -> Findings:
         spanning = _disagreements(table, classes, "splits", table.split.tolist())
 
     warnings = [*table.warnings, *_label_warnings(table, labels)]
-    if summary.giant_class_warnings(classes):
+    if giant_class_warnings(classes):
         warnings.append(
             f"One group holds {sizes.max():,} of the {len(table):,} rows, from the id "
             f"{quote(largest_groups[0]['ids'][0])} on. Look for a false pair, or a "

@@ -18,9 +18,8 @@ def encode_labels(table: Table, names: list[str]) -> Any:
     """A label that training never saw gets a value that no prediction can equal."""
     columns = {name: column for column, name in enumerate(names)}
     if not table.multi_label:
-        return np.array(
-            [columns.get(own[0], -1) if own else -1 for own in table.labels]
-        )
+        numbers = [columns.get(own[0], -1) if own else -1 for own in table.labels]
+        return np.array(numbers)
     cells: dict[tuple[int, int], float] = {}
     for row, own in enumerate(table.labels):
         cells |= {(row, columns[name]): 1.0 for name in own if name in columns}
@@ -32,9 +31,7 @@ def encode_labels(table: Table, names: list[str]) -> Any:
 
 
 def f1_of_yes(scores: np.ndarray, split: Split, yes: int) -> dict[str, float | None]:
-    said, true = (
-        labels[split.scored] == yes for labels in (scores.argmax(-1), split.y)
-    )
+    said, true = scores.argmax(-1)[split.scored] == yes, split.y[split.scored] == yes
     total = said.sum() + true.sum()
     return {"f1": float(2 * (said & true).sum() / total) if total else None}
 

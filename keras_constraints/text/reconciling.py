@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from keras_constraints.core import graphs
 from keras_constraints.core.answers import MULTI_LABEL, SINGLE_LABEL, count_breaks
 from keras_constraints.core.reconciling import reconcile_exactly
 from keras_constraints.core.relations import Relations
@@ -44,8 +43,9 @@ def reconcile_table(
 ) -> Iterator[Reconciled]:
     """Covers each row once. `probabilities_of` gives the model's answers for rows."""
     kind = MULTI_LABEL if multi_label else SINGLE_LABEL
-    for rows in _batches(relations._all_certain(), num_labels):
-        stated, alone = relations.subset(rows), probabilities_of(rows)
+    size = min(max(BATCH_CELLS // num_labels, 1), MAX_BATCH_ROWS)
+    for rows, stated in relations._in_batches(size):
+        alone = probabilities_of(rows)
         for row in rows[~np.isfinite(alone).all(axis=1)][:1]:
             raise ValueError(
                 f"The model's answer for the id {ids[row]!r} is NaN. Check that row's "
@@ -62,10 +62,8 @@ def reconcile_table(
             before = _choose_several(alone, Rules.none(), np.arange(len(rows)))
             after = _choose_several(together, answers.rules, among.classes)
         else:
-            before, after = (
-                values.argmax(axis=1)[:, None] == np.arange(num_labels)
-                for values in (alone, together)
-            )
+            before = alone.argmax(axis=1)[:, None] == np.arange(num_labels)
+            after = together.argmax(axis=1)[:, None] == np.arange(num_labels)
         lowest = np.where(after, together, 1).min(axis=1)
         scores = np.where(after.any(axis=1), lowest, 1 - together.max(axis=1))
         counts = {"left out": int((~found.kept).sum()) if found else 0}
@@ -74,17 +72,6 @@ def reconcile_table(
             counts[name] = sum(one.broken for one in breaks)
             counts["rules"] = sum(one.checked for one in breaks)
         yield Reconciled(rows, after, scores, counts)
-
-
-def _batches(relations: Relations, num_labels: int) -> Iterator[np.ndarray]:
-    """Sorted rows, such that no rule leads from one batch to another."""
-    rules = relations._answer_rules()
-    if relations._yes is None:
-        rules = rules[~rules.plain]
-    links = np.concatenate([graphs.star_pairs(relations.classes), rules.rows])
-    blocks = graphs.components(relations.num_rows, links)
-    size = min(max(BATCH_CELLS // num_labels, 1), MAX_BATCH_ROWS)
-    return (rows for rows, _ in graphs.component_members(blocks, rules.rows, size))
 
 
 def _choose_several(

@@ -79,9 +79,7 @@ def table_task(
     rate = learning_rate or (FINE_TUNING_LEARNING_RATE if fine_tune else rate)
     epochs = epochs or (FINE_TUNING_EPOCHS if fine_tune else EPOCHS)
     batch_size = 32 if len(rows[TRAIN]) <= 32 * MAX_STEPS_PER_EPOCH else 128
-    steps = np.clip(
-        -(-len(rows[TRAIN]) // batch_size), MIN_STEPS_PER_EPOCH, MAX_STEPS_PER_EPOCH
-    )
+    steps = -(-len(rows[TRAIN]) // batch_size)
 
     def build() -> tuple[Any, Any]:
         from keras_constraints.text import encoders
@@ -139,10 +137,8 @@ def table_task(
         from keras_constraints.text.trials import SolvedTrial, TableTrial
 
         if solves and is_solved(method):
-            own_width = features.own_width if features else None
-            return SolvedTrial(
-                task, method, *arguments, own_width=own_width, units=units
-            )
+            options = {"own_width": features and features.own_width, "units": units}
+            return SolvedTrial(task, method, *arguments, **options)
         return TableTrial(task, method, *arguments)
 
     yes, at_least_one = table.find_yes(names, multi_label), table.none_label is None
@@ -169,7 +165,7 @@ def table_task(
         epochs=epochs,
         distill_epochs=max(epochs // (3 if teaches else 6), 1),
         batch_size=batch_size,
-        steps_per_epoch=int(steps),
+        steps_per_epoch=min(max(steps, MIN_STEPS_PER_EPOCH), MAX_STEPS_PER_EPOCH),
         prediction_batch_size=256,
         decide=decide,
         measure=measure,

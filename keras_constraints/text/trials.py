@@ -11,7 +11,6 @@ from scipy import special
 
 from keras_constraints.core.answers import BATCH_VALUES
 from keras_constraints.experiments import inspection
-from keras_constraints.experiments.methods import Method
 from keras_constraints.experiments.task import Split, Task
 from keras_constraints.experiments.trial import Trial
 from keras_constraints.frozen.classifier import KernelClassifier, crossentropy
@@ -65,22 +64,12 @@ class TableTrial(Trial):
 class SolvedTrial(TableTrial):
     """Takes its weights from the solver. Each phase counts as one epoch."""
 
-    def __init__(
-        self,
-        task: Task,
-        method: Method,
-        weight: float | None,
-        seed: int,
-        *arguments: Any,
-        own_width: int | None,
-        units: Any,
-    ) -> None:
-        self._train = _rows(task, task.train)
+    def __init__(self, task: Task, *arguments: Any, **solver_options: Any) -> None:
+        self._train, self._options = _rows(task, task.train), solver_options
         self._validation = _rows(task, task.validation)[task.validation.scored]
-        self._multi_label, self._seed = task.settings["multi_label"], seed
-        self._own_width, self._units = own_width, units
+        self._multi_label = task.settings["multi_label"]
         task = dataclasses.replace(task, build=self._build, epochs=2, distill_epochs=1)
-        super().__init__(task, method, weight, seed, *arguments)
+        super().__init__(task, *arguments)
 
     def metrics(self) -> dict[str, Any]:
         return {**super().metrics(), "steps": 0}
@@ -98,12 +87,10 @@ class SolvedTrial(TableTrial):
         nearness.trainable = False
         features = layers.concatenate([embedding, nearness(with_square)])
         activation = "sigmoid" if self._multi_label else "softmax"
-        scores = layers.Dense(self._train.targets.shape[1], activation, **_UNSET)(
-            features
-        )
-        standard = standardized(vector, vectors, self._units)
+        scores = layers.Dense(self._train.targets.shape[1], activation, **_UNSET)
+        standard = standardized(vector, vectors, self._options["units"])
         encoder = keras.Model(vector, standard, name="encoder")
-        return encoder, keras.Model(embedding, scores, name="head")
+        return encoder, keras.Model(embedding, scores(features), name="head")
 
     def _distills(self) -> bool:
         return not self._train.labelled.all()
@@ -117,10 +104,9 @@ class SolvedTrial(TableTrial):
             self._validation[self._validation.labelled],
             relations,
             multi_label=self._multi_label,
-            seed=self._seed,
-            own_width=self._own_width,
-            units=self._units,
+            seed=self.common["seed"],
             stated=self.task.train.relations,
+            **self._options,
         )
         return self._record(epoch=0)
 
@@ -135,9 +121,8 @@ class SolvedTrial(TableTrial):
         classifier, history = self._solver.classifier, keras.callbacks.History()
         self._set_weights(classifier)
         train = self._train[evenly(np.flatnonzero(self._train.labelled), 1000)]
-        logs = _logs(classifier, train, "") | _logs(
-            classifier, self._validation, "val_"
-        )
+        logs = _logs(classifier, train, "")
+        logs |= _logs(classifier, self._validation, "val_")
         # Without the checkpoint, as solving again is as quick as resuming.
         callbacks = keras.callbacks.CallbackList([*self.callbacks[:-1], history])
         callbacks.set_model(self.model)

@@ -117,3 +117,22 @@ def test_an_older_run_with_another_split(folder, tmp_path, capsys):
     assert fit(folder, run, "--resume", "--seed=1") == 1
     assert fit(folder, run, "--resume") == 0
     assert predicted(capsys, folder, run, folder / "t.xlsx") == NAMES
+
+
+def test_an_older_comparison_with_another_split_keeps_its_runs(folder, tmp_path):
+    def compare():
+        return fit(folder, tmp_path, "--seeds=1", name="compare")
+
+    shutil.copytree(folder / "run", tmp_path / "baseline" / "seed-0")
+    settings = json.loads((folder / "run" / "settings.json").read_text())
+    for key in "method", "check", "seed", "weight", "agreement_weight":
+        del settings[key]
+    settings["format"] = "keras-constraints comparison"
+    (tmp_path / "settings.json").write_text(json.dumps(settings))
+    make_older(tmp_path, data_sha256="other")
+    (tmp_path / "metrics.json").write_text("{}")
+    assert compare() == 1
+    (tmp_path / "metrics.json").unlink()
+    assert compare() == 0
+    for place in tmp_path, tmp_path / "earlier-split":
+        assert (place / "baseline" / "seed-0" / "model.keras").exists()
