@@ -81,6 +81,7 @@ def add_command(
         help="such as cp1251; not needed for UTF-8, UTF-16 and Windows-1252",
     )
     group.add_argument("--sheet", metavar="NAME", help="the sheet of an xlsx file")
+    return parser
 
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -20,8 +20,8 @@ REPLACED, INTERRUPTED = ".replaced-", ".interrupted"
 # Older folders do not record these, and resume without comparing them.
 _OPTIONAL = {"distill_arguments", "data_sha256", "check"}
 # What follows from a table, in ways that differ between releases.
-_OF_PHASE_2 = {"distill_epochs", "distill_arguments"}
-_DERIVED = {"rows", "data_sha256", "steps_per_epoch", "batch_size", *_OF_PHASE_2}
+_OF_TRAINING = {"distill_epochs", "distill_arguments", "loss"}
+_DERIVED = {"rows", "data_sha256", "steps_per_epoch", "batch_size", *_OF_TRAINING}
 
 
 def check_kind(folder: Path, kind: str) -> None:
@@ -50,9 +50,12 @@ def changed_settings(folder: Path, settings: Json, kind: str) -> tuple[list[str]
     old, new = (one.get("task_settings", {}) for one in (saved, settings))
     if older := saved.get("task") == "table" and "reading" in new.keys() - old.keys():
         # It was trained with other defaults, so only what the user chose is compared.
-        ignored |= _OF_PHASE_2 if (folder / METRICS).exists() else set()
         chosen = old.keys() - {"recipe", "columns"}
         saved["task_settings"] = new | {key: old[key] for key in chosen}
+        if kind == COMPARISON or (folder / METRICS).exists():
+            ignored |= _OF_TRAINING
+        elif "recipe" not in old:
+            saved["loss"] = "another"  # The first release's checkpoints would not fit.
     keys = (key for key in settings | saved if key not in ignored)
     return [key for key in keys if saved.get(key) != settings.get(key)], older
 

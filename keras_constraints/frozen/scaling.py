@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler, normalize
 
+from keras_constraints.core.lazy import in_slices
 from keras_constraints.frozen.reduction import evenly
 
 # Spreads that differ by this factor usually come from different units.
@@ -39,7 +40,7 @@ def column_scaling(x: Any, y: Any, labelled: np.ndarray) -> tuple[np.ndarray, An
     if len(rows) <= NEIGHBOURS:
         return offsets, usual
     first, second = (
-        _agreement(scaled(x[rows], offsets, divisors), y[rows])
+        _agreement(scaled(x[rows], offsets, divisors), y, rows)
         for divisors in (usual, other)
     )
     luck = 2 * (second - first).std() / len(rows) ** 0.5
@@ -55,10 +56,11 @@ def scaled(x: Any, offsets: Any, divisors: Any) -> Any:
     return ((x - offsets) / divisors).astype("float32")
 
 
-def _agreement(x: Any, y: np.ndarray) -> np.ndarray:
-    """For each row, how far its nearest neighbours have its labels."""
+def _agreement(x: Any, y: Any, rows: np.ndarray) -> np.ndarray:
+    """For each of the rows in `x`, how far its nearest neighbours have its labels."""
     near = NearestNeighbors(n_neighbors=NEIGHBOURS).fit(x).kneighbors()[1]
     if y.ndim == 1:
-        return (y[near] == y[:, None]).mean(axis=1)
-    y = normalize(y)
-    return (y[near].mean(axis=1) * y).sum(axis=1)
+        return (y[rows][near] == y[rows, None]).mean(axis=1)
+    parts = [sparse.csr_array(part == 1, dtype=float) for part in in_slices(y, rows)]
+    labels = normalize(sparse.vstack(parts))
+    return np.mean([(labels[one] * labels).sum(axis=1) for one in near.T], axis=0)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_constraints.core import graphs, validation
-from keras_constraints.core.links import EQUIVALENT_PAIR, GROUP, Links
+from keras_constraints.core import graphs
+from keras_constraints.core.links import EQUIVALENT_PAIR, GROUP
 from keras_constraints.core.unlabelled import find_unlabelled
 from keras_constraints.tables import limits, twins
 from keras_constraints.tables.errors import quote
@@ -128,13 +128,7 @@ def _partitions(table: Table, rows: np.ndarray, quota: float) -> Iterator[np.nda
     """
     texts = [table.texts[row] for row in rows.tolist()]
     same, similar = twins.find_twins(texts)
-    links = table.relations_among(np.arange(len(table)))._stated()
-
-    def joined(some: Links) -> np.ndarray:
-        classes = graphs.components(len(table), some.equivalent_pairs())
-        return graphs.merge_partitions(classes[rows], same)
-
-    stated = joined(links)
+    stated = graphs.merge_partitions(table.relations.classes[rows], same)
     whole = graphs.merge_partitions(stated, graphs.components(len(rows), similar))
     yield whole
 
@@ -142,10 +136,11 @@ def _partitions(table: Table, rows: np.ndarray, quota: float) -> Iterator[np.nda
     kinds = np.unique(np.c_[stated, labels][labels >= 0], axis=0)[:, 0]
     is_chain = np.bincount(kinds, minlength=len(rows)) > 1
     is_chain = is_chain[stated] & (np.bincount(stated, labels >= 0) > quota)[stated]
-    firm = joined(links[(links.kinds == GROUP) | (links.confidence == 1)])
+    links = table.relations_among(rows)._stated()
+    certain = links[(links.kinds == GROUP) | (links.confidence == 1)].equivalent_pairs()
+    firm = graphs.merge_partitions(graphs.components(len(rows), certain), same)
     units = graphs.compact(np.where(is_chain, firm, len(rows) + stated))[1]
-    among = links.moved_to(validation.as_subset(rows, len(table))[1])
-    pairs = np.r_[among.rows[among.kinds == EQUIVALENT_PAIR], similar]
+    pairs = np.r_[links.rows[links.kinds == EQUIVALENT_PAIR], similar]
     if units.max() > whole.max():
         for limit in np.inf, 2 * quota, quota / 2:
             yield twins.join_alike(units, pairs, texts, labels, limit)

@@ -25,18 +25,21 @@ def find_twins(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     for row, text in enumerate(texts):
         plain = _MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
         words = _WORD.findall(plain) or [text]
-        hashes.extend(map(hash, words))
+        hashes.extend([0, *map(hash, words)])
         keys.append(hash("".join(words)))
-        sizes[row] = len(words)
-    same = graphs.star_pairs(np.asarray(keys))[:, 0]
-    # The sum of a text's hashes stands for its words, and so does that less any one.
-    rows = np.arange(len(texts)).repeat(sizes)
-    totals = np.add.reduceat(hashes, sizes.cumsum() - sizes)
-    long = np.r_[sizes, sizes[rows] - 1] >= MIN_SHARED_WORDS
-    bags = np.r_[totals, totals[rows] - hashes][long]
-    pairs = graphs.distinct_pairs(
-        np.r_[same, same[rows]][long][graphs.star_pairs(bags)]
-    )
+        sizes[row] = len(words) + 1
+    same, starts = graphs.star_pairs(np.asarray(keys))[:, 0], sizes.cumsum() - sizes
+    # A sum of hashes stands for a text's words, less each one in turn or less none.
+    bags = np.add.reduceat(hashes, starts).repeat(sizes)
+    bags -= hashes
+    # Few are shared, and finding those first saves most of the time and memory.
+    shared = np.sort(bags)
+    shared = np.r_[shared[1:][shared[1:] == shared[:-1]], shared[-1]]
+    places = np.flatnonzero(shared[shared.searchsorted(bags)] == bags)
+    rows = starts.searchsorted(places, "right") - 1
+    long = sizes[rows] - (places > starts[rows]) > MIN_SHARED_WORDS
+    pairs = same[rows[long]][graphs.star_pairs(bags[places[long]])]
+    pairs = graphs.distinct_pairs(pairs)
     variants = graphs.components(len(texts), pairs)
     return same, pairs[np.bincount(variants)[variants[pairs[:, 0]]] <= MAX_VARIANTS]
 

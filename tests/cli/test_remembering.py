@@ -93,17 +93,27 @@ def test_the_column_of_the_labels_gives_no_groups(folder, tmp_path, capsys):
         assert predicted(capsys, folder, folder / "run", table, "--reconcile") == NAMES
 
 
-def test_gradient_steps_scale_the_columns_too(folder, tmp_path, capsys):
+def test_gradient_steps_scale_the_columns_and_restart(folder, tmp_path, capsys):
     assert fit(folder, tmp_path, "--epochs=2") == 0
+    assert predicted(capsys, folder, tmp_path, folder / "t.xlsx") == NAMES
+    # Left unfinished by the first release, it starts again.
+    make_older(tmp_path, recipe=1)
+    for name in "metrics.json", "written-files.json":
+        (tmp_path / name).unlink()
+    (tmp_path / "checkpoint").mkdir()
+    (tmp_path / "checkpoint" / "phase-1.npz").write_text("made with another loss")
+    assert fit(folder, tmp_path, "--epochs=2", "--resume") == 0
     assert predicted(capsys, folder, tmp_path, folder / "t.xlsx") == NAMES
 
 
-def make_older(run, **changes):
-    """As a release wrote it that divided the table in another way."""
+def make_older(run, recipe=3, **changes):
+    """Gives it the settings that an earlier release wrote."""
     path = run / "settings.json"
     settings = json.loads(path.read_text()) | changes
     del settings["task_settings"]["reading"]
-    settings["task_settings"] |= {"recipe": 3, "columns": {"group": "set"}}
+    settings["task_settings"]["columns"] = {"group": "set"}
+    if recipe > 1:
+        settings["task_settings"]["recipe"] = recipe
     path.write_text(json.dumps(settings))
 
 
