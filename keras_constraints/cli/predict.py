@@ -57,10 +57,8 @@ def predict(args: argparse.Namespace) -> None:
         answers = _with_progress(classify(served, inputs), len(table))
     else:
         answers = _reconciled(served, inputs, table, relations, fitted)
-    rows = (
-        (name, label, f"{score:.6f}")
-        for name, (label, score) in zip(table.ids, answers, strict=True)
-    )
+    named = zip(table.ids, answers, strict=True)
+    rows = ((name, label, f"{score:.6f}") for name, (label, score) in named)
     write_csv(sys.stdout, ["id", "prediction", "score"], rows)
 
 
@@ -120,11 +118,9 @@ def _reconciled(
 
     for row, chosen, score in _with_progress(answers(), len(table)):
         labels[row], scores[row] = separator.join(names[chosen]) or none or "", score
-    report = (
-        "Rules broken: {before:,} of {rules:,} before reconciling, {after:,} after."
-    )
-    report += " Left out as doubtful: {left out:,}." if counts["left out"] else ""
-    print(report.format_map(counts), file=sys.stderr)
+    broken = "Rules broken: {before:,} of {rules:,} before reconciling, {after:,} after"
+    doubtful = ". Left out as doubtful: {left out:,}" if counts["left out"] else ""
+    print(f"{broken}{doubtful}.".format_map(counts), file=sys.stderr)
     return zip(labels, scores, strict=True)
 
 

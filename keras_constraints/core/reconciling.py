@@ -335,8 +335,8 @@ def _settle_yes_or_no(
         costs, odds[hard], among.among(hard), costs >= 0, groups.strict
     )
     if (chosen < 0).any():
-        stuck = np.isin(rules.rows, np.flatnonzero(tied)[chosen < 0]).all(axis=1)
-        groups.report(stated, _one_component(rules, stuck))
+        ends = np.isin(rules.rows, np.flatnonzero(tied)[chosen < 0])
+        groups.report(stated, _one_component(rules, ends[:, 0] & ends[:, 1]))
     values[tied] = np.where(chosen == 1, 0.5 + margin, 0.5 - margin)
     return values
 

@@ -188,23 +188,22 @@ def _broken_rules(table: Table, yes: str | None) -> Cases:
     """The rules between two labelled rows that do not hold."""
     rules, names = table.pairs.rules, dict(enumerate(table.pairs.label_names))
     judged = table.labelled[rules.rows].all(axis=1)
-    count, examples = 0, []
+    broken = []
     for rule in np.flatnonzero(judged).tolist():
-        rows, excludes = rules.rows[rule].tolist(), rules.excludes[rule]
+        one, other = (table.labels[row] for row in rules.rows[rule])
         first, second = (names.get(label, yes) for label in rules.labels[rule].tolist())
-        labels = [table.labels[row] for row in rows]
-        if first in labels[0] and (second in labels[1]) == excludes:
-            count += 1
-            if count <= NUM_EXAMPLES:
-                examples.append(
-                    {
-                        "ids": [table.ids[row] for row in rows],
-                        "labels": labels,
-                        "relation": "excludes" if excludes else "entails",
-                        "row": table.pairs.numbers[rule],
-                    }
-                )
-    return Cases(count, examples)
+        if first in one and (second in other) == rules.excludes[rule]:
+            broken.append(rule)
+    examples = [
+        {
+            "ids": [table.ids[row] for row in rules.rows[rule]],
+            "labels": [table.labels[row] for row in rules.rows[rule]],
+            "relation": "excludes" if rules.excludes[rule] else "entails",
+            "row": table.pairs.numbers[rule],
+        }
+        for rule in broken[:NUM_EXAMPLES]
+    ]
+    return Cases(len(broken), examples)
 
 
 def _cycles(table: Table) -> Cases:
