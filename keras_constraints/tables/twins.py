@@ -15,8 +15,8 @@ from keras_constraints.core import graphs
 _WORD = re.compile(r"[^\W_\u0e00-\u0eff\u2e80-\U0002ffff]+|[^\W_]")
 _MARKS = re.compile(r"[\u0300-\u036f\u00ad\u200b-\u200d'’]")
 MIN_SHARED_WORDS = 4
-# More texts than this, each a word apart from the next, were made from a template.
-MAX_VARIANTS = 20
+# More variants of one word, or more in one chain, were made from a template.
+MAX_OF_ONE_WORD, MAX_VARIANTS = 5, 20
 
 
 def find_twins(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -38,8 +38,10 @@ def find_twins(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     places = np.flatnonzero(shared[shared.searchsorted(bags)] == bags)
     rows = starts.searchsorted(places, "right") - 1
     long = sizes[rows] - (places > starts[rows]) > MIN_SHARED_WORDS
-    pairs = same[rows[long]][graphs.star_pairs(bags[places[long]])]
-    pairs = graphs.distinct_pairs(pairs)
+    rows, places = np.stack([rows, places])[:, long & (same[rows] == rows)]
+    star = graphs.star_pairs(bags[places])
+    few = np.bincount(star[:, 0])[star[:, 0]] <= MAX_OF_ONE_WORD
+    pairs = graphs.distinct_pairs(rows[star[few]])
     variants = graphs.components(len(texts), pairs)
     return same, pairs[np.bincount(variants)[variants[pairs[:, 0]]] <= MAX_VARIANTS]
 

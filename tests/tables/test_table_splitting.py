@@ -173,7 +173,10 @@ def test_nearly_identical_texts_stay_together(tmp_path, seed):
 
 
 def test_texts_from_one_template_are_no_twins(tmp_path):
-    rows = [[f"where is my parcel number {n}", "xy"[n % 2], "", ""] for n in range(100)]
+    rows = [
+        [f"where is my a{n % 10} b{n % 10} number {n}", f"{n % 10}", "", ""]
+        for n in range(100)
+    ]
     parts = split_rows(table_of(tmp_path, rows))
     assert [len(part) for part in parts.values()] == [70, 15, 15]
 
