@@ -3,6 +3,7 @@
 import argparse
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,13 +11,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from keras_constraints.cli.options import add_table_options, table_from_options
+from keras_constraints.cli.options import add_command, table_from_options
 from keras_constraints.core.relations import Relations
 from keras_constraints.experiments import folders, start_tensorflow
 from keras_constraints.storage import read_json
-from keras_constraints.tables import Table, write_csv
-from keras_constraints.tables.columns import MissingColumn
+from keras_constraints.tables import Table, TableError, write_csv
 from keras_constraints.tables.errors import quote_some
+from keras_constraints.tables.formats.decoding import UnlessUnicode
 from keras_constraints.text.reconciling import reconcile_table
 from keras_constraints.text.task import NAME
 from keras_constraints.text.vectors import read_vectors
@@ -28,29 +29,15 @@ _Item = TypeVar("_Item")
 
 def add_parser(subparsers: Any) -> None:
     summary = "write id, prediction and score as CSV to standard output"
-    parser = subparsers.add_parser("predict", help=summary, description=summary)
-    parser.add_argument(
-        "folder",
-        type=Path,
-        metavar="DIR",
-        help="made by fit, or by compare, whose best method is used",
-    )
-    add_table_options(parser, need_labels=False)
-    parser.add_argument(
-        "--vectors",
-        type=Path,
-        metavar="FILE",
-        help="if the model was fitted on vectors",
-    )
+    parser = add_command(subparsers, predict, summary, need_labels=False)
     parser.add_argument(
         "--reconcile",
         action="store_true",
         help="make the answers obey the table's groups and the --pairs",
     )
-    parser.set_defaults(handler=run)
 
 
-def run(args: argparse.Namespace) -> None:
+def predict(args: argparse.Namespace) -> None:
     for name in _RELATION_OPTIONS:
         if getattr(args, name) is not None and not args.reconcile:
             raise ValueError(
@@ -70,10 +57,8 @@ def run(args: argparse.Namespace) -> None:
         answers = _with_progress(classify(served, inputs), len(table))
     else:
         answers = _reconciled(served, inputs, table, relations, fitted)
-    rows = (
-        (name, label, f"{score:.6f}")
-        for name, (label, score) in zip(table.ids, answers, strict=True)
-    )
+    named = zip(table.ids, answers, strict=True)
+    rows = ((name, label, f"{score:.6f}") for name, (label, score) in named)
     write_csv(sys.stdout, ["id", "prediction", "score"], rows)
 
 
@@ -124,39 +109,26 @@ def _reconciled(
     parts = reconcile_table(
         probabilities, relations, table.ids, len(names), multi_label, none is None
     )
-    counts = np.zeros(4, int)
+    counts: Counter[str] = Counter()
 
     def answers() -> Iterator[tuple[int, np.ndarray, float]]:
         for part in parts:
-            counts[:] += (
-                part.num_rules,
-                part.broken_before,
-                part.broken_after,
-                part.left_out,
-            )
+            counts.update(part.counts)
             yield from zip(part.rows, part.chosen, part.scores, strict=True)
 
     for row, chosen, score in _with_progress(answers(), len(table)):
         labels[row], scores[row] = separator.join(names[chosen]) or none or "", score
-    num_rules, before, after, left_out = counts
-    print(
-        f"Rules broken: {before:,} of {num_rules:,} before reconciling, "
-        f"{after:,} after."
-        + (f" Left out as doubtful: {left_out:,}." if left_out else ""),
-        file=sys.stderr,
-    )
+    broken = "Rules broken: {before:,} of {rules:,} before reconciling, {after:,} after"
+    doubtful = ". Left out as doubtful: {left out:,}" if counts["left out"] else ""
+    print(f"{broken}{doubtful}.".format_map(counts), file=sys.stderr)
     return zip(labels, scores, strict=True)
 
 
 def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:
     if compared := read_json(folder / folders.METRICS, folders.COMPARISON):
         folder /= compared["methods"][compared["best"]]["runs"][0]
-    settings = read_json(folder / folders.SETTINGS, folders.RUN)
-    if (
-        not settings
-        or settings["task"] != NAME
-        or not (folder / folders.METRICS).exists()
-    ):
+    settings = read_json(folder / folders.SETTINGS, folders.RUN) or {}
+    if settings.get("task") != NAME or not (folder / folders.METRICS).exists():
         raise ValueError(
             f"{folder} is not a finished run on a table. Give the --out folder of "
             "`keras-constraints fit`, then the table."
@@ -165,18 +137,21 @@ def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:
 
 
 def _read_table(args: argparse.Namespace, fitted: dict[str, Any]) -> Table:
-    """Without a flag, a column or the yes label goes by its name in `fit`, if any."""
+    """Reads it as `fit` read its own, unless a flag or the file says otherwise."""
     given = {name: value for name, value in vars(args).items() if value is not None}
-    remembered = {f"{role}_column": name for role, name in fitted["columns"].items()}
-    remembered["yes_label"] = fitted.get("yes_label")
+    # Earlier releases recorded only some headers.
+    remembered = {f"{r}_column": name for r, name in fitted.get("columns", {}).items()}
+    remembered |= {"yes_label": fitted.get("yes_label"), **fitted.get("reading", {})}
+    if "encoding" in remembered:
+        remembered["encoding"] = UnlessUnicode(remembered["encoding"])
     while True:
         options = argparse.Namespace(**{**vars(args), **remembered, **given})
         try:
             return table_from_options(
                 options, need_labels=False, need_relations=args.reconcile
             )
-        except MissingColumn as missing:
-            if not remembered.pop(f"{missing.role}_column", None):
+        except TableError as error:
+            if not remembered.pop(error.absent or "", None):
                 raise
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from keras_constraints.storage import read_json
 from keras_constraints.storage.locks import LOCK
 
+Json = dict[str, Any]
 RUN, COMPARISON = "keras-constraints run", "keras-constraints comparison"
 SETTINGS, METRICS, REPORT = "settings.json", "metrics.json", "report.html"
 MODEL, SAVED_MODEL, LOGS, OUTPUTS = "model.keras", "saved_model", "logs", "outputs.npz"
@@ -17,7 +18,10 @@ ATTEMPT = "check-"
 REPLACED, INTERRUPTED = ".replaced-", ".interrupted"
 
 # Older folders do not record these, and resume without comparing them.
-_NEWER_SETTINGS = {"distill_arguments", "data_sha256", "check"}
+_OPTIONAL = {"distill_arguments", "data_sha256", "check"}
+# What follows from a table, in ways that differ between releases.
+_OF_TRAINING = {"distill_epochs", "distill_arguments", "loss"}
+_DERIVED = {"rows", "data_sha256", "steps_per_epoch", "batch_size", *_OF_TRAINING}
 
 
 def check_kind(folder: Path, kind: str) -> None:
@@ -39,23 +43,33 @@ def check_kind(folder: Path, kind: str) -> None:
         )
 
 
-def changed_settings(folder: Path, settings: dict[str, Any], kind: str) -> list[str]:
-    """The names of the settings that differ from the folder's, if it has any."""
+def changed_settings(folder: Path, settings: Json, kind: str) -> tuple[list[str], bool]:
+    """The settings that differ from the folder's, and whether it is an old table's."""
     saved = read_json(folder / SETTINGS, kind) or settings
-    ignored = {"versions", *(_NEWER_SETTINGS - saved.keys())}
-    return [
-        key
-        for key in settings | saved
-        if key not in ignored and saved.get(key) != settings.get(key)
-    ]
+    ignored = {"versions", *(key for key in _OPTIONAL if saved.get(key) is None)}
+    old, new = (one.get("task_settings", {}) for one in (saved, settings))
+    if older := saved.get("task") == "table" and "reading" in new.keys() - old.keys():
+        # It was trained with other defaults, so only what the user chose is compared.
+        chosen = old.keys() - {"recipe", "columns"}
+        saved["task_settings"] = new | {key: old[key] for key in chosen}
+        if kind == COMPARISON or (folder / METRICS).exists():
+            ignored |= _OF_TRAINING
+        elif "recipe" not in old:
+            saved["loss"] = "another"  # The first release's checkpoints would not fit.
+    keys = (key for key in settings | saved if key not in ignored)
+    return [key for key in keys if saved.get(key) != settings.get(key)], older
 
 
-def check_same_settings(folder: Path, settings: dict[str, Any], kind: str) -> None:
-    if changed := changed_settings(folder, settings, kind):
+def check_same_settings(folder: Path, settings: Json, kind: str) -> bool:
+    """Refuses other settings. Returns whether what was begun must start again."""
+    changed, is_older = changed_settings(folder, settings, kind)
+    may_restart = is_older and not (folder / METRICS).exists()
+    if {*changed} - (_DERIVED if may_restart else set()):
         raise ValueError(
             f"{folder} was made with other data or settings ({', '.join(changed)}). "
             "Choose another folder."
         )
+    return bool(changed)
 
 
 def _is_empty(folder: Path) -> bool:

@@ -64,9 +64,13 @@ def run(
 
     def begin() -> dict[str, Any] | None:
         on_exit.enter_context(run_folder)
-        if run_folder._resumes_without("check", settings):
-            settings["check"] = None
         return run_folder.start(settings)
+
+    def checks() -> bool:
+        # A checkpoint that no check led to goes on with the relations that it had.
+        begun = (folder / folders.CHECKPOINT).glob
+        is_plain = any(begun("phase-?.npz")) and not any(begun(f"{folders.ATTEMPT}*"))
+        return method.check and not is_plain
 
     def make_trial(method: Method, relations: Relations, name: str = "") -> Trial:
         where = folder, verbose, workers
@@ -94,9 +98,7 @@ def run(
         if finished := workers.on_chief(begin):
             return finished
         with explaining_full_disk(folder):
-            if workers.on_chief(lambda: settings["check"]) and kinds_in_use(
-                task, method, stated
-            ):
+            if workers.on_chief(checks) and kinds_in_use(task, method, stated):
                 checked = train_checked(make_trial, task, method)
                 trial = checked.trial
             else:

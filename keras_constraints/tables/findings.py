@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core import graphs, summary, validation
+from keras_constraints.core import graphs, validation
+from keras_constraints.core.summary import NUM_EXAMPLES, giant_class_warnings
+from keras_constraints.tables import twins
 from keras_constraints.tables.columns import header_key
 from keras_constraints.tables.errors import TableError, quote, quote_some
 from keras_constraints.tables.splitting import split_rows, text_key, training_labels
 from keras_constraints.tables.table import TEST, TRAIN, Table
 
-NUM_EXAMPLES = 5
 # As Python, NumPy, R or a database prints a list, or a bare row of flags.
 LIST = re.compile(
     r"""
@@ -67,9 +68,7 @@ def check_table(table: Table) -> Findings:
     counts = Counter(name for names in table.labels for name in names)
     labels = dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
     sizes = np.bincount(classes)
-    largest = np.argsort(-sizes, kind="stable")[
-        : min(NUM_EXAMPLES, overview.num_groups)
-    ]
+    largest = np.argsort(-sizes, kind="stable")[: len(overview.largest_groups)]
     largest_groups = [_describe(table, classes == number) for number in largest]
     known = [names or None for names in table.labels]
     conflicts = _disagreements(table, classes, "labels", known)
@@ -80,11 +79,11 @@ def check_table(table: Table) -> Findings:
         spanning = _disagreements(table, classes, "splits", table.split.tolist())
 
     warnings = [*table.warnings, *_label_warnings(table, labels)]
-    if summary.giant_class_warnings(classes):
+    if giant_class_warnings(classes):
         warnings.append(
             f"One group holds {sizes.max():,} of the {len(table):,} rows, from the id "
             f"{quote(largest_groups[0]['ids'][0])} on. Look for a false pair, or a "
-            "placeholder such as -1 or NA; leave the cell empty for no group."
+            "placeholder such as 0 or NA; leave the cell empty for no group."
         )
     if conflicts.count:
         warnings.append(
@@ -93,11 +92,11 @@ def check_table(table: Table) -> Findings:
         )
     # Hashes take less memory than a second copy of the texts.
     hashes = np.fromiter(map(hash, map(text_key, table.texts)), "int64")
-    twins = _disagreements(table, graphs.compact(hashes)[1], "labels", known)
-    if twins.count:
+    copies = _disagreements(table, graphs.compact(hashes)[1], "labels", known)
+    if copies.count:
         warnings.append(
-            f"Identical texts have different labels in {twins.count:,} case(s), such "
-            f"as the ids {quote_some(twins.examples[0]['ids'])}. Correct a label, or "
+            f"Identical texts have different labels in {copies.count:,} case(s), such "
+            f"as the ids {quote_some(copies.examples[0]['ids'])}. Correct a label, or "
             "if all apply, join them with | in one row."
         )
     if broken.count:
@@ -189,23 +188,22 @@ def _broken_rules(table: Table, yes: str | None) -> Cases:
     """The rules between two labelled rows that do not hold."""
     rules, names = table.pairs.rules, dict(enumerate(table.pairs.label_names))
     judged = table.labelled[rules.rows].all(axis=1)
-    count, examples = 0, []
+    broken = []
     for rule in np.flatnonzero(judged).tolist():
-        rows, excludes = rules.rows[rule].tolist(), rules.excludes[rule]
+        one, other = (table.labels[row] for row in rules.rows[rule])
         first, second = (names.get(label, yes) for label in rules.labels[rule].tolist())
-        labels = [table.labels[row] for row in rows]
-        if first in labels[0] and (second in labels[1]) == excludes:
-            count += 1
-            if count <= NUM_EXAMPLES:
-                examples.append(
-                    {
-                        "ids": [table.ids[row] for row in rows],
-                        "labels": labels,
-                        "relation": "excludes" if excludes else "entails",
-                        "row": table.pairs.numbers[rule],
-                    }
-                )
-    return Cases(count, examples)
+        if first in one and (second in other) == rules.excludes[rule]:
+            broken.append(rule)
+    examples = [
+        {
+            "ids": [table.ids[row] for row in rules.rows[rule]],
+            "labels": [table.labels[row] for row in rules.rows[rule]],
+            "relation": "excludes" if rules.excludes[rule] else "entails",
+            "row": table.pairs.numbers[rule],
+        }
+        for rule in broken[:NUM_EXAMPLES]
+    ]
+    return Cases(len(broken), examples)
 
 
 def _cycles(table: Table) -> Cases:
@@ -256,12 +254,13 @@ def _split_warnings(
     if unseen := [name for name in labels if name not in trained]:
         yield f"No training row has the label(s) {quote_some(unseen)}."
     if table.split is not None:
-        seen = {text_key(table.texts[row]) for row in rows[TRAIN].tolist()}
-        held_out = np.flatnonzero(table.split != TRAIN).tolist()
-        if again := [row for row in held_out if text_key(table.texts[row]) in seen]:
+        same, similar = twins.find_twins(table.texts)
+        units = graphs.components(len(table), similar)[same]
+        seen = np.isin(units, units[rows[TRAIN]])
+        if again := np.flatnonzero(seen & (table.split != TRAIN)).tolist():
             yield (
                 f"{len(again):,} held-out text(s) are also in train, such as that of "
-                f"the id {quote(table.ids[again[0]])}. They raise the scores."
+                f"the id {quote(table.ids[again[0]])}, or nearly. That raises scores."
             )
     if not table.labelled[rows[TEST]].any():
         yield "No labelled row has the split 'test', so there will be no test score."
