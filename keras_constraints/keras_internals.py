@@ -72,6 +72,11 @@ def loss_tracker(model: keras.Model) -> keras.Metric:
     return model._loss_tracker
 
 
+def compiled_metrics(model: keras.Model) -> keras.Metric | None:
+    """The one metric that holds all of those given to `compile`, if any were."""
+    return model._compile_metrics
+
+
 def producer(tensor: keras.KerasTensor) -> tuple[Any, list[keras.KerasTensor]]:
     """The layer or operation that made a symbolic tensor, and what it was given."""
     operation, node, _ = tensor._keras_history

@@ -65,16 +65,18 @@ class Trainer(BaseTrainer):
 
         self.train_function = train_function
 
-    def _numpy_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _numpy_function(
+        self, function: Callable[..., Any], layer: keras.Layer
+    ) -> Callable[..., Any]:
         @jax.jit
         def stateless(values: list[Any], arguments: Any) -> Any:
-            with _scope(self.variables, values):
+            with _scope(layer.variables, values):
                 return function(*arguments)
 
         def call(*arguments: Any) -> Any:
-            values = [variable.value for variable in self.variables]
+            values = [variable.value for variable in layer.variables]
             # A trace cannot create weights.
-            if self.built:
+            if layer.built:
                 results = stateless(values, as_tensors(arguments))
             else:
                 results = function(*as_tensors(arguments))

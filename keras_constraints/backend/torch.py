@@ -51,7 +51,9 @@ class Trainer(BaseTrainer):
     def get_compile_config(self) -> Any:
         return keras_internals.portable_config(super().get_compile_config())
 
-    def _numpy_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _numpy_function(
+        self, function: Callable[..., Any], layer: keras.Layer
+    ) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:
             with torch.no_grad():
                 results = function(*as_tensors(arguments))

@@ -52,8 +52,10 @@ class BaseTrainer(keras_internals.ModelWithHooks):
         """The names of the scalars that a step may log without keeping a metric."""
         return []
 
-    def _numpy_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A function of tensors and of this model's weights, with NumPy in and out."""
+    def _numpy_function(
+        self, function: Callable[..., Any], layer: keras.Layer
+    ) -> Callable[..., Any]:
+        """A function of tensors and of a layer's variables, with NumPy in and out."""
         raise NotImplementedError
 
     def _share_test_function(self, other: "BaseTrainer") -> None:

@@ -1,6 +1,7 @@
 """Saves the progress of either phase, and resumes it after an interruption."""
 
 import contextlib
+import dataclasses
 import os
 import time
 import warnings
@@ -84,10 +85,6 @@ class PhaseCheckpoint(keras.callbacks.Callback):
         if workers.on_chief(self._path.exists):
             content = workers.bytes_from_chief(self._path.read_bytes)
             self._saved = parse_checkpoint(self._path, content)
-
-    def lacks_setting(self, name: str) -> bool:
-        """Whether it resumes from a file written before that setting existed."""
-        return self._saved is not None and name not in self._saved["settings"]
 
     def agree_on(self, settings: dict[str, Any], seed: int) -> int:
         """Refuses a file with other settings. Returns the seed that it began with."""
@@ -187,7 +184,7 @@ class PhaseCheckpoint(keras.callbacks.Callback):
             "first_rate": self._first_rate,
             "calls_done": calls_done,
             "stopped": bool(self.model.stop_training),
-            "trained": [self._trained.epochs, self._trained.steps],
+            "trained": dataclasses.astuple(self._trained),
             "callbacks": callback_state.read_states(self._callbacks),
             "metrics": metrics,
             **_variables(self.model),
@@ -206,7 +203,7 @@ class PhaseCheckpoint(keras.callbacks.Callback):
         for part, variables in groups.items():
             for variable, value in zip(variables, saved[part], strict=True):
                 variable.assign(value)
-        self._trained.epochs, self._trained.steps = saved["trained"]
+        vars(self._trained).update(vars(TrainingCount(*saved["trained"])))
         callback_state.write_states(self._callbacks, saved["callbacks"])
 
     def _refuse(self, changed: list[str]) -> None:

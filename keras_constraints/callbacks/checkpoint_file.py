@@ -11,7 +11,7 @@ import numpy as np
 from keras_constraints.storage.files import staged_file
 from keras_constraints.storage.versions import check_version
 
-FORMAT, FORMAT_VERSION = "keras-constraints checkpoint", 1
+FORMAT, FORMAT_VERSION = "keras-constraints checkpoint", 2
 _CONTENTS, _ARRAY = "contents", "__array__"
 # A flipped bit in a header can make zipfile ask for a password or a newer version.
 _DAMAGE = zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, RuntimeError

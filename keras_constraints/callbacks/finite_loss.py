@@ -9,7 +9,7 @@ import numpy as np
 from keras_constraints.data import arrays
 
 SPREAD = "embedding_spread"
-_OWN_TERMS = ("agreement_loss", "embedding_match_loss", "output_match_loss")
+_OWN_TERMS = "task agreement consistency balance order embedding_match output_match"
 
 
 class FiniteLoss(keras.callbacks.Callback):
@@ -73,7 +73,9 @@ def _blame(logs: dict[str, Any]) -> tuple[list[str], str]:
             "Look for NaN or infinity in the data, or lower the learning rate."
         )
     # Phase 1 finds the task loss by subtracting these, so theirs is the fault.
-    added = [name for name in terms if name not in ("task_loss", *_OWN_TERMS)]
+    added = [
+        name for name in terms if name.removesuffix("_loss") not in _OWN_TERMS.split()
+    ]
     return added or terms, (
         "Check that term's weight and formula, look for NaN or infinity in the data, "
         "partners included, or lower the learning rate."

@@ -89,14 +89,14 @@ class KeepBest(keras.callbacks.Callback):
             warnings.warn(
                 f"Phase 2 took {change} {self.last:.4g}, so the phase 1 weights are "
                 "kept.",
-                stacklevel=3,
+                stacklevel=4,
             )
             return "phase 1"
         if not restored and not self._no_worse(self.last, self.before):
             warnings.warn(
                 f"Phase 2 took {change} {self.last:.4g}. Its weights are kept only "
                 "because `keep_best=False`.",
-                stacklevel=3,
+                stacklevel=4,
             )
         elif verbose:
             score = self.best if restored else self.last
@@ -108,11 +108,21 @@ class KeepBest(keras.callbacks.Callback):
 
 
 class Patience(keras.callbacks.EarlyStopping):
-    """Early stopping on the default monitor, which is known only after an epoch."""
+    """Early stopping on the default monitor, which never ends the first `min_steps`.
 
-    def __init__(self, patience: int, monitor: str | None, mode: str) -> None:
-        super().__init__(patience=patience, restore_best_weights=True)
-        self._asked = monitor, mode
+    Args:
+        patience: None stands for three epochs, or for `min_steps` if that is longer.
+    """
+
+    def __init__(
+        self, patience: int | None, monitor: str | None, mode: str, min_steps: int
+    ) -> None:
+        super().__init__(restore_best_weights=True)
+        self._asked, self._patience, self._min_steps = (
+            (monitor, mode),
+            patience,
+            min_steps,
+        )
 
     def on_test_end(self, logs: Any = None) -> None:
         # By the end of the epoch, `SwapEMAWeights` has put other weights in place.
@@ -124,6 +134,12 @@ class Patience(keras.callbacks.EarlyStopping):
             return
         metrics = self.model.metrics
         self.monitor, self.mode = resolve_monitor(metrics, scores, *self._asked)
+        steps = max(int(keras.ops.convert_to_numpy(self.model.optimizer.iterations)), 1)
+        self.patience = self._patience
+        if self._patience is None:
+            self.patience = max(3, self._min_steps * (epoch + 1) / steps)
+        if steps < self._min_steps:
+            self.patience = np.inf
         super().on_epoch_end(epoch, logs)
         if self.best_epoch == epoch:
             self.best_weights = self._validated

@@ -35,14 +35,17 @@ def reconciled_labels(
     agreed = reconcile_noisy(
         answers, relations, y=known, labelled=labelled, weights=weights, kind=kind
     )
+    return decide(agreed, kind, y), _confidence(agreed, kind)
+
+
+def decide(answers: np.ndarray, kind: str, y: np.ndarray) -> np.ndarray:
+    """The answers as labels of the same form as `y`."""
     if kind == REGRESSION:
-        labels = agreed
-    elif kind == MULTI_LABEL or answers.shape[1] == 1:
-        labels = agreed > 0.5
-    else:
-        labels = agreed.argmax(axis=1)[:, None]
-        labels = labels == np.arange(answers.shape[1]) if one_hot else labels
-    return labels, _confidence(agreed, kind)
+        return answers
+    if kind == MULTI_LABEL or answers.shape[1] == 1:
+        return answers > 0.5
+    labels = answers.argmax(axis=1)[:, None]
+    return labels == np.arange(answers.shape[1]) if y.shape[1] > 1 else labels
 
 
 def surest(labels: np.ndarray, confidence: np.ndarray, kind: str) -> np.ndarray:

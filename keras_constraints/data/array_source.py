@@ -26,6 +26,15 @@ class ArraySource:
     def all_rows(self) -> tuple[Any, ...]:
         return self._data[:2]
 
+    def labels(self) -> tuple[Any, ...]:
+        return self._data[1:]
+
+    def copy_labels(self, donors: np.ndarray) -> None:
+        self._data = self._data[0], *arrays.select(self._data[1:], donors)
+
+    def in_memory(self) -> "ArraySource":
+        return self
+
     def epochs(self, plan: Plan) -> Epochs:
         rows = np.flatnonzero(plan.visited)
         batch_size = plan.batch_size or (

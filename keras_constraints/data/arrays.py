@@ -95,6 +95,24 @@ def check_text(name: str, structure: Any) -> None:
                 )
 
 
+def is_column(y: Any) -> bool:
+    """Whether these labels are one array in memory, with one value for each row."""
+    return isinstance(y, np.ndarray) and y.shape[1:] in ((), (1,)) and y.ndim > 0
+
+
+def has_label(y: np.ndarray, has_classes: bool) -> np.ndarray:
+    """A mask of a column's rows that hold neither None, NaN nor the class -1."""
+    y = y.ravel()
+    known = (y == y) & np.not_equal(y, None)  # type: ignore[call-overload]
+    return known & (y != -1) if has_classes else known
+
+
+def lacks_labels(y: Any, has_classes: bool) -> bool:
+    """Whether `y`, in any form that `fit` takes, marks some row as having no label."""
+    y = as_arrays(y) if isinstance(y, list) or hasattr(y, "__array__") else None
+    return is_column(y) and not has_label(y, has_classes).all()
+
+
 def non_finite_row(structure: Any) -> int | None:
     """The first row with NaN or infinity, in the first array in memory that has one."""
     for leaf in tree.flatten(structure):
@@ -156,6 +174,8 @@ def class_weights(weights: dict[int, float], y: Any, sample_weight: Any = None) 
         )
     y = y if y.ndim > 1 else y[:, None]
     classes = y.argmax(axis=-1) if y.shape[-1] > 1 else y[..., 0].round()
+    # Keras also takes keys such as "0", as read from JSON.
+    weights = {int(label): weight for label, weight in weights.items()}
     weigh = np.vectorize(lambda label: weights.get(int(label), 1.0), ["float32"])
     return weigh(classes)
 

@@ -19,9 +19,16 @@ from keras_constraints.data import arrays
 INPUTS = "paired_batch_inputs"
 # By relation: the partners' encoder "inputs", and the masks "present" and "reverse".
 PARTNERS = "partners"
+# Further rows, labelled or not, as the encoder's flat inputs. If they are there, the
+# partners and tags are theirs, and the rows of INPUTS serve the task loss alone.
+RELATED = "related_rows"
 # By layer: the call arguments of `Operations`.
 TAGS = "tags"
-# With `augment`: the encoder inputs to use in place of the rows' own.
+# The equivalence class of each row that has partners.
+CLASSES = "classes"
+# With RELATED: the steps of phase 1's warm-up, and the classes' shares of the labels.
+WARMUP, SHARES = "warmup_steps", "class_shares"
+# With `augment` or `views`: the encoder inputs to use in place of the rows' own.
 SUBSTITUTES = "substitutes"
 # In one worker's share of a batch: one number, that of the rows of the whole.
 WHOLE_ROWS = "whole_batch_rows"

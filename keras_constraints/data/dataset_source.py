@@ -11,6 +11,7 @@ from keras import tree
 
 from keras_constraints.core.fingerprints import row_checksums
 from keras_constraints.data import arrays
+from keras_constraints.data.array_source import ArraySource
 from keras_constraints.data.source import Block, Epochs, ModelInputs, Plan
 from keras_constraints.data.streams import Batch, Stream
 
@@ -19,7 +20,11 @@ _MAX_PASSES = 20
 
 
 class DatasetSource:
-    """A first pass keeps the encoder's inputs in memory, to serve as partners."""
+    """Reads a dataset. A first pass keeps the encoder's inputs, to serve as partners.
+
+    Attributes:
+        labelled: The given mask, without the rows whose label stands for none.
+    """
 
     def __init__(
         self,
@@ -31,15 +36,20 @@ class DatasetSource:
         if stream.endless and not stream.numbered:
             raise ValueError(f"An endless dataset has no row order. {stream.remedy}")
         self._stream, self._num_rows = stream, num_rows
-        self._encoder_input = model.encoder_input
-        self._labelled = None if labelled is None or labelled.all() else labelled
+        self._model, self._encoder_input = model, model.encoder_input
+        self._copied: tuple[np.ndarray, Any] | None = None
+        self._x: Any = None
         self.sample = Block.whole(*next(stream.read(None)))
-        self.encoder_inputs, self._steps = self._collect(
-            lambda data: model.encoder_input(data[0])
+        # Labels of other forms may change their shape from batch to batch.
+        count = int(all(map(arrays.is_column, self.sample.data[1:2])))
+        (self.encoder_inputs, y), self._steps = self._collect(
+            lambda data: (model.encoder_input(data[0]), data[1 : 1 + count])
         )
-        if self._labelled is not None:
-            # Only now are the row numbers known to be valid.
-            self.sample = Block.whole(*next(self._read()))
+        self.labelled = np.ones(num_rows, bool) if labelled is None else labelled
+        if y:
+            self.labelled = self.labelled & arrays.has_label(y[0], model.has_classes)
+        # Only now are the row numbers known to be valid.
+        self.sample = Block.whole(*next(self._read()))
         if not stream.numbered:
             self._check_order_is_stable()
 
@@ -49,7 +59,28 @@ class DatasetSource:
         return len(self.sample.rows), [a for a, b in passes if (a == b).all()]
 
     def all_rows(self) -> tuple[Any, ...]:
-        return self._collect(lambda data: data[:2])[0]
+        return self._collect(lambda data: data[:1])[0] + self.labels()[:1]
+
+    def labels(self) -> tuple[Any, ...]:
+        if self._copied:
+            return self._copied[1]
+        labels = self._collect(lambda data: data[1:])[0]
+        return tuple(_replaced(labels, ~self.labelled, 0))
+
+    def first_rows(self, mask: np.ndarray, count: int) -> tuple[Any, ...]:
+        """The data of up to `count` of the rows in a mask."""
+        return next(_only(mask, self._read(), min(count, int(mask.sum()))))[1]
+
+    def copy_labels(self, donors: np.ndarray) -> None:
+        moved = donors != np.arange(len(donors))
+        self._copied = moved, arrays.take(self.labels(), donors)
+
+    def in_memory(self) -> ArraySource:
+        """A copy, which takes on the pipeline's random changes in each further pass."""
+        self._x = self._collect(lambda data: data[0])[0]
+        self.encoder_inputs = self._encoder_input(self._x)
+        y, weights, *_ = *self.labels(), None, None
+        return ArraySource(self._x, y, weights, self._model)
 
     def epochs(self, plan: Plan) -> Epochs:
         if plan.batch_by is not None:
@@ -82,8 +113,15 @@ class DatasetSource:
 
     def _read(self, random: np.random.Generator | None = None) -> Iterator[Batch]:
         for rows, (x, *labels) in self._stream.read(random):
-            if self._labelled is not None:
-                labels = _zeroed(labels, ~self._labelled[rows])
+            if not self.labelled.all():
+                # A weight of 0 cannot hide a placeholder that is NaN.
+                labels = _replaced(labels, ~self.labelled[rows], 0)
+            if self._copied:
+                moved = self._copied[0][rows]
+                labels = _replaced(labels, moved, self._copied[1], rows[moved])
+            if self._x is not None:
+                for whole, part in zip(*map(tree.flatten, (self._x, x)), strict=True):
+                    whole[rows] = part
             yield rows, (x, *labels)
 
     def _collect(self, pick: Callable[[Any], Any]) -> tuple[Any, int]:
@@ -142,11 +180,11 @@ class DatasetSource:
         return list(sums.values())
 
 
-def _zeroed(labels: list[Any], rows: np.ndarray) -> list[Any]:
-    """Overwrites the placeholders in these rows: a weight of 0 cannot hide a NaN."""
+def _replaced(labels: Any, mask: np.ndarray, new: Any, rows: Any = None) -> Any:
+    """A copy whose masked rows hold a number, or else these `rows` of other labels."""
     labels = tree.map_structure(np.array, labels)
-    for leaf in tree.flatten(labels):
-        leaf[rows] = 0
+    for place, leaf in enumerate(tree.flatten(labels)):
+        leaf[mask] = new if rows is None else tree.flatten(new)[place][rows]
     return labels
 
 

@@ -1,12 +1,13 @@
-"""Adds randomly drawn partners to each batch."""
+"""Makes training batches: rows, and randomly drawn partners for them."""
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from keras import tree
 
-from keras_constraints.core.relations import OPERATIONS
+from keras_constraints.core.relations import EQUIVALENT, OPERATIONS
 from keras_constraints.core.sampling import PartnerSampler
 from keras_constraints.data import arrays, batches
 from keras_constraints.data.array_source import ArraySource
@@ -14,6 +15,9 @@ from keras_constraints.data.source import Block, Plan
 from keras_constraints.data.training_data import TrainingData
 from keras_constraints.layers.constraint import Constraint
 from keras_constraints.layers.operations import Operations
+
+# Given encoder inputs and a seed, a random view of each row.
+View = Callable[[Any, int], Any]
 
 
 class PartnerFeed:
@@ -26,6 +30,9 @@ class PartnerFeed:
         constraints: Partners or tags are added for each of these.
         share: Whether a `SharedArray` gives its distinct values and indices.
         also_draw: Relations to draw partners for, though no constraint reads them.
+        task_rows: A mask of the rows that the task loss is taken of. If it is given,
+            each batch has as many of those as of the plan's, which become RELATED.
+        view: Changes every encoder input. A row is then equivalent to itself too.
         augment: Whether to draw a substitute from each row's class.
         extras: Further entries for each batch, as arrays with one value a row.
     """
@@ -39,20 +46,31 @@ class PartnerFeed:
         *,
         share: bool,
         also_draw: Sequence[str] = (),
+        task_rows: np.ndarray | None = None,
+        view: View | None = None,
         augment: bool = False,
         extras: dict[str, Any] | None = None,
     ) -> None:
         source, relations = data.source, data.relations
         self._class_weight = data.class_weight
-        self.epochs = source.epochs(plan)
+        self.epochs, self._task_epochs = source.epochs(plan), None
+        if task_rows is not None:
+            self._task_epochs = source.in_memory().epochs(
+                dataclasses.replace(
+                    plan,
+                    visited=task_rows,
+                    batch_size=self.epochs.batch_size,
+                    steps_per_epoch=self.epochs.steps,
+                    seed=int(plan.random(2).integers(2**32)),
+                )
+            )
         self._source, self._relations, self._plan = source, relations, plan
-        self._own_rows, self._share = own_rows, share
+        self._own_rows, self._share, self._view = own_rows, share, view
         self._augment, self._extras = augment, extras or {}
         self._sampler = PartnerSampler(relations, plan.visited)
         wanted = {*also_draw, *(constraint.relation for constraint in constraints)}
-        self._drawn = [
-            name for name in relations._kinds() if name in wanted and name != OPERATIONS
-        ]
+        kinds = dict.fromkeys([EQUIVALENT] * bool(view) + relations._kinds())
+        self._drawn = [name for name in kinds if name in wanted - {OPERATIONS}]
         self._tagged = [c for c in constraints if isinstance(c, Operations)]
 
     @property
@@ -65,34 +83,56 @@ class PartnerFeed:
     def blocks(self, epoch: int, done: int = 0) -> Iterator[tuple[Any, ...] | None]:
         """An epoch's blocks, with None for the first `done`: a resumed run had them."""
         random = self._plan.random(1, epoch)
+        task_blocks = self._task_epochs and self._task_epochs.blocks(epoch)
         for number, block in enumerate(self.epochs.blocks(epoch)):
-            draws = self._draw(block.rows, random)
-            yield self._read(block, *draws) if number >= done else None
+            rows = block.rows
+            if task_blocks:
+                other = next(task_blocks)
+                # A pass may end with a short batch.
+                places = np.resize(other.rows, len(rows))
+                block = Block(places, other.data, places)
+            substitutes = block.rows
+            if self._augment:
+                substitutes = self._sampler.substitute(substitutes, random)
+            drawn = {
+                name: self._sampler.draw(name, rows, random) for name in self._drawn
+            }
+            seed = int(random.integers(2**31)) if self._view else 0
+            if number < done:
+                yield None
+            else:
+                yield self._read(block, substitutes, rows, drawn, seed)
 
-    def _draw(self, rows: np.ndarray, random: np.random.Generator) -> tuple[Any, Any]:
-        substitutes = self._sampler.substitute(rows, random) if self._augment else None
-        drawn = {name: self._sampler.draw(name, rows, random) for name in self._drawn}
-        return substitutes, drawn
-
-    def _read(self, block: Block, substitutes: Any, drawn: Any) -> tuple[Any, ...]:
-        own = self._own_rows(len(block.rows)) if self._own_rows else slice(None)
-        rows = block.rows[own]
+    def _read(
+        self, block: Block, substitutes: Any, rows: Any, drawn: Any, seed: int
+    ) -> tuple[Any, ...]:
+        """`drawn` holds the partners of `rows`, which need not be the block's."""
+        own = self._own_rows(len(rows)) if self._own_rows else slice(None)
         batch, *labels = batches.read_batch(block.data, block.places[own], self._share)
         if self._class_weight and labels:
             labels = [labels[0], arrays.class_weights(self._class_weight, *labels)]
-        batch.update(arrays.take(self._extras, rows))
+        batch.update(arrays.take(self._extras, block.rows[own]))
         if self._own_rows:
-            batch[batches.WHOLE_ROWS] = np.array([len(block.rows)])
+            batch[batches.WHOLE_ROWS] = np.array([len(rows)])
+        rows = rows[own]
         if self._plan.batch_by is not None:
             batch[batches.GROUPED] = np.ones(len(rows), bool)
-        if self._augment:
-            batch[batches.SUBSTITUTES] = self._fetch(substitutes[own])
-        for name, (partners, present, reverse) in drawn.items():
+        wanted = {batches.RELATED: rows} if self._task_epochs else {}
+        if self._augment or self._view:
+            wanted[batches.SUBSTITUTES] = substitutes[own]
+        inputs = self._fetch(
+            [*wanted.values(), *(one[0][own] for one in drawn.values())], seed
+        )
+        batch.update(zip(wanted, inputs, strict=False))
+        for name, (_, present, reverse) in drawn.items():
+            is_own_partner = name == EQUIVALENT and self._view is not None
             batch.setdefault(batches.PARTNERS, {})[name] = {
-                "inputs": self._fetch(partners[own]),
-                "present": present[own],
+                "inputs": next(inputs),
+                "present": present[own] | is_own_partner,
                 "reverse": reverse[own],
             }
+        if EQUIVALENT in drawn:
+            batch[batches.CLASSES] = self._relations.classes[rows].astype("int32")
         for layer in self._tagged:
             batch.setdefault(batches.TAGS, {})[layer.metric_prefix] = {
                 "partners": self._relations._tags(rows, layer.names or ()),
@@ -100,5 +140,9 @@ class PartnerFeed:
             }
         return tree.lists_to_tuples((batch, *labels))
 
-    def _fetch(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        return tuple(leaf[rows] for leaf in tree.flatten(self._source.encoder_inputs))
+    def _fetch(self, lists: list[np.ndarray], seed: int) -> Iterator[tuple[Any, ...]]:
+        """The flat encoder inputs of each of these equally long lists of rows."""
+        inputs = arrays.take(self._source.encoder_inputs, np.concatenate(lists))
+        if self._view:
+            inputs = self._view(inputs, seed)
+        yield from arrays.in_batches(tuple(tree.flatten(inputs)), len(lists[0]))

@@ -17,11 +17,13 @@ class ModelInputs:
         encoder_input: Picks the encoder's input out of the model's `x`.
         may_take_ids: Whether `x` can be one number for each row.
         num_outputs: None if the head does not declare them.
+        has_classes: Whether its loss takes class numbers, so that -1 is no label.
     """
 
     encoder_input: Callable[[Any], Any]
     may_take_ids: bool = False
     num_outputs: int | None = None
+    has_classes: bool = False
 
 
 @dataclass(frozen=True)
@@ -103,5 +105,14 @@ class Source(Protocol):
 
     def all_rows(self) -> tuple[Any, ...]:
         """`(x,)` or `(x, y)`, as arrays."""
+
+    def labels(self) -> tuple[Any, ...]:
+        """`()`, `(y,)` or `(y, sample_weight)`, as arrays."""
+
+    def copy_labels(self, donors: np.ndarray) -> None:
+        """From now on, each row has the label and the weight of its donor row."""
+
+    def in_memory(self) -> "Source":
+        """The same rows, in a source that can give any of them at any time."""
 
     def epochs(self, plan: Plan) -> Epochs: ...

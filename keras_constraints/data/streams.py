@@ -36,8 +36,9 @@ class Stream:
 
 
 def from_tf_dataset(
-    dataset: tf.data.Dataset, num_rows: int, model: ModelInputs
+    dataset: tf.data.Dataset, num_rows: int | None, model: ModelInputs
 ) -> Stream:
+    """`num_rows` is None if no argument refers to the rows by their position."""
     for spec in tf.nest.flatten(dataset.element_spec):
         if not isinstance(spec, tf.TensorSpec):
             raise TypeError(
@@ -57,7 +58,7 @@ def from_tf_dataset(
     numbered = _is_numbered(
         dataset.element_spec, dataset.as_numpy_iterator, endless, num_rows, model
     )
-    if not numbered and not endless and _shuffles(dataset):
+    if num_rows and not numbered and not endless and _shuffles(dataset):
         raise ValueError(f"The dataset shuffles its rows. {remedy}")
 
     def read(random: np.random.Generator | None) -> Iterator[Batch]:
@@ -71,7 +72,7 @@ def from_tf_dataset(
 
 
 def from_py_dataset(
-    dataset: keras.utils.PyDataset, num_rows: int, model: ModelInputs
+    dataset: keras.utils.PyDataset, num_rows: int | None, model: ModelInputs
 ) -> Stream:
     endless = dataset.num_batches is None
 
@@ -113,7 +114,7 @@ def _is_numbered(
     spec: Any,
     elements: Callable[[], Iterator[Any]],
     endless: bool,
-    num_rows: int,
+    num_rows: int | None,
     model: ModelInputs,
 ) -> bool:
     """Whether the elements are `(rows, (x, y))`, as `Dataset.enumerate` makes them."""
@@ -135,7 +136,8 @@ def _is_numbered(
         return True
     numbers = np.concatenate([first for first, _ in elements()])
     distinct = np.unique(numbers)
-    return any(np.array_equal(distinct, range(n)) for n in (num_rows, len(numbers)))
+    counts = num_rows or 0, len(numbers)
+    return any(np.array_equal(distinct, range(count)) for count in counts)
 
 
 def _shuffles(dataset: tf.data.Dataset) -> bool:

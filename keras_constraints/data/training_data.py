@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras import tree
 
 from keras_constraints.core import validation
-from keras_constraints.core.lazy import SparseArray
+from keras_constraints.core.lazy import SparseArray, row_slices
 from keras_constraints.core.relations import Relations, check_relations
 from keras_constraints.data import arrays, streams
 from keras_constraints.data.array_source import ArraySource
@@ -32,6 +32,7 @@ class TrainingData:
         batch_by: A code for each row, or None.
         class_weight: A dataset's, to apply to each batch. Arrays have theirs already.
         held_out: `(x, y, sample_weight)` of the rows held out, or None.
+        batch_size: That of a dataset which has been read into arrays.
     """
 
     source: Source
@@ -40,6 +41,7 @@ class TrainingData:
     batch_by: np.ndarray | None
     class_weight: dict[int, float] | None
     held_out: tuple[Any, ...] | None
+    batch_size: int | None = None
 
 
 def is_dataset(x: Any) -> bool:
@@ -56,20 +58,9 @@ def open_source(
 ) -> Source:
     """The one place that chooses how an `x` is read."""
     check_relations(relations)
-    if isinstance(x, tf.distribute.DistributedDataset):
-        raise TypeError(
-            "Partners are drawn for whole batches, which the model then shares out "
-            "itself. Pass the dataset as it was before you distributed it."
-        )
-    for kind, read in _STREAM_READERS.items():
-        if isinstance(x, kind):
-            if y is not None or sample_weight is not None:
-                raise ValueError(
-                    "When `x` is a dataset, it must yield `y` and `sample_weight` "
-                    "itself."
-                )
-            stream = read(x, relations.num_rows, model)
-            return DatasetSource(stream, relations.num_rows, model, labelled)
+    if is_dataset(x):
+        stream = _open_stream(x, y, sample_weight, relations.num_rows, model)
+        return DatasetSource(stream, relations.num_rows, model, labelled)
     source = ArraySource(x, y, sample_weight, model)
     check_relations(relations, source.num_rows)
     return source
@@ -88,19 +79,34 @@ def open_training_data(
     validation_split: float,
 ) -> TrainingData:
     """The arguments are those of `ConstrainedModel.fit`."""
-    relations = relations or Relations(_count_rows(x, labelled))
-    has_label = _labelled_mask(labelled, relations.num_rows)
+    if is_dataset(x) and validation_split:
+        raise ValueError("A dataset cannot be split. Pass `validation_data` instead.")
+    batch_size = None
+    if relations is None and labelled is not None:
+        relations = Relations(len(labelled))
+    elif relations is None and is_dataset(x):
+        stream = _open_stream(x, y, sample_weight, None, model)
+        rows, data, batch_size = _read_once(stream)
+        relations = Relations(int(rows.max()) + 1)
+        if not stream.numbered:
+            # It may shuffle, and then only a copy gives its rows lasting numbers.
+            x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+    relations = relations or Relations(arrays.count_rows(x=arrays.as_arrays(x)))
+    check_relations(relations)
+    has_label = np.ones(relations.num_rows, bool)
+    if labelled is not None:
+        has_label = validation.as_mask("labelled", labelled, relations.num_rows)
     groups, held_out = _batch_groups(batch_by, relations.num_rows), None
     if is_dataset(x):
-        if validation_split:
-            raise ValueError(
-                "A dataset cannot be split. Pass `validation_data` instead."
-            )
-        source = open_source(x, relations, model, y, sample_weight, has_label)
+        source: Any = open_source(x, relations, model, y, sample_weight, has_label)
+        has_label = _require_label(source.labelled)
         return TrainingData(source, relations, has_label, groups, class_weight, None)
 
     x, y, sample_weight = map(arrays.as_arrays, (x, y, sample_weight))
     check_relations(relations, arrays.count_rows(x=x, y=y, sample_weight=sample_weight))
+    if arrays.is_column(y):
+        has_label = has_label & arrays.has_label(y, model.has_classes)
+    _require_label(has_label)
     if y is not None:
         y = _numeric_labels(y, has_label)
     if validation_split:
@@ -114,29 +120,68 @@ def open_training_data(
     if class_weight and y is not None:
         sample_weight = arrays.class_weights(class_weight, y, sample_weight)
     source = open_source(x, relations, model, y, sample_weight)
-    return TrainingData(source, relations, has_label, groups, None, held_out)
+    return TrainingData(
+        source, relations, has_label, groups, None, held_out, batch_size
+    )
 
 
-def _count_rows(x: Any, labelled: Any) -> int:
-    if labelled is not None:
-        return len(labelled)
-    if is_dataset(x):
-        raise ValueError(
-            "`seed`, `batch_by` and `Checkpoint` need numbered rows, and a dataset "
-            "has none. Pass `relations=Relations(num_rows)`, or arrays."
+def spread_labels(data: TrainingData, classes: np.ndarray) -> np.ndarray:
+    """Gives each unlabelled row its group's label. Returns the rows that have one now.
+
+    A group whose labels disagree has none to give.
+    """
+    labelled, rows = data.labelled, np.flatnonzero(data.labelled)
+    donors = np.full(classes.max() + 1, -1)
+    donors[classes[rows[::-1]]] = rows[::-1]
+    if not (donors[classes[~labelled]] >= 0).any():
+        return labelled
+    others = rows[donors[classes[rows]] != rows]
+    firsts = donors[classes[others]]
+    for y in tree.flatten(data.source.labels()[:1]) if len(others) else []:
+        for some in row_slices((len(others), *y.shape[1:])):
+            differs = y[others[some]] != y[firsts[some]]
+            differs = differs.reshape(len(differs), -1).any(axis=1)
+            donors[classes[others[some][differs]]] = -1
+    given = ~labelled & (donors[classes] >= 0)
+    data.source.copy_labels(np.where(given, donors[classes], np.arange(len(given))))
+    return labelled | given
+
+
+def _open_stream(
+    x: Any, y: Any, sample_weight: Any, num_rows: int | None, model: ModelInputs
+) -> streams.Stream:
+    if isinstance(x, tf.distribute.DistributedDataset):
+        raise TypeError(
+            "Partners are drawn for whole batches, which the model then shares out "
+            "itself. Pass the dataset as it was before you distributed it."
         )
-    return arrays.count_rows(x=arrays.as_arrays(x))
-
-
-def _labelled_mask(labelled: Any, num_rows: int) -> np.ndarray:
-    if labelled is None:
-        return np.ones(num_rows, bool)
-    mask = validation.as_mask("labelled", labelled, num_rows)
-    if not mask.any():
+    if y is not None or sample_weight is not None:
         raise ValueError(
-            "`labelled` is False for every row. Mark the rows with a label."
+            "When `x` is a dataset, it must yield `y` and `sample_weight` itself."
         )
-    return mask
+    kind = next(kind for kind in _STREAM_READERS if isinstance(x, kind))
+    return _STREAM_READERS[kind](x, num_rows, model)
+
+
+def _read_once(stream: streams.Stream) -> tuple[np.ndarray, tuple[Any, ...], int]:
+    """A pass's row numbers and data, and its batch size."""
+    if stream.endless:
+        raise ValueError(
+            "An endless dataset does not tell how many rows it has. Leave out "
+            "`repeat()`, or pass `relations=Relations(num_rows)`."
+        )
+    batches = list(stream.read(None))
+    rows, data = arrays.concatenate(batches)
+    return rows, data, len(batches[0][0])
+
+
+def _require_label(labelled: np.ndarray) -> np.ndarray:
+    if not labelled.any():
+        raise ValueError(
+            "No row has a label: `labelled` is False for every row, or `y` is None, "
+            "NaN or -1 there. Mark the rows with a label."
+        )
+    return labelled
 
 
 def _batch_groups(batch_by: Any, num_rows: int) -> np.ndarray | None:

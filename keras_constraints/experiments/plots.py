@@ -21,7 +21,7 @@ def run_curves(metrics: Metrics) -> str:
     panels = {
         "Accuracy": [name for name in names if name.endswith("accuracy")],
         "Loss terms": [name for name in names if name.endswith("loss")],
-        "Embeddings beyond tolerance": [n for n in names if n.endswith("_violation")],
+        "Violations by embeddings": [n for n in names if n.endswith("_violation")],
     }
     panels = {title: shown for title, shown in panels.items() if shown}
     lines = max(map(len, panels.values())) // 2 + 1

@@ -161,18 +161,17 @@ class Trial:
             if self.model.optimizer.built:
                 self.model.optimizer = _unused(self.model.optimizer)
         best = KeepBest(self.model, "val_accuracy", "max", before=-np.inf)
-        with warnings.catch_warnings():
-            # Which rows are used is the method's choice.
-            warnings.filterwarnings("ignore", ".* no labelled partner")
-            history = self.model.fit(
-                train.x,
-                train.y,
-                labelled=train.labelled,
-                augment=self.method.augment,
-                epochs=epochs,
-                callbacks=[best, *self.callbacks],
-                **self.common,
-            )
+        history = self.model.fit(
+            train.x,
+            train.y,
+            labelled=train.labelled,
+            augment=self.method.augment,
+            # The other methods are the paper's, or its baselines.
+            sampling="all" if self.method.phase_2 == "full" else "paper",
+            epochs=epochs,
+            callbacks=[best, *self.callbacks],
+            **self.common,
+        )
         best.restore()
         return history
 
@@ -193,7 +192,7 @@ class Trial:
             }
         with warnings.catch_warnings():
             # The metrics and the report say what was kept, and what is violated.
-            warnings.filterwarnings("ignore", "Phase 2 took|After projection")
+            warnings.filterwarnings("ignore", "Phase 2 |After projection")
             return self.model.distill(
                 train.x,
                 epochs=self.task.distill_epochs,

@@ -136,7 +136,7 @@ class Constraint(keras.layers.Layer):
             self._record_loss(loss, own)
         if self._tracks_metrics:
             self._violation_metric.update_state(
-                ops.cast(self.violation(*pair) > self.tolerance, "float32"),
+                self._logged_violation(*pair),
                 sample_weight=ops.cast(present, "float32"),
             )
         if not self.project:
@@ -178,6 +178,9 @@ class Constraint(keras.layers.Layer):
         """Each row's penalty, given `call`'s arguments. It is 0 without a partner."""
         own, partners, present = _as_pairs(embeddings, partners, present)
         return ops.where(present, self.penalty(*_swap(own, partners, reverse)), 0.0)
+
+    def _logged_violation(self, first: Tensor, second: Tensor) -> Tensor:
+        return ops.cast(self.violation(first, second) > self.tolerance, "float32")
 
     def _penalty_unit(self, embeddings: Tensor, mean: BatchMean) -> Tensor:
         """The size of the penalty where the relation has not been learned."""

@@ -19,12 +19,13 @@ class Equivalence(Constraint):
     """Asks that equivalent inputs have the same embedding.
 
     The penalty is `|a - b|^2`, and the projection moves both to `(a + b) / 2`.
-    The violation is the distance as a share of the pair's mean length.
+    The violation is the distance as a share of the pair's mean length, and the metric
+    `equivalence_violation` is its mean.
 
     Args:
         weight: The regularizer's weight. By default it is automatic in a
             `ConstrainedModel`, and 1 elsewhere.
-        tolerance: The relative distance up to which a pair counts as equal.
+        tolerance: The relative distance up to which a pair counts as equal in an audit.
         **kwargs: `project`, `relation` and `name`, as for `Constraint`.
 
     Example:
@@ -60,6 +61,10 @@ class Equivalence(Constraint):
             for vectors in (first - second, first, second)
         )
         return ops.divide_no_nan(2 * distance, sum(lengths))
+
+    def _logged_violation(self, first: Tensor, second: Tensor) -> Tensor:
+        # Few pairs ever come within the tolerance, so their share would tell nothing.
+        return self.violation(first, second)
 
     def _penalty_unit(self, embeddings: Tensor, mean: BatchMean) -> Tensor:
         return unrelated_distance(embeddings, mean)

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -15,16 +14,15 @@ from keras import ops, tree
 from keras_constraints import keras_internals
 from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.backend.current import Trainer
+from keras_constraints.backend.tensorflow.replicas import inner_optimizer
 from keras_constraints.backend.tensors import as_tensors, text_as_tensors
-from keras_constraints.callbacks.keep_best import KeepBest, Patience
+from keras_constraints.callbacks.keep_best import Patience
 from keras_constraints.callbacks.training_count import CountTraining, TrainingCount
 from keras_constraints.core.relations import EQUIVALENT, Relations, check_relations
 from keras_constraints.data import arrays, batches
 from keras_constraints.data.batches import INPUTS, is_paired
-from keras_constraints.data.partner_feed import PartnerFeed
 from keras_constraints.data.source import ModelInputs, Plan, Source
 from keras_constraints.data.training_data import (
-    TrainingData,
     is_dataset,
     open_source,
     open_training_data,
@@ -35,13 +33,15 @@ from keras_constraints.layers.joint_projection import project_jointly
 from keras_constraints.models import (
     automatic_weights,
     loss_terms,
+    pair_losses,
     partners,
+    phase_one,
+    phase_two,
     preparing,
     shared_layers,
 )
 from keras_constraints.models.answering import Answering
 from keras_constraints.models.cutting import cut
-from keras_constraints.models.distiller import Distiller
 from keras_constraints.models.export import SeenInputs, ServedModel, serving_signature
 from keras_constraints.models.input_layout import InputLayout, declared_inputs
 from keras_constraints.models.loss_terms import Answered
@@ -49,12 +49,12 @@ from keras_constraints.models.outputs import (
     Output,
     describe_outputs,
     output_divergence,
+    takes_classes,
 )
-from keras_constraints.models.phase import AUTOMATIC, Phase, describe_objective
+from keras_constraints.models.phase import Phase, describe_objective
 from keras_constraints.models.pinned_encoder import PinnedEncoder, pin_encoder
-from keras_constraints.models.teacher import will_teach
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @keras.saving.register_keras_serializable("keras_constraints")
@@ -119,8 +119,8 @@ class ConstrainedModel(Trainer):
             type(self).prepare_side_input is not ConstrainedModel.prepare_side_input
         )
         self._answering = Answering(
-            self._numpy_function(lambda x: ops.cast(self._encode(x), "float32")),
-            self._numpy_function(lambda e, side: self.call_head(e, [*side])),
+            self._numpy_function(lambda x: ops.cast(self._encode(x), "float32"), self),
+            self._numpy_function(lambda e, side: self.call_head(e, [*side]), self),
             lambda x: self._layout.split(x, self.encoder),
             self._describe,
         )
@@ -157,8 +157,6 @@ class ConstrainedModel(Trainer):
         if self._seen_inputs is None and batches.SHARED not in batch:
             self._seen_inputs = SeenInputs.of(batch[INPUTS])
         own, side = self._split(batch)
-        if batches.SUBSTITUTES in batch:
-            own = tree.pack_sequence_as(own, batch[batches.SUBSTITUTES])
         encoded = self._constrain(batch, own, training, automatic=detailed)
         outputs = self.call_head(encoded.projected, side, training)
         return (outputs, encoded, side) if detailed else outputs
@@ -207,20 +205,28 @@ class ConstrainedModel(Trainer):
         augment: bool = False,
         seed: int | None = None,
         batch_by: Any = None,
+        views: keras.Layer | None = None,
+        sampling: str = "all",
     ) -> keras.callbacks.History:
-        """Phase 1: `keras.Model.fit`, with a fresh partner per row each epoch.
+        """Phase 1: `keras.Model.fit`, which also learns from relations between rows.
 
         Args:
             relations: The relations among the rows of `x`.
-            labelled: A mask of the rows that have a label. The others serve as
-                partners only, and their entries in `y` are never read.
+            labelled: A mask of the rows that have a label. The others' entries in `y`
+                are never read. None, NaN and the class -1 also mean no label.
             augment: If True, each row's encoder input is replaced by that of a
                 random row of its class: the usual alternative to constraints.
             seed: Fixes the order of rows and the partners. By default it follows
                 from `keras.utils.set_random_seed`.
             batch_by: An id for each row, such as its image's. Rows that share one
                 then come in runs of up to 16, so a batch holds few distinct ids.
+            views: A layer that, in training, makes a random change to the encoder's
+                input which keeps its meaning. Two views of a row are equivalent.
+            sampling: With "all", an epoch passes over all rows, and rows take their
+                group's label. With "paper", it passes over the labelled rows, and the
+                others serve as their partners only.
         """
+        phase_one.check_sampling(sampling)
         phase = self._begin_phase(1, "fit", callbacks)
         callbacks = [CountTraining(self._trained), *phase.callbacks]
         validation_size = validation_batch_size or batch_size
@@ -239,8 +245,20 @@ class ConstrainedModel(Trainer):
         is_stream = is_dataset(x) or isinstance(x, Iterator)
         repeats = phase.checkpoint or (phase.workers.has_peers and not is_stream)
         ordered = repeats or any(a is not None for a in (labelled, seed, batch_by))
-        has_kinds = relations and relations._all_certain()._kinds()
-        if not (ordered or arrays.is_lazy(x) or has_kinds):
+        if (
+            ordered
+            and is_dataset(x)
+            and all(a is None for a in (relations, labelled, views))
+        ):
+            raise ValueError(
+                "`seed`, `batch_by` and `Checkpoint` need numbered rows, and a dataset "
+                "has none. Pass `relations=Relations(num_rows)`, or arrays."
+            )
+        has_kinds = views is not None or (
+            relations and relations._all_certain()._kinds()
+        )
+        lacks_labels = arrays.lacks_labels(y, self._inputs().has_classes)
+        if not (ordered or arrays.is_lazy(x) or has_kinds or lacks_labels):
             return super().fit(
                 text_as_tensors(x),
                 y,
@@ -268,29 +286,18 @@ class ConstrainedModel(Trainer):
         if data.held_out:
             held_out = self._validation_data(data.held_out, validation_size)
             stock["validation_data"] = held_out
-        width = self._build_on(data.source, for_training=True)
-        data = preparing.screened(self._answering, data, is_trained=False)
-        active = self._activate(data.relations, width)
         plan = Plan(
             data.labelled,
-            batch_size,
+            batch_size or data.batch_size,
             steps_per_epoch,
             self.steps_per_execution,
             bool(shuffle),
             seed,
             data.batch_by,
         )
-        settings = {**self._objective(), "augment": augment}
-        feed = PartnerFeed(
-            data,
-            phase.agree_on(plan, data, settings),
-            phase.workers.own_rows,
-            active,
-            share=self._shares_side_inputs,
-            also_draw=[EQUIVALENT] if self.agreement_weight else [],
-            augment=augment,
+        feed = phase_one.make_feed(
+            self, phase, data, plan, epochs, views, augment, sampling
         )
-        preparing.warn_of_waste(self.constraints, active, data, feed.epochs.batch_size)
         return phase.run(self, feed, callbacks, **stock)
 
     def distill(
@@ -298,7 +305,7 @@ class ConstrainedModel(Trainer):
         x: Any,
         y: Any = None,
         *,
-        relations: Relations,
+        relations: Relations | None = None,
         labelled: Any = None,
         sample_weight: Any = None,
         class_weight: dict[int, float] | None = None,
@@ -322,6 +329,7 @@ class ConstrainedModel(Trainer):
         validation_steps: int | None = None,
         seed: int | None = None,
         batch_by: Any = None,
+        views: keras.Layer | None = None,
     ) -> keras.callbacks.History:
         """Phase 2: teaches the encoder what the relations imply, under a frozen head.
 
@@ -346,8 +354,8 @@ class ConstrainedModel(Trainer):
                 side inputs. With side inputs, pass True if related rows' answers
                 must still obey the rules, as when they are about the same image.
             from_scratch: Whether to draw the encoder's weights afresh first.
-            keep_best: Given `validation_data`, whether to end with the weights that
-                validate best, even if those are phase 1's.
+            keep_best: Whether to end with the weights that validate best, and with
+                phase 1's if phase 2 validates worse, forgets labels or collapses.
             monitor: The metric that decides. By default the first compiled metric
                 whose direction is known, or else the loss.
             mode: "min" or "max", where "auto" cannot tell.
@@ -358,7 +366,6 @@ class ConstrainedModel(Trainer):
             Phase 2's `History`. Its `kept` attribute is "phase 1" or "phase 2".
         """
         phase = self._begin_phase(2, "distill", callbacks)
-        check_relations(relations)
         weighted = class_weight or sample_weight is not None
         if y is None and weighted and not is_dataset(x):
             raise ValueError("Sample and class weights weight the task loss. Pass `y`.")
@@ -373,28 +380,8 @@ class ConstrainedModel(Trainer):
             batch_by=batch_by,
             validation_split=validation_split if validation_data is None else 0.0,
         )
-        has_uncertain = data.relations._has_uncertain()
-        width = self._build_on(data.source, for_training=True)
-        data = preparing.screened(self._answering, data, is_trained=True)
-        active = self._activate(data.relations, width)
-        teach = self._will_teach(data, teach)
-        if not (teach or has_uncertain):
-            preparing.require_some(active, data.relations)
-        if y is None and not output_weight and arrays.is_lazy(x):
-            # The head is never run, so its large side inputs need not be read.
-            x = arrays.without_lazy_columns(x, keep=data.source.encoder_inputs)
-            source = open_source(x, data.relations, self._inputs())
-            data = dataclasses.replace(data, source=source)
-        with phase.workers.strategy.scope():
-            distiller = Distiller(self, active, embedding_weight, output_weight)
+        batch_size = batch_size or data.batch_size
         size = validation_batch_size or batch_size
-        validation_data = self._validation_data(data.held_out or validation_data, size)
-        keeper = None
-        if validation_data is not None:
-            keeper = self._keep_best(
-                validation_data, size, validation_steps, monitor, mode
-            )
-            phase.callbacks.insert(0, keeper)
         plan = Plan(
             np.ones(data.relations.num_rows, bool),
             batch_size,
@@ -404,48 +391,52 @@ class ConstrainedModel(Trainer):
             seed,
             data.batch_by,
         )
-        try:
-            history = distiller.run(
-                phase,
-                data,
-                plan,
-                epochs,
-                optimizer,
-                from_scratch,
-                teach,
-                targets_path,
-                verbose=verbose,
-                validation_data=validation_data,
-                validation_batch_size=validation_batch_size,
-                validation_steps=validation_steps,
-            )
-        finally:
-            # An error or Ctrl-C must not leave a worse model either.
-            if keeper and keep_best:
-                keeper.restore()
-        history.kept = keeper.conclude(keep_best, verbose != 0) if keeper else "phase 2"
-        return history
+        options = phase_two.Options(
+            epochs=epochs,
+            optimizer=optimizer,
+            embedding_weight=embedding_weight,
+            output_weight=output_weight,
+            teach=teach,
+            views=views,
+            from_scratch=from_scratch,
+            keep_best=keep_best,
+            monitor=monitor,
+            mode=mode,
+            targets_path=targets_path,
+        )
+        stock = {
+            "verbose": verbose,
+            "validation_data": self._validation_data(
+                data.held_out or validation_data, size
+            ),
+            "validation_batch_size": validation_batch_size,
+            "validation_steps": validation_steps,
+        }
+        return phase_two.distill(self, phase, data, plan, options, stock)
 
     def fit_and_distill(
         self,
         x: Any,
         y: Any = None,
         *,
-        relations: Relations,
+        relations: Relations | None = None,
         validation_data: Any = None,
         epochs: int = 100,
-        patience: int = 3,
+        patience: int | None = None,
         monitor: str | None = None,
         mode: str = "auto",
         distill_arguments: dict[str, Any] | None = None,
         **fit_arguments: Any,
     ) -> tuple[keras.callbacks.History, keras.callbacks.History]:
-        """Runs both phases on the paper's schedule, and returns both histories.
+        """Runs both phases with early stopping, and returns both histories.
 
-        Phase 1 ends after `patience` epochs without a gain in `monitor`, or after
-        `epochs`. Phase 2 starts from its best weights.
+        Phase 1 ends when `monitor` stops improving, or after `epochs`. Phase 2 starts
+        from its best weights.
 
         Args:
+            patience: The epochs to wait for a gain: by default three, or as many as
+                make 1,000 steps. Nothing stops the first 1,000 steps. With
+                `sampling="paper"`, only the epochs count.
             distill_arguments: Arguments for `distill` alone.
             **fit_arguments: Arguments for `fit`. Those that `distill` also has apply
                 to both phases.
@@ -457,12 +448,13 @@ class ConstrainedModel(Trainer):
             )
         common = {"relations": relations, "validation_data": validation_data}
         callbacks = tree.flatten(fit_arguments.pop("callbacks", None) or [])
-        stop = Patience(patience, monitor, mode)
+        is_paper = fit_arguments.get("sampling") == phase_one.PAPER
+        stop = Patience(
+            patience, monitor, mode, 0 if is_paper else phase_one.WARMUP_STEPS
+        )
         first_arguments: dict[str, Any]
         first_arguments = {"epochs": epochs, "callbacks": [stop, *callbacks]}
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* no labelled partner")
-            first = self.fit(x, y, **first_arguments, **common, **fit_arguments)
+        first = self.fit(x, y, **first_arguments, **common, **fit_arguments)
         shared = inspect.signature(ConstrainedModel.distill).parameters
         common.update({name: v for name, v in fit_arguments.items() if name in shared})
         common.update(monitor=monitor, mode=mode, callbacks=callbacks)
@@ -614,7 +606,7 @@ class ConstrainedModel(Trainer):
             "output_loss": serialize(self.output_loss),
             "shared_layers": shared_layers.shared_layer_names(self.encoder, self.head),
             "layout": dataclasses.asdict(self._layout),
-            "trained": [self._trained.epochs, self._trained.steps],
+            "trained": dataclasses.astuple(self._trained),
         }
 
     @classmethod
@@ -654,7 +646,10 @@ class ConstrainedModel(Trainer):
     def _split(self, batch: dict[str, Any]) -> tuple[Any, list[Any]]:
         """A batch's encoder input and side inputs."""
         x = batches.model_inputs(batch, self.prepare_side_input)
-        return self._layout.split(x, self.encoder)
+        own, side = self._layout.split(x, self.encoder)
+        if batches.SUBSTITUTES in batch:
+            own = tree.pack_sequence_as(own, batch[batches.SUBSTITUTES])
+        return own, side
 
     def _inputs(self) -> ModelInputs:
         declared = tree.flatten(declared_inputs(self.encoder))
@@ -667,6 +662,7 @@ class ConstrainedModel(Trainer):
             lambda x: self._answering.split(x)[0],
             may_take_ids,
             len(outputs) if outputs else None,
+            takes_classes(keras_internals.compile_arguments(self)),
         )
 
     def _encode(self, inputs: Any, training: bool | None = False) -> Any:
@@ -684,13 +680,18 @@ class ConstrainedModel(Trainer):
     ) -> partners.Constrained:
         """Encodes a batch's rows and partners, and applies the constraints."""
         encode = partial(self._encode, training=training)
-        embeddings, encoded = partners.encode_with_partners(encode, batch, own)
+        mine, related, encoded = partners.encode_with_partners(encode, batch, own)
+        embeddings = mine if related is None else related
         tags = batch.get(batches.TAGS, {})
         projected, measured, unweighted = apply_constraints(
             self.constraints, embeddings, encoded, tags, training, automatic
         )
         return partners.Constrained(
-            embeddings, projected, encoded, measured, unweighted
+            embeddings,
+            projected if related is None else mine,
+            encoded,
+            measured,
+            unweighted,
         )
 
     def _loss_and_logs(self, data: Any) -> tuple[Any, dict[str, Any]]:
@@ -699,16 +700,22 @@ class ConstrainedModel(Trainer):
         answered = Answered(batch[INPUTS], y, outputs, sample_weight)
         loss = loss_terms.training_loss(self.compute_loss, answered)
         terms = loss_terms.split_loss(loss, self.losses, self.constraints)
-        for name, term in self._agreement(batch, encoded, side).items():
-            terms[name] = term
-            loss = loss + loss_terms.per_replica(term)
-        weights = {}
-        if encoded.unweighted:
+        added, weights = self._agreement(batch, encoded, side), {}
+        if batches.RELATED in batch:
+            losses = self._task_losses(answered, encoded.projected, side)
+            step = keras_internals.step_counter(inner_optimizer(self.optimizer))
+            progress = ops.cast(step, "float32") / batch[batches.WARMUP][0]
+            more, weights = pair_losses.terms_and_weights(
+                self, batch, encoded, side, losses, progress
+            )
+            added |= more
+        elif encoded.unweighted:
             losses = self._task_losses(answered, encoded.projected, side)
             weights = automatic_weights.constraint_weights(losses, encoded)
-            loss = automatic_weights.add_penalties(loss, weights, encoded)
+        loss = automatic_weights.add_penalties(loss, weights, encoded)
+        loss = loss + loss_terms.per_replica(loss_terms.total(added.values()))
         tracker = keras_internals.loss_tracker(self)
-        recorded = self._terms.record(tracker, loss, terms, encoded.embeddings)
+        recorded = self._terms.record(tracker, loss, terms | added, encoded.embeddings)
         logs = self.compute_metrics(*answered)
         updated = [*encoded.measured, *recorded]
         return loss, self._without_idle_metrics(logs, updated) | weights
@@ -747,13 +754,6 @@ class ConstrainedModel(Trainer):
         )
         return {"agreement_loss": loss}
 
-    def _will_teach(self, data: TrainingData, wanted: bool | None) -> bool:
-        x, y, _ = keras.utils.unpack_x_y_sample_weight(data.source.sample.read())
-        if wanted is False or data.labelled.all() or (y is None and not wanted):
-            return False
-        outputs, has_side = self(as_tensors(x)), bool(self._layout.side)
-        return will_teach(wanted, has_side, self._describe(outputs), outputs, y)
-
     def _describe(self, outputs: Any) -> list[Output]:
         compiled = keras_internals.compile_arguments(self)
         return describe_outputs(outputs, self.head, compiled)
@@ -771,14 +771,7 @@ class ConstrainedModel(Trainer):
     def _begin_phase(self, number: int, action: str, callbacks: Any) -> Phase:
         self._check_not_pinned(action)
         self._check_can_train(action)
-        phase = Phase(number, self._workers(), self._trained, callbacks)
-        if phase.began_without(AUTOMATIC):
-            # A run that began with the fixed defaults must end with them.
-            for layer in self.constraints:
-                if layer._is_automatic:
-                    layer._is_automatic = False
-                    self.train_function = None  # type: ignore[assignment]
-        return phase
+        return Phase(number, self._workers(), self._trained, callbacks)
 
     def _objective(self) -> dict[str, Any]:
         compiled = keras_internals.compile_arguments(self)
@@ -825,17 +818,3 @@ class ConstrainedModel(Trainer):
         return batches.in_order(
             tuple(data), batch_size, share, self._workers().own_rows
         )
-
-    def _keep_best(
-        self,
-        validation_data: Any,
-        batch_size: int | None,
-        steps: int | None,
-        monitor: str | None,
-        mode: str,
-    ) -> KeepBest:
-        """A callback whose score to beat is that of the present weights."""
-        x, y, weights = keras.utils.unpack_x_y_sample_weight(validation_data)
-        size = None if y is None else batch_size
-        logs = self.evaluate(x, y, size, 0, weights, steps, return_dict=True)
-        return KeepBest.from_scores(self.encoder, self.metrics, logs, monitor, mode)

@@ -1,45 +1,32 @@
 """Phase 2's model: trains the encoder on projected embeddings and taught labels."""
 
-import os
 import warnings
-from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
-import tensorflow as tf
 from keras import ops, tree
-from keras.callbacks import CSVLogger, TensorBoard
 
 from keras_constraints import keras_internals
 from keras_constraints.backend.current import Trainer
 from keras_constraints.backend.tensorflow import replicas
-from keras_constraints.callbacks.checkpoint import TARGETS_FILE
-from keras_constraints.callbacks.training_count import CountTraining
-from keras_constraints.core.fingerprints import fingerprint
 from keras_constraints.core.relations import EQUIVALENT
-from keras_constraints.data import arrays, batches, targets_file
-from keras_constraints.data.array_source import ArraySource
-from keras_constraints.data.partner_feed import PartnerFeed
-from keras_constraints.data.source import Plan
-from keras_constraints.data.training_data import TrainingData
+from keras_constraints.data import batches
 from keras_constraints.layers.chain import apply_constraints
 from keras_constraints.layers.constraint import Constraint, non_negative
-from keras_constraints.layers.joint_projection import project_jointly
-from keras_constraints.models import automatic_weights, loss_terms, partners
+from keras_constraints.models import (
+    automatic_weights,
+    loss_terms,
+    pair_losses,
+    partners,
+)
 from keras_constraints.models.loss_terms import Answered
-from keras_constraints.models.phase import Phase
-from keras_constraints.models.phase_two_optimizer import optimizer_like
 from keras_constraints.models.shared_layers import frozen_statistics
-from keras_constraints.models.targets import open_targets
-from keras_constraints.models.teacher import TaughtLabels, Teacher
+from keras_constraints.models.teacher import TaughtLabels
 
-FINE_TUNING_RATE_SHARE = 0.1
 # A row is half as far from its class mean, squared, as from a partner. So 2 would
 # only hold phase 1's violation where it is.
 EMBEDDING_WEIGHT_FACTOR = 4
 _MATCH_LOSS, _MATCH_WEIGHT = "embedding_match_loss", "embedding_match_weight"
-_ENCODING_BATCH_SIZE = 512
 # A batch's further entries: each row's number, projected embedding and label weight.
 ROWS, TARGETS, LABEL_WEIGHTS = "rows", "targets", "label_weights"
 
@@ -50,7 +37,7 @@ class Distiller(Trainer):
     Validation and saving go to the student, so callbacks see the same metrics and
     write the same files in both phases.
 
-    When it teaches, every row has a label, given or taught. Phase 1's constraints
+    When it teaches, every row has a label, given or taught. Phase 1's terms
     then act on all pairs, and only the rows with a given label follow the targets.
 
     Args:
@@ -63,10 +50,11 @@ class Distiller(Trainer):
         constraints: list[Constraint],
         embedding_weight: float | None,
         output_weight: float,
+        all_labelled: bool,
     ) -> None:
         super().__init__(name="distiller", dtype=student.dtype_policy, autocast=False)
         self.student, self._shares_side_inputs = student, student._shares_side_inputs
-        self._active = constraints
+        self.active, self._all_labelled = constraints, all_labelled
         self.taught: TaughtLabels | None = None
         pulls = [c for c in constraints if c.relation == EQUIVALENT]
         automatic = [c._is_automatic for c in pulls or constraints]
@@ -106,85 +94,12 @@ class Distiller(Trainer):
     def metrics(self) -> list[keras.Metric]:
         return self.student.metrics
 
-    def run(
-        self,
-        phase: Phase,
-        data: TrainingData,
-        plan: Plan,
-        epochs: int,
-        optimizer: Any,
-        from_scratch: bool,
-        teach: bool,
-        targets_path: str | os.PathLike[str] | None,
-        **fit_arguments: Any,
-    ) -> keras.callbacks.History:
-        """Computes the targets, and trains on them. The arguments are `distill`'s."""
-        student, source, relations = self.student, data.source, data.relations
-        if phase.checkpoint and targets_path is None:
-            targets_path = phase.checkpoint.directory / TARGETS_FILE
-        if targets_path is not None:
-            phase.workers.on_chief(lambda: targets_file.check_replaceable(targets_path))
-        active = self._active
-        variables = tree.flatten([student.encoder.weights, [c.weights for c in active]])
-        # A digest spells out each shape, which stored ones have in TensorFlow's form.
-        origin = {"encoder": fingerprint([tf.constant(v.numpy()) for v in variables])}
-        embedding_weight = None if self._is_automatic else self.embedding_weight
-        weights = [embedding_weight, self.output_weight, from_scratch]
-        settings = {**origin, "epochs": epochs, "loss weights": weights}
-        if phase.began_without("teach"):
-            teach = False
-        else:
-            settings["teach"] = teach
-        plan = phase.agree_on(plan, data, {**student._objective(), **settings})
-        # A dataset may give other rows on each pass, so its targets are never reused.
-        if phase.checkpoint and isinstance(source, ArraySource):
-            origin["data"] = fingerprint(source.identity(), relations)
-
-        def project() -> tuple[np.ndarray, np.ndarray]:
-            inputs, size = (
-                source.encoder_inputs,
-                plan.batch_size or _ENCODING_BATCH_SIZE,
-            )
-            embeddings = student._answering.embeddings(inputs, size)
-            identical = arrays.identical_rows(inputs)
-            return project_jointly(embeddings, relations, active, identical)
-
-        # The task loss is a mean over the labelled rows, however few they are.
-        label_weights = (data.labelled / data.labelled.mean()).astype("float32")
-        rows, self._all_labelled = np.arange(relations.num_rows), data.labelled.all()
-        callbacks = self._continue_logs(phase.callbacks)
-        if teach:
-            callbacks.append(self._make_teacher(data, plan.batch_size))
-        with open_targets(targets_path, phase.workers, origin, project) as targets:
-            feed = PartnerFeed(
-                data,
-                plan,
-                phase.workers.own_rows,
-                active,
-                share=self._shares_side_inputs,
-                also_draw=[EQUIVALENT] if teach and student.agreement_weight else [],
-                extras={ROWS: rows, TARGETS: targets, LABEL_WEIGHTS: label_weights},
-            )
-            share = 1.0 if from_scratch or teach else FINE_TUNING_RATE_SHARE
-            steps = epochs * feed.epochs.steps
-            with self._workers().strategy.scope():
-                self.compile(
-                    optimizer
-                    or optimizer_like(student.optimizer, share, steps, phase.callbacks),
-                    run_eagerly=student.run_eagerly,
-                    steps_per_execution=student.steps_per_execution,
-                    jit_compile=student.jit_compile,
-                )
-                if from_scratch:
-                    self._reinitialize()
-            return phase.run(
-                self,
-                feed,
-                callbacks,
-                initial_epoch=student._trained.epochs,
-                epochs=student._trained.epochs + epochs,
-                **fit_arguments,
-            )
+    def given_weights(self) -> list[float | None]:
+        """Those of the embeddings' and the outputs' terms. None is automatic."""
+        return [
+            None if self._is_automatic else self.embedding_weight,
+            self.output_weight,
+        ]
 
     def call(self, inputs: Any, own: Any = None) -> Any:
         """Given a batch's `own` encoder input, its embeddings and what constrains them.
@@ -195,7 +110,9 @@ class Distiller(Trainer):
         if own is None:
             return student(inputs)
         if self.taught is not None:
-            return student._constrain(inputs, own, training=True, automatic=True)
+            encoded = student._constrain(inputs, own, training=True, automatic=True)
+            # A served row has no partner, so it must learn its label alone.
+            return encoded._replace(projected=encoded.embeddings)
         embeddings = student._encode(own, training=True)
         return partners.Constrained(embeddings, embeddings, {}, [], [])
 
@@ -254,23 +171,49 @@ class Distiller(Trainer):
                     batch, encoded.projected, side, y, sample_weight
                 )
                 task = loss_terms.training_loss(student.compute_loss, answered)
-                terms |= loss_terms.split_loss(task, student.losses, self._active)
+                terms |= loss_terms.split_loss(task, student.losses, self.active)
                 loss = loss + task
         errors = ops.cast(encoded.embeddings, "float32") - batch[TARGETS]
         distance = self._mean(batch, ops.sum(ops.square(errors), axis=-1))
-        weights = self._automatic_weights(
+        added, weights = self._automatic_terms(
             batch, encoded, side, answered, wanted, distance
         )
-        terms[_MATCH_LOSS] = (
+        added[_MATCH_LOSS] = (
             weights.get(_MATCH_WEIGHT, self.embedding_weight) * distance
         )
         loss = automatic_weights.add_penalties(loss, weights, encoded)
-        loss = loss + loss_terms.per_replica(terms[_MATCH_LOSS])
+        loss = loss + loss_terms.per_replica(loss_terms.total(added.values()))
         logged = encoded.measured or self._measure(batch, own, encoded.embeddings)
         tracker = keras_internals.loss_tracker(student)
-        logged += student._terms.record(tracker, loss, terms, encoded.embeddings)
+        logged += student._terms.record(
+            tracker, loss, terms | added, encoded.embeddings
+        )
         logs = {m.name: m.result() for m in self.metrics if m.name in logged}
+        if answered:
+            logs |= self._compiled_metrics(batch, answered)
         return loss, logs | weights
+
+    def _compiled_metrics(self, batch: dict[str, Any], answered: Answered) -> Any:
+        """Updates the user's metrics, on the rows with a given or a taught label."""
+        student, is_scored = self.student, None
+        if not (self._all_labelled or self.taught is not None):
+            # Metrics may ignore weights, so a labelled row stands in for each other.
+            weights = batch[LABEL_WEIGHTS]
+            own, is_scored = ops.arange(ops.shape(weights)[0]), ops.max(weights) > 0
+            rows = ops.where(weights > 0, own, ops.argmax(weights))
+            taken = tree.map_structure(
+                lambda t: ops.take(t, rows, axis=0), answered[1:]
+            )
+            answered = Answered(answered.x, *taken)
+        metrics = keras_internals.compiled_metrics(student)
+        if metrics is None:
+            return {}
+        before = [ops.copy(variable) for variable in metrics.variables]
+        student.compute_metrics(*answered)
+        if is_scored is not None:
+            for variable, old in zip(metrics.variables, before, strict=True):
+                variable.assign(ops.where(is_scored, variable, old))
+        return metrics.result()
 
     def _output_terms(
         self, batch: dict[str, Any], encoded: partners.Constrained, side: list[Any]
@@ -285,7 +228,7 @@ class Distiller(Trainer):
             terms["output_match_loss"] = self.output_weight * gap
         return terms | student._agreement(batch, encoded, side), wanted
 
-    def _automatic_weights(
+    def _automatic_terms(
         self,
         batch: dict[str, Any],
         encoded: partners.Constrained,
@@ -293,51 +236,32 @@ class Distiller(Trainer):
         answered: Answered | None,
         wanted: Any,
         distance: Any,
-    ) -> dict[str, Any]:
-        """Those of the penalties and of the distance to the targets, by log name."""
-        student, weights = self.student, {}
-        if answered and (self._is_automatic or encoded.unweighted):
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The terms on pairs' outputs, and all automatic weights, by log name."""
+        student = self.student
+        terms: dict[str, Any] = {}
+        weights: dict[str, Any] = {}
+        if answered and (self._is_automatic or self.taught is not None):
             losses = student._task_losses(answered, encoded.projected, side)
-            weights = automatic_weights.constraint_weights(losses, encoded)
+            terms, weights = pair_losses.terms_and_weights(
+                student, batch, encoded, side, losses
+            )
             blind = losses.blind
         elif self._is_automatic and self.output_weight:
             spread = automatic_weights.output_spread(student._divergence, wanted)
             blind = self.output_weight * spread
         else:
             # With a single term there is nothing to balance.
-            return {}
+            return terms, weights
         if self._is_automatic:
             pull = automatic_weights.distance_weight(blind, batch[TARGETS], distance)
             weights[_MATCH_WEIGHT] = EMBEDDING_WEIGHT_FACTOR * pull
-        return weights
+        return terms, weights
 
     def _unmetered_logs(self) -> list[str]:
         return [_MATCH_WEIGHT, *self.student._unmetered_logs()]
 
-    def _continue_logs(self, callbacks: list[Any]) -> list[Any]:
-        """The callbacks, such that their logs go on from phase 1's."""
-
-        def set_steps(logs: Any) -> None:
-            # TensorBoard counts batches from 0 in each `fit`.
-            for callback in callbacks:
-                if isinstance(callback, TensorBoard):
-                    keras_internals.set_tensorboard_step(callback, self._earlier_steps)
-
-        def own_file(logger: Any) -> Any:
-            if not isinstance(logger, CSVLogger) or logger.model is not self.student:
-                return logger
-            # Phase 2 has other columns, so it needs another file.
-            path = Path(logger.filename)
-            path = path.with_stem(f"{path.stem}-phase2")
-            return CSVLogger(path, logger.sep, logger.append)
-
-        return [
-            CountTraining(self.student._trained, self._earlier_steps),
-            *map(own_file, callbacks),
-            keras.callbacks.LambdaCallback(on_train_begin=set_steps),
-        ]
-
-    def _reinitialize(self) -> None:
+    def reinitialize(self) -> None:
         """Copies the trainable weights from a new encoder of the same config."""
         encoder = self.student.encoder
         layers = keras_internals.all_layers(encoder)
@@ -350,14 +274,6 @@ class Distiller(Trainer):
         for old, new in zip(encoder.weights, fresh.weights, strict=True):
             if id(old) in wanted:
                 old.assign(new)
-
-    def _make_teacher(self, data: TrainingData, batch_size: int | None) -> Teacher:
-        x, y = data.source.all_rows()
-        with self._workers().strategy.scope():
-            self.taught = TaughtLabels(y)
-        size = max(batch_size or 0, _ENCODING_BATCH_SIZE)
-        answer = self.student._answering.answerer(x, size)
-        return Teacher(self.taught, answer, data.relations, y, data.labelled)
 
     def _mean(self, batch: dict[str, Any], gaps: Any) -> Any:
         """The mean of each row's gap to its target."""

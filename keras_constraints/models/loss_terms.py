@@ -11,6 +11,8 @@ from keras_constraints.backend.tensorflow.replicas import num_replicas
 from keras_constraints.callbacks.finite_loss import SPREAD
 from keras_constraints.layers.constraint import add_to_mean, count_rows
 
+CONSISTENCY, BALANCE, ORDER = "consistency_loss", "balance_loss", "order_loss"
+
 
 class Answered(NamedTuple):
     """A batch with the model's outputs: the arguments of `compute_loss`."""
@@ -28,10 +30,14 @@ class LossTerms(keras.Layer):
         super().__init__(name="loss_terms")
         # Saved models hold these metrics' variables, in this order.
         names = ["task", "regularizer", "agreement", "embedding_match", "output_match"]
-        self.means = [
-            keras.metrics.Mean(name, "float32")
-            for name in [*(f"{name}_loss" for name in names), SPREAD]
+        names = [
+            *(f"{name}_loss" for name in names),
+            SPREAD,
+            CONSISTENCY,
+            BALANCE,
+            ORDER,
         ]
+        self.means = [keras.metrics.Mean(name, "float32") for name in names]
         self.built = True
 
     def record(

@@ -31,6 +31,8 @@ _STOCK_LOSSES = {
         losses.log_cosh,
     ),
 }
+# Keras resolves these two names only once it sees the labels.
+_CROSSENTROPY = "crossentropy", "ce"
 _ACTIVATIONS = {
     keras.activations.softmax: CATEGORICAL,
     keras.activations.sigmoid: BINARY,
@@ -89,6 +91,17 @@ class Output:
         result[moved] = after[moved]
         return result.reshape(outputs.shape)
 
+    def distributions(self, outputs: Any) -> Any:
+        """A tensor's probabilities. Each yes/no gets a last axis of (no, yes)."""
+        if self.kind == CATEGORICAL and self.from_logits:
+            return ops.softmax(outputs)
+        if self.kind == CATEGORICAL:
+            # Keras's losses take scores that do not sum to 1, and scale them.
+            scores = ops.relu(outputs)
+            return scores / (ops.sum(scores, axis=-1, keepdims=True) + 1e-7)
+        yes = ops.sigmoid(outputs) if self.from_logits else ops.clip(outputs, 0.0, 1.0)
+        return ops.stack([1 - yes, yes], axis=-1)
+
     def divergence(self, a: Any, b: Any) -> Any:
         """For probabilities, the mean of the KL divergences in both directions."""
         if self.kind == CATEGORICAL:
@@ -123,11 +136,8 @@ def describe_outputs(
         strict=True,
     ):
         weight = 0.0 if loss is None and compiled.get("loss") else weight
-        # Keras resolves these two names only once it sees the labels.
-        loss = None if loss in ("crossentropy", "ce") else losses.get(loss)
-        function = getattr(loss, "fn", loss)
-        kind = next((k for k, known in _STOCK_LOSSES.items() if function in known), "")
-        if kind:
+        loss = None if loss in _CROSSENTROPY else losses.get(loss)
+        if kind := _kind_of_loss(loss):
             # The sparse loss has this in its config only.
             config = loss.get_config() if isinstance(loss, losses.Loss) else {}
             logits = config.get("from_logits", False)
@@ -135,6 +145,14 @@ def describe_outputs(
         else:
             described.append(Output(_kind_of_activation(layer), weight=weight))
     return described
+
+
+def takes_classes(compiled: dict[str, Any]) -> bool:
+    """Whether the model is compiled with one stock loss for classes or for yes/no."""
+    loss, *others = tree.flatten([compiled.get("loss")])
+    if others or loss in _CROSSENTROPY:
+        return not others
+    return _kind_of_loss(losses.get(loss)) in (CATEGORICAL, BINARY)
 
 
 def output_divergence(
@@ -164,6 +182,11 @@ def _last_layers(layer: Any) -> list[Any]:
         inner = (_last_layers(producer(t)[0]) for t in tree.flatten(layer.output))
         return [found[0] if len(found) == 1 else None for found in inner]
     return [layer]
+
+
+def _kind_of_loss(loss: Any) -> str | None:
+    function = getattr(loss, "fn", loss)
+    return next((k for k, known in _STOCK_LOSSES.items() if function in known), None)
 
 
 def _kind_of_activation(layer: Any) -> str:

@@ -14,7 +14,13 @@ Partners = dict[str, dict[str, Any]]
 
 
 class Constrained(NamedTuple):
-    """A batch after its constraints. `measured` names the metrics that they updated."""
+    """A batch after its constraints.
+
+    Attributes:
+        embeddings: Those of the rows that `partners` and the constraints refer to.
+        projected: What the head answers for the task loss.
+        measured: The names of the metrics that the constraints updated.
+    """
 
     embeddings: Any
     projected: Any
@@ -25,14 +31,18 @@ class Constrained(NamedTuple):
 
 def encode_with_partners(
     encode: Callable[[Any], Any], batch: dict[str, Any], own: Any
-) -> tuple[Any, Partners]:
-    """One pass for rows and partners, so the encoder's own regularizers count once."""
-    drawn = batch.get(batches.PARTNERS)
-    if not drawn:
-        return encode(own), {}
-    groups = [tree.flatten(own), *(one["inputs"] for one in drawn.values())]
-    embeddings, *others = _encode_together(encode, groups, own)
-    return embeddings, _as_arguments(drawn, others)
+) -> tuple[Any, Any, Partners]:
+    """The embeddings of a batch's own rows, of its related rows or None, and partners.
+
+    It takes one pass, so that the encoder's own regularizers count once.
+    """
+    drawn = batch.get(batches.PARTNERS, {})
+    related = [batch[batches.RELATED]] if batches.RELATED in batch else []
+    if not (drawn or related):
+        return encode(own), None, {}
+    groups = [*(one["inputs"] for one in drawn.values()), *related]
+    embeddings, *others = _encode_together(encode, [tree.flatten(own), *groups], own)
+    return embeddings, others.pop() if related else None, _as_arguments(drawn, others)
 
 
 def encode_partners(

@@ -20,8 +20,6 @@ from keras_constraints.data.partner_feed import PartnerFeed
 from keras_constraints.data.source import Plan
 from keras_constraints.data.training_data import TrainingData, is_dataset
 
-# The checkpoint setting that names the constraints with an automatic weight.
-AUTOMATIC = "automatic weights"
 # The library's own callbacks that write files set `_writes_files`.
 _FILE_WRITERS = (
     keras.callbacks.TensorBoard,
@@ -82,16 +80,9 @@ class Phase:
                 "seed": given,
                 **settings,
             }
-            if self.began_without(AUTOMATIC):
-                # Its absence keeps the weights fixed after a further interruption.
-                del described[AUTOMATIC]
             described = json.loads(json.dumps(described, default=_as_json))
             seed = self._saved.agree_on(described, seed)
         return dataclasses.replace(plan, seed=seed)
-
-    def began_without(self, setting: str) -> bool:
-        """Whether this resumes a phase from a release that lacked the setting."""
-        return self._saved is not None and self._saved.lacks_setting(setting)
 
     def own_callbacks(self, callbacks: list[Any], x: Any) -> list[Any]:
         """Adds the stop at a NaN, and leaves the writing of files to the chief."""
@@ -156,7 +147,7 @@ def describe_objective(
     weights = [[c.metric_prefix, c.weight, c.project] for c in constraints]
     return {
         "constraints": [weights, agreement_weight],
-        AUTOMATIC: [c.metric_prefix for c in constraints if c._is_automatic],
+        "automatic weights": [c.metric_prefix for c in constraints if c._is_automatic],
         "constraints' arguments": list(constraints),
         "loss": [loss if isinstance(loss, str) else name(loss) for loss in losses],
         "loss arguments": [losses, compiled["loss_weights"], output_loss],

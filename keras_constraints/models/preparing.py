@@ -8,7 +8,6 @@ import numpy as np
 from keras import tree
 
 from keras_constraints.core.relations import Relations
-from keras_constraints.core.sampling import count_unreached
 from keras_constraints.core.screening import screen, undecided
 from keras_constraints.core.summary import giant_class_warnings
 from keras_constraints.data.training_data import TrainingData
@@ -56,7 +55,7 @@ def active_constraints(
         can_grow: Whether the model's optimizer can still be given further weights.
     """
     for text in giant_class_warnings(relations.classes):
-        warnings.warn(text, stacklevel=4)
+        warnings.warn(text, stacklevel=5)
     kinds = relations._kinds()
     active = [layer for layer in constraints if layer.relation in kinds]
     for layer in active:
@@ -74,28 +73,22 @@ def active_constraints(
 def warn_of_waste(
     constraints: list[Constraint],
     active: list[Constraint],
+    is_used: bool,
     data: TrainingData,
     batch_size: int,
 ) -> None:
     """Points out what `fit` was given and cannot use."""
-    if constraints and data.relations._kinds() and not active:
+    if constraints and data.relations._kinds() and not is_used:
         warnings.warn(
             f"No constraint reads any of {data.relations!r}, so they have no "
             "effect. Add the matching constraint.",
-            stacklevel=3,
-        )
-    if count := count_unreached(data.relations, data.labelled):
-        warnings.warn(
-            f"{count:,} related rows have no label and no labelled partner, so "
-            "`fit` does not use them. `distill` does: call it next, with `y` and "
-            "`labelled`.",
-            stacklevel=3,
+            stacklevel=4,
         )
     if batch_size == 1 and any(layer._is_automatic for layer in active):
         warnings.warn(
             "An automatic weight compares the rows of a batch, so with one row it "
             "is 0. Use larger batches, or pass `weight=`.",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 

@@ -1,20 +1,24 @@
 """Labels the unlabelled rows for phase 2, from the model's own reconciled answers."""
 
+import contextlib
 import math
+import os
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops, tree
 
 from keras_constraints.core import teaching
-from keras_constraints.core.answers import BATCH_VALUES, Answer
+from keras_constraints.core.answers import BATCH_VALUES, SINGLE_LABEL, Answer
 from keras_constraints.core.lazy import SparseArray
-from keras_constraints.core.relations import Relations
+from keras_constraints.data.training_data import TrainingData
 from keras_constraints.models.outputs import CATEGORICAL, Output
 
 # Where labels are sparse, a row can be taught this many, or as many as any row has.
 MAX_TAUGHT_LABELS = 32
+MAX_SHOWN_CLASSES = 200
 
 
 class TaughtLabels(keras.Layer):
@@ -65,49 +69,86 @@ class TaughtLabels(keras.Layer):
 class Teacher(keras.callbacks.Callback):
     """Renews `taught` before each epoch, so each epoch is one round of teaching.
 
+    It logs the shares of the unlabelled rows that are trained on, and that changed.
+
     Args:
-        y: The labels of all rows, with placeholders where `labelled` is False.
+        y: The labels of all rows, with placeholders for the unlabelled ones.
+        boards: The `TensorBoard` callbacks that are to show the classes' shares.
     """
+
+    _state_attributes = "_logs", "_shares", "_has_taught"
 
     def __init__(
         self,
         taught: TaughtLabels,
         answer: Answer,
-        relations: Relations,
+        data: TrainingData,
         y: Any,
-        labelled: np.ndarray,
+        boards: list[Any],
     ) -> None:
         super().__init__()
-        self._taught, self._answer, self._labelled = taught, answer, labelled
-        self._y = y if y.ndim == 2 else y.reshape(len(y), -1)
+        self._taught, self._answer, self._labelled = taught, answer, data.labelled
+        self._y, self._boards = y if y.ndim == 2 else y.reshape(len(y), -1), boards
         sample, self._kind = answer(np.arange(1))
+        self._num_classes = max(sample.shape[1], 2) * (self._kind == SINGLE_LABEL)
+        size = BATCH_VALUES // sample.size + 1
         self._batches = [
             (rows, among)
-            for rows, among in relations._in_batches(BATCH_VALUES // sample.size + 1)
-            if not labelled[rows].all()
+            for rows, among in data.relations._in_batches(size)
+            if not data.labelled[rows].all()
         ]
+        self._logs: dict[str, float] = {}
+        self._shares: list[float] = []
+        self._has_taught = False
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        shape = self._taught.labels.shape
-        labels = np.zeros((shape[0], math.prod(shape[1:])), "float32")
+        taught, shape = self._taught, self._taught.labels.shape
+        earlier = taught.labels.numpy().reshape(shape[0], -1).copy()
+        labels = np.zeros_like(earlier)
         confidence, fits = np.ones(len(labels)), np.ones(len(labels), bool)
         for rows, among in self._batches:
             answers, kind = self._answer(rows)
+            y = self._y[rows]
             found, confidence[rows] = teaching.reconciled_labels(
-                answers, kind, among, self._y[rows], self._labelled[rows]
+                answers, kind, among, y, self._labelled[rows]
             )
-            labels[rows], fits[rows] = self._taught.stored_form(found)
+            labels[rows], fits[rows] = taught.stored_form(found)
+            if not self._has_taught:
+                earlier[rows] = taught.stored_form(teaching.decide(answers, kind, y))[0]
         used, others = self._labelled.copy(), ~self._labelled & fits
         used[others] = teaching.surest(labels[others], confidence[others], self._kind)
-        self._taught.labels.assign(labels.reshape(shape))
-        self._taught.row_weights.assign(used / used.mean())
+        taught.labels.assign(labels.reshape(shape))
+        taught.row_weights.assign(used / used.mean())
+        self._has_taught = True
+        if others.any():
+            self._describe(labels[others], earlier[others], used[others])
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        logs.update(self._logs)
+        for board in self._boards if self._shares else []:
+            writer = tf.summary.create_file_writer(
+                os.path.join(board.log_dir, "taught")
+            )  # noqa: PTH118
+            with contextlib.closing(writer), writer.as_default(epoch):
+                for number, share in enumerate(self._shares[:MAX_SHOWN_CLASSES]):
+                    tf.summary.scalar(f"taught_shares/class_{number}", share)
+
+    def _describe(self, labels: np.ndarray, earlier: np.ndarray, used: Any) -> None:
+        changed = ~np.isclose(labels, earlier).all(axis=1)
+        self._logs = {"taught_kept": float(used.mean())}
+        self._logs["taught_changed"] = float(changed.mean())
+        if self._num_classes:
+            classes = labels.argmax(axis=1) if labels.shape[1] > 1 else labels[:, 0]
+            counts = np.bincount(classes.astype(int), minlength=self._num_classes)
+            self._shares = (counts / len(labels)).tolist()
+            self._logs["taught_largest_class"] = max(self._shares)
 
 
 def will_teach(
     wanted: bool | None, has_side: bool, described: list[Output], outputs: Any, y: Any
 ) -> bool:
     """Settles `distill`'s `teach`, given a batch's outputs and its labels or None."""
-    if y is not None and _can_teach(described, outputs, y):
+    if y is not None and can_teach(described, outputs, y):
         return wanted or not has_side
     if wanted:
         raise ValueError(
@@ -117,7 +158,7 @@ def will_teach(
     return False
 
 
-def _can_teach(described: list[Output], outputs: Any, y: Any) -> bool:
+def can_teach(described: list[Output], outputs: Any, y: Any) -> bool:
     """Whether an answer of this batch of outputs can be written as a label like `y`."""
     output = tree.flatten(outputs)[0]
     if len(described) > 1 or tree.is_nested(y) or len(output.shape) > 2:

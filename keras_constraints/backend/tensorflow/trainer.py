@@ -173,7 +173,9 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
     def _blank_batches(self) -> Any:
         return tf.data.Dataset.from_tensors([0.0]).repeat()
 
-    def _numpy_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _numpy_function(
+        self, function: Callable[..., Any], layer: keras.Layer
+    ) -> Callable[..., Any]:
         return numpy_function(function)
 
     def _step_function(

@@ -1,0 +1,122 @@
+"""Tells from the training rows alone whether phase 2 has harmed a model."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from keras import tree
+from scipy import special
+
+from keras_constraints.core.answers import REGRESSION, SINGLE_LABEL
+from keras_constraints.data import arrays
+from keras_constraints.data.array_source import ArraySource
+from keras_constraints.data.training_data import TrainingData
+from keras_constraints.models.answering import Answering
+
+_MAX_ROWS, _BATCH_SIZE = 1000, 256
+# The share of the answers' variety that must remain, and how far the error may rise.
+MIN_VARIETY, MAX_FORGOTTEN = 0.7, 0.1
+
+
+class CollapseCheck:
+    """Compares a model's answers on a sample of rows with those that it gave at first.
+
+    Of several outputs, or of sequences, it reads the answers but not the labels.
+    """
+
+    def __init__(self, answering: Answering, data: TrainingData) -> None:
+        source, self._answering = data.source, answering
+        random = np.random.default_rng(0)
+        rows, labelled = (
+            random.permutation(np.flatnonzero(mask))[:_MAX_ROWS]
+            for mask in (np.ones_like(data.labelled), data.labelled)
+        )
+        if isinstance(source, ArraySource):
+            x, *y = source.all_rows()
+            self._x, self._labelled = arrays.select(x, rows), arrays.select(x, labelled)
+            self._y = arrays.take(y, labelled)
+        else:
+            self._x = source.first_rows(np.ones_like(data.labelled), _MAX_ROWS)[0]
+            self._labelled, *self._y = source.first_rows(data.labelled, _MAX_ROWS)[:2]
+        self._before = self._after = self._decisions(self._x)
+        self._error_before = self._error()
+
+    def harm(self, is_validated: bool) -> str | None:
+        """What has become worse, if anything. Validation data judges the labels."""
+        self._after = self._decisions(self._x)
+        for (before, kind), (after, _) in zip(self._before, self._after, strict=True):
+            varieties = [_variety(before, kind)]
+            if (labels := self._labels()) is not None:
+                varieties.append(_variety(labels, kind))
+            if not _variety(after, kind) >= MIN_VARIETY * min(varieties):
+                share = _variety(after, kind) / varieties[0]
+                return f"Phase 2 collapsed the answers to {share:.0%} of their variety"
+        if (
+            not is_validated
+            and (now := self._error()) > self._error_before + MAX_FORGOTTEN
+        ):
+            return (
+                "Phase 2 took the error on the labelled rows from "
+                f"{self._error_before:.0%} to {now:.0%}"
+            )
+        return None
+
+    def warn_of_one_answer(self, kept: str) -> None:
+        """Warns if the kept model has a far commoner answer than its labels have."""
+        (found, kind), *_ = self._after if kept == "phase 2" else self._before
+        labels = self._labels()
+        if kind != SINGLE_LABEL or labels is None:
+            return
+        share, expected = (np.bincount(d).max() / len(d) for d in (found, labels))
+        if 1 - share < (1 - expected) / 5:
+            warnings.warn(
+                f"The model gives {share:.0%} of the training rows one class, though "
+                f"no class has over {expected:.0%} of the labels. Unless the data is "
+                "like that, train phase 1 for longer, or check the relations.",
+                stacklevel=4,
+            )
+
+    def _decisions(self, x: Any) -> list[tuple[np.ndarray, str]]:
+        """Each output's classes, yes/no answers or numbers, and which of those."""
+        outputs, found = self._answering.predict(x, _BATCH_SIZE), []
+        described = self._answering.describe(outputs)
+        for output, values in zip(described, tree.flatten(outputs), strict=True):
+            values = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
+            values, kind = output.answers(values.astype("float32"))
+            found.append((_decide(values, kind), kind))
+        return found
+
+    def _labels(self) -> np.ndarray | None:
+        """The sample's labels as decisions, or None if they have another form."""
+        (decisions, kind), *others = self._before
+        rows = arrays.count_rows(x=self._x)
+        if others or len(decisions) != rows or len(tree.flatten(self._y)) != 1:
+            return None
+        y = tree.flatten(self._y)[0]
+        y = y.reshape(len(y), -1)
+        if kind == SINGLE_LABEL and y.shape[1] == 1:
+            return y[:, 0].round().astype(int).clip(0)
+        y = _decide(y, kind)
+        return y if y.shape[1:] == decisions.shape[1:] else None
+
+    def _error(self) -> float:
+        """The share of labelled rows that are wrong, or of variance unexplained."""
+        if (y := self._labels()) is None:
+            return 0.0
+        found, kind = self._decisions(self._labelled)[0]
+        if kind == REGRESSION:
+            return np.square(found - y).mean() / (y.var(axis=0).mean() or np.inf)
+        return (found != y).reshape(len(y), -1).any(axis=1).mean()
+
+
+def _decide(values: np.ndarray, kind: str) -> np.ndarray:
+    if kind != SINGLE_LABEL:
+        return values if kind == REGRESSION else values > 0.5
+    return values.argmax(axis=1) if values.shape[1] > 1 else 1 * (values[:, 0] > 0.5)
+
+
+def _variety(decisions: np.ndarray, kind: str) -> float:
+    """The effective number of classes, or else the root of the total variance."""
+    if kind == SINGLE_LABEL:
+        return np.exp(special.entr(np.bincount(decisions) / len(decisions)).sum())
+    return np.sqrt(decisions.var(axis=0).sum())

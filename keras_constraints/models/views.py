@@ -1,0 +1,76 @@
+"""Checks the user's augmentation layer, and runs it on batches from a seed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import tree
+
+from keras_constraints.data import arrays
+from keras_constraints.data.partner_feed import View
+
+_PROBE_ROWS, _PROBES = 32, 20
+
+
+def as_view(views: Any, inputs: Any, numpy_function: Callable[..., Any]) -> View | None:
+    """The layer as a function. It stays outside the model, which is saved without it.
+
+    Args:
+        inputs: The encoder's, of all rows.
+        numpy_function: The trainer's method that compiles a function of a layer.
+    """
+    if views is None:
+        return None
+    if not isinstance(views, keras.Layer):
+        raise TypeError(
+            "`views` must be a Keras layer or model, such as RandomRotation(0.05). "
+            f"Received: {views!r:.60}. Put several in a `keras.Sequential`."
+        )
+    count = arrays.count_rows(x=inputs)
+    probe = arrays.take(inputs, np.linspace(0, count - 1, _PROBE_ROWS).astype(int))
+    at_rest = numpy_function(lambda x: views(x, training=False), views)
+    in_training = numpy_function(lambda x: views(x, training=True), views)
+    resting = at_rest(probe)
+    weights = {id(weight) for weight in views.weights}
+    seeds = [state for state in views.variables if id(state) not in weights]
+
+    def view(rows: Any, seed: int) -> Any:
+        # So a resumed run, and each worker, makes the same views.
+        random = np.random.default_rng(seed)
+        for state in seeds:
+            state.assign(random.integers(2**30, size=state.shape))
+        return in_training(rows)
+
+    first = view(probe, 0)
+    given, made = ([a.shape for a in tree.flatten(part)] for part in (probe, first))
+    if given != made:
+        raise ValueError(
+            f"`views` turns inputs of shape {given} into {made}. It must keep their "
+            "shape, as the model is served without it: pad before you crop."
+        )
+    if all(_same(first, view(probe, seed)) for seed in range(1, _PROBES)):
+        raise ValueError(
+            "`views` makes no random change in training mode, so all views of a row "
+            "are the same. Use random layers, and pass `training` on to them."
+        )
+    if _same(resting, at_rest(probe)) and not _same(resting, probe):
+        raise ValueError(
+            "`views` also changes its input outside training, as `Rescaling` does, "
+            "but the model is served without it. Move such layers into the encoder."
+        )
+    return view
+
+
+def _same(first: Any, second: Any) -> bool:
+    def same(a: np.ndarray, b: np.ndarray) -> bool:
+        if a.dtype == object:
+            return [*map(_as_bytes, a.flat)] == [*map(_as_bytes, b.flat)]
+        # Mixed precision rounds what it passes through.
+        return np.allclose(b.astype(a.dtype), a, atol=0, equal_nan=True)
+
+    return all(map(same, tree.flatten(first), tree.flatten(second)))
+
+
+def _as_bytes(text: str | bytes) -> bytes:
+    return text.encode() if isinstance(text, str) else text
