@@ -34,8 +34,10 @@ class CountTraining(keras.callbacks.Callback):
         )
         if self._earlier_steps is None:
             # A callback that sets the rate leaves no other trace of it.
-            rate = keras.ops.convert_to_numpy(self.model.optimizer.learning_rate)
-            count.peak_rate = max(count.peak_rate, float(rate))
+            rate = getattr(self.model.optimizer, "learning_rate", 0.0)
+            count.peak_rate = max(
+                count.peak_rate, float(keras.ops.convert_to_numpy(rate))
+            )
 
     def _steps(self) -> int:
         return int(keras.ops.convert_to_numpy(self.model.optimizer.iterations))

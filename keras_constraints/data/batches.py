@@ -24,8 +24,6 @@ PARTNERS = "partners"
 RELATED = "related_rows"
 # By layer: the call arguments of `Operations`.
 TAGS = "tags"
-# The equivalence class of each row that has partners.
-CLASSES = "classes"
 # With RELATED: the steps of phase 1's warm-up, and the classes' shares of the labels.
 WARMUP, SHARES = "warmup_steps", "class_shares"
 # With `augment` or `views`: the encoder inputs to use in place of the rows' own.

@@ -10,7 +10,6 @@ from keras import tree
 from keras_constraints.core.relations import EQUIVALENT, OPERATIONS
 from keras_constraints.core.sampling import PartnerSampler
 from keras_constraints.data import arrays, batches
-from keras_constraints.data.array_source import ArraySource
 from keras_constraints.data.source import Block, Plan
 from keras_constraints.data.training_data import TrainingData
 from keras_constraints.layers.constraint import Constraint
@@ -52,7 +51,7 @@ class PartnerFeed:
         extras: dict[str, Any] | None = None,
     ) -> None:
         source, relations = data.source, data.relations
-        self._class_weight = data.class_weight
+        self.inputs, self._class_weight = data.x, data.class_weight
         self.epochs, self._task_epochs = source.epochs(plan), None
         if task_rows is not None:
             self._task_epochs = source.in_memory().epochs(
@@ -72,13 +71,6 @@ class PartnerFeed:
         kinds = dict.fromkeys([EQUIVALENT] * bool(view) + relations._kinds())
         self._drawn = [name for name in kinds if name in wanted - {OPERATIONS}]
         self._tagged = [c for c in constraints if isinstance(c, Operations)]
-
-    @property
-    def inputs(self) -> Any:
-        """The arrays of `x` that are at hand: of a dataset, only the encoder's."""
-        source = self._source
-        is_arrays = isinstance(source, ArraySource)
-        return source.all_rows()[0] if is_arrays else source.encoder_inputs
 
     def blocks(self, epoch: int, done: int = 0) -> Iterator[tuple[Any, ...] | None]:
         """An epoch's blocks, with None for the first `done`: a resumed run had them."""
@@ -131,8 +123,6 @@ class PartnerFeed:
                 "present": present[own] | is_own_partner,
                 "reverse": reverse[own],
             }
-        if EQUIVALENT in drawn:
-            batch[batches.CLASSES] = self._relations.classes[rows].astype("int32")
         for layer in self._tagged:
             batch.setdefault(batches.TAGS, {})[layer.metric_prefix] = {
                 "partners": self._relations._tags(rows, layer.names or ()),

@@ -43,6 +43,12 @@ class TrainingData:
     held_out: tuple[Any, ...] | None
     batch_size: int | None = None
 
+    @property
+    def x(self) -> Any:
+        """The inputs that are at hand as arrays: of a dataset, only the encoder's."""
+        is_arrays = isinstance(self.source, ArraySource)
+        return self.source.all_rows()[0] if is_arrays else self.source.encoder_inputs
+
 
 def is_dataset(x: Any) -> bool:
     return isinstance(x, (*_STREAM_READERS, tf.distribute.DistributedDataset))

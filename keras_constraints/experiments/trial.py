@@ -245,7 +245,9 @@ def _curves(history: keras.callbacks.History) -> dict[str, Any]:
     return {
         "epochs": [epoch + 1 for epoch in history.epoch],
         "history": {
-            name: [float(v) if np.isfinite(v) else None for v in values]
+            # A resumed run may log a metric that its first epochs lacked.
+            name: [None] * (len(history.epoch) - len(values))
+            + [float(v) if np.isfinite(v) else None for v in values]
             for name, values in history.history.items()
         },
     }

@@ -1,5 +1,6 @@
 """Each operation is a learned half-space of the embedding space."""
 
+import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -81,7 +82,6 @@ class Operations(Constraint):
         self.partial = partial
         self.names = None if names is None else tuple(map(str, names))
         self.kernel: Any = None
-        self._loaded: dict[str, np.ndarray] = {}
 
     def build(
         self,
@@ -102,19 +102,27 @@ class Operations(Constraint):
             (embeddings_shape[-1], count), "glorot_uniform", name="kernel", **exact
         )
         self.bias = self.add_weight((count,), "zeros", name="bias", **exact)
-        if self._loaded:
-            super().load_own_variables(self._loaded)
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        if self.built:
+            store["names"] = np.frombuffer(json.dumps(self.names).encode(), "uint8")
 
     def load_own_variables(self, store: Any) -> None:
-        if self.built:
-            super().load_own_variables(store)
-        else:
-            # A new model builds this layer only once it has seen the relations.
-            self._loaded = {key: np.array(store[key]) for key in store.keys()}  # noqa: SIM118
+        values = {key: np.array(store[key]) for key in store.keys()}  # noqa: SIM118
+        stored = (
+            json.loads(values.pop("names").tobytes()) if "names" in values else None
+        )
+        if values and not self.built:
+            # A new model would build this layer only once it has seen the relations.
+            names, (width, count) = stored or self.names, values["0"].shape
+            self.build((None, width), (None, count))
+            self.names = names and tuple(names)
+        super().load_own_variables(values)
 
     def _build_for(self, relations: Relations, width: int) -> None:
+        self.names = self.names or relations.operation_names
         if not self.built:
-            self.names = self.names or relations.operation_names
             self(ops.zeros((1, width)))
         if not set(self.names or ()) & set(relations.operation_names):
             raise ValueError(

@@ -44,7 +44,8 @@ def violation_sizes(
     for part in row_slices((len(cases), width)):
         chunk = cases[part]
         if isinstance(layer, Operations):
-            second = relations._tags(chunk[:, 0], layer.names or ())
+            names = layer.names or relations.operation_names
+            second = relations._tags(chunk[:, 0], names)
         else:
             second = embeddings_of(chunk[:, 1])
         ends = embeddings_of(chunk[:, 0]), second

@@ -65,7 +65,7 @@ class ServedModel(keras.Model):
         outputs = self.head(head_input, training=False)
         if observe:
             observe(outputs)
-        return self._fields(outputs, ops.cast(embeddings, "float32"))
+        return tree.map_structure(_full_precision, self._fields(outputs, embeddings))
 
     def write_saved_model(
         self,
@@ -161,6 +161,12 @@ def serving_signature(
         name = name and re.sub(r"[^\w./-]", "_", name, flags=re.ASCII)
         specs.append(tf.TensorSpec((None, *like.shape[1:]), like.dtype, name))
     return _pack(keys, specs)
+
+
+def _full_precision(values: Any) -> Any:
+    """TensorFlow Serving's REST API cannot return half precision."""
+    is_half = keras.backend.standardize_dtype(values.dtype).endswith("float16")
+    return ops.cast(values, "float32") if is_half else values
 
 
 def _pack(keys: list[str] | None, specs: list[tf.TensorSpec]) -> Any:

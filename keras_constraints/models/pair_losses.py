@@ -1,8 +1,4 @@
-"""The loss terms that relations put on rows which may have no label.
-
-Nothing holds such rows apart, so a plain distance between them would be least if all
-were alike. Each term here either also pushes rows apart, or is bounded.
-"""
+"""The loss terms that relations put on the outputs of rows which may have no label."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,14 +9,16 @@ from keras_constraints.core.answers import REGRESSION
 from keras_constraints.core.relations import ENTAILS, EQUIVALENT
 from keras_constraints.core.teaching import CONFIDENCE_POWER
 from keras_constraints.data import batches
-from keras_constraints.layers.equivalence import Equivalence
 from keras_constraints.models import automatic_weights, loss_terms, partners
 from keras_constraints.models.automatic_weights import TaskLosses
 from keras_constraints.models.outputs import Output
 
 # Multiples of the blind loss, so that the scale of the user's loss does not matter.
-CONTRAST, CONSISTENCY, BALANCE, ORDER = 0.14, 1.4, 1.4, 1.0
-TEMPERATURE = 0.3
+CONSISTENCY, BALANCE, ORDER = 1.4, 1.4, 14.0
+# The gap that an ordered pair must keep, as a multiple of the pairs' mean violation.
+MARGIN = 6.0
+# No label holds these rows apart, so their embeddings are pulled together gently.
+PENALTY_SHARE = 0.15
 
 
 def terms_and_weights(
@@ -33,21 +31,15 @@ def terms_and_weights(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """A step's terms on outputs, and its automatic weights, each by its name in logs.
 
-    In `encoded`, an automatic `Equivalence` gets the contrastive penalty.
-
     Args:
         progress: The share of phase 1's warm-up that has passed. None in phase 2.
     """
     blind = ops.abs(losses.blind)
     weights = automatic_weights.constraint_weights(losses, encoded)
     equivalent, ordered = map(encoded.partners.get, (EQUIVALENT, ENTAILS))
-    for place, (layer, _) in enumerate(encoded.unweighted):
-        if type(layer) is Equivalence and layer.relation == EQUIVALENT and equivalent:
-            penalties = _contrast(
-                encoded.embeddings, equivalent, batch[batches.CLASSES]
-            )
-            encoded.unweighted[place] = layer, penalties
-            weights[automatic_weights.log_name(layer)] = CONTRAST * blind
+    for layer, _ in encoded.unweighted:
+        if layer.relation == EQUIVALENT:
+            weights[automatic_weights.log_name(layer)] *= PENALTY_SHARE
 
     # Equivalence holds under any side inputs, but the other relations do not.
     ordered = None if side else ordered
@@ -66,7 +58,7 @@ def terms_and_weights(
         theirs = answer(pairs["partners"])
         for output, *ends in zip(described, *map(_flat, (own, theirs)), strict=True):
             if output.weight != 0:
-                values = gaps(output, *ends, blind, pairs["reverse"])
+                values = gaps(output, *ends, blind, pairs)
                 values = ops.mean(values, axis=tuple(range(1, len(values.shape))))
                 total += ops.mean(ops.where(pairs["present"], values, 0.0))
         return total
@@ -84,22 +76,6 @@ def terms_and_weights(
     if ordered and all(output.kind == REGRESSION for output in described):
         terms[loss_terms.ORDER] = mean_of(_disorder, ordered)
     return terms, weights
-
-
-def _contrast(embeddings: Any, pairs: dict[str, Any], classes: Any) -> Any:
-    """InfoNCE for each row: its partner must be nearer than those of other groups."""
-    ends = [ops.cast(end, "float32") for end in (embeddings, pairs["partners"])]
-    centre = ops.mean(ends[0] + ends[1], axis=0) / 2
-    first, second = (
-        end * ops.rsqrt(ops.sum(ops.square(end), axis=-1, keepdims=True) + 1e-12)
-        for end in (ends[0] - centre, ends[1] - centre)
-    )
-    own = ops.sum(first * second, axis=-1) / TEMPERATURE
-    # Cosines are bounded, so the exponentials cannot overflow.
-    others = ops.exp(ops.matmul(first, ops.transpose(second)) / TEMPERATURE)
-    others = ops.where(classes[:, None] == classes[None], 0.0, others)
-    across, down = (ops.log(ops.exp(own) + ops.sum(others, axis)) for axis in (0, 1))
-    return ops.where(pairs["present"], (across + down) / 2 - own, 0.0)
 
 
 def _disagreement(output: Output, a: Any, b: Any, blind: Any, _: Any) -> Any:
@@ -120,11 +96,22 @@ def _imbalance(output: Output, outputs: Any, shares: Any) -> Any:
     return ops.sum(found * ops.log((found + 1e-6) / shares))
 
 
-def _disorder(output: Output, a: Any, b: Any, blind: Any, reverse: Any) -> Any:
-    """The loss of moving the first of an ordered pair down to the second."""
-    reverse = ops.reshape(reverse, (-1, *[1] * (len(a.shape) - 1)))
-    excess = ops.relu(ops.where(reverse, b - a, a - b))
-    return ORDER * output.divergence(excess, ops.zeros_like(excess))
+def _disorder(output: Output, a: Any, b: Any, blind: Any, pairs: Any) -> Any:
+    """A hinge on ordered pairs, in standard deviations, so that shrinking gains nothing.
+
+    Noisy comparisons get a margin. Pairs that can all be obeyed end with none.
+    """
+    shape = -1, *[1] * (len(a.shape) - 1)
+    reverse, present = (ops.reshape(pairs[n], shape) for n in ("reverse", "present"))
+    spread = ops.sqrt(ops.var(ops.concatenate([a, b]), axis=0, keepdims=True) + 1e-12)
+    excess = ops.where(reverse, b - a, a - b) / spread
+    count = ops.maximum(ops.sum(ops.cast(present, "float32")), 1.0)
+    margin = MARGIN * ops.sum(ops.where(present, ops.relu(excess), 0.0), axis=0) / count
+    # In the loss's own units, whether that is squared or absolute.
+    unit = ops.sqrt(blind * ops.mean(output.divergence(spread, ops.zeros_like(spread))))
+    return (
+        ORDER * ops.stop_gradient(unit) * ops.relu(excess + ops.stop_gradient(margin))
+    )
 
 
 def _flat(outputs: Any) -> list[Any]:

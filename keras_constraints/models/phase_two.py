@@ -83,17 +83,18 @@ def distill(
         )
     if not (teach or view or active or stated._has_uncertain()):
         return _decline(model, data)
-    if y is None and not options.output_weight and isinstance(data.source, ArraySource):
+    check = None
+    if y is None and not options.output_weight and arrays.is_lazy(data.x):
         # The head is never run, so its large side inputs need not be read.
-        x = data.source.all_rows()[0]
-        x = arrays.without_lazy_columns(x, keep=data.source.encoder_inputs)
+        x = arrays.without_lazy_columns(data.x, keep=data.source.encoder_inputs)
         source = open_source(x, data.relations, model._inputs())
         data = dataclasses.replace(data, source=source)
+    elif options.keep_best:
+        check = CollapseCheck(model._answering, data)
 
     with phase.workers.strategy.scope():
         weights = options.embedding_weight, options.output_weight
         distiller = Distiller(model, active, *weights, data.labelled.all())
-    check = CollapseCheck(model._answering, data) if options.keep_best else None
     keeper = None
     if stock["validation_data"] is not None:
         keeper = _keeper(model, plan, options, stock)

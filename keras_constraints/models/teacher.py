@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 from typing import Any
 
 import keras
@@ -126,9 +125,7 @@ class Teacher(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs.update(self._logs)
         for board in self._boards if self._shares else []:
-            writer = tf.summary.create_file_writer(
-                os.path.join(board.log_dir, "taught")
-            )  # noqa: PTH118
+            writer = tf.summary.create_file_writer(f"{board.log_dir}/taught")
             with contextlib.closing(writer), writer.as_default(epoch):
                 for number, share in enumerate(self._shares[:MAX_SHOWN_CLASSES]):
                     tf.summary.scalar(f"taught_shares/class_{number}", share)

@@ -4,7 +4,6 @@ The files hold digests of the data and settings, so those may not change.
 """
 
 import contextlib
-import dataclasses
 import io
 import runpy
 import shlex
@@ -23,10 +22,6 @@ LOSS = "sparse_categorical_crossentropy"
 GROUPS = np.arange(ROWS) // 4
 TEXTS = ["red apple", "apple, red", "grüne Birne", "a green pear", "", "plum"]
 TEXT_LABELS = np.array([0, 0, 1, 1, 2, 2])
-
-# The arguments that make `distill(x, y)` train as it did in acf5802. Name here any
-# whose default changes.
-RELEASED_PHASE_2 = {}
 
 TABLE_RUN = "keras-constraints fit table.csv --out table-run --epochs 2"
 COMPARISON = (
@@ -120,7 +115,6 @@ def train(model, x, y, relations, **arguments):
 
 
 def distill_as_in_paper(model, **arguments):
-    arguments.update(RELEASED_PHASE_2)
     arguments.update(embedding_weight=1, output_weight=0, epochs=1, seed=3, verbose=0)
     return model.distill(rows()[0], relations=relations(), **arguments)
 
@@ -151,15 +145,6 @@ def weights_of(model):
         "head": model.head.get_weights(),
         "constraints": [layer.get_weights() for layer in model.constraints],
     }
-
-
-def method_weights(method, out):
-    """The weights that a method ends with, given a new folder for its run."""
-    released = task(distill_arguments=RELEASED_PHASE_2)
-    # The check chooses between two models. This compares the one with relations.
-    method = dataclasses.replace(experiments.METHODS[method], check=False)
-    experiments.run(released, out, method, seed=4, verbose=False)
-    return weights_of(keras.saving.load_model(f"{out}/model.keras", compile=False))
 
 
 def spoil(model, epochs):
@@ -205,6 +190,6 @@ def train_on_schedule(model, directory, *callbacks):
         monitor="val_loss",
         batch_size=16,
         verbose=0,
-        distill_arguments={"epochs": 3, **RELEASED_PHASE_2},
+        distill_arguments={"epochs": 3},
         callbacks=[spoil(model, {2, 3, 5, 6}), checkpoint, *callbacks],
     )

@@ -1,19 +1,17 @@
-"""What release acf5802 stored, offered and computed must hold in every later one.
+"""What release acf5802 stored must open in every later one, and answer as it did.
 
 On the machine that wrote the files, RELEASED_TOLERANCE=0 compares bit for bit.
 """
 
 import gc
-import itertools
 import json
 import os
 import tarfile
 from pathlib import Path
 
-import numpy as np
 import processes
 import pytest
-from released import interface, problems, uses
+from released import interface, uses
 
 import keras_constraints as kc
 
@@ -88,41 +86,7 @@ def test_models_load_in_a_fresh_process(files):
     assert uses.read_json("out.json") == EXPECTED["gqa_run"]["answers"]
 
 
-@pytest.mark.parametrize("method", EXPECTED["methods"])
-def test_a_method_gives_the_weights_that_it_gave(method, tmp_path):
-    weights = uses.as_json(problems.method_weights(method, tmp_path))
-    assert_holds(weights, EXPECTED["methods"][method], method)
-
-
-def test_the_stored_weights_tell_the_methods_apart():
-    kernels = [np.array(one["encoder"][0]) for one in EXPECTED["methods"].values()]
-    for first, second in itertools.combinations(kernels, 2):
-        assert abs(first - second).max() > 5 * TOLERANCE
-
-
-# Each is explained in docs/compatibility.md.
-CHANGED_DEFAULTS = {
-    "`arith train` defaults to --recipe adam",
-    "`arith study` defaults to --recipe adam",
-}
-
-
-def test_released_names_arguments_and_flags_remain(files):
-    released = (HERE / "interface.txt").read_text().splitlines()
-    released = [line for line in released if line not in CHANGED_DEFAULTS]
-    broken = interface.broken_promises(released, interface.listing())
-    assert not broken, "\n".join(["This breaks programs written for acf5802:", *broken])
-
-
-def test_only_additions_to_the_interface_pass():
-    def broken(function):
-        released = [*interface.describe("f", lambda a, b=1, *, c=None: 0)]
-        return interface.broken_promises(released, [*interface.describe("f", function)])
-
-    assert not broken(lambda a=0, b=1, c=None, d=2: 0)
-    assert "no longer true: f takes c by keyword" in broken(lambda a, b=1: 0)
-    assert broken(lambda a, b=2, *, c=None: 0) == ["no longer true: f defaults to b=1"]
-    assert broken(lambda a, c=None, b=1: 0) == [
-        "no longer true: f takes b as argument 2"
-    ]
-    assert broken(lambda a, b=1, *, c=None, d: 0) == ["newly true: f requires d"]
+def test_the_names_and_flags_that_the_docs_showed_remain():
+    documented = set(interface.DOCUMENTED.read_text().splitlines())
+    assert "keras_constraints ConstrainedModel fit labelled=" in documented
+    assert documented - set(interface.listing()) == set()

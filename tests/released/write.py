@@ -1,4 +1,4 @@
-"""Writes `files.tar.xz` and `interface.txt` with the released code.
+"""Writes `files.tar.xz` with the released code.
 
     mkdir RELEASE && git archive acf5802 | tar -x -C RELEASE
     cd tests && PYTHONPATH=RELEASE python -m released.write
@@ -24,7 +24,7 @@ import keras
 import numpy as np
 import pytest
 from keras import layers
-from released import interface, problems, uses
+from released import problems, uses
 from released.problems import command, train
 
 import arith
@@ -176,11 +176,6 @@ def expected_results(files):
             shutil.copytree(files, copy, dirs_exist_ok=True)
             with contextlib.chdir(copy):
                 results[name] = use()
-    with tempfile.TemporaryDirectory() as runs:
-        results["methods"] = {
-            name: problems.method_weights(name, Path(runs, name))
-            for name in experiments.METHODS
-        }
     return uses.as_json(results)
 
 
@@ -212,8 +207,6 @@ def main():
         write_nmn()
         Path("expected.json").write_text(json.dumps(expected_results(scratch)))
         pack(Path(scratch))
-        lines = interface.listing(inherited=False)
-    (HERE / "interface.txt").write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":
