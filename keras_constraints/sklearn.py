@@ -218,6 +218,12 @@ def _known_labels(
 def _unlabelled(y: np.ndarray, no_label: Any, classes: Any) -> np.ndarray:
     """Once there are `classes`, they tell what -1 meant in training."""
     if no_label == "auto" and y.ndim == 1 and classes is None:
+        texts = (str(label) for label in y if isinstance(label, str))
+        for text in sorted(validation.NAN_AS_TEXT.intersection(texts)):
+            raise ValueError(
+                f"`y` holds the text {text!r}. Pass no_label={text!r} if that means "
+                "no label, or no_label=None if it is a class."
+            )
         remedy = "Pass no_label=None if it is a class, or else no_label=-1."
         found = find_unlabelled("y", y, remedy)
         if y.dtype.kind in "if" and np.unique(y).tolist() == [-1, 0, 1]:

@@ -73,7 +73,8 @@ def add_command(
         "--na-value",
         action="append",
         metavar="TEXT",
-        help="read cells with exactly this text, such as NA, as empty; may be repeated",
+        help="read cells with exactly this text, such as NA, as empty; may be "
+        "repeated. With nothing after it, a label or group such as NA is a name",
     )
     group.add_argument(
         "--encoding",

@@ -40,6 +40,7 @@ def propose(args: argparse.Namespace) -> None:
     if args.vectors and args.encoder:
         raise ValueError("--vectors would take the place of --encoder. Give only one.")
     table = table_from_options(args)
+    table.check_labels()
     # Held-out rows and their labels must not shape what training is told.
     rows = np.arange(len(table))
     rows = rows if table.split is None else rows[table.split == TRAIN]

@@ -26,7 +26,7 @@ class Relations:
     Args:
         num_rows: The number of rows, labelled or not.
         groups: An id per row; rows that share one are equivalent. None, NaN, ""
-            and -1 mean no group.
+            and -1 mean no group, also where they have become text, as "nan".
         equivalent: Pairs of equivalent rows. Equivalence is transitive, so
             pairs and groups are merged into classes.
         entails: Pairs of rows, premise first: if the first is "yes", so is the

@@ -10,8 +10,10 @@ from scipy import sparse
 
 from keras_constraints.core.rules import YES
 
+# What NumPy and pandas make of a missing value when they turn a column into text.
+NAN_AS_TEXT = {"nan", "<NA>"}
 # DBSCAN and pandas give -1 to a row without a group, and files spell it as text.
-NO_GROUP = {-1, "-1", "-1.0", b"-1"}
+NO_GROUP = {-1, "-1", "-1.0", b"-1", b"", *NAN_AS_TEXT}
 
 
 def is_missing(value: Any) -> bool:

@@ -137,6 +137,11 @@ class RunFolder:
             outdated = folders.check_same_settings(self.path, settings, self._kind)
             if (finished := read_json(self.path / METRICS, self._kind)) is not None:
                 return finished
+            if (self.path / METRICS).exists():
+                raise ValueError(
+                    f"{self.path / METRICS} is damaged. Restore it from a copy, or "
+                    "replace the run with --overwrite. Its model is left as it is."
+                )
             if outdated or not self._can_resume():
                 current.delete()
         with contextlib.suppress(OSError):

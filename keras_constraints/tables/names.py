@@ -1,18 +1,19 @@
 """Cells that hold names: labels, operations and groups."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from keras_constraints.tables.errors import quote
 from keras_constraints.tables.records import Records
 
-SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!"}
-# What R, pandas, databases and people write for a missing value.
-MISSING = {"NA", "<NA>", "NaN", "nan", "NULL", "\\N", *SPREADSHEET_ERRORS}
+# What R, pandas, databases, spreadsheets and people write for a missing value.
+MISSING = {"NA", "<NA>", "NaN", "nan", "NULL", "\\N", "#N/A", "#NV", "#N/D", "#REF!"}
+MISSING |= {"#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"}
 # These could be texts, and those of a group could be labels too.
-MISSING_NAMES = {*MISSING, "N/A", "n/a", "null", "None", "?"}
+MISSING_NAMES = {*MISSING, "N/A", "n/a", "null", "Null", "(null)", "None", "?"}
 MISSING_GROUPS = {*MISSING_NAMES, "-", ".", "-1", "none", "na"}
+KEEP_REMEDY = "add --na-value= with nothing after it."
 FLAGS = {"true", "false", "yes", "no"}
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 
@@ -37,21 +38,26 @@ def read_names(records: Records, role: str, separator: str) -> list[tuple[str, .
     return [parsed[cell] for cell in cells]
 
 
-def placeholder_warnings(role: str, values: Iterable[str]) -> Iterator[str]:
-    usual = {"text": MISSING, "group": MISSING_GROUPS}.get(role, MISSING_NAMES)
-    for value in sorted(usual.intersection(values)):
+def placeholder_warnings(role: str, found: set[str], emptied: bool) -> Iterator[str]:
+    """Says of each placeholder how it is read, and how to have it read otherwise."""
+    for value in sorted(found):
         kind = "is a spreadsheet's error" if value[0] == "#" else "often means no value"
-        remedy = "Delete such rows." if role == "text" else na_remedy(value).lstrip()
-        yield f"The {role} '{value}' {kind}, but is read as it stands. {remedy}"
+        remedy = " Delete such rows." if role == "text" else na_remedy(value)
+        remedy = f" If it is a name, {KEEP_REMEDY}" if emptied else remedy
+        how = "and is read as an empty cell" if emptied else "but is read as it stands"
+        yield f"The {role} '{value}' {kind}, {how}.{remedy}"
 
 
 def na_remedy(value: str) -> str:
     """A sentence to end a message with, if the value may stand for an empty cell."""
-    if value not in MISSING_GROUPS:
-        return ""
-    # As it must be typed in any shell.
-    typed = value if value.replace("/", "").isalpha() else f'"{value}"'
-    return f" To read such cells as empty, add --na-value {typed}"
+    remedy = f" To read such cells as empty, add {na_flag(value)}"
+    return remedy if value in MISSING_GROUPS else ""
+
+
+def na_flag(value: str) -> str:
+    """The flag that reads the value as an empty cell, as any shell takes it."""
+    typed = value if re.fullmatch(r"[\w/.-]+", value) else f'"{value}"'
+    return f"--na-value{'=' if value.startswith('-') else ' '}{typed}"
 
 
 def _items(cell: Any, separator: str) -> list[str]:

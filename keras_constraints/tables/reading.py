@@ -2,14 +2,15 @@
 
 from collections.abc import Collection
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from keras_constraints.core.validation import NO_GROUP
+from keras_constraints.tables import names
 from keras_constraints.tables.columns import Columns, Wanted, header_key
 from keras_constraints.tables.errors import TableError, quote
-from keras_constraints.tables.names import na_remedy, placeholder_warnings, read_names
 from keras_constraints.tables.pairs import Pairs, read_pairs
 from keras_constraints.tables.records import Records, read_records
 from keras_constraints.tables.table import TEST, TRAIN, VALIDATION, Table
@@ -47,7 +48,8 @@ def read_table(
         yes_label: The label that means "yes" in pairs that name no labels.
         none_label: The label that says that no other applies.
         label_separator: What joins a cell's labels: "|" if None, nothing if "".
-        na_values: What counts as an empty cell, in the table and the pairs.
+        na_values: What counts as an empty cell, in the table and the pairs. With ""
+            among them, nothing else does, not even a group called NA.
         encoding: That of the table and the pairs, unless it is one of Excel's.
         sheet: The table's sheet, if a workbook has several that could be it.
     """
@@ -64,10 +66,10 @@ def read_table(
         )
     row_of_id = _index_ids(records)
     separator = SEPARATOR if label_separator is None else label_separator
-    labels = read_names(records, "label", separator)
+    labels = names.read_names(records, "label", separator)
     if none_label is not None:
         _check_none_label(path, records, labels, none_label)
-    operations = read_names(records, "operations", SEPARATOR)
+    operations = names.read_names(records, "operations", SEPARATOR)
     groups = records.columns.get("group", [""] * len(texts))
     stated = Pairs()
     if pairs is not None and (need_labels or need_relations):
@@ -76,20 +78,26 @@ def read_table(
             id_source += f", which has no id column, and so the ids 1 to {len(texts)}"
         stated = read_pairs(Path(pairs), row_of_id, id_source, encoding, na_values)
     warnings = [*records.warnings, *stated.warnings]
-    for role, values in {
-        "text": texts,
-        "label": {name for own in set(labels) for name in own} - {none_label},
-        "group": {*groups} - NO_GROUP,
-        "operation": {name for own in set(operations) for name in own},
-    }.items():
-        warnings += placeholder_warnings(role, values)
+    odd_groups = names.MISSING_GROUPS.intersection(groups) - NO_GROUP
+    odd_operations = names.MISSING_NAMES.intersection(chain(*set(operations)))
+    odd_labels = names.MISSING_NAMES.intersection(chain(*set(labels))) - {none_label}
+    # Leaving out a relation costs little, but a false one misleads training.
+    empties = "" not in na_values
+    warnings += names.placeholder_warnings(
+        "text", names.MISSING.intersection(texts), False
+    )
+    warnings += names.placeholder_warnings("label", odd_labels, False)
+    warnings += names.placeholder_warnings("group", odd_groups, empties)
+    warnings += names.placeholder_warnings("operation", odd_operations, empties)
+    no_group = {"", *NO_GROUP, *(odd_groups if empties else ())}
+    no_operations = {(), *((name,) for name in odd_operations if empties)}
     return Table(
         path=path,
         ids=list(row_of_id),
         texts=texts,
         labels=labels,
-        groups=[name if name and name not in NO_GROUP else None for name in groups],
-        operations=[names or None for names in operations],
+        groups=[None if name in no_group else name for name in groups],
+        operations=[None if own in no_operations else own for own in operations],
         pairs=stated,
         split=_read_split(records, labels),
         yes_label=yes_label,
@@ -179,6 +187,6 @@ def _read_split(records: Records, labels: list[tuple[str, ...]]) -> np.ndarray |
                 row,
                 f"the split is {quote(cell) if cell else 'empty'}. Use train, "
                 "validation or test, or remove the column for an automatic split."
-                + na_remedy(cell),
+                + names.na_remedy(cell),
             )
     return np.array([meanings[cell] or TRAIN for cell in cells])

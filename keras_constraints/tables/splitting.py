@@ -9,7 +9,6 @@ import numpy as np
 
 from keras_constraints.core import graphs
 from keras_constraints.core.links import EQUIVALENT_PAIR, GROUP
-from keras_constraints.core.unlabelled import find_unlabelled
 from keras_constraints.tables import limits, twins
 from keras_constraints.tables.errors import quote
 from keras_constraints.tables.table import SPLITS, TEST, TRAIN, VALIDATION, Table
@@ -52,14 +51,7 @@ def split_rows(table: Table) -> dict[str, np.ndarray]:
 
 def training_labels(table: Table, rows: dict[str, np.ndarray]) -> list[str]:
     """The sorted labels of the training rows, if a classifier can have that many."""
-    if not table.multi_label and "" not in table.na_values:
-        cells = [own[0] if own else None for own in table.labels]
-        for row in np.flatnonzero(find_unlabelled("label", cells) & table.labelled)[:1]:
-            raise table.error(
-                f"the id {quote(table.ids[row])} has the label {cells[row]}. If that "
-                f"means no label, add --na-value={cells[row]}. If it is a class, and "
-                "only empty cells mean no label, add --na-value= with nothing after it."
-            )
+    table.check_labels()
     found = {name for row in rows[TRAIN].tolist() for name in table.labels[row]}
     names = sorted(name for name in found if name != table.none_label)
     if table.none_label is not None and len(names) == 1:

@@ -12,8 +12,14 @@ from keras_constraints.core import validation
 from keras_constraints.core.links import Links
 from keras_constraints.core.relations import Relations
 from keras_constraints.core.rules import Rules
+from keras_constraints.core.unlabelled import find_unlabelled
 from keras_constraints.tables.errors import TableError, quote, quote_some
-from keras_constraints.tables.names import na_remedy
+from keras_constraints.tables.names import (
+    KEEP_REMEDY,
+    MISSING_NAMES,
+    na_flag,
+    na_remedy,
+)
 from keras_constraints.tables.pairs import Pairs
 
 SPLITS = TRAIN, VALIDATION, TEST = "train", "validation", "test"
@@ -85,6 +91,20 @@ class Table:
     def relations(self) -> Relations:
         """The relations among all rows, whatever their split and confidence."""
         return self.relations_among(np.arange(len(self)))._all_certain()
+
+    def check_labels(self) -> None:
+        """Refuses a label such as NA or -1, which could be a class or mean none."""
+        cells = [name for own in self.labels for name in own or [""]]
+        unclear = {cells[n] for n in np.flatnonzero(find_unlabelled("label", cells))}
+        unclear |= MISSING_NAMES.intersection(self.label_names)
+        unclear -= {"", self.none_label}
+        if unclear and "" not in self.na_values:
+            name = min(unclear)
+            row = next(row for row, own in enumerate(self.labels) if name in own)
+            raise self.error(
+                f"the id {quote(self.ids[row])} has the label {name}. If that means no "
+                f"label, add {na_flag(name)}. If it is a class, {KEEP_REMEDY}"
+            )
 
     def relations_among(
         self,

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import shutil
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -15,7 +17,7 @@ from keras_constraints.experiments import inspection, reports
 CLASSES = np.arange(60) % 3
 NAMES = np.array(["x", "y", "z"])[CLASSES].tolist()
 ROWS = [["id", "text", "group", "set"]] + [
-    [f"№{row}", f"текст {row}", name, "NA"] for row, name in enumerate(NAMES)
+    [f"№{row}", f"текст {row}", name, "unknown"] for row, name in enumerate(NAMES)
 ]
 RANDOM = np.random.default_rng(0)
 # The first column holds Unix times, and would drown the others.
@@ -44,7 +46,7 @@ def command(name, *words, vectors):
 
 
 def fit(folder, out, *more, name="fit"):
-    flags = "--label-column=group", "--group-column=set", "--na-value=NA"
+    flags = "--label-column=group", "--group-column=set", "--na-value=unknown"
     flags += "--encoding=cp1251", "--sheet=Now", "--out", out
     return command(name, folder / "t.xlsx", *flags, *more, vectors=folder / "v.npy")
 
@@ -81,7 +83,7 @@ def test_predict_reads_as_fit_did(folder, tmp_path, capsys, name, encoding):
 
 
 def test_a_flag_takes_the_place_of_what_was_remembered(folder, capsys):
-    flags = folder / "t.xlsx", "--reconcile", "--na-value=NULL"
+    flags = folder / "t.xlsx", "--reconcile", "--na-value="
     assert len({*predicted(capsys, folder, folder / "run", *flags)}) == 1
 
 
@@ -146,3 +148,32 @@ def test_an_older_comparison_with_another_split_keeps_its_runs(folder, tmp_path)
     assert compare() == 0
     for place in tmp_path, tmp_path / "earlier-split":
         assert (place / "baseline" / "seed-0" / "model.keras").exists()
+
+
+def test_a_finished_run_of_the_last_release_is_never_lost(tmp_path, monkeypatch):
+    with tarfile.open(
+        Path(__file__).parents[1] / "released/067ddd7/files.tar.xz"
+    ) as tar:
+        tar.extractall(tmp_path, filter="data")
+    run, table = tmp_path / "solved-vectors", tmp_path / "labels.csv"
+
+    def files():
+        paths = (path for path in run.rglob("*") if path.is_file())
+        kept = (path for path in paths if path.name != "written-files.json")
+        return {path: path.read_bytes() for path in kept}
+
+    def again(flag):
+        return command(
+            "fit", table, "--out", run, flag, vectors=tmp_path / "vectors.npy"
+        )
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    before = files()
+    monkeypatch.setattr("keras_constraints.frozen.solver.Solver.__init__", interrupt)
+    assert again("--overwrite") == 130
+    assert files() == before
+    table.write_text(table.read_text().replace("track", "pay", 1))
+    assert again("--resume") == 1
+    assert files() == before

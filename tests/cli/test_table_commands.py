@@ -41,7 +41,7 @@ SHOWN = [label.replace("=", "'=") for label in EXPECTED]
 
 
 def command(*arguments):
-    return main([str(argument) for argument in arguments])
+    return main([*map(str, arguments), "--na-value="])
 
 
 def predictions(capsys, *arguments):
@@ -66,7 +66,7 @@ def fitted(tmp_path_factory):
     )
     arguments = ["fit", table, "--pairs", pairs, "--out", folder / "run", "--epochs=3"]
     done = subprocess.run(
-        [sys.executable, "-m", "keras_constraints", *arguments],
+        [sys.executable, "-m", "keras_constraints", *arguments, "--na-value="],
         capture_output=True,
         text=True,
         check=False,
@@ -120,7 +120,7 @@ def test_every_saved_form_trains_on_the_same_data_and_predicts_the_same(
     assert all(0.5 < float(row["score"]) <= 1 for row in clean)
 
     def training_data(path):
-        task = table_task(read_table(path))
+        task = table_task(read_table(path, na_values={""}))
         train = task.train
         arrays = train.x, train.y, train.relations.classes, task.validation.x
         return [a.tolist() for a in arrays], task.settings["inputs_sha256"]
@@ -161,7 +161,7 @@ def test_held_out_rows_reach_neither_relations_nor_labels(tmp_path):
     pairs.write_text(
         "first,second,relation\na,d,equivalent\nd,b,equivalent\na,c,entails\n"
     )
-    task = table_task(read_table(table, pairs=pairs))
+    task = table_task(read_table(table, pairs=pairs, na_values={""}))
     assert not any(task.train.relations.summary().coverage.values())
     assert (task.settings["labels"], task.test.y.tolist()) == (["x", "y"], [-1])
 

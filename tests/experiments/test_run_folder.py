@@ -203,3 +203,14 @@ def test_a_run_that_an_early_release_had_half_set_aside_is_made_whole(tmp_path):
         (tmp_path / name).rename(aside / name)
     assert run(tmp_path, "old", resume=True)["name"] == "old"
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("damage", ["", '{"format": "keras-con', "{}"])
+def test_resuming_keeps_a_finished_run_whose_metrics_are_damaged(folder, damage):
+    (folder / "metrics.json").write_text(damage)
+    before = contents(folder)
+    with pytest.raises(ValueError, match=r"metrics\.json is damaged.*--overwrite"):
+        run(folder, "old", resume=True)
+    assert contents(folder) == before
+    run(folder, "new", overwrite=True)
+    assert_holds_only(folder, "new")

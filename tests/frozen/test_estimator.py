@@ -247,3 +247,13 @@ def test_relations_from_a_data_frames_ids():
     ]:
         with pytest.raises(ValueError, match=message):
             kc.Relations.from_ids(ids, some)
+
+
+def test_a_nan_that_became_text_is_no_class_and_no_group():
+    X = np.repeat([[0.0], [9.0]], 6, axis=0) + np.linspace(0, 1, 12)[:, None]
+    y = np.array([*"aaa", *[np.nan] * 6, *"bbb"])
+    with pytest.raises(ValueError, match="no_label='nan'"):
+        ConstrainedClassifier().fit(X, y)
+    model = ConstrainedClassifier(no_label="nan").fit(X, y, groups=y)
+    assert model.predict(X).tolist() == [*"aaaaaabbbbbb"]
+    assert kc.Relations(12, groups=y).summary().largest_groups == [3, 3]

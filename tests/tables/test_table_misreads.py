@@ -1,6 +1,9 @@
 """Valid files that do not say what their writers meant, and their innocent twins."""
 
+import argparse
 import json
+import re
+import shlex
 
 import numpy as np
 import pytest
@@ -151,14 +154,41 @@ def test_spaces_after_every_comma_are_no_sign(save):
     assert not read_table(save(CSV.replace(",", ", "))).warnings
 
 
-def test_na_is_a_name_until_the_option_says_otherwise(save, check):
+def test_na_as_a_label_is_refused_until_the_option_settles_it(save, check):
     path = save(BY_R)
-    assert read_table(path).label_names == ["NA", "a", "b"]
-    assert check(path).count("add --na-value NA") == 2
+    assert "`fit` will refuse this table, as the id '3' has the label NA" in check(path)
     table = read_table(path, na_values={"NA"})
     assert table.labelled.sum() == 4
     assert table.groups == ["t", None, "t", "r", None, "r"]
     assert "'NA'" not in check(path, "--na-value", "NA")
+    assert "has the label NA" not in check(path, "--na-value=")
+
+
+@pytest.mark.parametrize("other", ["b", "a|b"])
+@pytest.mark.parametrize("cell", ["NA", "#N/A", "nan", "\\N", "None", "?", "-1"])
+def test_the_refusal_of_a_placeholder_names_flags_that_work(save, capsys, cell, other):
+    path = save(f"text,label\nt,a\nu,{other}\nv,{cell}\n")
+    assert main(["propose", str(path)]) == 1
+    flags = re.findall(r"add (--na-value(?:=| )\S*)", capsys.readouterr().err)
+    for flag, names in zip(flags, [{"a", "b"}, {"a", "b", cell}], strict=True):
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--na-value")
+        given = parser.parse_args(shlex.split(flag.removesuffix("."))).na_value
+        table = read_table(path, na_values={given})
+        table.check_labels()
+        assert {*table.label_names} == names
+
+
+@pytest.mark.parametrize("cell", ["NA", "#N/A", "NULL", "\\N", "n/a", "None"])
+def test_a_placeholder_relates_no_rows_unless_it_is_kept(save, cell):
+    rows = [f"{text},x,{cell},{cell}" for text in "tu"]
+    path = save("\n".join(["text,label,group,operations", *rows, "v,y,g,o"]))
+    table = read_table(path)
+    assert table.groups == [None, None, "g"]
+    assert table.operations == [None, None, ("o",)]
+    assert "is read as an empty cell" in table.warnings[0]
+    kept = read_table(path, na_values={""})
+    assert (kept.groups[0], kept.operations[0]) == (cell, (cell,))
 
 
 def test_na_in_splits_and_pairs(save):

@@ -32,7 +32,8 @@ def test_every_saved_form_gives_the_same_table(tmp_path, form):
     assert table.texts == [row[1] for row in ROWS[1:]]
     assert table.labels == [("NA",), ("null",), (), ("NA", "None"), ("0.50",)]
     assert table.multi_label
-    assert table.groups == ["g", "g", None, "NA", "NA"]
+    assert table.groups == ["g", "g", None, None, None]
+    assert read_table(path, na_values={""}).groups == ["g", "g", None, "NA", "NA"]
     assert table.operations == [("a", "b"), None, ("a",), None, None]
     assert list(table.split) == ["train", "validation", "train", "test", "validation"]
     assert check_table(table) == expected
