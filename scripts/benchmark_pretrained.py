@@ -22,7 +22,8 @@ from tfidf_peer import spread_labels, surest_member
 
 from keras_constraints.cli.main import main as command
 from keras_constraints.pretrained.files import ModelFiles
-from keras_constraints.tables import read_table, write_csv
+from keras_constraints.storage.csv_output import write_csv
+from keras_constraints.tables import read_table
 from keras_constraints.text.features import pretrained_vectors
 from keras_constraints.text.task import table_task
 

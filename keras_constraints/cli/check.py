@@ -3,11 +3,10 @@
 import argparse
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 from keras_constraints.cli.options import add_command, table_from_options
-from keras_constraints.tables import Findings, check_table
+from keras_constraints.tables import check_table
 from keras_constraints.tables.errors import quote
 from keras_constraints.text.vectors import read_vectors
 
@@ -24,49 +23,42 @@ def check(args: argparse.Namespace) -> None:
     table = table_from_options(args)
     if args.vectors:
         read_vectors(args.vectors, table)
-    findings = check_table(table)
-    if args.json:
-        print(json.dumps(asdict(findings), indent=2))
-    else:
-        print("\n".join(_lines(findings)))
+    found = check_table(table)
+    print(json.dumps(found, indent=2) if args.json else "\n".join(_lines(found)))
 
 
-def _lines(found: Findings) -> Iterator[str]:
-    yield f"rows: {found.rows:,} ({found.labelled:,} labelled)"
-    yield f"classes: {found.classes:,}" + (
-        " (multi-label)" if found.multi_label else ""
-    )
-    for name, count in list(found.labels.items())[:NUM_LABELS_SHOWN]:
+def _lines(found: dict[str, Any]) -> Iterator[str]:
+    def counted(field: str, relation: str) -> str:
+        count, share = found[field], found["coverage"][relation]
+        return f"{field.replace('_', ' ')}: {count:,}, covering {share:.1%} of rows"
+
+    sizes = "rows: {rows:,} ({labelled:,} labelled)".format_map
+    yield sizes(found)
+    yield f"classes: {found['classes']:,}" + " (multi-label)" * found["multi_label"]
+    for name, count in list(found["labels"].items())[:NUM_LABELS_SHOWN]:
         yield f"  {quote(name)}: {count:,}"
-    if found.classes > NUM_LABELS_SHOWN:
-        yield f"  and {found.classes - NUM_LABELS_SHOWN:,} more"
-    for name, sizes in (found.splits or {}).items():
-        yield f"{name} rows: {sizes['rows']:,} ({sizes['labelled']:,} labelled)"
-
-    def covered(relation: str) -> str:
-        return f"covering {found.coverage[relation]:.1%} of rows"
-
-    largest = "; the largest:" if found.groups else ""
-    yield f"groups: {found.groups:,}, {covered('equivalent')}{largest}"
-    yield from map(_example, found.largest_groups)
-    yield f"entailments: {found.entailments:,}, {covered('entails')}"
-    if found.exclusions:
-        yield f"exclusions: {found.exclusions:,}, {covered('excludes')}"
-    if found.label_rules:
-        yield f"label rules: {found.label_rules:,}, {covered('label_rules')}"
-    if found.yes_label is not None and (found.entailments or found.exclusions):
-        yield f"the label that means yes: {quote(found.yes_label)}"
-    yield f"operations: {found.operations:,}, {covered('operations')}"
-    for title, cases in [
-        ("cycles of entailment", found.cycles),
-        ("groups with label conflicts", found.label_conflicts),
-        ("rules that the labels break", found.broken_rules),
-        ("groups that span splits", found.groups_spanning_splits),
-    ]:
-        yield f"{title}: {cases.count:,}"
-        yield from map(_example, cases.examples)
-    for warning in found.warnings:
-        yield f"warning: {warning}"
+    if found["classes"] > NUM_LABELS_SHOWN:
+        yield f"  and {found['classes'] - NUM_LABELS_SHOWN:,} more"
+    for name, split in (found["splits"] or {}).items():
+        yield f"{name} {sizes(split)}"
+    yield counted("groups", "equivalent") + "; the largest:" * bool(found["groups"])
+    yield from map(_example, found["largest_groups"])
+    yield counted("entailments", "entails")
+    for field, relation in ("exclusions", "excludes"), ("label_rules", "label_rules"):
+        if found[field]:
+            yield counted(field, relation)
+    if found["yes_label"] and (found["entailments"] or found["exclusions"]):
+        yield f"the label that means yes: {quote(found['yes_label'])}"
+    yield counted("operations", "operations")
+    for field, title in {
+        "cycles": "cycles of entailment",
+        "label_conflicts": "groups with label conflicts",
+        "broken_rules": "rules that the labels break",
+        "groups_spanning_splits": "groups that span splits",
+    }.items():
+        yield f"{title}: {found[field]['count']:,}"
+        yield from map(_example, found[field]["examples"])
+    yield from (f"warning: {warning}" for warning in found["warnings"])
 
 
 def _example(example: dict[str, Any]) -> str:

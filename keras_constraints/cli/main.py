@@ -17,9 +17,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="keras-constraints",
         description="Use the relations among a table's texts to train a classifier.",
     )
-    parser.add_argument(
-        "--version", action="version", version=f"%(prog)s {__version__}"
-    )
+    version = f"%(prog)s {__version__}"
+    parser.add_argument("--version", action="version", version=version)
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
     for subcommand in SUBCOMMANDS:
         subcommand.add_parser(subparsers)

@@ -15,7 +15,8 @@ from keras_constraints.cli.options import add_command, table_from_options
 from keras_constraints.core.relations import Relations
 from keras_constraints.experiments import folders, start_tensorflow
 from keras_constraints.storage import read_json
-from keras_constraints.tables import Table, TableError, write_csv
+from keras_constraints.storage.csv_output import write_csv
+from keras_constraints.tables import Table, TableError
 from keras_constraints.tables.errors import quote_some
 from keras_constraints.tables.formats.decoding import UnlessUnicode
 from keras_constraints.text.reconciling import reconcile_table
@@ -30,11 +31,8 @@ _Item = TypeVar("_Item")
 def add_parser(subparsers: Any) -> None:
     summary = "write id, prediction and score as CSV to standard output"
     parser = add_command(subparsers, predict, summary, need_labels=False)
-    parser.add_argument(
-        "--reconcile",
-        action="store_true",
-        help="make the answers obey the table's groups and the --pairs",
-    )
+    about = "make the answers obey the table's groups and the --pairs"
+    parser.add_argument("--reconcile", action="store_true", help=about)
 
 
 def predict(args: argparse.Namespace) -> None:
@@ -70,7 +68,7 @@ def _with_progress(items: Iterable[_Item], total: int) -> Iterator[_Item]:
 
 
 def _relations(table: Table, fitted: dict[str, Any]) -> Relations:
-    """Also warns of what will have no effect."""
+    """The table's relations on the model's labels. Warns of those without effect."""
     names, multi_label = fitted["labels"], fitted["multi_label"]
     relations = table.relations_among(np.arange(len(table)), names, multi_label)
     rules = table.pairs.rules
@@ -98,25 +96,18 @@ def _reconciled(
     relations: Relations,
     fitted: dict[str, Any],
 ) -> Iterator[tuple[str, float]]:
-    """Finds every answer before it returns, so that an error leaves no output."""
+    """Reconciles all answers before it returns, so that an error leaves no output."""
     from keras_constraints.text import serving
 
     names, multi_label = np.array(fitted["labels"], object), fitted["multi_label"]
     separator = serving.label_separator(served) if multi_label else ""
     labels, scores = np.empty(len(table), object), np.empty(len(table))
     probabilities = partial(serving.probabilities, served, inputs)
-    none = fitted.get("none_label")
-    parts = reconcile_table(
-        probabilities, relations, table.ids, len(names), multi_label, none is None
+    none, counts = fitted.get("none_label"), Counter[str]()
+    answers = reconcile_table(
+        probabilities, relations, table.ids, len(names), multi_label, not none, counts
     )
-    counts: Counter[str] = Counter()
-
-    def answers() -> Iterator[tuple[int, np.ndarray, float]]:
-        for part in parts:
-            counts.update(part.counts)
-            yield from zip(part.rows, part.chosen, part.scores, strict=True)
-
-    for row, chosen, score in _with_progress(answers(), len(table)):
+    for row, chosen, score in _with_progress(answers, len(table)):
         labels[row], scores[row] = separator.join(names[chosen]) or none or "", score
     broken = "Rules broken: {before:,} of {rules:,} before reconciling, {after:,} after"
     doubtful = ". Left out as doubtful: {left out:,}" if counts["left out"] else ""
@@ -137,7 +128,7 @@ def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:
 
 
 def _read_table(args: argparse.Namespace, fitted: dict[str, Any]) -> Table:
-    """Reads it as `fit` read its own, unless a flag or the file says otherwise."""
+    """Reads the table as `fit` read its own, unless a flag or the file differs."""
     given = {name: value for name, value in vars(args).items() if value is not None}
     # Earlier releases recorded only some headers.
     remembered = {f"{r}_column": name for r, name in fitted.get("columns", {}).items()}

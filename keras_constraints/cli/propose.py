@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.cli.options import add_command, probability, table_from_options
+from keras_constraints.cli.options import add_command, add_options, table_from_options
 from keras_constraints.core.relations import EQUIVALENT
 from keras_constraints.experiments import start_tensorflow
 from keras_constraints.pretrained.files import ModelFiles
-from keras_constraints.tables import Table, write_csv
+from keras_constraints.storage.csv_output import write_csv
+from keras_constraints.tables import Table
 from keras_constraints.tables.table import TRAIN
 from keras_constraints.text.vectors import read_vectors
 
@@ -20,18 +21,9 @@ COLUMNS = "first", "second", "relation", "confidence", "first_text", "second_tex
 def add_parser(subparsers: Any) -> None:
     summary = "write pairs that probably mean the same as CSV to standard output"
     parser = add_command(subparsers, propose, summary)
-    parser.add_argument(
-        "--encoder",
-        metavar="NAME",
-        help="hf://OWNER/NAME or a model's folder (default: only n-grams are compared)",
-    )
-    parser.add_argument(
-        "--min-confidence",
-        type=probability,
-        default=0.8,
-        metavar="P",
-        help="default: %(default)s",
-    )
+    about = "hf://OWNER/NAME or a model's folder (default: only n-grams are compared)"
+    add_options(parser, {"--encoder NAME": about})
+    add_options(parser, {"--min-confidence P": "default: %(default)s"}, default=0.8)
 
 
 def propose(args: argparse.Namespace) -> None:
@@ -61,10 +53,8 @@ def propose(args: argparse.Namespace) -> None:
         advice = "Try a lower --min-confidence."
     if all(labels):
         advice = "All have a label, so pairs would add nothing. Add rows without one."
-    print(
-        f"Proposed {kept.sum():,} pair(s) among {len(rows):,} rows. {advice}",
-        file=sys.stderr,
-    )
+    found = f"Proposed {kept.sum():,} pair(s) among {len(rows):,} rows."
+    print(found, advice, file=sys.stderr)
 
 
 def _vectors(args: argparse.Namespace, table: Table, rows: np.ndarray) -> np.ndarray:

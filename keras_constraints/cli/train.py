@@ -8,6 +8,7 @@ from typing import Any
 
 from keras_constraints import experiments
 from keras_constraints.cli import options
+from keras_constraints.cli.options import add_options
 from keras_constraints.experiments import METHODS, folders
 from keras_constraints.experiments.task import held_out
 from keras_constraints.pretrained.files import ModelFiles
@@ -18,44 +19,41 @@ from keras_constraints.text import task as table_tasks
 from keras_constraints.text.vectors import read_vectors
 
 COMPARED_WEIGHTS = 0.03, 0.1, 0.3
+_TRAINING = {
+    "--encoder NAME": "a pretrained model, as hf://OWNER/NAME or a folder, or your own "
+    ".keras file",
+    "--fine-tune": "train the pretrained encoder too",
+    "--epochs N": f"of both phases together (default: {table_tasks.EPOCHS}, or with "
+    f"--fine-tune, {table_tasks.FINE_TUNING_EPOCHS})",
+    "--learning-rate RATE": f"default: {table_tasks.LEARNING_RATE}, or with a .keras "
+    f"encoder, {table_tasks.OWN_ENCODER_LEARNING_RATE}, or with --fine-tune, "
+    f"{table_tasks.FINE_TUNING_LEARNING_RATE}",
+}
+_FIT = {
+    "--weight W": f"of the constraints (default: {table_tasks.WEIGHT})",
+    "--no-check": "do not also train a model without relations, nor list suspect ones",
+}
+_AGAIN = {"--overwrite": "replace a run in DIR", "--resume": "go on with a run in DIR"}
 
 
 def add_parser(subparsers: Any) -> None:
-    one = _add_training_parser(subparsers, fit, "train a classifier and export it")
-    one.add_argument("--method", choices=METHODS, default="full", help="default: full")
-    one.add_argument("--seed", type=int, default=0, help="default: 0")
-    one.add_argument(
-        "--weight",
-        type=_positive,
-        help=f"of the constraints (default: {table_tasks.WEIGHT})",
-    )
-    one.add_argument(
-        "--no-check",
-        action="store_true",
-        help="do not also train a model without the relations, nor list suspect ones",
-    )
-    again = one.add_mutually_exclusive_group()
-    again.add_argument("--overwrite", action="store_true", help="replace a run in DIR")
-    again.add_argument("--resume", action="store_true", help="go on with a run in DIR")
-
+    one = options.add_command(subparsers, fit, "train a classifier and export it")
     summary = "train by every method, and say whether the relations help"
-    many = _add_training_parser(subparsers, compare, summary)
-    many.add_argument("--seeds", type=int, default=3, metavar="N", help="default: 3")
-    many.add_argument(
-        "--methods",
-        nargs="+",
-        choices=METHODS,
-        metavar="M",
-        help="gains are against the first (default: all, or baseline and full with a "
-        "pretrained encoder)",
-    )
-    many.add_argument(
-        "--weights",
-        nargs="+",
-        type=_positive,
-        metavar="W",
-        help=f"to choose from on validation rows (default: {COMPARED_WEIGHTS})",
-    )
+    many = options.add_command(subparsers, compare, summary)
+    for parser in one, many:
+        add_options(parser, {"--out DIR": "the folder to write"}, required=True)
+        add_options(parser, _TRAINING)
+    one.add_argument("--method", choices=METHODS, default="full", help="default: full")
+    add_options(one, {"--seed N": "default: 0"}, default=0)
+    add_options(one, _FIT)
+    add_options(one.add_mutually_exclusive_group(), _AGAIN)
+
+    add_options(many, {"--seeds N": "default: 3"}, default=3)
+    about = "gains are against the first (default: all, or baseline and full with a "
+    about += "pretrained encoder)"
+    add_options(many, {"--methods M": about}, nargs="+", choices=METHODS)
+    about = f"to choose from on validation rows (default: {COMPARED_WEIGHTS})"
+    add_options(many, {"--weights W": about}, nargs="+")
 
 
 def fit(args: argparse.Namespace) -> None:
@@ -67,14 +65,12 @@ def fit(args: argparse.Namespace) -> None:
         metrics = experiments.run(
             task, args.out, method, args.seed, weight=args.weight, **again
         )
-    check = metrics.get("check")
-    if check:
+    if check := metrics.get("check"):
         print(metrics["verdict"])
     for name, split in held_out(task).items():
         scores, audit = metrics[name], metrics["phases"][-1]["audit"][name]
-        print(
-            f"{name} accuracy: {scores['accuracy']:.1%} of {len(split.scored):,} rows"
-        )
+        num_rows = len(split.scored)
+        print(f"{name} accuracy: {scores['accuracy']:.1%} of {num_rows:,} rows")
         if scores.get("f1_micro") is not None:
             print("  F1: {f1_micro:.1%} micro, {f1_macro:.1%} macro".format_map(scores))
         if rules := audit.get("rules", {}).values():
@@ -112,34 +108,6 @@ def compare(args: argparse.Namespace) -> None:
         spread = "" if accuracy["std"] is None else f" ± {accuracy['std']:.1%}"
         print(f"{name:16}{accuracy['mean']:.1%}{spread}")
     print(f"{metrics['verdict']}\nreport: {args.out / folders.REPORT}")
-
-
-def _add_training_parser(subparsers: Any, handler: Any, summary: str) -> Any:
-    parser = options.add_command(subparsers, handler, summary)
-    add = parser.add_argument
-    add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
-    add(
-        "--encoder",
-        metavar="NAME",
-        help="a pretrained model, as hf://OWNER/NAME or a folder, or your own .keras "
-        "file",
-    )
-    add("--fine-tune", action="store_true", help="train the pretrained encoder too")
-    add(
-        "--epochs",
-        type=int,
-        help=f"of both phases together (default: {table_tasks.EPOCHS}, or with "
-        f"--fine-tune, {table_tasks.FINE_TUNING_EPOCHS})",
-    )
-    add(
-        "--learning-rate",
-        type=_positive,
-        metavar="RATE",
-        help=f"default: {table_tasks.LEARNING_RATE}, or with a .keras encoder, "
-        f"{table_tasks.OWN_ENCODER_LEARNING_RATE}, or with --fine-tune, "
-        f"{table_tasks.FINE_TUNING_LEARNING_RATE}",
-    )
-    return parser
 
 
 def _check_options(args: argparse.Namespace) -> None:
@@ -186,16 +154,13 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
         separator=args.label_separator or "|",
         reading=options.reading_options(args),
     )
-    notes = check_table(table).warnings
+    notes = check_table(table)["warnings"]
     if not _has_relations(task):
         notes.append("No training rows are related, so every method is the baseline.")
     for note in notes:
         print(f"warning: {note}", file=sys.stderr)
-    train = task.train
-    print(
-        f"training on {len(train.y):,} rows, {len(train.scored):,} of them labelled",
-        file=sys.stderr,
-    )
+    rows = f"{len(task.train.y):,} rows, {len(task.train.scored):,} of them labelled"
+    print(f"training on {rows}", file=sys.stderr)
     experiments.start_tensorflow()
     if own:
         # A file that will not do is refused before anything is written.
@@ -205,9 +170,3 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
 
 def _has_relations(task: experiments.Task) -> bool:
     return any(task.train.relations.summary().coverage.values())
-
-
-def _positive(text: str) -> float:
-    if not 0 < float(text) < float("inf"):
-        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
-    return float(text)

@@ -1,10 +1,7 @@
 """The error for a table that cannot be used."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-# Takes a row's number and a doubt about how it was read.
-Warn = Callable[[int, str], None]
 
 
 class TableError(ValueError):

@@ -2,17 +2,16 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sized
 from typing import Any
 
 import numpy as np
 
-from keras_constraints.core import graphs, validation
+from keras_constraints.core import graphs
 from keras_constraints.core.summary import NUM_EXAMPLES, giant_class_warnings
 from keras_constraints.tables import twins
-from keras_constraints.tables.columns import header_key
 from keras_constraints.tables.errors import TableError, quote, quote_some
+from keras_constraints.tables.source import header_key
 from keras_constraints.tables.splitting import split_rows, text_key, training_labels
 from keras_constraints.tables.table import TEST, TRAIN, Table
 
@@ -27,56 +26,26 @@ LIST = re.compile(
 )
 # Where the median label has this many rows, a label with one stands out.
 USUAL_ROWS = 10
+Json = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Cases:
-    """How often something occurs, and the first few sets of rows where it does."""
-
-    count: int
-    examples: list[dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class Findings:
+def check_table(table: Table) -> Json:
     """The fields of `check --json`, which docs/table-format.md describes."""
-
-    rows: int
-    labelled: int
-    classes: int
-    multi_label: bool
-    labels: dict[str, int]
-    groups: int
-    entailments: int
-    exclusions: int
-    label_rules: int
-    yes_label: str | None
-    operations: int
-    coverage: dict[str, float]
-    largest_groups: list[dict[str, Any]]
-    cycles: Cases
-    label_conflicts: Cases
-    broken_rules: Cases
-    groups_spanning_splits: Cases
-    splits: dict[str, dict[str, int]] | None
-    warnings: list[str]
-
-
-def check_table(table: Table) -> Findings:
     classes = table.relations.classes
     overview = table.relations.summary()
     counts = Counter(name for names in table.labels for name in names)
     labels = dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
     sizes = np.bincount(classes)
     largest = np.argsort(-sizes, kind="stable")[: len(overview.largest_groups)]
-    largest_groups = [_describe(table, classes == number) for number in largest]
-    known = [names or None for names in table.labels]
-    conflicts = _disagreements(table, classes, "labels", known)
+    largest_groups = [_describe(table, np.flatnonzero(classes == n)) for n in largest]
+    known = "labels", table.labels, table.label_codes
+    conflicts = _disagreements(table, classes, *known)
     yes = table.find_yes(table.label_names, table.multi_label)
     broken = _broken_rules(table, yes)
-    spanning = Cases(0, [])
+    spanning = _cases([], [])
     if table.split is not None:
-        spanning = _disagreements(table, classes, "splits", table.split.tolist())
+        given = "splits", table.split.tolist(), graphs.compact(table.split)[1]
+        spanning = _disagreements(table, classes, *given)
 
     warnings = [*table.warnings, *_label_warnings(table, labels)]
     if giant_class_warnings(classes):
@@ -85,24 +54,24 @@ def check_table(table: Table) -> Findings:
             f"{quote(largest_groups[0]['ids'][0])} on. Look for a false pair, or a "
             "placeholder such as 0 or NA; leave the cell empty for no group."
         )
-    if conflicts.count:
+    if count := conflicts["count"]:
         warnings.append(
-            f"Equivalent rows have different labels in {conflicts.count:,} group(s). "
+            f"Equivalent rows have different labels in {count:,} group(s). "
             "Correct the label or the link."
         )
     # Hashes take less memory than a second copy of the texts.
     hashes = np.fromiter(map(hash, map(text_key, table.texts)), "int64")
-    copies = _disagreements(table, graphs.compact(hashes)[1], "labels", known)
-    if copies.count:
+    copies = _disagreements(table, graphs.compact(hashes)[1], *known)
+    if count := copies["count"]:
         warnings.append(
-            f"Identical texts have different labels in {copies.count:,} case(s), such "
-            f"as the ids {quote_some(copies.examples[0]['ids'])}. Correct a label, or "
+            f"Identical texts have different labels in {count:,} case(s), such as the "
+            f"ids {quote_some(copies['examples'][0]['ids'])}. Correct a label, or "
             "if all apply, join them with | in one row."
         )
-    if broken.count:
+    if count := broken["count"]:
         warnings.append(
-            f"The labels break {broken.count:,} rule(s), such as that between the ids "
-            f"{quote_some(broken.examples[0]['ids'])}. Correct the label or the rule."
+            f"The labels break {count:,} rule(s), such as that between the ids "
+            f"{quote_some(broken['examples'][0]['ids'])}. Correct a label or the rule."
         )
     if overview.num_entailments and yes is None:
         warnings.append(
@@ -110,9 +79,9 @@ def check_table(table: Table) -> Findings:
             "norms of embeddings and do not reach the answers. Name it with "
             "--yes-label, or fill the columns first_label and second_label."
         )
-    if spanning.count:
+    if count := spanning["count"]:
         warnings.append(
-            f"{spanning.count:,} group(s) span splits. Training ignores the relations "
+            f"{count:,} group(s) span splits. Training ignores the relations "
             "of held-out rows, but scores on paraphrases of training rows will be "
             "higher than on new groups."
         )
@@ -134,27 +103,32 @@ def check_table(table: Table) -> Findings:
         table.relations_among([], training_labels(table, rows))
     except TableError as error:
         warnings.append(_refusal(table, "", error))
-    return Findings(
-        rows=len(table),
-        labelled=int(table.labelled.sum()),
-        classes=len(labels),
-        multi_label=table.multi_label,
-        labels=labels,
-        groups=overview.num_groups,
-        entailments=overview.num_entailments,
-        exclusions=overview.num_exclusions,
-        label_rules=overview.num_label_rules,
-        yes_label=yes,
-        operations=overview.num_operations,
-        coverage=overview.coverage,
-        largest_groups=largest_groups,
-        cycles=_cycles(table),
-        label_conflicts=conflicts,
-        broken_rules=broken,
-        groups_spanning_splits=spanning,
-        splits=splits,
-        warnings=warnings,
-    )
+    return {
+        "rows": len(table),
+        "labelled": int(table.labelled.sum()),
+        "classes": len(labels),
+        "multi_label": table.multi_label,
+        "labels": labels,
+        "groups": overview.num_groups,
+        "entailments": overview.num_entailments,
+        "exclusions": overview.num_exclusions,
+        "label_rules": overview.num_label_rules,
+        "yes_label": yes,
+        "operations": overview.num_operations,
+        "coverage": overview.coverage,
+        "largest_groups": largest_groups,
+        "cycles": _cycles(table),
+        "label_conflicts": conflicts,
+        "broken_rules": broken,
+        "groups_spanning_splits": spanning,
+        "splits": splits,
+        "warnings": warnings,
+    }
+
+
+def _cases(found: Sized, examples: list[Json]) -> Json:
+    """How often something occurs, and the first few sets of rows where it does."""
+    return {"count": len(found), "examples": examples}
 
 
 def _refusal(table: Table, cause: str, error: TableError) -> str:
@@ -162,16 +136,14 @@ def _refusal(table: Table, cause: str, error: TableError) -> str:
     return f"`fit` will refuse this table, as {cause}{reason}"
 
 
-def _describe(table: Table, members: np.ndarray) -> dict[str, Any]:
-    rows = np.flatnonzero(members)
+def _describe(table: Table, rows: np.ndarray) -> Json:
     return {"rows": len(rows), "ids": [table.ids[row] for row in rows[:NUM_EXAMPLES]]}
 
 
 def _disagreements(
-    table: Table, classes: np.ndarray, field: str, values: list[Any]
-) -> Cases:
+    table: Table, classes: np.ndarray, field: str, values: list[Any], codes: np.ndarray
+) -> Json:
     """The classes whose rows differ in a value, shown by one row for each value."""
-    codes = validation.as_codes(field, values, len(table))
     known = np.flatnonzero(codes >= 0)
     combinations = classes[known] * len(table) + codes[known]
     witnesses = np.sort(known[np.unique(combinations, return_index=True)[1]])
@@ -181,10 +153,10 @@ def _disagreements(
         rows = witnesses[classes[witnesses] == number][:NUM_EXAMPLES]
         ids = [table.ids[row] for row in rows]
         examples.append({"ids": ids, field: [values[row] for row in rows]})
-    return Cases(len(mixed), examples)
+    return _cases(mixed, examples)
 
 
-def _broken_rules(table: Table, yes: str | None) -> Cases:
+def _broken_rules(table: Table, yes: str | None) -> Json:
     """The rules between two labelled rows that do not hold."""
     rules, names = table.pairs.rules, dict(enumerate(table.pairs.label_names))
     judged = table.labelled[rules.rows].all(axis=1)
@@ -203,21 +175,17 @@ def _broken_rules(table: Table, yes: str | None) -> Cases:
         }
         for rule in broken[:NUM_EXAMPLES]
     ]
-    return Cases(len(broken), examples)
+    return _cases(broken, examples)
 
 
-def _cycles(table: Table) -> Cases:
+def _cycles(table: Table) -> Json:
     """Sets of groups that entail each other, shown by the rows of those pairs."""
     classes, entails = table.relations.classes, table.relations.pairs["entails"]
     cycle_of_class = graphs.components(classes.max() + 1, classes[entails], "strong")
     cycles = np.flatnonzero(np.bincount(cycle_of_class) > 1)
     ends = cycle_of_class[classes[entails]]
-    examples = []
-    for number in cycles[:NUM_EXAMPLES]:
-        members = np.zeros(len(table), bool)
-        members[entails[(ends == number).all(axis=1)]] = True
-        examples.append(_describe(table, members))
-    return Cases(len(cycles), examples)
+    inside = (entails[(ends == number).all(axis=1)] for number in cycles[:NUM_EXAMPLES])
+    return _cases(cycles, [_describe(table, np.unique(pairs)) for pairs in inside])
 
 
 def _label_warnings(table: Table, labels: dict[str, int]) -> Iterator[str]:

@@ -20,7 +20,7 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNOREC
 
 def read_names(records: Records, role: str, separator: str) -> list[tuple[str, ...]]:
     """The sorted, distinct names in each cell; equal cells share one tuple."""
-    cells = records.columns.get(role) or [""] * len(records.numbers)
+    cells = records.cells(role)
     items = {cell: _items(cell, separator) for cell in dict.fromkeys(cells)}
     if _are_vectors([found for found in items.values() if found]):
         cell = next(cell for cell, found in items.items() if len(found) > 1)

@@ -1,6 +1,7 @@
 """The pairs file: equivalences and rules, by id."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,10 +9,10 @@ import numpy as np
 
 from keras_constraints.core.relations import ENTAILS, EQUIVALENT, EXCLUDES
 from keras_constraints.core.rules import YES, Rules
-from keras_constraints.tables.columns import Wanted
 from keras_constraints.tables.errors import TableError, quote
 from keras_constraints.tables.names import na_remedy
 from keras_constraints.tables.records import Records, read_records
+from keras_constraints.tables.source import Source
 
 ROLES = ("first", "second", "relation")
 CONFIDENCE = "confidence"
@@ -27,7 +28,6 @@ class Pairs:
         rules: The entailments and exclusions. Their labels are places in `label_names`.
         numbers: Where each rule is in the file.
         confidence: That of each equivalent pair and then each rule, or NaN.
-        warnings: Doubts about how rows were read.
     """
 
     path: Path = Path()
@@ -35,7 +35,6 @@ class Pairs:
     rules: Rules = field(default_factory=Rules.none)
     label_names: Sequence[str] = ()
     numbers: Sequence[int] = ()
-    warnings: Sequence[str] = ()
     confidence: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def error(self, rule: int, problem: str) -> TableError:
@@ -43,57 +42,44 @@ class Pairs:
 
 
 def read_pairs(
-    path: Path,
-    row_of_id: Mapping[str, int],
-    id_source: str,
-    encoding: str | None,
-    na_values: Collection[str],
+    path: Path, table: Source, row_of_id: Mapping[str, int], id_source: str
 ) -> Pairs:
+    """Reads the file as the `table` was read, and adds to that one's warnings."""
     headers = {role: role for role in (*ROLES, *LABEL_ROLES, CONFIDENCE)}
-    wanted = Wanted(headers, ROLES, has_flags=False)
-    records = read_records(path, wanted, encoding, None, na_values)
-    equivalent, _, excludes = _relations(records) == np.arange(3)[:, None]
+    source = Source(path, headers, ROLES, table.encoding, table.na_values, None, False)
+    records = read_records(source)
+    table.warnings.extend(source.warnings)
+    relations = np.array(records.parse("relation", _relation), int)
+    equivalent, _, excludes = relations == np.arange(3)[:, None]
     rows = _rows(records, row_of_id, id_source)
     names, labels = _labels(records, equivalent)
     rules = Rules(rows, labels, excludes)[~equivalent]
     numbers = np.asarray(records.numbers)[~equivalent].tolist()
-    confidence = _confidence(records)[np.argsort(~equivalent, kind="stable")]
-    return Pairs(
-        path, rows[equivalent], rules, names, numbers, records.warnings, confidence
+    confidence = np.array(records.parse(CONFIDENCE, _confidence), float)
+    confidence = confidence[np.argsort(~equivalent, kind="stable")]
+    return Pairs(path, rows[equivalent], rules, names, numbers, confidence)
+
+
+def _confidence(cell: str) -> float:
+    """Reads 0.9, and what spreadsheets make of it: 0,9 and 90%."""
+    with suppress(ValueError):
+        value = float(cell.replace(",", ".").removesuffix("%") if cell else "nan")
+        value /= 100 if cell.endswith("%") else 1
+        if 0 <= value <= 1 or not cell:
+            return value
+    raise ValueError(
+        f"the confidence is {quote(cell)}. Give a number from 0 to 1, or leave it "
+        f"empty.{na_remedy(cell)}"
     )
 
 
-def _confidence(records: Records) -> np.ndarray:
-    """Takes 0.9, and what spreadsheets make of it: 0,9 and 90%."""
-    cells = records.columns.get(CONFIDENCE, [""] * len(records.numbers))
-    values = {"": np.nan}
-    for cell in dict.fromkeys(filter(None, cells)):
-        try:
-            value = float(cell.replace(",", ".").removesuffix("%"))
-        except ValueError:
-            value = np.nan
-        values[cell] = value / 100 if cell.endswith("%") else value
-        if not 0 <= values[cell] <= 1:
-            raise records.error(
-                cells.index(cell),
-                f"the confidence is {quote(cell)}. Give a number from 0 to 1, or leave "
-                f"it empty.{na_remedy(cell)}",
-            )
-    return np.array([values[cell] for cell in cells], float)
-
-
-def _relations(records: Records) -> np.ndarray:
-    """Each row's relation, as a place in RELATIONS."""
-    cells, places = records.columns["relation"], {}
-    for name in dict.fromkeys(cells):
-        if name.casefold() not in RELATIONS:
-            raise records.error(
-                cells.index(name),
-                f"the relation is {quote(name)}. Use 'equivalent', 'entails' or "
-                "'excludes'.",
-            )
-        places[name] = RELATIONS.index(name.casefold())
-    return np.array([places[name] for name in cells], int)
+def _relation(cell: str) -> int:
+    """The relation's place in RELATIONS."""
+    if cell.casefold() not in RELATIONS:
+        raise ValueError(
+            f"the relation is {quote(cell)}. Use 'equivalent', 'entails' or 'excludes'."
+        )
+    return RELATIONS.index(cell.casefold())
 
 
 def _rows(records: Records, row_of_id: Mapping[str, int], id_source: str) -> np.ndarray:
@@ -103,8 +89,7 @@ def _rows(records: Records, row_of_id: Mapping[str, int], id_source: str) -> np.
         # Our own CSV has an apostrophe before an id that looks like a formula.
         return row_of_id.get(name, row_of_id.get(name.removeprefix("'"), -1))
 
-    ends = [[*map(row_of, ids)] for ids in sides]
-    rows = np.array(ends, "int64").T
+    rows = np.array([[*map(row_of, ids)] for ids in sides], "int64").T
     unknown = np.argwhere(rows < 0)
     if len(unknown):
         index, side = unknown[0]
@@ -120,8 +105,7 @@ def _rows(records: Records, row_of_id: Mapping[str, int], id_source: str) -> np.
 
 def _labels(records: Records, equivalent: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The labels' names, and each row's two as places among them, or YES."""
-    blank = [""] * len(equivalent)
-    sides = [records.columns.get(role, blank) for role in LABEL_ROLES]
+    sides = [records.cells(role) for role in LABEL_ROLES]
     names = sorted({*sides[0], *sides[1]} - {""})
     places = {"": YES} | {name: place for place, name in enumerate(names)}
     labels = np.array([[places[name] for name in side] for side in sides], "int64").T

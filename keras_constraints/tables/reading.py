@@ -4,15 +4,16 @@ from collections.abc import Collection
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from keras_constraints.core.validation import NO_GROUP
 from keras_constraints.tables import names
-from keras_constraints.tables.columns import Columns, Wanted, header_key
 from keras_constraints.tables.errors import TableError, quote
 from keras_constraints.tables.pairs import Pairs, read_pairs
 from keras_constraints.tables.records import Records, read_records
+from keras_constraints.tables.source import Columns, Source, header_key
 from keras_constraints.tables.table import TEST, TRAIN, VALIDATION, Table
 
 SEPARATOR = "|"
@@ -38,6 +39,7 @@ def read_table(
     na_values: Collection[str] = (),
     encoding: str | None = None,
     sheet: str | None = None,
+    confidence: float | None = None,
 ) -> Table:
     """Reads CSV, TSV, JSON Lines or xlsx, or raises `TableError`.
 
@@ -52,37 +54,33 @@ def read_table(
             among them, nothing else does, not even a group called NA.
         encoding: That of the table and the pairs, unless it is one of Excel's.
         sheet: The table's sheet, if a workbook has several that could be it.
+        confidence: That of the groups, and of pairs that have none of their own.
     """
     path = Path(path)
-    wanted = _wanted(path, columns, need_labels, need_relations)
-    records = read_records(path, wanted, encoding, sheet, na_values)
-    texts = records.columns["text"]
-    if not texts:
-        raise TableError.at(path, None, "there are no data rows. Add some.")
-    if "" in texts:
-        raise records.error(
-            texts.index(""),
-            f"the text is empty{_more(texts.count('') - 1)}. Add it or delete the row.",
-        )
+    headers, required = _wanted(path, columns, need_labels, need_relations)
+    source = Source(path, headers, required, encoding, na_values, sheet)
+    records = read_records(source)
+    if not records.numbers:
+        raise source.error("there are no data rows. Add some.")
+    texts = _filled(records, "text", "Add it or delete the row.")
     row_of_id = _index_ids(records)
     separator = SEPARATOR if label_separator is None else label_separator
     labels = names.read_names(records, "label", separator)
     if none_label is not None:
-        _check_none_label(path, records, labels, none_label)
+        _check_none_label(records, labels, none_label)
     operations = names.read_names(records, "operations", SEPARATOR)
-    groups = records.columns.get("group", [""] * len(texts))
+    groups = records.cells("group")
     stated = Pairs()
     if pairs is not None and (need_labels or need_relations):
         id_source = f"the ids of {path}"
-        if not records.filled("id"):
+        if not any(records.cells("id")):
             id_source += f", which has no id column, and so the ids 1 to {len(texts)}"
-        stated = read_pairs(Path(pairs), row_of_id, id_source, encoding, na_values)
-    warnings = [*records.warnings, *stated.warnings]
+        stated = read_pairs(Path(pairs), source, row_of_id, id_source)
     odd_groups = names.MISSING_GROUPS.intersection(groups) - NO_GROUP
     odd_operations = names.MISSING_NAMES.intersection(chain(*set(operations)))
     odd_labels = names.MISSING_NAMES.intersection(chain(*set(labels))) - {none_label}
     # Leaving out a relation costs little, but a false one misleads training.
-    empties = "" not in na_values
+    empties, warnings = "" not in na_values, source.warnings
     warnings += names.placeholder_warnings(
         "text", names.MISSING.intersection(texts), False
     )
@@ -103,13 +101,15 @@ def read_table(
         yes_label=yes_label,
         warnings=warnings,
         none_label=none_label,
+        confidence=confidence,
         na_values=na_values,
     )
 
 
 def _wanted(
     path: Path, columns: Columns, need_labels: bool, need_relations: bool
-) -> Wanted:
+) -> tuple[dict[str, str], list[str]]:
+    """The header of each role to read, and the roles that the file must have."""
     given = asdict(columns)
     read = given if need_labels else ["id", "text", *["group"] * need_relations]
     named = {role: given[role] for role in read if given[role] is not None}
@@ -125,46 +125,40 @@ def _wanted(
     for role, name in headers.items():
         other = roles.setdefault(header_key(name), role)
         if other != role:
-            raise TableError.at(
-                path,
-                None,
-                f"the column {quote(name)} cannot be both the {other} and the {role}. "
-                f"Change --{other}-column or --{role}-column, or copy the column.",
+            raise TableError(
+                f"{path}: the column {quote(name)} cannot be both the {other} and the "
+                f"{role}. Change --{other}-column or --{role}-column, or copy it."
             )
-    return Wanted(headers, [*essential, *named])
+    return headers, [*essential, *named]
 
 
-def _check_none_label(
-    path: Path, records: Records, labels: list[tuple[str, ...]], name: str
-) -> None:
+def _check_none_label(records: Records, labels: list[Any], name: str) -> None:
     rows = [row for row, own in enumerate(labels) if name in own]
     if not rows:
-        problem = (
+        raise records.source.error(
             f"--none-label is {quote(name)}, but no row has that label. Give it to the "
             "rows to which no other applies; an empty cell means not labelled yet."
         )
-        raise TableError.at(path, None, problem)
     for row in rows:
         if len(labels[row]) > 1:
             problem = f"{quote(name)} stands beside other labels. Delete it, or them."
             raise records.error(row, problem)
 
 
-def _more(count: int) -> str:
-    return f", as in {count:,} more row(s)" if count else ""
+def _filled(records: Records, role: str, remedy: str) -> list[str]:
+    """A column that may have no empty cell."""
+    cells = records.cells(role)
+    if count := cells.count(""):
+        more = f", as in {count - 1:,} more row(s)" if count > 1 else ""
+        raise records.error(cells.index(""), f"the {role} is empty{more}. {remedy}")
+    return cells
 
 
 def _index_ids(records: Records) -> dict[str, int]:
-    ids = records.filled("id")
-    if ids is None:
+    if not any(records.cells("id")):
         return {str(row + 1): row for row in range(len(records.numbers))}
-    if "" in ids:
-        raise records.error(
-            ids.index(""),
-            f"the id is empty{_more(ids.count('') - 1)}. Give each row its own id.",
-        )
     row_of_id: dict[str, int] = {}
-    for row, name in enumerate(ids):
+    for row, name in enumerate(_filled(records, "id", "Give each row its own id.")):
         earlier = row_of_id.setdefault(name, row)
         if earlier != row:
             raise records.error(
@@ -176,8 +170,7 @@ def _index_ids(records: Records) -> dict[str, int]:
 
 
 def _read_split(records: Records, labels: list[tuple[str, ...]]) -> np.ndarray | None:
-    cells = records.filled("split")
-    if cells is None:
+    if not any(cells := records.cells("split")):
         return None
     meanings = {cell: SPLIT_SPELLINGS.get(header_key(cell)) for cell in set(cells)}
     for row, cell in enumerate(cells):

@@ -66,7 +66,7 @@ def training_labels(table: Table, rows: dict[str, np.ndarray]) -> list[str]:
 
 
 def text_key(text: str) -> str:
-    """Texts that differ only in case and spacing are the same question."""
+    """The text without differences in case and spacing."""
     return " ".join(text.casefold().split())
 
 
@@ -88,23 +88,19 @@ def _hold_out(
 
     total = sum(unit.size for unit in units)
     largest = max(units, key=lambda unit: unit.size)
-    problem = None
+    remedy = "or assign train, validation and test in a split column."
     if largest.size > max(LARGEST_UNIT_SHARE * total, 1):
         first = table.ids[rows[unit_of_row == largest.number].min()]
-        problem = (
+        raise table.error(
             f"one group of equivalent or identical rows, with the id {quote(first)}, "
             f"holds {largest.size:,} of the {total:,} labelled rows, which leaves too "
-            "few to hold out. Look for a false pair or a placeholder group"
+            f"few to hold out. Look for a false pair or a placeholder group, {remedy}"
         )
-    elif not all(chosen.values()):
-        problem = (
+    if not all(chosen.values()):
+        raise table.error(
             f"{total:,} labelled row(s) in {len(units):,} independent group(s) are too "
             f"few to hold out {' and '.join(names)} rows and keep every label in "
-            "train. Add rows so that labels have several groups each"
-        )
-    if problem:
-        raise table.error(
-            f"{problem}, or assign train, validation and test in a split column."
+            f"train. Add rows so that labels have several groups each, {remedy}"
         )
     return {
         name: rows[np.isin(unit_of_row, [unit.number for unit in held_out])]
@@ -139,7 +135,7 @@ def _partitions(table: Table, rows: np.ndarray, quota: float) -> Iterator[np.nda
 
 
 def _units(table: Table, rows: np.ndarray, unit_of_row: np.ndarray) -> list[_Unit]:
-    """The labelled ones, so ordered that any stretch has each label in proportion."""
+    """Orders the labelled units so that any stretch has each label in proportion."""
     rows, numbers = rows[table.labelled[rows]], unit_of_row[table.labelled[rows]]
     labels: dict[int, tuple[str, ...]] = {}
     for number, row in zip(numbers.tolist(), rows.tolist(), strict=True):

@@ -184,7 +184,7 @@ class Table:
         return every, np.r_[ordering, plain, places], None
 
     def _label_rules(self, names: list[str]) -> tuple[Rules, np.ndarray]:
-        """Leaves out the rules about a label that only held-out rows have."""
+        """Renumbers label rules by `names`, without those on a label not among them."""
         rules, stated = self.pairs.rules, self.pairs.label_names
         columns = dict.fromkeys(self.label_names, -1)
         columns |= {name: column for column, name in enumerate(names)}

@@ -20,7 +20,7 @@ MAX_OF_ONE_WORD, MAX_VARIANTS = 5, 20
 
 
 def find_twins(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """An id shared by texts with the same letters, and pairs that are a word apart."""
+    """Numbers texts with the same letters alike, and pairs those a word apart."""
     hashes, sizes, keys = array("q"), np.empty(len(texts), int), array("q")
     for row, text in enumerate(texts):
         plain = _MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
@@ -61,9 +61,8 @@ def join_alike(
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.preprocessing import normalize
 
-    ngrams = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3)).fit_transform(
-        texts
-    )
+    trigrams = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3))
+    ngrams = trigrams.fit_transform(texts)
     while len(pairs := pairs[np.not_equal(*units[pairs].T)]):
         # Whole units tell more than two texts do, so each round compares them anew.
         ends, places, counts = np.unique(

@@ -1,7 +1,7 @@
 """A table's labels after reconciling, found for a few related rows at a time."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,28 +9,11 @@ from keras_constraints.core.answers import MULTI_LABEL, SINGLE_LABEL, count_brea
 from keras_constraints.core.reconciling import reconcile_exactly
 from keras_constraints.core.relations import Relations
 from keras_constraints.core.rules import Contradiction, Rules
+from keras_constraints.frozen.thresholds import chosen_labels
 
 # Rows times labels, unless one set of linked rows is larger.
 BATCH_CELLS = 2**21
 MAX_BATCH_ROWS = 50_000
-
-
-@dataclass(frozen=True)
-class Reconciled:
-    """The answers for some rows of a table.
-
-    Attributes:
-        rows: Their positions in the table.
-        chosen: A mask of each row's labels.
-        scores: The lowest probability among those.
-        counts: How many "rules" there are among the rows, how many of them the answers
-            break "before" and "after", and how many uncertain ones were "left out".
-    """
-
-    rows: np.ndarray
-    chosen: np.ndarray
-    scores: np.ndarray
-    counts: dict[str, int]
 
 
 def reconcile_table(
@@ -39,9 +22,16 @@ def reconcile_table(
     ids: Sequence[str],
     num_labels: int,
     multi_label: bool,
-    at_least_one: bool = True,
-) -> Iterator[Reconciled]:
-    """Covers each row once. `probabilities_of` gives the model's answers for rows."""
+    at_least_one: bool,
+    counts: Counter[str],
+) -> Iterator[tuple[int, np.ndarray, float]]:
+    """Yields each row once, with a mask of its labels and their lowest probability.
+
+    Args:
+        probabilities_of: Gives the model's answers for rows.
+        counts: Is told how many "rules" there are, how many of them the answers break
+            "before" and "after", and how many uncertain ones were "left out".
+    """
     kind = MULTI_LABEL if multi_label else SINGLE_LABEL
     size = min(max(BATCH_CELLS // num_labels, 1), MAX_BATCH_ROWS)
     for rows, stated in relations._in_batches(size):
@@ -56,22 +46,21 @@ def reconcile_table(
         except Contradiction as error:
             raise ValueError(error.describe([ids[row] for row in rows])) from None
         among = found.relations if found else stated
-        if multi_label and not at_least_one:
-            before, after = alone > 0.5, together > 0.5
-        elif multi_label:
-            before = _choose_several(alone, Rules.none(), np.arange(len(rows)))
-            after = _choose_several(together, answers.rules, among.classes)
+        if multi_label:
+            before, after = chosen_labels(alone, at_least_one), together > 0.5
+            if at_least_one:
+                after = _choose_several(together, answers.rules, among.classes)
         else:
             before = alone.argmax(axis=1)[:, None] == np.arange(num_labels)
             after = together.argmax(axis=1)[:, None] == np.arange(num_labels)
         lowest = np.where(after, together, 1).min(axis=1)
         scores = np.where(after.any(axis=1), lowest, 1 - together.max(axis=1))
-        counts = {"left out": int((~found.kept).sum()) if found else 0}
+        counts["left out"] += int((~found.kept).sum()) if found else 0
         for name, chosen in {"before": before, "after": after}.items():
             breaks = count_breaks(chosen.astype("float32"), among, kind, 0).values()
-            counts[name] = sum(one.broken for one in breaks)
-            counts["rules"] = sum(one.checked for one in breaks)
-        yield Reconciled(rows, after, scores, counts)
+            counts[name] += sum(one.broken for one in breaks)
+        counts["rules"] += sum(one.checked for one in breaks)
+        yield from zip(rows, after, scores, strict=True)
 
 
 def _choose_several(

@@ -13,8 +13,8 @@ from keras_constraints.experiments import Method, Split, Task, folders
 from keras_constraints.frozen.solver import can_solve
 from keras_constraints.frozen.thresholds import chosen_labels
 from keras_constraints.pretrained.files import ModelFiles
-from keras_constraints.tables import Table, split_rows
-from keras_constraints.tables.splitting import training_labels
+from keras_constraints.tables import Table
+from keras_constraints.tables.splitting import split_rows, training_labels
 from keras_constraints.tables.table import TEST, TRAIN, VALIDATION
 from keras_constraints.text.labels import encode_labels, f1_of_sets, f1_of_yes
 

@@ -4,6 +4,7 @@ import csv
 import io
 import shutil
 import tarfile
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -149,10 +150,13 @@ def test_several_labels_never_break_random_rules(seed):
     groups = rng.integers(20, size=12)
     relations = kc.Relations(12, groups, entails=entails, excludes=excludes)
     scores = rng.integers(8, size=(12, 3)).astype("float32") / 10
-    [part] = reconciling.reconcile_table(scores.__getitem__, relations, "", 3, True)
-    breaks = count_breaks(part.chosen, relations, "multi_label")
+    answers = reconciling.reconcile_table(
+        scores.__getitem__, relations, "", 3, True, True, Counter()
+    )
+    chosen = np.array([labels for _, labels, _ in answers])
+    breaks = count_breaks(chosen, relations, "multi_label")
     assert not any(kind.broken for kind in breaks.values())
-    assert part.chosen[kc.reconcile(scores, relations, kind="multi_label") > 0.5].all()
+    assert chosen[kc.reconcile(scores, relations, kind="multi_label") > 0.5].all()
 
 
 def test_mistakes_are_named(two, predict, tmp_path, monkeypatch):

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from keras_constraints.tables import write_csv
+from keras_constraints.storage.csv_output import write_csv
 
 
 def round_trip(value):

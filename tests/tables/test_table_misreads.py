@@ -198,7 +198,7 @@ def test_na_in_splits_and_pairs(save):
     options = {"path": save(CSV), "pairs": save(content, "p.csv"), "yes_label": "a"}
     with pytest.raises(TableError, match=r"p\.csv, row 2: .*--na-value NA"):
         check_table(read_table(**options))
-    assert check_table(read_table(**options, na_values={"NA"})).entailments == 1
+    assert check_table(read_table(**options, na_values={"NA"}))["entailments"] == 1
 
 
 def test_na_as_a_confidence(save):

@@ -195,7 +195,7 @@ def test_failed_lookups_and_repeated_texts_are_pointed_out(tmp_path):
     (tmp_path / "t.csv").write_text(
         "text,label,group,split\na,x,#N/A,train\nb,y,#N/A,train\nc,x,,val\nA,x,,test\n"
     )
-    warnings = "".join(check_table(read_table(tmp_path / "t.csv")).warnings)
+    warnings = "".join(check_table(read_table(tmp_path / "t.csv"))["warnings"])
     assert "group '#N/A' is a spreadsheet's error" in warnings
     assert (
         "1 held-out text(s) are also in train, such as that of the id '4'" in warnings

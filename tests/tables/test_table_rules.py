@@ -39,7 +39,7 @@ def read(tmp_path):
 )
 def test_plain_pairs_speak_of_the_yes_label_in_either_column(read, yes, no, flag):
     table = read([yes, yes, no, no], "a,b,entails\nc,d,Excludes\n", yes_label=flag)
-    assert check_table(table).yes_label == yes
+    assert check_table(table)["yes_label"] == yes
     answers = np.array([[0.8, 0.2], [0.4, 0.6], [0.9, 0.1], [0.7, 0.3]])
     for names, order in [([yes, no], [0, 1]), ([no, yes], [1, 0])]:
         relations = table.relations_among(np.arange(4), names)
@@ -55,7 +55,9 @@ def test_an_unclear_yes_label_is_asked_for(read, labels):
         check_table(read(labels, "a,b,entails\na,b,excludes\n"))
 
     table = read(labels, "a,b,entails\n")
-    assert any("only order the norms" in text for text in check_table(table).warnings)
+    assert any(
+        "only order the norms" in text for text in check_table(table)["warnings"]
+    )
     answers = np.eye(len(labels))
     for order in (answers, answers[::-1]):
         assert np.array_equal(kc.reconcile(order, table.relations), order)

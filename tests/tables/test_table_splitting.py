@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from table_forms import write_clean
 
-from keras_constraints.tables import TableError, read_table, split_rows, training_labels
+from keras_constraints.tables import TableError, read_table
+from keras_constraints.tables.splitting import split_rows, training_labels
 
 HEADER = ["text", "label", "group", "split"]
 

@@ -4,58 +4,49 @@ import csv
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import TextIO
 
 from keras_constraints.tables import limits
-from keras_constraints.tables.columns import Wanted
-from keras_constraints.tables.errors import TableError, Warn
+from keras_constraints.tables.errors import TableError
 from keras_constraints.tables.formats.decoding import open_text
-from keras_constraints.tables.formats.header import (
-    find_header,
-    header_test,
-    leading_rows,
-)
+from keras_constraints.tables.formats.header import find_header, header_test
 from keras_constraints.tables.formats.misreads import ShiftedCells, StrayQuotes
-from keras_constraints.tables.formats.rows import Rows, is_blank
+from keras_constraints.tables.source import Rows, Source, is_blank
 
 SEPARATORS = ",\t;|"
 
 
-def read_delimited(
-    path: Path, wanted: Wanted, encoding: str | None, warn: Warn
-) -> Rows:
+def read_delimited(source: Source) -> Rows:
     # Only the cells that are used have a limit, and `read_records` applies it.
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_FILE_BYTES))
-    with open_text(path, encoding) as stream:
+    with open_text(source) as stream:
         # The separator is the one that brings out the header. Sniffing the data
         # would be misled by titles, and by texts full of commas.
-        tabs_first = "\t" if path.suffix.lower() in (".tsv", ".tab") else ""
+        tabs_first = "\t" if source.path.suffix.lower() in (".tsv", ".tab") else ""
         separators = list(dict.fromkeys(tabs_first + SEPARATORS))
-        readings = [leading_rows(_loose_rows(stream, s), wanted) for s in separators]
+        readings = [source.leading_rows(_loose_rows(stream, s)) for s in separators]
         if not any(readings):
             return
-        reading, index = find_header(path, readings, wanted, warn)
+        reading, index = find_header(source, readings)
         separator, (number, header) = separators[reading], readings[reading][index]
         yield number, header
 
-        positions = wanted.locate(path, number, header)
-        fewest = max(positions[role] for role in wanted.required) + 1
+        positions = source.locate(number, header)
+        fewest = max(positions[role] for role in source.required) + 1
         is_header = header_test(header, positions.values())
         quotes = StrayQuotes(separator, fewest, len(header))
         shifts = ShiftedCells(separator, positions.get("text", len(header)))
         first_of_width: dict[int, int] = {}
 
         def wrong_width(number: int, width: int) -> TableError:
-            return TableError.at(
-                path,
-                number,
+            return source.error(
                 f"the header has {len(header)} cell(s), but this row has {width}. "
                 "Complete, shorten or delete the row, or put double quotes around a "
                 f"text with {separator!r} or a line break.",
+                number,
             )
 
-        for row, cells, lines in _rows_below(path, stream, separator, number):
+        for row, cells, lines in _rows_below(source, stream, separator, number):
             first_of_width.setdefault(len(cells), row)
             widest = max(first_of_width)
             problem = None
@@ -72,10 +63,8 @@ def read_delimited(
                 quotes.see(row, cells, lines)
             shifts.see(row, cells, lines[0])
             yield row, cells
-        quotes.report(
-            path, (cells for _, cells in _loose_rows(stream, separator)), warn
-        )
-        shifts.report(warn)
+        quotes.report(source, _loose_rows(stream, separator))
+        shifts.report(source)
 
 
 def _loose_rows(stream: TextIO, separator: str) -> Rows:
@@ -88,7 +77,7 @@ def _loose_rows(stream: TextIO, separator: str) -> Rows:
 
 
 def _rows_below(
-    path: Path, stream: TextIO, separator: str, number: int
+    source: Source, stream: TextIO, separator: str, number: int
 ) -> Iterator[tuple[int, Sequence[str], Sequence[str]]]:
     """Each later row that is not blank: its number, cells and lines in the file."""
     _rewind(stream)
@@ -107,11 +96,10 @@ def _rows_below(
                 yield number, cells, lines
             lines = []
     except csv.Error:
-        raise TableError.at(
-            path,
-            number + 1,
+        raise source.error(
             "a double quote is unclosed or out of place. Delete it, or put its cell in "
             "double quotes and double those inside it.",
+            number + 1,
         ) from None
 
 

@@ -1,46 +1,34 @@
 """Finds the header below any title, and again where two files were joined."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from keras_constraints.tables import limits
-from keras_constraints.tables.columns import Wanted, header_key
-from keras_constraints.tables.errors import TableError, Warn
-from keras_constraints.tables.formats.rows import Row, is_blank
-
-# With this many of the columns' names, a row is not a title or data.
-CONVINCING = 2
-
-
-def leading_rows(rows: Iterable[Row], wanted: Wanted) -> list[Row]:
-    """The rows that could be the header, up to the first that plainly is."""
-    leading = []
-    for row in islice(rows, limits.MAX_ROWS_ABOVE_HEADER + 1):
-        leading.append(row)
-        if wanted.rank(row[1]) >= (True, CONVINCING):
-            break
-    return leading
+from keras_constraints.tables.errors import TableError
+from keras_constraints.tables.source import (
+    CONVINCING,
+    Row,
+    Source,
+    header_key,
+    is_blank,
+)
 
 
-def find_header(
-    path: Path, readings: Sequence[Sequence[Row]], wanted: Wanted, warn: Warn
-) -> tuple[int, int]:
-    """Which reading of the leading rows has the header, and at which index.
+def find_header(source: Source, readings: Sequence[Sequence[Row]]) -> tuple[int, int]:
+    """Finds which reading of the leading rows has the header, and at which index.
 
     Raises `TableError` if the likeliest row lacks a required name.
     """
     places = [
         (n, index) for n, rows in enumerate(readings) for index in range(len(rows))
     ]
-    reading, index = places[_likeliest([readings[n][i] for n, i in places], wanted)]
+    reading, index = places[_likeliest([readings[n][i] for n, i in places], source)]
     rows = readings[reading]
     number, header = rows[index]
     try:
-        positions = wanted.locate(path, number, header)
+        positions = source.locate(number, header)
     except TableError as missing:
-        if len(rows) > limits.MAX_ROWS_ABOVE_HEADER and not wanted.rank(header)[1]:
+        if len(rows) > limits.MAX_ROWS_ABOVE_HEADER and not source.rank(header)[1]:
             missing.args = (
                 f"{missing} If this is a title, shorten it: at most "
                 f"{limits.MAX_ROWS_ABOVE_HEADER:,} rows may stand above the header.",
@@ -48,7 +36,7 @@ def find_header(
         raise
 
     # Sorting a whole sheet moves its header among the data.
-    needed = [positions[role] for role in wanted.required]
+    needed = [positions[role] for role in source.required]
     like_data = [
         above
         for above, cells in rows[:index]
@@ -57,10 +45,10 @@ def find_header(
         and (len(header) == 1 or not is_blank(cells[1:]))
     ]
     if len(like_data) > 1:
-        warn(
-            number,
+        source.warn(
             f"this is the header, so the {index:,} rows above it are skipped as a "
             f"title. If row {like_data[0]} is data, move the header to the top.",
+            number,
         )
     return reading, index
 
@@ -94,7 +82,7 @@ def header_test(
     return test
 
 
-def _likeliest(rows: Sequence[Row], wanted: Wanted) -> int:
+def _likeliest(rows: Sequence[Row], source: Source) -> int:
     """The index of the row with the most known names; the first among equals.
 
     Where none has them, the widest row is the one to show in the error.
@@ -102,7 +90,7 @@ def _likeliest(rows: Sequence[Row], wanted: Wanted) -> int:
 
     def rank(index: int) -> tuple[bool, int, int]:
         cells = rows[index][1]
-        complete, count = wanted.rank(cells)
+        complete, count = source.rank(cells)
         return complete, count, 0 if count else sum(cell != "" for cell in cells)
 
     best = max(range(len(rows)), key=rank)

@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, TextIO
 
-from keras_constraints.tables.columns import Wanted, header_key
-from keras_constraints.tables.errors import TableError, quote
+from keras_constraints.tables.errors import quote
 from keras_constraints.tables.formats.decoding import open_text
-from keras_constraints.tables.formats.rows import Rows, Unreadable
+from keras_constraints.tables.source import Rows, Source, Unreadable, header_key
 
 # Numbers stay as written. NaN is how Python writes an empty cell of pandas.
 # An object becomes a tuple of pairs, as a dict would hide a repeated key.
@@ -20,15 +18,15 @@ DECODER = json.JSONDecoder(
 )
 
 
-def read_json_lines(path: Path, wanted: Wanted, encoding: str | None) -> Rows:
-    """Any line may bring a new key, so the header has every wanted name."""
-    headers = list(wanted.headers.values())
+def read_json_lines(source: Source) -> Rows:
+    """Reads the rows under a header of all wanted names, as any line may add a key."""
+    headers = list(source.headers.values())
     positions = {header_key(name): index for index, name in enumerate(headers)}
     seen: dict[str, int | None] = {}
     first_number = None
     yield 0, headers
-    with open_text(path, encoding) as stream:
-        for number, record in _objects(path, stream):
+    with open_text(source) as stream:
+        for number, record in _objects(source, stream):
             first_number = first_number or number
             cells: list[Any] = [""] * len(headers)
             for key, value in record:
@@ -39,17 +37,15 @@ def read_json_lines(path: Path, wanted: Wanted, encoding: str | None) -> Rows:
                 cell = _cell(value)
                 if cells[position] not in ("", cell):
                     problem = f"two keys are named {quote(key)}. Rename one."
-                    raise TableError.at(path, number, problem)
+                    raise source.error(problem, number)
                 cells[position] = cell
             if record:
                 yield number, cells
     if first_number:
-        wanted.locate(
-            path, first_number, list({header_key(k): k for k in seen}.values())
-        )
+        source.locate(first_number, list({header_key(k): k for k in seen}.values()))
 
 
-def _objects(path: Path, stream: TextIO) -> Iterator[tuple[int, tuple[Any, ...]]]:
+def _objects(source: Source, stream: TextIO) -> Iterator[tuple[int, tuple[Any, ...]]]:
     for number, line in enumerate(stream, 1):
         if not (line := line.lstrip("\ufeff").strip()):
             continue
@@ -58,11 +54,10 @@ def _objects(path: Path, stream: TextIO) -> Iterator[tuple[int, tuple[Any, ...]]
         except (json.JSONDecodeError, RecursionError):
             record = None
         if not isinstance(record, tuple):
-            raise TableError.at(
-                path,
-                number,
+            raise source.error(
                 f"{quote(line)} is not a whole JSON object. Write one on each line, "
                 'such as {"text": "hello", "label": "greeting"}, with no list around.',
+                number,
             )
         yield number, record
 

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
-from keras_constraints.tables.errors import TableError, Warn, quote
+from keras_constraints.tables.errors import quote
+from keras_constraints.tables.source import Row, Source
 
 # Past this many different values, a column holds no categories to compare with.
 MAX_VALUES = 20_000
@@ -31,19 +31,19 @@ class StrayQuotes:
             if all(self._is_whole(self._split(filled[end])) for end in (0, -1)):
                 self._swallowed[number] = _between_quotes(place, rows)
 
-    def report(self, path: Path, rows: Iterable[Sequence[str]], warn: Warn) -> None:
+    def report(self, source: Source, rows: Iterable[Row]) -> None:
         """Refuses a row that swallowed values which `rows` have in the same column."""
         if not self._suspects:
             return
         unseen = {cell for cells in self._swallowed.values() for cell in cells}
-        for row in rows:
+        for _, row in rows:
             unseen.difference_update(enumerate(map(str.strip, row)))
         for number, cells in self._swallowed.items():
             known = Counter(cell[0] for cell in cells if cell not in unseen)
             if known - Counter(cell[0] for cell in cells if cell in unseen):
-                raise TableError.at(path, number, self._problem(number))
+                raise source.error(self._problem(number), number)
         first = next(iter(self._suspects))
-        warn(first, self._problem(first))
+        source.warn(self._problem(first), first)
 
     def _split(self, line: str) -> list[str]:
         cells: list[str] = []
@@ -93,7 +93,7 @@ class ShiftedCells:
         if f"{cells[self._place - 1]}{self._separator} {value}" in line:
             self._spaced[value] += 1
 
-    def report(self, warn: Warn) -> None:
+    def report(self, source: Source) -> None:
         counts = self._counts
         # Either sign means nothing in a file where it is the rule.
         spaced = [value for value, n in self._spaced.items() if n == counts[value]]
@@ -110,14 +110,12 @@ class ShiftedCells:
         found &= self._first.keys()
         if found:
             value = min(found, key=lambda value: self._first[value][0])
-            more = (
-                f", as may {len(found) - 1:,} more value(s)" if len(found) > 1 else ""
-            )
-            warn(
-                self._first[value][0],
+            more = f", as may {len(found) - 1:,} more value(s)" * (len(found) > 1)
+            source.warn(
                 f"{quote(value)} is read as the cell after the text, but may be a part "
                 f"of the text{more}. If so, put double quotes around each text with "
                 f"{self._separator!r}.",
+                self._first[value][0],
             )
 
 

@@ -6,15 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from keras_constraints.tables import limits
-from keras_constraints.tables.columns import Wanted, header_key
-from keras_constraints.tables.errors import TableError, Warn, quote, quote_some
-from keras_constraints.tables.formats.header import find_header, leading_rows
-from keras_constraints.tables.formats.rows import Row, Rows
+from keras_constraints.tables.errors import TableError, quote, quote_some
+from keras_constraints.tables.formats.header import find_header
 from keras_constraints.tables.formats.xlsx import Sheet, Workbook
+from keras_constraints.tables.source import Row, Rows, Source, header_key
 
 # XML parsers raise SyntaxError, and a missing part of the archive is a KeyError.
 DAMAGE = (
@@ -23,71 +21,53 @@ DAMAGE = (
 )
 
 
-def read_workbook(path: Path, wanted: Wanted, sheet: str | None, warn: Warn) -> Rows:
+def read_workbook(source: Source) -> Rows:
     try:
-        with zipfile.ZipFile(path) as archive:
-            _check_unpacked_size(path, archive)
+        with zipfile.ZipFile(source.path) as archive:
+            size = sum(part.file_size for part in archive.infolist())
+            if size > limits.MAX_UNPACKED_WORKBOOK_BYTES:
+                raise source.error(
+                    f"the workbook unpacks to {size:,} bytes, and the limit is "
+                    f"{limits.MAX_UNPACKED_WORKBOOK_BYTES:,}. Save the sheet as CSV."
+                )
             workbook = Workbook(archive)
-            chosen = _choose_sheet(path, workbook, wanted, sheet)
-            with closing(workbook.rows(chosen)) as rows:
-                if leading := leading_rows(rows, wanted):
-                    _, start = find_header(path, [leading], wanted, warn)
+            sheet = _choose_sheet(source, workbook)
+            with closing(workbook.rows(sheet)) as rows:
+                if leading := source.leading_rows(rows):
+                    _, start = find_header(source, [leading])
                     yield leading[start]
-                    yield from _fill_merged(
-                        workbook.merged_ranges(chosen),
-                        chain(leading[start + 1 :], rows),
-                    )
+                    below = chain(leading[start + 1 :], rows)
+                    yield from _fill_merged(workbook.merged_ranges(sheet), below)
     except TableError:
         raise
     except DAMAGE:
-        raise TableError.at(
-            path,
-            None,
+        raise source.error(
             "this is not an xlsx workbook, or it is damaged or has a password. "
-            "Save it again as xlsx or CSV.",
+            "Save it again as xlsx or CSV."
         ) from None
 
 
-def _check_unpacked_size(path: Path, archive: zipfile.ZipFile) -> None:
-    size = sum(part.file_size for part in archive.infolist())
-    if size > limits.MAX_UNPACKED_WORKBOOK_BYTES:
-        raise TableError.at(
-            path,
-            None,
-            f"the workbook unpacks to {size:,} bytes, and the limit is "
-            f"{limits.MAX_UNPACKED_WORKBOOK_BYTES:,}. Save the sheet as CSV.",
-        )
-
-
-def _choose_sheet(
-    path: Path, workbook: Workbook, wanted: Wanted, name: str | None
-) -> Sheet:
-    sheets = workbook.sheets
+def _choose_sheet(source: Source, workbook: Workbook) -> Sheet:
+    sheets, name = workbook.sheets, source.sheet
     if name is not None:
         for sheet in sheets:
             if header_key(sheet.title) == header_key(name):
                 return sheet
         titles = quote_some([sheet.title for sheet in sheets])
         problem = f"no sheet is named {quote(name)}. Give --sheet one of {titles}."
-        raise TableError.at(path, None, problem, "sheet")
+        raise source.error(problem, absent="sheet")
 
-    ranks = {
-        sheet: _best_header_rank(workbook.rows(sheet), wanted)
-        for sheet in sheets
-        if sheet.visible
-    }
+    ranks = {}
+    for sheet in (sheet for sheet in sheets if sheet.visible):
+        with closing(workbook.rows(sheet)) as rows:
+            found = (source.rank(cells) for _, cells in source.leading_rows(rows))
+            ranks[sheet] = max(found, default=(False, -1))
     tables = [sheet.title for sheet, (complete, _) in ranks.items() if complete]
     if len(tables) > 1:
-        remedy = "Choose one with --sheet." if wanted.has_flags else "Keep only one."
+        remedy = "Choose one with --sheet." if source.has_flags else "Keep only one."
         problem = f"the sheets {quote_some(tables)} each hold a table. {remedy}"
-        raise TableError.at(path, None, problem)
+        raise source.error(problem)
     return max(ranks, key=ranks.__getitem__, default=sheets[0])
-
-
-def _best_header_rank(rows: Rows, wanted: Wanted) -> tuple[bool, int]:
-    with closing(rows):
-        ranks = (wanted.rank(cells) for _, cells in leading_rows(rows, wanted))
-        return max(ranks, default=(False, -1))
 
 
 def _fill_merged(ranges: Iterable[tuple[int, int, int]], rows: Iterator[Row]) -> Rows:

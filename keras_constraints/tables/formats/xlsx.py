@@ -18,7 +18,7 @@ from openpyxl.styles import numbers
 from openpyxl.utils import column_index_from_string, escape, range_boundaries
 from openpyxl.utils import datetime as dates
 
-from keras_constraints.tables.formats.rows import Rows, Unreadable, is_blank
+from keras_constraints.tables.source import Rows, Unreadable, is_blank
 
 NOT_CALCULATED = Unreadable(
     "is a formula with no saved result. Open the file in a spreadsheet and save it, "
