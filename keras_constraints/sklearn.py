@@ -17,8 +17,7 @@ from keras_constraints.core.unlabelled import find_unlabelled
 from keras_constraints.frozen.classifier import activate
 from keras_constraints.frozen.reduction import WIDTH, evenly, main_directions
 from keras_constraints.frozen.scaling import column_scaling, scaled
-from keras_constraints.frozen.selection import solve_on_all_rows
-from keras_constraints.frozen.solver import MAX_WIDTH, Rows
+from keras_constraints.frozen.solver import MAX_WIDTH, Rows, solve_on_all_rows
 from keras_constraints.pretrained.files import ModelFiles
 
 __all__ = ["ConstrainedClassifier"]
@@ -167,7 +166,7 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _as_texts(X: Any) -> list[str] | None:
-    """None unless `X` is one column that holds strings."""
+    """The texts in `X`, or None unless it is one column of strings."""
     if sparse.issparse(X):
         return None
     cells = np.asarray(X, object if isinstance(X, list | tuple) else None)
@@ -216,7 +215,7 @@ def _known_labels(
 
 
 def _unlabelled(y: np.ndarray, no_label: Any, classes: Any) -> np.ndarray:
-    """Once there are `classes`, they tell what -1 meant in training."""
+    """A mask of the missing labels. Any `classes` tell what -1 meant in training."""
     if no_label == "auto" and y.ndim == 1 and classes is None:
         texts = (str(label) for label in y if isinstance(label, str))
         for text in sorted(validation.NAN_AS_TEXT.intersection(texts)):
@@ -243,8 +242,6 @@ def _relations(num_rows: int, groups: Any, relations: Relations | None) -> Relat
         groups = None if groups is None else np.asarray(groups, object).reshape(-1)
         return Relations(num_rows, groups=groups)
     if groups is not None:
-        raise ValueError(
-            "Pass `groups` or `relations`, which can hold groups; not both."
-        )
+        raise ValueError("Pass `groups` or `relations`, which can hold them; not both.")
     check_relations(relations, num_rows, "X")
     return relations

@@ -25,6 +25,7 @@ from keras_constraints.models.cutting import last_hidden_layer
 from keras_constraints.models.outputs import Output, describe_outputs
 
 COLLAPSED_BELOW = 1e-3
+_COLLAPSED = "The embeddings have collapsed to a point, which satisfies anything."
 # What a violation measures, in words that cannot be taken for a share of answers.
 _DISTANCES = {
     EQUIVALENT: "embeddings are {:.3g} of their length apart on average",
@@ -81,17 +82,13 @@ class Audit:
         lines = ["Rules that the answers break:"] if self.rules else []
         for name, broken in self.rules.items():
             lines.append(f"  {name}: {broken}")
-            lines += [
-                f"    rows {r}: off by {size:.3g}" for r, size in broken.worst[:3]
-            ]
+            lines += [f"    rows {r}: off by {by:.3g}" for r, by in broken.worst[:3]]
         lines.append("Embeddings:")
         for name, found in self.findings.items():
             distance = _DISTANCES.get(name, "the violation is {:.3g} on average")
             cases = "rows" if name == OPERATIONS else "pairs"
-            lines.append(
-                f"  {name}, {found.count:,} {cases}: "
-                + distance.format(found.mean_violation)
-            )
+            mean = distance.format(found.mean_violation)
+            lines.append(f"  {name}, {found.count:,} {cases}: {mean}")
             if name == EQUIVALENT:
                 lines.append(f"    {found.agreement:.1%} of the pairs get one answer")
             lines += [f"    rows {rows}: {size:.3g}" for rows, size in found.worst[:3]]
@@ -132,10 +129,8 @@ def audit(
     relations = relations._all_certain()
 
     def predictions(rows: np.ndarray, side_rows: np.ndarray) -> list[np.ndarray]:
-        outputs = model._answering.outputs(
-            embeddings[rows], arrays.take(side, side_rows)
-        )
-        decided = tree.flatten(choose(outputs))
+        given = embeddings[rows], arrays.take(side, side_rows)
+        decided = tree.flatten(choose(model._answering.outputs(*given)))
         return [np.reshape(part, (len(rows), -1)) for part in decided]
 
     def agreement(pairs: np.ndarray) -> float:
@@ -158,11 +153,9 @@ def audit(
 
     findings, notes = {}, []
     for relation in relations._kinds():
-        judge = _judge(model, relation)
-        if judge is None:
-            notes.append(
-                f"{relation}: not measured; the model has no trained layer for it"
-            )
+        if (judge := _judge(model, relation)) is None:
+            reason = "the model has no trained layer for it"
+            notes.append(f"{relation}: not measured; {reason}")
             continue
         cases = violations.cases(relation, relations)
         sizes = violations.violation_sizes(
@@ -182,9 +175,7 @@ def audit(
         )
     spread = float(np.sqrt(embeddings.var(axis=0, dtype="float64").sum()))
     if spread <= COLLAPSED_BELOW * np.linalg.norm(embeddings, axis=1).mean():
-        notes.append(
-            "The embeddings have collapsed to a point, which satisfies anything."
-        )
+        notes.append(_COLLAPSED)
     share = _within_class_share(embeddings, relations)
     return Audit(findings, spread, share, notes, rules)
 
@@ -197,7 +188,7 @@ def broken_rules(
     batch_size: int,
     embeddings: np.ndarray | None = None,
 ) -> dict[str, BrokenRules]:
-    """None are counted unless the model has one output, of shape (rows, columns)."""
+    """Counts broken rules, if the model has one output of shape (rows, columns)."""
     describe = partial(describe_outputs, head=model.head, compiled=compiled)
     answer = model._answering.answerer(x, batch_size, describe, embeddings)
     has_side = bool(model._layout.side)
@@ -229,25 +220,20 @@ def _judge(model: ConstrainedModel, relation: str) -> Constraint | None:
     return default() if default else None
 
 
-def _decide(
-    head: keras.Layer, compiled: dict[str, Any], outputs: Any
-) -> list[np.ndarray]:
+def _decide(head: keras.Layer, compiled: dict[str, Any], outputs: Any) -> list[Any]:
     def of(output: np.ndarray, described: Output) -> np.ndarray:
         if output.ndim > 1 and output.shape[-1] > 1:
             return output.argmax(axis=-1)
         return output > 0 if described.from_logits else np.rint(output)
 
-    return list(
-        map(of, tree.flatten(outputs), describe_outputs(outputs, head, compiled))
-    )
+    described = describe_outputs(outputs, head, compiled)
+    return list(map(of, tree.flatten(outputs), described))
 
 
 def _within_class_share(embeddings: np.ndarray, relations: Relations) -> float | None:
     grouped = relations._covered(EQUIVALENT)
     classes = np.unique(relations.classes[grouped], return_inverse=True)[1]
-    total = (
-        embeddings.var(axis=0, ddof=1, dtype="float64").sum() if grouped.any() else 0
-    )
+    total = grouped.any() and embeddings.var(axis=0, ddof=1, dtype="float64").sum()
     if not total:
         return None
     vectors = embeddings[grouped].astype("float64")

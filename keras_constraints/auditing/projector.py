@@ -48,10 +48,8 @@ class EmbeddingProjector(keras.callbacks.Callback):
         self._folder, self._layer = Path(log_dir), layer
         self._inputs = arrays.select(all_inputs(x, relations), rows)
         groups = np.where(relations._covered(EQUIVALENT), relations.classes, -1)[rows]
-        self._columns = {
-            "row": rows,
-            "group": [g if g >= 0 else "none" for g in groups],
-        }
+        named = [group if group >= 0 else "none" for group in groups]
+        self._columns = {"row": rows, "group": named}
         if labels is not None:
             validation.check_length("labels", labels, relations.num_rows)
             self._columns["label"] = np.asarray(labels, object)[rows]
@@ -63,9 +61,8 @@ class EmbeddingProjector(keras.callbacks.Callback):
     def on_train_end(self, logs: Any = None) -> None:
         distilling = isinstance(self.model, Distiller)
         name = "phase_2" if distilling else "phase_1"
-        model = as_constrained(
-            self.model.student if distilling else self.model, self._layer
-        )
+        trained = self.model.student if distilling else self.model
+        model = as_constrained(trained, self._layer)
         embeddings = embed(model, model._inputs().encoder_input(self._inputs), 512)
         self._folder.mkdir(parents=True, exist_ok=True)
         np.savetxt(self._folder / f"{name}.tsv", embeddings, "%.6g", "\t")
@@ -75,11 +72,8 @@ class EmbeddingProjector(keras.callbacks.Callback):
         self._written = sorted({*self._written, name})
         config = projector.ProjectorConfig()
         for tensor in self._written:
-            config.embeddings.add(
-                tensor_name=tensor,
-                tensor_path=f"{tensor}.tsv",
-                metadata_path="metadata.tsv",
-            )
+            paths = {"tensor_path": f"{tensor}.tsv", "metadata_path": "metadata.tsv"}
+            config.embeddings.add(tensor_name=tensor, **paths)
         projector.visualize_embeddings(os.fspath(self._folder), config)
 
 
@@ -90,6 +84,6 @@ def whole_groups(classes: np.ndarray, max_rows: int) -> np.ndarray:
 
 
 def _cell(value: Any) -> str:
-    """The projector's TSV has no quoting, so tabs and line breaks must go."""
+    """A value without tabs and line breaks, as the projector's TSV has no quoting."""
     text = value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
     return " ".join(text.split())

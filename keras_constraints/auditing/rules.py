@@ -43,11 +43,9 @@ class BrokenRules:
 
 
 def count_broken_rules(
-    answer: Answer,
-    relations: Relations,
-    has_side_inputs: bool,
+    answer: Answer, relations: Relations, has_side_inputs: bool
 ) -> dict[str, BrokenRules]:
-    """By kind of rule."""
+    """Counts the broken rules of each kind, a batch of related rows at a time."""
     sample, kind = answer(np.arange(1))
     # Equivalent rows may differ in their side inputs, and numbers are never equal.
     skipped = {EQUIVALENT} if has_side_inputs or kind == REGRESSION else set()
@@ -69,6 +67,6 @@ def count_broken_rules(
             total.count += breaks.checked
             total.alone += breaks.broken
             total.reconciled += after[name].broken
-            worst = [(tuple(rows[w["rows"]].tolist()), w["size"]) for w in breaks.worst]
+            worst = [(tuple(rows[pair].tolist()), size) for pair, size in breaks.worst]
             total.worst = sorted(total.worst + worst, key=lambda w: -w[1])[:NUM_WORST]
     return found

@@ -5,10 +5,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from keras_constraints.cli.options import add_command, table_from_options
+from keras_constraints.cli.options import add_command, read_vectors, table_from_options
 from keras_constraints.tables import check_table
 from keras_constraints.tables.errors import quote
-from keras_constraints.text.vectors import read_vectors
 
 NUM_LABELS_SHOWN = 10
 

@@ -1,10 +1,12 @@
-"""The options of every subcommand that reads a table."""
+"""The options of every subcommand that reads a table, and the files that they name."""
 
 import argparse
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from keras_constraints.tables import Columns, Table, read_table
 from keras_constraints.tables.source import ROLES
@@ -23,6 +25,7 @@ _LABELS = {
     "--none-label NAME": "the label that says that no label applies; a row may then "
     "get any number of the others",
 }
+MAX_VECTOR_BYTES = 8 * 1024**3
 
 
 def add_options(parser: Any, helps: Mapping[str, str], **more: Any) -> None:
@@ -104,3 +107,34 @@ def _positive(text: str) -> float:
     if not 0 < float(text) < float("inf"):
         raise argparse.ArgumentTypeError(f"{text} is not a positive number")
     return float(text)
+
+
+def read_vectors(path: Path, table: Table) -> np.ndarray:
+    """Reads the precomputed vectors that stand in for the table's texts."""
+    if path.stat().st_size > MAX_VECTOR_BYTES:
+        raise ValueError(f"{path} is larger than 8 GiB. Use fewer rows or columns.")
+    try:
+        stored = np.lib.format.open_memmap(path, "r")
+    except ValueError:
+        raise ValueError(
+            f"{path} is not a whole .npy file of numbers. Write it with numpy.save."
+        ) from None
+    if stored.ndim != 2 or len(stored) != len(table) or not stored.shape[1]:
+        raise ValueError(
+            f"{path} has the shape {stored.shape}, but {table.path} needs one vector "
+            f"for each of its {len(table):,} rows, in order. Save it as (rows, width)."
+        )
+    if stored.dtype.kind not in "biuf":
+        raise ValueError(f"{path} holds {stored.dtype} values. Save it as float32.")
+    with np.errstate(over="ignore"):
+        vectors = np.array(stored, "float32", order="C")
+    broken = np.flatnonzero(~np.isfinite(vectors).all(axis=1))
+    for row in broken[:1]:
+        problem, remedy = "NaN or infinity", "Compute them again, or delete their rows"
+        if np.isfinite(stored[row]).all():
+            problem, remedy = "a number too large for float32", "Scale them down"
+        raise ValueError(
+            f"{path}: vector {row}, of the id {table.ids[row]!r}, holds {problem}. "
+            f"{len(broken):,} of the {len(table):,} vectors cannot be used. {remedy}."
+        )
+    return vectors

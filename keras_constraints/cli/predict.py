@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from keras_constraints.cli.options import add_command, table_from_options
+from keras_constraints.cli.options import add_command, read_vectors, table_from_options
 from keras_constraints.core.relations import Relations
 from keras_constraints.experiments import folders, start_tensorflow
 from keras_constraints.storage import read_json
@@ -21,7 +21,6 @@ from keras_constraints.tables.errors import quote_some
 from keras_constraints.tables.formats.decoding import UnlessUnicode
 from keras_constraints.text.reconciling import reconcile_table
 from keras_constraints.text.task import NAME
-from keras_constraints.text.vectors import read_vectors
 
 PROGRESS_ROWS = 50_000
 _RELATION_OPTIONS = "pairs", "yes_label", "group_column", "confidence"

@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.cli.options import add_command, add_options, table_from_options
+from keras_constraints.cli import options
+from keras_constraints.cli.options import add_options, read_vectors
 from keras_constraints.core.relations import EQUIVALENT
 from keras_constraints.experiments import start_tensorflow
 from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.storage.csv_output import write_csv
 from keras_constraints.tables import Table
 from keras_constraints.tables.table import TRAIN
-from keras_constraints.text.vectors import read_vectors
 
 COLUMNS = "first", "second", "relation", "confidence", "first_text", "second_text"
 
 
 def add_parser(subparsers: Any) -> None:
     summary = "write pairs that probably mean the same as CSV to standard output"
-    parser = add_command(subparsers, propose, summary)
+    parser = options.add_command(subparsers, propose, summary)
     about = "hf://OWNER/NAME or a model's folder (default: only n-grams are compared)"
     add_options(parser, {"--encoder NAME": about})
     add_options(parser, {"--min-confidence P": "default: %(default)s"}, default=0.8)
@@ -31,7 +31,7 @@ def propose(args: argparse.Namespace) -> None:
 
     if args.vectors and args.encoder:
         raise ValueError("--vectors would take the place of --encoder. Give only one.")
-    table = table_from_options(args)
+    table = options.table_from_options(args)
     table.check_labels()
     # Held-out rows and their labels must not shape what training is told.
     rows = np.arange(len(table))

@@ -16,7 +16,6 @@ from keras_constraints.storage import lock_folder
 from keras_constraints.storage.hub import HUB
 from keras_constraints.tables import check_table
 from keras_constraints.text import task as table_tasks
-from keras_constraints.text.vectors import read_vectors
 
 COMPARED_WEIGHTS = 0.03, 0.1, 0.3
 _TRAINING = {
@@ -112,9 +111,7 @@ def compare(args: argparse.Namespace) -> None:
 
 def _check_options(args: argparse.Namespace) -> None:
     if args.epochs is not None and args.epochs < 2:
-        raise ValueError(
-            f"--epochs must be at least 2, one a phase, not {args.epochs}."
-        )
+        raise ValueError(f"--epochs must be at least 2, not {args.epochs}.")
     if args.encoder and Path(args.encoder).resolve().is_relative_to(args.out.resolve()):
         raise ValueError(
             f"--encoder {args.encoder} is inside the folder that is about to be "
@@ -143,7 +140,7 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
         experiments.start_tensorflow()
     task = table_tasks.table_task(
         table,
-        args.vectors and read_vectors(args.vectors, table),
+        args.vectors and options.read_vectors(args.vectors, table),
         own,
         pretrained=pretrained,
         fine_tune=args.fine_tune,

@@ -16,11 +16,8 @@ from keras_constraints.core.relations import (
 )
 from keras_constraints.core.rules import YES, Rules
 
-KINDS = SINGLE_LABEL, MULTI_LABEL, REGRESSION = (
-    "single_label",
-    "multi_label",
-    "regression",
-)
+SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
+KINDS = SINGLE_LABEL, MULTI_LABEL, REGRESSION
 # Wide enough for a softmax that was computed in half precision.
 SUM_TOLERANCE = 0.01
 # The number of values to reconcile at a time, so that memory follows rows plus labels.
@@ -71,13 +68,12 @@ class Breaks:
     """How the decisions fare under one kind of rule.
 
     Attributes:
-        worst: The broken rules with the largest `size`, each with its two `rows`. The
-            size is how far the answers are from obeying.
+        worst: The rows of the rules that the answers are furthest from, and how far.
     """
 
     checked: int
     broken: int
-    worst: list[dict[str, Any]]
+    worst: list[tuple[np.ndarray, float]]
 
 
 def count_breaks(
@@ -100,10 +96,7 @@ def count_breaks(
 
     def tally(pairs: np.ndarray, broken: np.ndarray, sizes: np.ndarray) -> Breaks:
         worst = np.flatnonzero(broken)[np.argsort(-sizes[broken], kind="stable")]
-        examples = [
-            {"rows": pairs[index].tolist(), "size": max(float(sizes[index]), 0.0)}
-            for index in worst[:num_worst]
-        ]
+        examples = [(pairs[n], max(float(sizes[n]), 0.0)) for n in worst[:num_worst]]
         return Breaks(len(pairs), len(worst), examples)
 
     found = {EQUIVALENT: tally(*_disagreements(values, decisions, relations.classes))}

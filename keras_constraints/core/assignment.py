@@ -50,9 +50,8 @@ class Propagator:
     def chain(self, conflict: int) -> list[int]:
         """The rules that lead from known labels to one of those conflicts."""
         chain, seen = deque([conflict]), {conflict}
-        for start, add in zip(
-            self._rules.rows[conflict], (chain.appendleft, chain.append), strict=True
-        ):
+        ends = self._rules.rows[conflict]
+        for start, add in zip(ends, (chain.appendleft, chain.append), strict=True):
             rows = [start]
             for row in rows:
                 for rule in sorted(set(self._reasons[row]) - seen):
@@ -117,7 +116,7 @@ def choose_labels(
 
 
 def _greedy(hints: np.ndarray, rules: Rules, allowed: np.ndarray) -> np.ndarray:
-    """-1 for a row at which this meets a dead end."""
+    """Gives each row its best label that is left, or -1 at a dead end."""
     count, width = hints.shape
     propagator = Propagator(rules, np.full(count, -1), width)
     propagator.options = [

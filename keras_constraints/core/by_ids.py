@@ -14,7 +14,7 @@ _ENDS, _LABELS = ("first", "second"), ("first_label", "second_label")
 
 
 def by_position(ids: Any, pairs: Any, labels: Sequence[Any] | None) -> dict[str, Any]:
-    """`equivalent`, `entails`, `excludes` and `confidence`."""
+    """The arguments `equivalent`, `entails`, `excludes` and `confidence`."""
     positions: dict[Any, int] = {}
     for row, name in enumerate(ids):
         if positions.setdefault(name, row) != row:
@@ -51,15 +51,13 @@ def by_position(ids: Any, pairs: Any, labels: Sequence[Any] | None) -> dict[str,
 
 
 def _records(pairs: Any) -> list[dict[str, Any]]:
-    """Without the empty cells."""
+    """Each pair as a dict of the cells that are not empty."""
     if hasattr(pairs, "columns") or hasattr(pairs, "keys"):
         headers = list(pairs.columns if hasattr(pairs, "columns") else pairs)
         names = [str(header).strip().casefold() for header in headers]
         if not {*_ENDS} <= {*names}:
-            raise ValueError(
-                f"`pairs` needs the columns 'first' and 'second'. It has "
-                f"{headers!r:.120}."
-            )
+            needed = "`pairs` needs the columns 'first' and 'second'."
+            raise ValueError(f"{needed} It has {headers!r:.120}.")
         pairs = zip(*(pairs[header] for header in headers), strict=True)
     else:
         names = [*_ENDS, "relation", "confidence"]

@@ -25,7 +25,7 @@ def heaviest_closure(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def _simplify(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Cycles and shortcuts hide ties, so merging goes on once they are gone."""
+    """Removes the cycles and shortcuts that hide ties, and goes on merging."""
     cycles = graphs.components(len(gains), edges, "strong")
     gains, edges = np.bincount(cycles, gains), graphs.distinct_pairs(cycles[edges])
     edges = graphs.without_shortcuts(len(gains), edges)
@@ -105,14 +105,10 @@ def _minimum_cut(shares: np.ndarray, edges: np.ndarray) -> np.ndarray:
     tails = np.concatenate([edges[:, 1], np.where(capacities > 0, source, nodes)])
     heads = np.concatenate([edges[:, 0], np.where(capacities > 0, nodes, sink)])
     limits = np.concatenate([np.full(len(edges), 2 * _CAPACITY), abs(capacities)])
-    network = sparse.csr_array(
-        (limits.astype("int32"), (tails.astype("int32"), heads.astype("int32"))),
-        shape=(count + 2, count + 2),
-    )
+    ends = tails.astype("int32"), heads.astype("int32")
+    network = sparse.csr_array((limits.astype("int32"), ends), (count + 2, count + 2))
     residual = network - csgraph.maximum_flow(network, source, sink).flow
-    reached = csgraph.breadth_first_order(
-        residual > 0, source, return_predecessors=False
-    )
+    reached = csgraph.breadth_first_order(residual > 0, source)[0]
     chosen = np.zeros(count, bool)
     chosen[reached[1:]] = True
     return chosen

@@ -32,9 +32,7 @@ def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
 
 def without_shortcuts(num_nodes: int, pairs: np.ndarray) -> np.ndarray:
     """Drops pairs that two others imply. The graph must have no cycles."""
-    entering, leaving = (
-        np.bincount(ends, minlength=num_nodes) for ends in pairs.T[::-1]
-    )
+    leaving, entering = (np.bincount(ends, minlength=num_nodes) for ends in pairs.T)
     # Paths through hubs are too many to list.
     small = entering * leaving <= 8 * (entering + leaving)
     graph = adjacency(num_nodes, pairs)
@@ -123,7 +121,7 @@ def membership(classes: np.ndarray) -> sparse.csr_array:
 
 
 def _membership_by_row(classes: np.ndarray) -> sparse.csc_array:
-    """In this layout it needs no sorting, and its product reads rows in order."""
+    """That matrix by columns, which needs no sorting and reads rows in order."""
     entries = np.ones(len(classes)), classes, np.arange(len(classes) + 1)
     return sparse.csc_array(entries, shape=(classes.max(initial=-1) + 1, len(classes)))
 

@@ -35,11 +35,9 @@ def nearest_probabilities(
     # Of two components that mirror each other, one is enough.
     solved = blocks <= np.roll(blocks, count)
     fit = np.zeros(2 * count)
-    fit[solved] = isotonic_regression(
-        np.concatenate([values - 0.5, 0.5 - values])[solved],
-        np.tile(weights, 2)[solved],
-        graphs.subgraph(pairs, solved),
-    )
+    mirrored = np.concatenate([values - 0.5, 0.5 - values])[solved]
+    weights, pairs = np.tile(weights, 2)[solved], graphs.subgraph(pairs, solved)
+    fit[solved] = isotonic_regression(mirrored, weights, pairs)
     copies = np.where(solved[:count] & solved[count:], 2, 1)
     return np.clip(0.5 + (fit[:count] - fit[count:]) / copies, 0, 1)
 
@@ -114,7 +112,7 @@ def _newton_step(
     blocks: np.ndarray,
     damping: np.ndarray,
 ) -> np.ndarray:
-    """Cells that a rule holds level move as one, by the mean of their shifts."""
+    """The change of the shifts. Cells that a rule holds level move by their mean."""
     count, width = fit.shape
     missing = 1 - fit.sum(axis=1)
     moving = (fit > 0) & (fit < 1)
@@ -137,7 +135,6 @@ def _newton_step(
     )
     jacobi = sparse.diags_array(1 / (diagonal + (members**2).sum(axis=1)))
     # Each component is scaled, so that one tolerance suits them all.
-    step = linalg.cg(
-        hessian, missing / scales, rtol=1e-6, maxiter=MAX_CG_STEPS, M=jacobi
-    )[0]
+    right = missing / scales
+    step = linalg.cg(hessian, right, rtol=1e-6, maxiter=MAX_CG_STEPS, M=jacobi)[0]
     return step * scales / weights

@@ -34,19 +34,14 @@ class Links:
     def of(
         cls, groups: np.ndarray, equivalent: np.ndarray, rules: Rules, confidence: Any
     ) -> "Links":
-        """`groups` is -1 for no group. `confidence` has one value for each entry."""
+        """Links from `groups` (-1 for none), pairs and rules, with confidences."""
         rows = np.arange(len(groups))
         kinds = [GROUP] * len(groups), [EQUIVALENT_PAIR] * len(equivalent)
+        labels = np.column_stack([groups, groups]), np.full_like(equivalent, YES)
         links = cls(
             np.concatenate([*kinds, ENTAILMENT + rules.excludes]).astype("int8"),
             np.concatenate([np.column_stack([rows, rows]), equivalent, rules.rows]),
-            np.concatenate(
-                [
-                    np.column_stack([groups, groups]),
-                    np.full_like(equivalent, YES),
-                    rules.labels,
-                ]
-            ),
+            np.concatenate([*labels, rules.labels]),
             np.broadcast_to(confidence, len(groups) + len(equivalent) + len(rules)),
         )
         return links[(links.kinds != GROUP) | (links.labels[:, 0] >= 0)]._not_alone()
@@ -82,10 +77,9 @@ class Links:
         return replace(self, rows=rows)[(rows >= 0).all(axis=1)]._not_alone()
 
     def joining(self, classes: np.ndarray) -> "Links":
-        """With further pairs, wherever the certain links leave a class in pieces."""
-        pieces = graphs.components(
-            len(classes), self[~self.uncertain].equivalent_pairs()
-        )
+        """Adds pairs wherever the certain links leave a class in pieces."""
+        certain = self[~self.uncertain].equivalent_pairs()
+        pieces = graphs.components(len(classes), certain)
         pairs = graphs.star_pairs(classes)
         pairs = pairs[pieces[pairs[:, 0]] != pieces[pairs[:, 1]]]
         further = Links.of(np.empty(0, int), pairs, Rules.none(), np.nan)
@@ -93,21 +87,20 @@ class Links:
         return Links(*map(np.concatenate, both))
 
     def _not_alone(self) -> "Links":
-        """Without groups of one row, which say nothing."""
+        """Drops the groups of one row, which say nothing."""
         members = np.flatnonzero(self.kinds == GROUP)
         groups = np.unique(self.labels[members, 0], return_inverse=True)[1]
-        return self[
-            np.delete(np.arange(len(self)), members[np.bincount(groups)[groups] == 1])
-        ]
+        alone = members[np.bincount(groups)[groups] == 1]
+        return self[np.delete(np.arange(len(self)), alone)]
 
 
-def as_confidence(given: Any, counts: Mapping[str, int]) -> np.ndarray:
-    """One value for each entry of the arguments in `counts`, or NaN."""
+def as_confidence(given: Any, *counts: int) -> np.ndarray:
+    """One value for each entry of the KINDS, which have these `counts`, or NaN."""
     given = given if isinstance(given, Mapping) else dict.fromkeys(KINDS, given)
     for name in sorted(given.keys() - {*KINDS}):
         raise ValueError(f"`confidence` has the key {name!r}. Use those in {KINDS}.")
     parts = []
-    for name, count in counts.items():
+    for name, count in zip(KINDS, counts, strict=True):
         values = np.asarray(given.get(name, np.nan))
         if values.dtype.kind not in "iuf" or values.shape not in ((), (count,)):
             raise ValueError(

@@ -33,12 +33,9 @@ def project(embeddings: Any, relations: Relations, p: float = 1) -> np.ndarray:
     check_embeddings(embeddings)
     check_relations(relations, len(embeddings), "embeddings")
     classes = relations.classes
-    points = order_norms(
-        graphs.class_means(embeddings.astype("float64"), classes),
-        np.bincount(classes),
-        classes[relations.pairs[ENTAILS]],
-        p,
-    )
+    means = graphs.class_means(embeddings.astype("float64"), classes)
+    pairs = classes[relations.pairs[ENTAILS]]
+    points = order_norms(means, np.bincount(classes), pairs, p)
     dtype = embeddings.dtype if embeddings.dtype.kind == "f" else "float64"
     return points.astype(dtype).take(classes, axis=0)
 
@@ -71,9 +68,8 @@ def check_embeddings(embeddings: np.ndarray, first_row: int = 0) -> None:
             "Embeddings must have the shape (rows, width). Received shape "
             f"{embeddings.shape}; pool or flatten them first."
         )
-    broken = np.flatnonzero(~np.isfinite(embeddings).all(axis=1))
-    if len(broken):
+    for row in np.flatnonzero(~np.isfinite(embeddings).all(axis=1))[:1]:
         raise ValueError(
-            f"The embedding of row {first_row + broken[0]} holds NaN or infinity. "
+            f"The embedding of row {first_row + row} holds NaN or infinity. "
             "Check that row's input, and whether training diverged."
         )

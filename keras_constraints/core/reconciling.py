@@ -7,16 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core import graphs, validation
+from keras_constraints.core import graphs, inequalities, validation
 from keras_constraints.core.answers import REGRESSION, SINGLE_LABEL, Answers
 from keras_constraints.core.assignment import Propagator, choose_labels
-from keras_constraints.core.bounds import Bounds
-from keras_constraints.core.inequalities import (
-    implications,
-    nearest_distributions,
-    nearest_probabilities,
-)
-from keras_constraints.core.isotonic import isotonic_regression
+from keras_constraints.core.isotonic import Bounds, isotonic_regression
 from keras_constraints.core.relations import Relations
 from keras_constraints.core.rules import Contradiction, Rules
 from keras_constraints.core.screening import Screening, screen
@@ -64,9 +58,8 @@ def reconcile(
         >>> reconcile([0.75, 0.25, 1.0], Relations(3, excludes=[(0, 2)])).tolist()
         [0.375, 0.25, 0.625]
     """
-    result, answers, _ = reconcile_exactly(
-        probabilities, relations, kind, y, labelled, weights
-    )
+    given = probabilities, relations, kind, y, labelled, weights
+    result, answers, _ = reconcile_exactly(*given)
     if answers.num_skipped:
         warnings.warn(
             f"{answers.num_skipped:,} pair(s) in `entails` or `excludes` were not "
@@ -230,9 +223,8 @@ def _known_labels(
         rows = rows[validation.as_mask("labelled", labelled, count)]
     if not len(rows):
         return rows, np.empty((0, width))
-    given = (
-        np.asarray(y)[rows] if hasattr(y, "shape") else np.array([y[r] for r in rows])
-    )
+    given = np.asarray(y)[rows] if hasattr(y, "shape") else [y[r] for r in rows]
+    given = np.asarray(given)
     if given.dtype.kind in "OU":
         missing = np.vectorize(validation.is_missing)(given)
         given = np.where(missing, np.nan, given.astype(object))
@@ -248,10 +240,8 @@ def _known_labels(
             f"`y` has {labels.shape[1]} column(s), but the answers have {width}. "
             "Give it the shape of the answers."
         )
-    valid = (
-        np.isfinite(labels) if answers.kind == REGRESSION else labels == (labels > 0)
-    )
-    valid = valid.all(axis=1)
+    is_free = answers.kind == REGRESSION
+    valid = (np.isfinite(labels) if is_free else labels == (labels > 0)).all(axis=1)
     if answers.kind == SINGLE_LABEL:
         valid &= labels.sum(axis=1) == 1
     for index in np.flatnonzero(~valid)[:1]:
@@ -271,7 +261,7 @@ def _in_trouble(rules: Rules, count: int, broken: np.ndarray) -> np.ndarray:
 def _order_values(
     groups: _Groups, cells: np.ndarray, rules: Rules, stated: Rules
 ) -> np.ndarray:
-    """Regression. `rules` are the `stated` ones, renumbered as places in `cells`."""
+    """Solves a regression. `rules` are the `stated` ones, as places in `cells`."""
     values, owners = groups.values.take(cells), cells // groups.values.shape[1]
     pairs = rules.rows[:, ::-1]
     known = np.where(groups.witnesses[owners] >= 0, values, np.nan)
@@ -281,19 +271,16 @@ def _order_values(
         pairs = pairs[~bounds.conflicts]
         bounds = Bounds(known, pairs)
     active = _in_trouble(rules, len(cells), np.greater(*values[rules.rows].T))
-    values[active] = isotonic_regression(
-        values[active],
-        groups.weights[owners[active]],
-        graphs.subgraph(pairs, active),
-        (bounds.lower[active], bounds.upper[active]),
-    )
+    weights, pairs = groups.weights[owners[active]], graphs.subgraph(pairs, active)
+    limits = bounds.lower[active], bounds.upper[active]
+    values[active] = isotonic_regression(values[active], weights, pairs, limits)
     return values
 
 
 def _settle_yes_or_no(
     groups: _Groups, cells: np.ndarray, rules: Rules, stated: Rules
 ) -> np.ndarray:
-    """`rules` are the `stated` ones among `cells`, with 0 for no and 1 for yes."""
+    """Solves yes/no `cells`. `rules` are the `stated` ones among them; 1 is yes."""
     values, owners = groups.values.take(cells), cells // groups.values.shape[1]
     count, margin = len(cells), groups.margin
     rounded = values.astype(groups.dtype).astype("float64")
@@ -309,20 +296,18 @@ def _settle_yes_or_no(
 
     known = np.where(groups.witnesses[owners] >= 0, values, np.nan)
     known = np.concatenate([known, 1 - known])
-    bounds = Bounds(known, implications(rules, count))
+    bounds = Bounds(known, inequalities.implications(rules, count))
     if bounds.conflicts.any():
         groups.report(stated, np.array(bounds.chain()) % len(rules))
         kept = ~bounds.conflicts[: len(rules)]
         rules, stated = rules[kept], stated[kept]
-        bounds = Bounds(known, implications(rules, count))
+        bounds = Bounds(known, inequalities.implications(rules, count))
     values[bounds.lower[:count] == 1] = 1
     values[bounds.upper[:count] == 0] = 0
     free = active & (bounds.lower[:count] < 1) & (bounds.upper[:count] > 0)
-    values[free] = nearest_probabilities(
-        values[free],
-        groups.weights[owners[free]],
-        implications(rules.among(free), free.sum()),
-    )
+    order = inequalities.implications(rules.among(free), free.sum())
+    weights = groups.weights[owners[free]]
+    values[free] = inequalities.nearest_probabilities(values[free], weights, order)
 
     # A value that is no tie implies no tie, so ties can be decided on their own.
     tied = free & (abs(values - 0.5) < margin)
@@ -353,7 +338,7 @@ def _one_component(rules: Rules, chosen: np.ndarray) -> np.ndarray:
 
 
 def _settle_classes(groups: _Groups, stated: Rules) -> None:
-    """Three or more classes. Changes `groups.values` in place."""
+    """Makes distributions over three or more classes obey, in `groups.values`."""
     rules, (count, width) = stated.renumber(groups.of_row), groups.values.shape
     rounded = groups.values.astype(groups.dtype)
     broken = rules.excess(rounded) > rules.excludes * groups.margin / 2
@@ -372,7 +357,7 @@ def _settle_classes(groups: _Groups, stated: Rules) -> None:
         options = np.array(propagator.options, object)[:, None]
         allowed = (options >> np.arange(width).astype(object) & 1).astype(bool)
 
-    fit, unsolved = nearest_distributions(values, weights, rules, allowed)
+    fit, unsolved = inequalities.nearest_distributions(values, weights, rules, allowed)
     broken = unsolved[rules.rows[:, 0]]
     for dtype in {groups.dtype, np.dtype("float32")}:
         broken |= rules.broken_by(fit.astype(dtype).argmax(axis=1))
@@ -390,12 +375,9 @@ def _settle_classes(groups: _Groups, stated: Rules) -> None:
     # A row's other labels entail its chosen one: they are no more probable.
     winners = chosen[hard, None] == np.arange(width)
     rows, losers = np.nonzero(~winners)
-    ranking = Rules(
-        np.column_stack([rows, rows]),
-        np.column_stack([losers, chosen[hard][rows]]),
-        np.zeros(len(rows), bool),
-    )
-    ranked, unsolved = nearest_distributions(
+    cells = np.c_[rows, rows], np.c_[losers, chosen[hard][rows]]
+    ranking = Rules(*cells, np.zeros(len(rows), bool))
+    ranked, unsolved = inequalities.nearest_distributions(
         values[hard], weights[hard], rules.among(hard) + ranking, allowed[hard]
     )
     if unsolved.any():

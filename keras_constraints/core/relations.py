@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.core import graphs, validation
+from keras_constraints.core import summary as summaries
 from keras_constraints.core.by_ids import by_position
-from keras_constraints.core.links import KINDS, Links, as_confidence
+from keras_constraints.core.links import Links, as_confidence
 from keras_constraints.core.rules import YES, Rules
-from keras_constraints.core.summary import Summary, summarize
 
 EQUIVALENT, ENTAILS, OPERATIONS = "equivalent", "entails", "operations"
 EXCLUDES, LABEL_RULES = "excludes", "label_rules"
@@ -101,9 +101,7 @@ class Relations:
         self._rules = Rules.of(lines[~plain], excludes).distinct()
         if confidence is not None:
             counts = map(len, (codes, equivalent, lines, excludes))
-            confidence = as_confidence(
-                confidence, dict(zip(KINDS, counts, strict=True))
-            )
+            confidence = as_confidence(confidence, *counts)
             rules = Rules.of(lines, excludes)
             self._adopt(Links.of(codes, equivalent, rules, confidence))
         self.operation_names, self._operations, self._annotated = (
@@ -138,7 +136,7 @@ class Relations:
         arguments = by_position(ids, pairs, labels)
         return cls(len(ids), groups, operations=operations, **arguments)
 
-    def summary(self, labels: Any = None) -> Summary:
+    def summary(self, labels: Any = None) -> summaries.Summary:
         """Coverage, class sizes, cycles and, given labels, conflicts.
 
         Args:
@@ -147,14 +145,34 @@ class Relations:
         """
         if self._has_uncertain():
             return self._all_certain().summary(labels)
-        names = [EQUIVALENT, *self.pairs, OPERATIONS]
-        return summarize(
-            self.classes,
-            self.pairs[ENTAILS],
-            {name: self._covered(name) for name in names},
-            self._rule_kinds(),
-            len(self.operation_names),
-            labels,
+        classes, rules = self.classes, self._rule_kinds()
+        sizes = np.bincount(classes)
+        group_sizes = np.sort(sizes[sizes > 1])[::-1]
+        cycles = graphs.components(len(sizes), classes[self.pairs[ENTAILS]], "strong")
+        warnings = summaries.giant_class_warnings(classes)
+        conflicts = [] if labels is None else summaries.label_conflicts(classes, labels)
+        for first, second in conflicts[:1]:
+            warnings.append(
+                f"Equivalent rows have different labels in {len(conflicts)} group(s), "
+                f"such as rows {first} and {second}. Correct the label or the link, "
+                "unless side inputs explain the difference."
+            )
+        covered = {n: self._covered(n) for n in (EQUIVALENT, *self.pairs, OPERATIONS)}
+        for name, pairs in rules.items():
+            covered.setdefault(name, np.zeros(len(classes), bool))[pairs] = True
+        return summaries.Summary(
+            num_rows=len(classes),
+            coverage={n: int(m.sum()) / max(len(m), 1) for n, m in covered.items()},
+            num_groups=len(group_sizes),
+            largest_groups=group_sizes[: summaries.NUM_EXAMPLES].tolist(),
+            num_entailments=len(self.pairs[ENTAILS]),
+            num_cycles=int((np.bincount(cycles) > 1).sum()),
+            num_operations=len(self.operation_names),
+            num_label_conflicts=None if labels is None else len(conflicts),
+            label_conflicts=conflicts[: summaries.NUM_EXAMPLES],
+            warnings=warnings,
+            num_exclusions=len(rules.get(EXCLUDES, ())),
+            num_label_rules=len(rules.get(LABEL_RULES, ())),
         )
 
     def subset(self, rows: Any) -> "Relations":
@@ -166,16 +184,14 @@ class Relations:
         subset = copy.copy(self)
         subset.num_rows = len(rows)
         subset.classes = np.unique(self.classes[rows], return_inverse=True)[1]
+        moved = {name: positions[pairs] for name, pairs in self.pairs.items()}
         subset.pairs = {
-            name: graphs.distinct_pairs(
-                positions[pairs][(positions[pairs] >= 0).all(1)]
-            )
-            for name, pairs in self.pairs.items()
+            name: graphs.distinct_pairs(pairs[(pairs >= 0).all(axis=1)])
+            for name, pairs in moved.items()
         }
         subset._rules = self._rules.moved_to(positions).distinct()
-        subset._links = self._links and self._links.moved_to(positions).joining(
-            subset.classes
-        )
+        links = self._links
+        subset._links = links and links.moved_to(positions).joining(subset.classes)
         subset._operations = self._operations[rows]
         subset._annotated = self._annotated[rows]
         return subset

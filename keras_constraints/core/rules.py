@@ -28,7 +28,7 @@ class Rules:
 
     @classmethod
     def of(cls, entails: np.ndarray, excludes: np.ndarray) -> "Rules":
-        """From lines of (first, second, first_label, second_label)."""
+        """Makes rules from lines of (first, second, first_label, second_label)."""
         lines = np.concatenate([entails, excludes])
         return cls(lines[:, :2], lines[:, 2:], np.arange(len(lines)) >= len(entails))
 

@@ -181,7 +181,8 @@ class _Evidence:
             if kind == MULTI_LABEL and not lone:
                 yes = values.clip(_TINY, 1 - _TINY)
                 return np.stack([1 - yes, yes], axis=-1)
-            return _normalized(values + _TINY)[:, None]
+            values = values + _TINY
+            return (values / values.sum(axis=-1, keepdims=True))[:, None]
 
         def chance_of_holding(probabilities: np.ndarray) -> np.ndarray:
             first, second = probabilities.T
@@ -215,9 +216,8 @@ class _Evidence:
         wrong = _doubt(prior[self._equal, None], _exp(total - ratios))
         wrong = wrong.clip(_TINY)[..., None].astype("float32")
         # Half steps keep messages from swinging round a cycle of pairs.
-        self._messages += (
-            np.log((1 - wrong) * lifts[::-1] + wrong) - self._messages
-        ) / 2
+        told = np.log((1 - wrong) * lifts[::-1] + wrong)
+        self._messages += (told - self._messages) / 2
         self._ratios[self._equal] = _exp(total[:, 0])
         return self._ratios
 
@@ -250,7 +250,3 @@ def _wrong_share(ratios: np.ndarray) -> float:
 
 def _exp(logarithms: np.ndarray) -> np.ndarray:
     return np.exp(logarithms.astype("float64").clip(max=500))
-
-
-def _normalized(values: np.ndarray) -> np.ndarray:
-    return values / values.sum(axis=-1, keepdims=True)

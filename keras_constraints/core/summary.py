@@ -63,46 +63,6 @@ class Summary:
         return "\n".join(lines + [f"warning: {text}" for text in self.warnings])
 
 
-def summarize(
-    classes: np.ndarray,
-    entails: np.ndarray,
-    covered: dict[str, np.ndarray],
-    rules: dict[str, np.ndarray],
-    num_operations: int,
-    labels: Any,
-) -> Summary:
-    """`covered` masks the rows of each relation, and `rules` has each kind's pairs."""
-    sizes = np.bincount(classes)
-    group_sizes = np.sort(sizes[sizes > 1])[::-1]
-    cycles = graphs.components(len(sizes), classes[entails], "strong")
-    warnings = giant_class_warnings(classes)
-    conflicts = np.empty((0, 2), int)
-    if labels is not None:
-        conflicts = _conflicts(classes, _label_codes(labels, len(classes)))
-    if len(conflicts):
-        warnings.append(
-            f"Equivalent rows have different labels in {len(conflicts)} group(s), such "
-            f"as rows {conflicts[0, 0]} and {conflicts[0, 1]}. Correct the label or "
-            "the link, unless side inputs explain the difference."
-        )
-    for name, pairs in rules.items():
-        covered.setdefault(name, np.zeros(len(classes), bool))[pairs] = True
-    return Summary(
-        num_rows=len(classes),
-        coverage={n: int(m.sum()) / max(len(classes), 1) for n, m in covered.items()},
-        num_groups=len(group_sizes),
-        largest_groups=group_sizes[:NUM_EXAMPLES].tolist(),
-        num_entailments=len(entails),
-        num_cycles=int((np.bincount(cycles) > 1).sum()),
-        num_operations=num_operations,
-        num_label_conflicts=None if labels is None else len(conflicts),
-        label_conflicts=[(int(a), int(b)) for a, b in conflicts[:NUM_EXAMPLES]],
-        warnings=warnings,
-        num_exclusions=len(rules.get("excludes", ())),
-        num_label_rules=len(rules.get("label_rules", ())),
-    )
-
-
 def giant_class_warnings(classes: np.ndarray) -> list[str]:
     sizes = np.bincount(classes, minlength=1)
     if sizes.max() < GIANT_MIN_ROWS or sizes.max() <= GIANT_SHARE * len(classes):
@@ -128,9 +88,11 @@ def _label_codes(labels: Any, num_rows: int) -> np.ndarray:
     return np.where(np.isnan(matrix).any(axis=1) | marked, -1, codes)
 
 
-def _conflicts(classes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def label_conflicts(classes: np.ndarray, labels: Any) -> list[tuple[int, int]]:
     """One pair of rows with different labels from each class that has any."""
+    codes = _label_codes(labels, len(classes))
     labelled = np.flatnonzero(codes >= 0)
     pairs = labelled[graphs.star_pairs(classes[labelled])]
     pairs = pairs[codes[pairs[:, 0]] != codes[pairs[:, 1]]]
-    return pairs[np.unique(pairs[:, 0], return_index=True)[1]]
+    firsts = np.unique(pairs[:, 0], return_index=True)[1]
+    return [(first, second) for first, second in pairs[firsts].tolist()]

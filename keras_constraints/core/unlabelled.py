@@ -24,11 +24,8 @@ def find_unlabelled(name: str, labels: Any, remedy: str | None = None) -> np.nda
     values = np.fromiter(labels, object)[firsts[distinct >= 0]]
     numbers = np.array([*map(_number, values), np.nan])
     marked, others = numbers[codes] == -1, np.sort(numbers[:-1][numbers[:-1] != -1])
-    if (
-        others.tolist() == [1]
-        or (others < 0).any()
-        or (others > np.floor(others)).any()
-    ):
+    on_a_scale = (others < 0) | (others > np.floor(others))
+    if others.tolist() == [1] or on_a_scale.any():
         return missing
     is_text = any(isinstance(value, str) for value in values[numbers[:-1] == -1])
     if marked.any() and (missing.any() or (is_text and np.isfinite(others).all())):

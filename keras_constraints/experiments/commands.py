@@ -39,7 +39,10 @@ def run_command(
         print(f"{parser.prog}: interrupted", file=sys.stderr)
         return INTERRUPTED
     except (ValueError, OSError, FloatingPointError) as error:
-        print(f"{parser.prog}: error: {_one_line(error)}", file=sys.stderr)
+        message = " ".join(line.strip() for line in str(error).splitlines())
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            message = " ".join(f"{error.filename}: {error.strerror}.".splitlines())
+        print(f"{parser.prog}: error: {message}", file=sys.stderr)
         return 1
     return status or 0
 
@@ -68,10 +71,3 @@ def start_tensorflow() -> None:
         os.close(screen)
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
-
-
-def _one_line(error: Exception) -> str:
-    message = str(error)
-    if isinstance(error, OSError) and error.filename and error.strerror:
-        message = f"{error.filename}: {error.strerror}."
-    return " ".join(line.strip() for line in message.splitlines())

@@ -71,9 +71,8 @@ def compare(
         if folders.check_same_settings(folder, settings, folders.COMPARISON):
             # Scores on other test rows cannot be compared, but their runs are kept.
             for old in [*folder.glob(f"*/*seed-*/{folders.SETTINGS}")]:
-                os.renames(
-                    old.parent, folder / EARLIER / old.parent.relative_to(folder)
-                )
+                place = old.parent.relative_to(folder)
+                os.renames(folder / place, folder / EARLIER / place)
         write_json(folder / folders.SETTINGS, settings, folders.COMPARISON)
 
         runs, results = {}, {}
@@ -164,12 +163,9 @@ class _Study:
 
     def _gain(self, runs: Runs, others: Runs) -> dict[str, Any]:
         name, split = held_out(self.task).popitem()
-        right, other = (
-            np.array(
-                [right_rows(self.task, self._mean([r], name), split) for r in made]
-            )
-            for made in (runs, others)
-        )
+        outputs = (self._mean([one], name) for one in [*runs, *others])
+        rows = np.array([right_rows(self.task, one, split) for one in outputs])
+        right, other = np.split(rows, [len(runs)])
         gain = statistics.gain(right, other, split.relations.classes[split.scored])
         if name == "validation":
             gain.update(margin=None, exceeds_noise=None)
@@ -186,11 +182,10 @@ def _headlines(phase: dict[str, Any]) -> dict[str, float | None]:
     for split, audit in phase["audit"].items():
         figures[f"{split}/within_class_share"] = audit["within_class_share"]
         if rules := audit.get("rules", {}).values():
+            count = sum(rule["count"] for rule in rules)
             for how in ("alone", "reconciled"):
                 broken = sum(rule[how] for rule in rules)
-                figures[f"{split}/broken_rate_{how}"] = broken / sum(
-                    rule["count"] for rule in rules
-                )
+                figures[f"{split}/broken_rate_{how}"] = broken / count
         for relation, finding in audit["findings"].items():
             for name in ("violation_rate", "mean_violation", "agreement"):
                 figures[f"{split}/{relation}/{name}"] = finding[name]
@@ -198,6 +193,6 @@ def _headlines(phase: dict[str, Any]) -> dict[str, float | None]:
 
 
 def _over_seeds(figures: list[dict[str, Any]]) -> dict[str, Any]:
-    """Runs of an earlier release have fewer figures, so only those of all count."""
+    """The spread of each figure that all runs have. Earlier releases had fewer."""
     keys = [key for key in figures[0] if all(key in one for one in figures)]
     return {key: statistics.spread([one[key] for one in figures]) for key in keys}

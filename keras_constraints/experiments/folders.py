@@ -73,6 +73,6 @@ def check_same_settings(folder: Path, settings: Json, kind: str) -> bool:
 
 
 def _is_empty(folder: Path) -> bool:
-    """Does not count what a command leaves if it is killed before its first file."""
+    """Whether it holds at most what a command leaves if killed as it begins."""
     leftovers = LOCK, f".{SETTINGS}.*partial", f".{MANIFEST}.*partial"
     return all(any(map(entry.match, leftovers)) for entry in folder.iterdir())

@@ -87,7 +87,8 @@ def predict(
     is_lazy = arrays.is_lazy(x)
     run = partial(model.predict, verbose=0) if is_lazy else model._answering.predict
     shape = len(split.y), *sample.shape[1:]
-    outputs = ScratchArray(shape, sample.dtype, folder, decision(model, task))
+    outputs = ScratchArray(shape, sample.dtype, folder)
+    outputs.decision = decision(model, task)
     order = batches.sharing_order(x)
     order = np.arange(len(outputs)) if order is None else order
     num_batches = BATCH_VALUES // (sample.size * size) + 1
@@ -101,9 +102,8 @@ def reconciled(
 ) -> ScratchArray:
     sample = outputs[:1]
     output = model._describe(sample)[0]
-    result = ScratchArray(
-        outputs.shape, outputs.dtype, outputs.folder, outputs.decision
-    )
+    result = ScratchArray(outputs.shape, outputs.dtype, outputs.folder)
+    result.decision = outputs.decision
     for rows, among in split.relations._in_batches(BATCH_VALUES // sample.size + 1):
         result[rows] = output.reconciled(outputs[rows], among, reconcile_noisy)
     return result
@@ -128,10 +128,8 @@ def embedding_map(model: ConstrainedModel, split: Split) -> dict[str, Any]:
     grouped = few[np.bincount(classes)[classes[few]] > 1]
     few = grouped if len(grouped) >= MAP_ROWS else few
     rows = few[whole_groups(classes[few], MAP_ROWS)]
-    inputs = arrays.select(
-        model._inputs().encoder_input(arrays.as_arrays(split.x)), rows
-    )
-    embeddings = embed(model, inputs, MAP_ROWS)
+    inputs = model._inputs().encoder_input(arrays.as_arrays(split.x))
+    embeddings = embed(model, arrays.select(inputs, rows), MAP_ROWS)
     if len(rows) < MAP_ROWS_PER_GROUP or not np.ptp(embeddings, axis=0).any():
         return {"points": [], "lines": []}
     start = "pca" if embeddings.shape[1] > 1 else "random"

@@ -38,23 +38,23 @@ class Manifest:
         return self._read().get("guessed", False)
 
     def migrate(self, patterns: Sequence[str]) -> None:
-        """Writes it for a run from before there were manifests."""
+        """Writes the manifest of a run from before there were manifests."""
         if not self.exists and (self.folder / SETTINGS).exists():
             self._write(patterns, guessed=True)
 
     def files(self) -> list[str]:
         """The recorded files that exist, with metrics.json and settings.json first."""
-        names = _matching(self.folder, self._patterns())
+        names = _matching(self.folder, self._read().get("files", ()))
         return sorted(names, key=lambda name: (name != METRICS, name != SETTINGS, name))
 
     def add(self, patterns: Sequence[str]) -> None:
         """Records files that are about to be written. Refuses if one is the user's."""
         self._refuse_others(_matching(self.folder, patterns))
-        self._write([*self._patterns(), *patterns], guessed=False)
+        self.adopt(patterns, guessed=False)
 
-    def adopt(self, patterns: Sequence[str]) -> None:
+    def adopt(self, patterns: Sequence[str], **more: Any) -> None:
         """Records files as the run's, even if they exist already."""
-        self._write([*self._patterns(), *patterns])
+        self._write([*self._read().get("files", ()), *patterns], **more)
 
     def delete(self, prefix: str = "") -> None:
         """Deletes the files whose names start with `prefix`, and records the rest."""
@@ -96,12 +96,8 @@ class Manifest:
         target._write(record["files"], guessed=self.is_guessed)
         (self.folder / MANIFEST).unlink()
 
-    def _patterns(self) -> Sequence[str]:
-        return self._read().get("files", ())
-
     def _refuse_others(self, names: set[str]) -> None:
-        others = {name for name in names if not name.endswith("/")} - {*self.files()}
-        if others:
+        if others := {n for n in names if not n.endswith("/")} - {*self.files()}:
             raise _in_the_way(self.folder / min(others))
 
     def _read(self) -> dict[str, Any]:

@@ -20,11 +20,11 @@ MAX_TEXT_LENGTH = 300
 
 
 def find_mistakes(task: Task, split: Split, outputs: ScratchArray) -> dict[str, Any]:
-    """Classes come commonest first. Real-valued labels have no classes."""
+    """Scores by class, commonest first, with the confusions and the worst errors."""
     rows, sizes = split.scored, []
     true: list[tuple[str, ...]] = []
     said: list[tuple[str, ...]] = []
-    has_classes = True
+    has_classes = True  # Real-valued labels have none.
     for some in row_slices((len(rows), *outputs.shape[1:])):
         values, y = outputs[rows[some]], np.asarray(split.y[rows[some]])
         decided = predictions(task, values, outputs.decision)

@@ -21,10 +21,8 @@ class ScratchArray(LazyArray):
         decision: Which of `task.DECISIONS` turns these outputs into predictions.
     """
 
-    def __init__(
-        self, shape: Sequence[int], dtype: Any, folder: Path, decision: str = "argmax"
-    ) -> None:
-        self.decision = decision
+    def __init__(self, shape: Sequence[int], dtype: Any, folder: Path) -> None:
+        self.decision = "argmax"
         file = self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, file.close)
         # Each read maps the file anew, so that its pages do not stay in the process.

@@ -11,35 +11,26 @@ from keras_constraints.experiments.folders import Json
 
 
 def write_run_report(folder: Path, settings: Json, metrics: Json) -> None:
-    runs, curves = {settings["method"]["name"]: metrics}, plots.run_curves(metrics)
-    _write(folder, "run.html", runs, settings=settings, metrics=metrics, curves=curves)
+    curves, runs = plots.run_curves(metrics), {settings["method"]["name"]: metrics}
+    values = {"settings": settings, "metrics": metrics, "curves": curves}
+    page = _render("run.html", maps=plots.maps(runs), **values)
+    (folder / folders.REPORT).write_text(page, "utf-8")
 
 
 def write_comparison_report(
     folder: Path, settings: Json, metrics: Json, first_runs: dict[str, Json]
 ) -> None:
     values = {"settings": settings, "metrics": metrics, "first_runs": first_runs}
-    curves = plots.validation_curves(first_runs)
-    _write(folder, "comparison.html", first_runs, curves=curves, **values)
-
-
-def _write(folder: Path, template: str, runs: dict[str, Json], **values: Any) -> None:
-    page = _render(template, maps=plots.maps(runs), **values)
+    curves, maps = plots.validation_curves(first_runs), plots.maps(first_runs)
+    page = _render("comparison.html", curves=curves, maps=maps, **values)
     (folder / folders.REPORT).write_text(page, "utf-8")
 
 
-def summary_page(
-    title: str,
-    settings: Json,
-    scores: Mapping[str, Mapping[str, float]],
-    history: Mapping[str, Sequence[float]],
-) -> str:
+def summary_page(history: Mapping[str, Sequence[float]], **values: Any) -> str:
     """The report of a run that has one phase and no audit."""
     phase = {"history": history, "epochs": range(1, len(history["loss"]) + 1)}
     curves = plots.run_curves({"phases": [phase]})
-    return _render(
-        "summary.html", title=title, settings=settings, scores=scores, curves=curves
-    )
+    return _render("summary.html", curves=curves, **values)
 
 
 def _render(template: str, **values: Any) -> str:
@@ -57,9 +48,8 @@ def _render(template: str, **values: Any) -> str:
 
 def _figure(value: Any, name: str = "accuracy") -> str:
     """A number or a spread over seeds, in percent if `name` says it is a share."""
-    mean, std = (
-        (value["mean"], value["std"]) if isinstance(value, dict) else (value, None)
-    )
+    spread = value if isinstance(value, dict) else {"mean": value, "std": None}
+    mean, std = spread["mean"], spread["std"]
     if mean is None:
         return "–"
     if any(word in name for word in ("accuracy", "agreement", "rate", "share", "f1")):

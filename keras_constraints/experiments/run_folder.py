@@ -20,16 +20,7 @@ from typing import Any, Self
 
 from keras_constraints import __version__
 from keras_constraints.experiments import folders
-from keras_constraints.experiments.folders import (
-    ATTEMPT,
-    CHECKPOINT,
-    INTERRUPTED,
-    LOGS,
-    MANIFEST,
-    METRICS,
-    REPLACED,
-    SETTINGS,
-)
+from keras_constraints.experiments.folders import CHECKPOINT, LOGS, METRICS, SETTINGS
 from keras_constraints.experiments.manifest import Manifest, list_files, move_file
 from keras_constraints.experiments.settings import as_json
 from keras_constraints.storage import lock_folder, read_json, write_json
@@ -43,7 +34,7 @@ TRAINING_FILES = (
     f"{LOGS}/metadata.tsv",
     f"{LOGS}/projector_config.pbtxt",
 )
-_ATTEMPT_FILES = [name.replace("/", f"/{ATTEMPT}*/") for name in TRAINING_FILES]
+_ATTEMPT_FILES = [name.replace("/", f"/{folders.ATTEMPT}*/") for name in TRAINING_FILES]
 _SAVED_MODEL_FILES = (
     "saved_model/saved_model.pb",
     "saved_model/fingerprint.pb",
@@ -51,6 +42,7 @@ _SAVED_MODEL_FILES = (
     "saved_model/variables/variables.data-?????-of-?????",
     "saved_model/assets/",
 )
+_LEGACY_FILES = folders.REPORT, folders.OUTPUTS, *TRAINING_FILES
 _LIBRARIES = "tensorflow", "keras", "numpy"
 _STAGING = ".unfinished-files"
 
@@ -80,23 +72,17 @@ class RunFolder:
         overwrite: bool = False,
         resume: bool = False,
         kind: str = folders.RUN,
-        legacy_files: Sequence[str] = (
-            folders.REPORT,
-            folders.OUTPUTS,
-            *TRAINING_FILES,
-        ),
+        legacy_files: Sequence[str] = _LEGACY_FILES,
     ) -> None:
         if resume and overwrite:
-            raise ValueError(
-                "A run is either resumed or overwritten. Ask for one of them."
-            )
+            raise ValueError("A run is either resumed or overwritten. Ask for one.")
         self.path = Path(path)
         self.logs, self.checkpoint = self.path / LOGS, self.path / CHECKPOINT
         self._overwrite, self._resume, self._kind = overwrite, resume, kind
         common = SETTINGS, METRICS, folders.MODEL, *_SAVED_MODEL_FILES
         self._legacy = [*common, *_event_files("*"), *legacy_files]
         self._current = Manifest(self.path)
-        self._waiting = Manifest(self.path / INTERRUPTED)
+        self._waiting = Manifest(self.path / folders.INTERRUPTED)
         self._on_exit = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -148,10 +134,11 @@ class RunFolder:
             waiting.folder.rmdir()
         current.add([SETTINGS, *files, *_event_files(os.getpid())])
         if settings.get("check"):
-            events = _event_files(os.getpid(), f"{LOGS}/{ATTEMPT}*")
+            events = _event_files(os.getpid(), f"{LOGS}/{folders.ATTEMPT}*")
             current.add([*_ATTEMPT_FILES, *events])
-        stored = {**settings, "versions": _versions()}
-        write_json(self.path / SETTINGS, stored, self._kind)
+        versions = {"keras-constraints": __version__, "python": python_version()}
+        versions |= {name: import_module(name).__version__ for name in _LIBRARIES}
+        write_json(self.path / SETTINGS, {**settings, "versions": versions}, self._kind)
         return None
 
     def finish(self, metrics: dict[str, Any], save: Callable[[Path], None]) -> None:
@@ -192,7 +179,8 @@ class RunFolder:
         """
         from keras_constraints.experiments.reports import summary_page
 
-        return summary_page(title, self._settings, scores, history)
+        values = {"title": title, "settings": self._settings, "scores": scores}
+        return summary_page(history, **values)
 
     def _refuse_existing_run(self) -> None:
         if (self.path / METRICS).exists():
@@ -207,7 +195,7 @@ class RunFolder:
             )
 
     def _replaced(self) -> list[Manifest]:
-        return list(map(Manifest, sorted(self.path.glob(f"{REPLACED}*"))))
+        return list(map(Manifest, sorted(self.path.glob(f"{folders.REPLACED}*"))))
 
     def _can_resume(self) -> bool:
         names = self._current.files()
@@ -217,7 +205,7 @@ class RunFolder:
         """Sets a finished run aside, and deletes an unfinished one."""
         self._current.migrate(self._legacy)
         if self._current.is_finished:
-            aside = tempfile.mkdtemp(prefix=REPLACED, dir=self.path)
+            aside = tempfile.mkdtemp(prefix=folders.REPLACED, dir=self.path)
             self._current.move_to(Path(aside))
         else:
             self._current.delete()
@@ -231,7 +219,7 @@ class RunFolder:
         shutil.rmtree(self.path / _STAGING, ignore_errors=True)
         for run in current, waiting, *self._replaced():
             run.finish_move()
-            for scratch in run.folder.glob(f".{MANIFEST}.*.partial"):
+            for scratch in run.folder.glob(f".{folders.MANIFEST}.*.partial"):
                 scratch.unlink()
         replaced = self._replaced()
         self._migrate([*replaced, waiting])
@@ -262,7 +250,8 @@ class RunFolder:
             is_part = in_place and not (run.folder / METRICS).exists()
             if not is_part or self._current.exists or run is self._waiting:
                 run.migrate(self._legacy)
-            for name in sorted({*list_files(run.folder)} - {*run.files(), MANIFEST}):
+            own = {*run.files(), folders.MANIFEST}
+            for name in sorted({*list_files(run.folder)} - own):
                 source, target = run.folder / name, self.path / name
                 if name.endswith("/") or not os.path.lexists(target):
                     move_file(name, run.folder, self.path)
@@ -284,11 +273,6 @@ class RunFolder:
 
 
 def _event_files(process: int | str, logs: str = LOGS) -> list[str]:
-    """TensorFlow puts the id of the writing process into an event file's name."""
+    """Patterns for the event files of a process, whose id is in their names."""
     name = f"events.out.tfevents.*.{process}.*.v2"
     return [f"{logs}/{split}/{name}" for split in ("train", "validation")]
-
-
-def _versions() -> dict[str, str]:
-    found = {name: import_module(name).__version__ for name in _LIBRARIES}
-    return {"keras-constraints": __version__, "python": python_version(), **found}

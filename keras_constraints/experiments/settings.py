@@ -26,7 +26,7 @@ def run_settings(
         raise ValueError(f"The seed must be from 0 to {MAX_SEED}. Received: {seed}")
     described = dataclasses.asdict(dataclasses.replace(method, constraints=None))
     del described["constraints"], described["check"]
-    settings = {
+    return {
         **task_settings(task),
         "method": described,
         "check": method.check,
@@ -34,11 +34,10 @@ def run_settings(
         "weight": run_weight(task, method, weight),
         "agreement_weight": task.agreement_weight if method.agree else 0.0,
     }
-    return json.loads(json.dumps(settings))
 
 
 def run_weight(task: Task, method: Method, weight: float | None) -> float | None:
-    """None for a method without constraints."""
+    """The weight of the constraints, or None for a method without any."""
     if not method.constrain:
         return None
     return float(task.weight if weight is None else weight)
@@ -100,7 +99,7 @@ def as_json(value: Any) -> Any:
 
 
 def _unnamed(config: Any) -> Any:
-    """Keras numbers its objects, so their names differ from one call to the next."""
+    """Drops the names in a config, which Keras numbers anew in each call."""
     if not isinstance(config, dict):
         return config
     return {key: _unnamed(part) for key, part in config.items() if key != "name"}
@@ -114,6 +113,5 @@ def _as_bytes(x: Any) -> Iterator[bytes]:
             yield from _as_bytes(part)
     elif not isinstance(x, LazyArray):
         array = np.asarray(x)
-        yield (
-            repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
-        )
+        is_text = array.dtype == object
+        yield repr(array.tolist()).encode() if is_text else array.tobytes()

@@ -29,43 +29,36 @@ def gain(right: np.ndarray, other: np.ndarray, groups: np.ndarray) -> dict[str, 
         groups: Each row's class. Equivalent rows count as one draw, not as several.
     """
     if min(len(right), len(other)) < 2:
-        difference = float(right.mean() - other.mean())
-        return {"difference": difference, "margin": None, "exceeds_noise": None}
-    seeds = [
-        (runs.mean(axis=1).var(ddof=1) / len(runs), len(runs))
-        for runs in (right, other)
-    ]
-    return _with_margin(right.mean(axis=0) - other.mean(axis=0), groups, seeds)
+        return _judged(float(right.mean() - other.mean()), None)
+    means = right.mean(axis=1), other.mean(axis=1)
+    seeds = [(mean.var(ddof=1) / len(mean), len(mean)) for mean in means]
+    return gain_of_one_seed(right.mean(axis=0), other.mean(axis=0), groups, *seeds)
 
 
 def gain_of_one_seed(
-    right: np.ndarray, other: np.ndarray, groups: np.ndarray
+    right: np.ndarray, other: np.ndarray, groups: np.ndarray, *luck: tuple[float, int]
 ) -> dict[str, Any]:
-    """As `gain`, for two models. The margin covers the luck of the rows alone."""
-    return _with_margin(right - other, groups, [])
+    """The difference between two models, with a margin for the luck of the rows.
 
-
-def _with_margin(
-    differences: np.ndarray, groups: np.ndarray, further: list[tuple[float, int]]
-) -> dict[str, Any]:
-    """`further` has the variance of each other source of luck, and its sample size."""
+    Each further source of `luck` is given as its variance and its sample size.
+    """
     from scipy import stats
 
-    difference = float(differences.mean())
+    difference = float((right - other).mean())
     groups = np.unique(groups, return_inverse=True)[1]
-    sums = np.bincount(groups, differences - difference)
+    sums = np.bincount(groups, right - other - difference)
     if len(sums) < MIN_GROUPS:
-        return {"difference": difference, "margin": None, "exceeds_noise": None}
+        return _judged(difference, None)
     of_rows = len(sums) * sums.var(ddof=1) / len(groups) ** 2, len(sums)
-    variances, counts = np.array([*further, of_rows]).T
-    margin = 0.0
-    if variances.any():
-        # Welch and Satterthwaite's degrees of freedom for a sum of variances.
-        freedom = variances.sum() ** 2 / (variances**2 / (counts - 1)).sum()
-        quantile = stats.t.ppf((1 + CONFIDENCE) / 2, freedom)
-        margin = float(quantile * np.sqrt(variances.sum()))
-    return {
-        "difference": difference,
-        "margin": margin,
-        "exceeds_noise": abs(difference) > margin,
-    }
+    variances, counts = np.array([*luck, of_rows]).T
+    if not variances.any():
+        return _judged(difference, 0.0)
+    # Welch and Satterthwaite's degrees of freedom for a sum of variances.
+    freedom = variances.sum() ** 2 / (variances**2 / (counts - 1)).sum()
+    quantile = stats.t.ppf((1 + CONFIDENCE) / 2, freedom)
+    return _judged(difference, float(quantile * np.sqrt(variances.sum())))
+
+
+def _judged(difference: float, margin: float | None) -> dict[str, Any]:
+    exceeds = None if margin is None else abs(difference) > margin
+    return {"difference": difference, "margin": margin, "exceeds_noise": exceeds}

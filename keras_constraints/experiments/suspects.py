@@ -23,10 +23,9 @@ COLUMNS = (
 
 
 def screen_training_rows(model: ConstrainedModel, task: Task) -> screening.Screening:
-    """Doubts every link that was not declared certain."""
+    """Screens the training relations, doubting all that were not declared certain."""
     train = task.train
-    labelled = np.zeros(len(train.y), bool)
-    labelled[train.scored] = True
+    labelled = np.isin(np.arange(len(train.y)), train.scored)
     answer = _calibrated_answers(model, task)
     return screening.screen(answer, train.relations, train.y, labelled, doubt_all=True)
 
@@ -75,7 +74,7 @@ def write_suspects(path: Path, lines: list[dict[str, Any]]) -> None:
 
 
 def _label_rule(task: Task, kind: int, labels: np.ndarray) -> str:
-    """Empty for any other relation."""
+    """A label rule in words, or nothing for any other relation."""
     if kind < ENTAILMENT or labels[0] == YES:
         return ""
     (first,), (second,) = mistakes.label_names(task, labels)
@@ -83,7 +82,7 @@ def _label_rule(task: Task, kind: int, labels: np.ndarray) -> str:
 
 
 def _calibrated_answers(model: ConstrainedModel, task: Task) -> Answer | None:
-    """None if related rows need not have related answers, as with side inputs."""
+    """Calibrated answers, or None if relations need not hold, as with side inputs."""
     if model._layout.side:
         return None
     answer, on_validation = (

@@ -150,10 +150,18 @@ def steps_per_epoch(task: Task) -> int:
 
 def right_rows(task: Task, outputs: ScratchArray, split: Split) -> np.ndarray:
     """1 or 0 for each labelled row."""
+
+    def right(rows: np.ndarray) -> np.ndarray:
+        y = split.y[rows]
+        if task.correct:
+            return task.correct(outputs[rows], y)
+        said = predictions(task, outputs[rows], outputs.decision)
+        same = said.reshape(len(y), -1) == as_predicted(y, said).reshape(len(y), -1)
+        return same.all(axis=1)
+
     rows = split.scored
-    parts = (rows[some] for some in row_slices((len(rows), *outputs.shape[1:])))
-    right = [_right(task, outputs[r], outputs.decision, split.y[r]) for r in parts]
-    return np.concatenate(right)
+    slices = row_slices((len(rows), *outputs.shape[1:]))
+    return np.concatenate([np.asarray(right(rows[some]), float) for some in slices])
 
 
 def predictions(task: Task, outputs: np.ndarray, decision: str) -> np.ndarray:
@@ -166,14 +174,6 @@ def as_predicted(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         return y.argmax(-1)
     # A label of exactly one half is neither yes nor no.
     return np.where(y == 0.5, y, y > 0.5) if predicted.dtype == bool else y
-
-
-def _right(task: Task, outputs: np.ndarray, decision: str, y: np.ndarray) -> np.ndarray:
-    if task.correct:
-        return np.asarray(task.correct(outputs, y), float)
-    said = predictions(task, outputs, decision)
-    same = said.reshape(len(y), -1) == as_predicted(y, said).reshape(len(y), -1)
-    return same.all(axis=1).astype(float)
 
 
 def score(task: Task, outputs: ScratchArray, split: Split) -> dict[str, float | None]:

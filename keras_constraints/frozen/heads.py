@@ -136,7 +136,7 @@ def mix(scores: np.ndarray, targets: np.ndarray, multi_label: bool) -> Mixture:
 def _brier_score(
     scores: np.ndarray, targets: np.ndarray, multi_label: bool
 ) -> tuple[float, np.ndarray]:
-    """With its gradient. Crossentropy would trade right answers for milder errors."""
+    """The Brier score and its gradient. Crossentropy would cost right answers."""
     answers = activate(scores, multi_label)
     errors = answers - targets
     own = answers * errors

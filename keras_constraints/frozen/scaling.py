@@ -48,7 +48,7 @@ def column_scaling(x: Any, y: Any, labelled: np.ndarray) -> tuple[np.ndarray, An
 
 
 def scaled(x: Any, offsets: Any, divisors: Any) -> Any:
-    """Single precision comes last, as it cannot tell apart large, close numbers."""
+    """Scales the columns, and only then rounds, to keep large, close numbers apart."""
     if sparse.issparse(x):
         ones = sparse.csr_array(np.ones((x.shape[0], 1)))
         x = x - ones @ sparse.csr_array(np.broadcast_to(offsets, (1, x.shape[1])))

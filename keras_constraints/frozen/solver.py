@@ -4,7 +4,8 @@ The embeddings cannot move, so the relations act on the answers alone.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from keras_constraints.frozen import heads
 from keras_constraints.frozen.classifier import (
     KernelClassifier,
     activate,
+    choose_thresholds,
     head_scores,
     mean_and_length,
 )
@@ -25,6 +27,7 @@ MAX_EXACT, CENTRES, MAX_WIDTH, MAX_CELLS = 5000, 3000, 4096, 2**25
 LOGISTIC_PENALTIES = 3.0, 0.1, 0.003
 KERNEL_PENALTIES, STUDENT_PENALTIES = (0.005, 0.1, 2.0), (0.005, 0.2)
 TRUST_IN_TAUGHT = 0.1
+HELD_OUT_ONE_IN = 5
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,12 @@ def can_solve(num_rows: int, width: int, num_labels: int) -> bool:
 
 
 def num_centres(num_rows: int) -> int:
-    """The exact kernel costs less than an approximate one, up to a point."""
+    """How many rows become centres: all, while the exact kernel costs less."""
     return num_rows if num_rows <= MAX_EXACT else CENTRES
 
 
 class Solver:
-    """Phase 1 is solved on creation, and `teach` is phase 2.
+    """Fits a `KernelClassifier`: phase 1 on creation, and phase 2 in `teach`.
 
     Args:
         validation: Labelled rows, on which all is chosen. If there are none, the
@@ -81,9 +84,8 @@ class Solver:
     ) -> None:
         self.choices = dict(choices or {})
         self._train, self._multi_label = train, multi_label
-        self.validation = (
-            validation if len(validation.vectors) else train[train.labelled]
-        )
+        has_rows = len(validation.vectors) > 0
+        self.validation = validation if has_rows else train[train.labelled]
         self._kind = MULTI_LABEL if multi_label else SINGLE_LABEL
         self._targets, self._known = train.targets, train.labelled
         mean, self._length = mean_and_length(train.vectors, units)
@@ -93,6 +95,7 @@ class Solver:
         order = np.random.default_rng(seed).permutation(len(train.vectors))
         order = order[np.argsort(~train.labelled[order], kind="stable")]
         self._centres = np.sort(order[: num_centres(len(order))])
+        self._points = self._embeddings[self._centres]
 
         relations = relations or Relations(len(order))
         self._relations = self._screened(relations, doubt_all)
@@ -110,10 +113,10 @@ class Solver:
         self._mix("phase 2", list(students), [self.classifier.weights])
 
     def _teachers_scores(self) -> np.ndarray:
-        """Phase 1's mixture is the best on a row alone.
+        """The scores that the unlabelled rows' targets are made from.
 
-        But a group follows its surest member, which the closest fit tells better. It
-        learns from the surer groups, and so answers the others better still.
+        Phase 1's mixture is the best on a row alone. But a group follows its surest
+        member, which the closest fit tells better, once taught by the surer groups.
         """
         classes, seen = self._relations.classes, self._with_operations()
         grouped = np.bincount(classes)[classes[~self._known]] > 1
@@ -131,12 +134,9 @@ class Solver:
 
     def _lessons(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Targets for every row that obey the rules, and how much each row counts."""
+        answers, train = activate(scores, self._multi_label), self._train
         labels, confidence = teaching.reconciled_labels(
-            activate(scores, self._multi_label),
-            self._kind,
-            self._relations,
-            self._train.targets,
-            self._train.labelled,
+            answers, self._kind, self._relations, train.targets, train.labelled
         )
         unknown, trust = ~self._known, self._known.astype("float32")
         sure = teaching.surest(labels[unknown], confidence[unknown], self._kind)
@@ -147,15 +147,11 @@ class Solver:
         if not (relations._has_uncertain() or (doubt_all and len(relations._stated()))):
             return relations
         self._fit("screening")
-        scores = self.classifier.scores(self._train.vectors)
-        answers = activate(scores, self._multi_label)
-        return screening.screen(
-            lambda rows: (answers[rows], self._kind),
-            relations,
-            self._train.targets,
-            self._train.labelled,
-            doubt_all,
-        ).relations
+        train = self._train
+        answers = activate(self.classifier.scores(train.vectors), self._multi_label)
+        known = relations, train.targets, train.labelled, doubt_all
+        found = screening.screen(lambda rows: (answers[rows], self._kind), *known)
+        return found.relations
 
     def _spread_labels(self, stated: Relations) -> None:
         """A row without a label gets that of most of its labelled equivalents.
@@ -189,7 +185,7 @@ class Solver:
     def _mix(
         self, stage: str, first: list[np.ndarray], second: list[np.ndarray]
     ) -> None:
-        """Takes the `first` heads, unless all or the `second` make fewer errors."""
+        """Mixes the `first` heads, or all or the `second` if that errs less."""
         offered = first, [*first, *second], second
 
         def choose() -> tuple[int, heads.Mixture]:
@@ -201,19 +197,14 @@ class Solver:
 
         place, mixture = self._once(stage, choose)
         self.errors = mixture.errors
+        weights = mixture.of(offered[place])
         self.classifier = KernelClassifier(
-            self._mean,
-            self._length,
-            self._embeddings[self._centres],
-            mixture.of(offered[place]),
-            self._multi_label,
+            self._mean, self._length, self._points, weights, self._multi_label
         )
 
     def _mixture(self, some: list[np.ndarray]) -> heads.Mixture:
         embeddings = (self.validation.vectors - self._mean) / self._length
-        together = head_scores(
-            embeddings, self._embeddings[self._centres], np.hstack(some)
-        )
+        together = head_scores(embeddings, self._points, np.hstack(some))
         scores = np.stack(np.split(together, len(some), axis=1))
         return heads.mix(scores, self.validation.targets, self._multi_label)
 
@@ -232,3 +223,46 @@ class Solver:
         if name not in self.choices:
             self.choices[name] = choose()
         return self.choices[name]
+
+
+def solve_on_all_rows(
+    rows: Rows,
+    relations: Relations,
+    *,
+    multi_label: bool,
+    seed: int,
+    own_width: int | None,
+) -> KernelClassifier:
+    """Chooses on held-out rows, whether to use the relations too, then fits on all."""
+    make = partial(
+        Solver, multi_label=multi_label, seed=seed, own_width=own_width, doubt_all=True
+    )
+    held_out = _hold_out(rows, relations.classes, multi_label, seed)
+    validation = rows[rows.labelled & held_out]
+    related = any(relations.summary().coverage.values())
+    tried = []
+    for some in [relations] * related + [Relations(relations.num_rows)]:
+        solver = make(rows[~held_out], validation, some.subset(~held_out))
+        solver.teach()
+        tried.append((solver, some))
+    best, some = min(tried, key=lambda one: one[0].errors)
+
+    final = make(rows, validation, some, choices=best.choices)
+    final.teach()
+    weights = final.classifier.weights.copy()
+    if multi_label:
+        answers = activate(best.classifier.scores(best.validation.vectors), True)
+        weights[-1] -= choose_thresholds(answers, best.validation.targets == 1, False)
+    return replace(final.classifier, weights=weights)
+
+
+def _hold_out(
+    rows: Rows, groups: np.ndarray, multi_label: bool, seed: int
+) -> np.ndarray:
+    """A mask of whole groups, with some of each label but never its only one."""
+    order = np.random.default_rng(seed).permutation(np.flatnonzero(rows.labelled))
+    firsts = order[np.sort(np.unique(groups[order], return_index=True)[1])]
+    labels = rows.targets[firsts].argmax(axis=1) * (not multi_label)
+    firsts, labels = firsts[np.argsort(labels, kind="stable")], np.sort(labels)
+    ranks = np.arange(len(labels)) - np.searchsorted(labels, labels)
+    return np.isin(groups, groups[firsts[ranks % HELD_OUT_ONE_IN == 1]])

@@ -26,6 +26,7 @@ LIST = re.compile(
 )
 # Where the median label has this many rows, a label with one stands out.
 USUAL_ROWS = 10
+REFUSED = "`fit` will refuse this table, as"
 Json = dict[str, Any]
 
 
@@ -91,7 +92,8 @@ def check_table(table: Table) -> Json:
     except TableError as error:
         # All rows are then judged as training rows.
         rows = {TRAIN: np.arange(len(table))}
-        warnings.append(_refusal(table, "it cannot be split for training: ", error))
+        reason = str(error).removeprefix(f"{table.path}: ")
+        warnings.append(f"{REFUSED} it cannot be split for training: {reason}")
     else:
         splits = {
             name: {"rows": len(part), "labelled": int(table.labelled[part].sum())}
@@ -102,7 +104,8 @@ def check_table(table: Table) -> Json:
         # The rules must also suit a model that has only the training rows' labels.
         table.relations_among([], training_labels(table, rows))
     except TableError as error:
-        warnings.append(_refusal(table, "", error))
+        reason = str(error).removeprefix(f"{table.path}: ")
+        warnings.append(f"{REFUSED} {reason}")
     return {
         "rows": len(table),
         "labelled": int(table.labelled.sum()),
@@ -129,11 +132,6 @@ def check_table(table: Table) -> Json:
 def _cases(found: Sized, examples: list[Json]) -> Json:
     """How often something occurs, and the first few sets of rows where it does."""
     return {"count": len(found), "examples": examples}
-
-
-def _refusal(table: Table, cause: str, error: TableError) -> str:
-    reason = str(error).removeprefix(f"{table.path}: ")
-    return f"`fit` will refuse this table, as {cause}{reason}"
 
 
 def _describe(table: Table, rows: np.ndarray) -> Json:

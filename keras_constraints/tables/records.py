@@ -10,9 +10,14 @@ from typing import Any
 from keras_constraints.tables import limits
 from keras_constraints.tables.errors import TableError
 from keras_constraints.tables.formats.delimited import read_delimited
-from keras_constraints.tables.formats.header import header_test
 from keras_constraints.tables.formats.json_lines import read_json_lines
-from keras_constraints.tables.source import Rows, Source, Unreadable, header_key
+from keras_constraints.tables.source import (
+    Rows,
+    Source,
+    Unreadable,
+    header_key,
+    header_test,
+)
 
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm"}
 JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}

@@ -1,7 +1,7 @@
-"""A file to read: the columns that are wanted of it, and the form of its rows."""
+"""A file to read: the columns that are wanted of it, and where its header is."""
 
 import unicodedata
-from collections.abc import Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from itertools import islice
 from pathlib import Path
@@ -114,3 +114,87 @@ class Source:
                 )
                 raise self.error(problem, row, f"{role}_column")
         return positions
+
+    def find_header(self, readings: Sequence[Sequence[Row]]) -> tuple[int, int]:
+        """Finds which reading of the leading rows has the header, and where.
+
+        Raises `TableError` if the likeliest row lacks a required name.
+        """
+        places = [(n, i) for n, rows in enumerate(readings) for i in range(len(rows))]
+        reading, index = places[self._likeliest([readings[n][i] for n, i in places])]
+        rows = readings[reading]
+        number, header = rows[index]
+        try:
+            positions = self.locate(number, header)
+        except TableError as missing:
+            if len(rows) > limits.MAX_ROWS_ABOVE_HEADER and not self.rank(header)[1]:
+                most = f"at most {limits.MAX_ROWS_ABOVE_HEADER:,} rows may stand above"
+                hint = f"If this is a title, shorten it: {most} the header."
+                missing.args = (f"{missing} {hint}",)
+            raise
+
+        # Sorting a whole sheet moves its header among the data.
+        needed = [positions[role] for role in self.required]
+        like_data = [
+            above
+            for above, cells in rows[:index]
+            if len(cells) > max(needed)
+            and not any(is_blank([cells[place]]) for place in needed)
+            and (len(header) == 1 or not is_blank(cells[1:]))
+        ]
+        if len(like_data) > 1:
+            self.warn(
+                f"this is the header, so the {index:,} rows above it are skipped as a "
+                f"title. If row {like_data[0]} is data, move the header to the top.",
+                number,
+            )
+        return reading, index
+
+    def _likeliest(self, rows: Sequence[Row]) -> int:
+        """The index of the row with the most known names; the first among equals.
+
+        Where none has them, the widest row is the one to show in the error.
+        """
+
+        def rank(index: int) -> tuple[bool, int, int]:
+            cells = rows[index][1]
+            complete, count = self.rank(cells)
+            return complete, count, 0 if count else sum(cell != "" for cell in cells)
+
+        best = max(range(len(rows)), key=rank)
+        cells = rows[best][1]
+        if rank(best)[1] == 1 and len(cells) > 1 and "" not in cells:
+            # One name can be a value, as in a column of "image" and "text". Then the
+            # header is the first row of the same shape.
+            shaped = (len(row) == len(cells) and "" not in row for _, row in rows)
+            return next(index for index, same in enumerate(shaped) if same)
+        return best
+
+
+def header_test(
+    header: Sequence[Any], positions: Iterable[int]
+) -> Callable[[Sequence[Any]], bool]:
+    """Tells whether a row is the header again, in any spelling or order.
+
+    It may have more columns or fewer. One name alone could be a value, and counts
+    only if it is spelled alike.
+    """
+    names, places = set(map(header_key, header)) - {""}, list(positions)
+    longest = 2 * max(map(len, names)) + 10
+
+    def key(cell: Any) -> str:
+        if not isinstance(cell, str) or len(cell) > longest:
+            return "..."
+        # A second file's byte-order mark keeps its first quote from being parsed.
+        return header_key(cell).strip('"')
+
+    def test(cells: Sequence[Any]) -> bool:
+        for place in places:
+            if place < len(cells) and key(cells[place]) in names:
+                keys = set(map(key, cells)) - {""}
+                if len(keys & names) < CONVINCING:
+                    return cells == header
+                return keys <= names or keys >= names
+        return False
+
+    return test

@@ -127,11 +127,8 @@ class Table:
         multi_label = self.multi_label if multi_label is None else multi_label
         rules, places, yes = self._rules_for(names, multi_label)
         equivalent, given = self.pairs.equivalent, self.pairs.confidence
-        confidence = np.r_[
-            np.full(len(self), np.nan),
-            given[: len(equivalent)],
-            given[len(equivalent) + places],
-        ]
+        given = np.r_[given[: len(equivalent)], given[len(equivalent) + places]]
+        confidence = np.r_[np.full(len(self), np.nan), given]
         if self.confidence is not None:
             confidence[np.isnan(confidence)] = self.confidence
         groups = validation.as_groups("groups", self.groups, len(self))

@@ -62,15 +62,14 @@ def saved_encoder(path: Path, sample: np.ndarray) -> keras.Model:
             f"{path} is not a file. Give --encoder a .keras file, a pretrained "
             "model's folder, or hf://OWNER/NAME."
         )
-    name, dtype = (
-        ("text", "string") if sample.dtype == object else ("vector", "float32")
-    )
+    is_text = sample.dtype == object
+    name, dtype = ("text", "string") if is_text else ("vector", "float32")
     inputs = keras.Input(sample.shape[1:], dtype=dtype, name=name)
     try:
         own = keras.saving.load_model(path, compile=False)
         own = own.encoder if isinstance(own, ConstrainedModel) else own
         first = (getattr(own, "inputs", None) or [inputs])[0]
-        if (first.dtype == "string") != (dtype == "string"):
+        if (first.dtype == "string") != is_text:
             raise ValueError(f"its input has the type {first.dtype}")
         # Text models are often declared with one column.
         column = len(inputs.shape) == 1 and len(first.shape) == 2

@@ -17,12 +17,10 @@ class FusedAdam(keras.optimizers.Adam):
             super().update_step(gradient, variable, learning_rate)
             return
         momentum, velocity = keras_internals.adam_moments(self, variable)
+        values = learning_rate, self.iterations + 1, self.beta_1, self.beta_2
         rate, step, beta_1, beta_2, epsilon, gradient = (
             keras.ops.cast(value, variable.dtype)
-            for value in (
-                *(learning_rate, self.iterations + 1),
-                *(self.beta_1, self.beta_2, self.epsilon, gradient),
-            )
+            for value in (*values, self.epsilon, gradient)
         )
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,

@@ -9,7 +9,7 @@ from keras_constraints.core.answers import MULTI_LABEL, SINGLE_LABEL, count_brea
 from keras_constraints.core.reconciling import reconcile_exactly
 from keras_constraints.core.relations import Relations
 from keras_constraints.core.rules import Contradiction, Rules
-from keras_constraints.frozen.thresholds import chosen_labels
+from keras_constraints.frozen.classifier import chosen_labels
 
 # Rows times labels, unless one set of linked rows is larger.
 BATCH_CELLS = 2**21

@@ -1,4 +1,4 @@
-"""A table as a `Task`: its splits, its labels, and how it is trained."""
+"""A table as a `Task`: its splits, its labels, and how it is trained and scored."""
 
 import hashlib
 import json
@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 import keras_constraints as kc
+from keras_constraints.core.lazy import SparseArray, row_slices
 from keras_constraints.experiments import Method, Split, Task, folders
+from keras_constraints.frozen.classifier import chosen_labels
 from keras_constraints.frozen.solver import can_solve
-from keras_constraints.frozen.thresholds import chosen_labels
 from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.tables import Table
 from keras_constraints.tables.splitting import split_rows, training_labels
 from keras_constraints.tables.table import TEST, TRAIN, VALIDATION
-from keras_constraints.text.labels import encode_labels, f1_of_sets, f1_of_yes
 
 NAME = "table"
 WEIGHT, EPOCHS = 0.1, 12
@@ -25,6 +26,8 @@ ENTAILMENT_SHARE, OPERATIONS_SHARE = 0.1, 0.1
 LEARNING_RATE, OWN_ENCODER_LEARNING_RATE = 0.01, 0.002
 FINE_TUNING_LEARNING_RATE, FINE_TUNING_EPOCHS = 5e-5, 4
 MIN_STEPS_PER_EPOCH, MAX_STEPS_PER_EPOCH = 20, 1000
+# In the first column, for a row with a label that training never saw.
+UNSEEN = 0.5
 
 
 def table_task(
@@ -40,9 +43,10 @@ def table_task(
     separator: str = "|",
     reading: dict[str, Any] | None = None,
 ) -> Task:
-    """`vectors` replace the texts; `encoder_path` or `pretrained`, the default encoder.
+    """Makes the task of classifying a table's texts, or the `vectors` in their place.
 
     Args:
+        encoder_path: A `.keras` file. It or `pretrained` replaces the default encoder.
         solve: Whether a head on fixed vectors may be solved, without gradient steps.
         reading: How the table was read, for `predict` to read others alike.
     """
@@ -129,9 +133,8 @@ def table_task(
             compile_for_saving(compile_model, model)
             model.save(folder / folders.MODEL)
         joined_by = separator if multi_label else None
-        export_classifier(
-            model, folder / folders.SAVED_MODEL, names, joined_by, table.none_label
-        )
+        path = folder / folders.SAVED_MODEL
+        export_classifier(model, path, names, joined_by, table.none_label)
 
     def make_trial(task: Task, method: Method, *arguments: Any) -> Any:
         from keras_constraints.text.trials import SolvedTrial, TableTrial
@@ -190,7 +193,7 @@ def table_task(
 
 
 def is_solved(method: Method) -> bool:
-    """The other methods are about moving the embeddings, which takes steps."""
+    """Whether the solver can do the method. Moving embeddings takes gradient steps."""
     return method.phase_2 == "full" or not (method.constrain or method.augment)
 
 
@@ -201,3 +204,44 @@ def _fingerprint(table: Table, vectors: np.ndarray | None, encoder: Path | None)
     if encoder and encoder.is_file():
         digest.update(encoder.read_bytes())
     return digest.hexdigest()
+
+
+def encode_labels(table: Table, names: list[str]) -> Any:
+    """The targets. A label not in `names` gets a value that no prediction equals."""
+    columns = {name: column for column, name in enumerate(names)}
+    if not table.multi_label:
+        numbers = [columns.get(own[0], -1) if own else -1 for own in table.labels]
+        return np.array(numbers)
+    cells: dict[tuple[int, int], float] = {}
+    for row, own in enumerate(table.labels):
+        cells |= {(row, columns[name]): 1.0 for name in own if name in columns}
+        if any(name not in columns and name != table.none_label for name in own):
+            cells[row, 0] = UNSEEN
+    places, shape = tuple(np.array([*cells]).T), (len(table), len(names))
+    matrix = sparse.csr_array(([*cells.values()], places), shape, "float32")
+    return SparseArray(matrix, "float16")
+
+
+def f1_of_yes(scores: np.ndarray, split: Split, yes: int) -> dict[str, float | None]:
+    said, true = scores.argmax(-1)[split.scored] == yes, split.y[split.scored] == yes
+    total = said.sum() + true.sum()
+    return {"f1": float(2 * (said & true).sum() / total) if total else None}
+
+
+def f1_of_sets(
+    scores: np.ndarray, split: Split, at_least_one: bool
+) -> dict[str, float | None]:
+    """Micro F1, and macro F1 over the labels that some row has or gets."""
+    rows, unseen = split.scored, 0
+    hits, totals = np.zeros((2, scores.shape[1]))
+    for part in row_slices((len(rows), scores.shape[1])):
+        said, y = chosen_labels(scores[rows[part]], at_least_one), split.y[rows[part]]
+        hits += (said & (y == 1)).sum(axis=0)
+        totals += said.sum(axis=0) + (y == 1).sum(axis=0)
+        unseen += int((y == UNSEEN).sum())
+    if not totals.any():
+        return {"f1_micro": None, "f1_macro": None}
+    return {
+        "f1_micro": float(2 * hits.sum() / (totals.sum() + unseen)),
+        "f1_macro": float(np.mean(2 * hits[totals > 0] / totals[totals > 0])),
+    }

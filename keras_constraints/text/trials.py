@@ -13,15 +13,18 @@ from keras_constraints.core.answers import BATCH_VALUES
 from keras_constraints.experiments import inspection
 from keras_constraints.experiments.task import Split, Task
 from keras_constraints.experiments.trial import Trial
-from keras_constraints.frozen.classifier import KernelClassifier, crossentropy
+from keras_constraints.frozen.classifier import (
+    KernelClassifier,
+    choose_thresholds,
+    crossentropy,
+)
 from keras_constraints.frozen.reduction import evenly
 from keras_constraints.frozen.solver import Rows, Solver, num_centres
-from keras_constraints.frozen.thresholds import choose_thresholds
 from keras_constraints.text.encoders import standardized
 
 
 class TableTrial(Trial):
-    """With several labels a row, it also chooses their thresholds after each phase.
+    """A trial that, with several labels a row, chooses thresholds after each phase.
 
     They move the head's bias, so that one half stays the threshold everywhere else.
     """
@@ -132,23 +135,18 @@ class SolvedTrial(TableTrial):
         return history
 
     def _set_weights(self, classifier: KernelClassifier) -> None:
-        """The first layer's inputs are an embedding and its squared length."""
+        """Sets the head, whose first layer reads an embedding and its square."""
         centres = classifier.centres
-        self.model.head.set_weights(
-            [
-                np.vstack([centres.T, np.full(len(centres), -0.5, "float32")]),
-                -np.square(centres).sum(axis=1) / 2,
-                classifier.weights[:-1],
-                classifier.weights[-1],
-            ]
-        )
+        kernel = np.vstack([centres.T, np.full(len(centres), -0.5, "float32")])
+        bias, weights = -np.square(centres).sum(axis=1) / 2, classifier.weights
+        self.model.head.set_weights([kernel, bias, weights[:-1], weights[-1]])
 
 
 _UNSET = {"kernel_initializer": "zeros"}
 
 
 def compile_for_saving(compile_model: Callable[[Any, int], None], model: Any) -> None:
-    """Keras warns on loading a model whose optimizer was never built."""
+    """Compiles and builds the optimizer, or Keras would warn on loading."""
     compile_model(model, 1)
     model.optimizer.build(model.trainable_variables)
 
@@ -162,9 +160,8 @@ def _logs(classifier: KernelClassifier, rows: Rows, prefix: str) -> dict[str, fl
 
 
 def _rows(task: Task, split: Split) -> Rows:
-    """A row whose label training never saw is of no use to the solver."""
-    y, labelled = split.y[:], np.zeros(len(split.y), bool)
-    labelled[split.scored] = True
+    """A split for the solver, in which a label that training never saw is none."""
+    y, labelled = split.y[:], np.isin(np.arange(len(split.y)), split.scored)
     if y.ndim == 1:
         y = y[:, None] == np.arange(len(task.settings["labels"]))
         labelled &= y.any(axis=1)

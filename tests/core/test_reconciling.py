@@ -288,9 +288,9 @@ def test_breaks_are_counted_by_kind_with_the_worst_first():
     counts = {name: (part.checked, part.broken) for name, part in found.items()}
     assert counts == {"equivalent": (2, 1), "entails": (3, 2), "excludes": (2, 1)}
     worst = found["entails"].worst
-    assert [rule["rows"] for rule in worst] == [[1, 2], [0, 2]]
-    assert [rule["size"] for rule in worst] == pytest.approx([0.6, 0.3])
-    assert found["equivalent"].worst[0]["rows"] == [5, 4]
+    assert [rows.tolist() for rows, _ in worst] == [[1, 2], [0, 2]]
+    assert [size for _, size in worst] == pytest.approx([0.6, 0.3])
+    assert found["equivalent"].worst[0][0].tolist() == [5, 4]
     after = count_breaks(kc.reconcile(answers, relations), relations)
     assert not any(part.broken for part in after.values())
 

@@ -7,11 +7,10 @@ from sklearn.metrics import f1_score
 import keras_constraints as kc
 from keras_constraints.experiments import Split
 from keras_constraints.frozen import heads
-from keras_constraints.frozen.classifier import activate, head_scores
+from keras_constraints.frozen.classifier import activate, choose_thresholds, head_scores
 from keras_constraints.frozen.proposals import propose_pairs
 from keras_constraints.frozen.solver import Rows, Solver
-from keras_constraints.frozen.thresholds import choose_thresholds
-from keras_constraints.text.labels import f1_of_sets
+from keras_constraints.text.task import f1_of_sets
 
 
 def blobs(count, seed, noise=1.0, classes=4, width=20):

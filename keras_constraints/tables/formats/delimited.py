@@ -9,9 +9,8 @@ from typing import TextIO
 from keras_constraints.tables import limits
 from keras_constraints.tables.errors import TableError
 from keras_constraints.tables.formats.decoding import open_text
-from keras_constraints.tables.formats.header import find_header, header_test
 from keras_constraints.tables.formats.misreads import ShiftedCells, StrayQuotes
-from keras_constraints.tables.source import Rows, Source, is_blank
+from keras_constraints.tables.source import Rows, Source, header_test, is_blank
 
 SEPARATORS = ",\t;|"
 
@@ -27,7 +26,7 @@ def read_delimited(source: Source) -> Rows:
         readings = [source.leading_rows(_loose_rows(stream, s)) for s in separators]
         if not any(readings):
             return
-        reading, index = find_header(source, readings)
+        reading, index = source.find_header(readings)
         separator, (number, header) = separators[reading], readings[reading][index]
         yield number, header
 

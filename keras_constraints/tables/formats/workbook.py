@@ -10,7 +10,6 @@ from typing import Any
 
 from keras_constraints.tables import limits
 from keras_constraints.tables.errors import TableError, quote, quote_some
-from keras_constraints.tables.formats.header import find_header
 from keras_constraints.tables.formats.xlsx import Sheet, Workbook
 from keras_constraints.tables.source import Row, Rows, Source, header_key
 
@@ -34,7 +33,7 @@ def read_workbook(source: Source) -> Rows:
             sheet = _choose_sheet(source, workbook)
             with closing(workbook.rows(sheet)) as rows:
                 if leading := source.leading_rows(rows):
-                    _, start = find_header(source, [leading])
+                    _, start = source.find_header([leading])
                     yield leading[start]
                     below = chain(leading[start + 1 :], rows)
                     yield from _fill_merged(workbook.merged_ranges(sheet), below)
