@@ -32,7 +32,8 @@ def test_every_saved_form_gives_the_same_table(tmp_path, form):
     assert table.texts == [row[1] for row in ROWS[1:]]
     assert table.labels == [("NA",), ("null",), (), ("NA", "None"), ("0.50",)]
     assert table.multi_label
-    assert table.groups == ["g", "g", None, "NA", "NA"]
+    assert table.groups == ["g", "g", None, None, None]
+    assert read_table(path, na_values={""}).groups == ["g", "g", None, "NA", "NA"]
     assert table.operations == [("a", "b"), None, ("a",), None, None]
     assert list(table.split) == ["train", "validation", "train", "test", "validation"]
     assert check_table(table) == expected
@@ -194,7 +195,7 @@ def test_failed_lookups_and_repeated_texts_are_pointed_out(tmp_path):
     (tmp_path / "t.csv").write_text(
         "text,label,group,split\na,x,#N/A,train\nb,y,#N/A,train\nc,x,,val\nA,x,,test\n"
     )
-    warnings = "".join(check_table(read_table(tmp_path / "t.csv")).warnings)
+    warnings = "".join(check_table(read_table(tmp_path / "t.csv"))["warnings"])
     assert "group '#N/A' is a spreadsheet's error" in warnings
     assert (
         "1 held-out text(s) are also in train, such as that of the id '4'" in warnings
