@@ -46,7 +46,7 @@ def pool_groups(values: Any, groups: tf.Tensor, output: Output | None = None) ->
     else:
         yes, no = (tf.math.log_sigmoid(logits) for logits in (exact, -exact))
         pooled = log_mean(yes) - log_mean(no)
-    none = tf.strings.regex_full_match(groups, r"(-1(\.0)?)?")
+    none = tf.strings.regex_full_match(groups, r"(-1(\.0)?|nan|<NA>)?")
     alone = none | (tf.gather(sizes, numbers) == 1)
     # Transposed, the rows are the last axis, against which a vector broadcasts.
     chosen = tf.where(alone, tf.transpose(exact), tf.transpose(pooled))
