@@ -1,9 +1,10 @@
-"""Checks where a command may write its output, and writes large JSON files."""
+"""Reserves a command's output files, writes large JSON files, and words warnings."""
 
 import contextlib
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
 
@@ -29,23 +30,20 @@ def reserve_file(path: Path, overwrite: bool, inputs: Any = ()) -> Iterator[None
         yield
 
 
-class JsonStream:
-    """Writes one JSON array or object a piece at a time, in constant memory."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream, self._separator = stream, b""
-
-    def extend(self, items: list[Any] | dict[str, Any]) -> None:
-        if items:
-            self._stream.write(self._separator + msgspec.json.encode(items)[1:-1])
-            self._separator = b","
-
-
 @contextlib.contextmanager
-def json_stream(path: Path, brackets: bytes) -> Iterator[JsonStream]:
-    """`brackets` is b"[]" for an array and b"{}" for an object."""
+def json_stream(path: Path, brackets: bytes) -> Iterator[Callable[[Any], None]]:
+    """Yields a function that adds items to one JSON array, b"[]", or object, b"{}"."""
+
+    def extend(items: list[Any] | dict[str, Any]) -> None:
+        if items:
+            stream.write(b"," * (stream.tell() > 1) + msgspec.json.encode(items)[1:-1])
+
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as stream:
         stream.write(brackets[:1])
-        yield JsonStream(stream)
+        yield extend
         stream.write(brackets[1:] + b"\n")
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=2)

@@ -2,7 +2,6 @@
 
 import itertools
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,15 +13,17 @@ import numpy as np
 import keras_constraints as kc
 from gqa.features import FeatureStore
 from gqa.formats import read_questions
+from gqa.formats.json_files import in_chunks
 from gqa.formats.tables import is_table
 from gqa.formats.vqa import is_vqa
-from gqa.outputs import json_stream
-from gqa.preparation.table import Codes, as_bytes, in_chunks
+from gqa.outputs import json_stream, warn
+from gqa.preparation.ids import as_bytes
+from gqa.preparation.table import Codes
 from gqa.vocabulary import Vocabulary, read_vocabulary
 from keras_constraints.experiments import start_tensorflow
 from keras_constraints.storage import staged_file
 
-_BATCH_SIZE, _BATCH_IMAGES = 2048, 64
+_BATCH_SIZE, _BATCH_IMAGES, _CHUNK_ROWS = 2048, 64, 20_000
 _DECIMALS = 5
 
 
@@ -41,34 +42,38 @@ def predict(
     runs: Sequence[Path],
     question_files: Sequence[Path],
     features: FeatureStore | None,
-    out: Path,
-    attentions_out: Path | None,
-    reconcile: bool = False,
-    **table_options: Any,
+    outputs: Sequence[Path],
+    reconcile: bool,
+    table_options: dict[str, Any],
 ) -> int:
-    """Returns the number of questions. Only balanced ones get an attention."""
-    vocabulary = _shared_vocabulary(runs)
-    _check_features(runs[0], vocabulary, features, attentions_out is not None)
+    """Writes the answers, and to any second output the attention. Returns the count."""
+    vocabulary = read_vocabulary(runs[0])
+    for folder in runs[1:]:
+        if read_vocabulary(folder) != vocabulary:
+            raise ValueError(
+                f"{runs[0]} and {folder} differ in their words, answers or features. "
+                "Average only runs that were trained on the same data."
+            )
+    _check_features(runs[0], vocabulary, features, attends=len(outputs) > 1)
     if any(map(is_table, question_files)) and not table_options.get("na_values"):
         table_options["na_values"] = vocabulary.na_values
     questions = _read(question_files, vocabulary, reconcile, table_options)
     classes, num_changed = questions.classes, 0
     if classes is not None and np.diff(classes).all():
-        warnings.warn(
+        warn(
             "No two of these questions are listed as equivalent, so --reconcile "
-            'changes nothing. Give an "all" file of train, val or testdev.',
-            stacklevel=1,
+            'changes nothing. Give an "all" file of train, val or testdev.'
         )
     if features:
         features.check(dict.fromkeys(questions.images))
     start_tensorflow()
-    model = load_answerer(runs, vocabulary)
+    from gqa.network.ensemble import load_ensemble
+
+    model = load_ensemble(runs, vocabulary)
     entry = _vqa_entry if all(map(is_vqa, question_files)) else _gqa_entry
     with ExitStack() as stack:
-        answers, *attentions = (
-            stack.enter_context(json_stream(stack.enter_context(staged_file(p)), b"[]"))
-            for p in filter(None, (out, attentions_out))
-        )
+        files = (stack.enter_context(staged_file(path)) for path in outputs)
+        write, *write_maps = (stack.enter_context(json_stream(f, b"[]")) for f in files)
         for rows, images, index in batches_by_image(questions.images, classes):
             regions = None
             if features and vocabulary.regions:
@@ -78,18 +83,15 @@ def predict(
             if classes is not None:
                 alone, choices = choices, _shared_choices(scores, classes[rows])
                 num_changed += (choices != alone).sum()
-            answers.extend(
-                [
-                    entry(key.decode(), vocabulary.answers[best])
-                    for key, best in zip(questions.ids[rows], choices, strict=True)
-                ]
-            )
-            if attentions and features:
+            ids = questions.ids[rows]
+            answers = (vocabulary.answers[best] for best in choices)
+            write([*map(entry, map(bytes.decode, ids), answers)])
+            if write_maps and features:
                 for place, image in enumerate(images):
                     kept = questions.balanced[rows] & (index == place)
-                    keys = questions.ids[rows][kept]
-                    maps = _maps(image, keys, weights[0][kept], features)
-                    attentions[0].extend(list(maps))
+                    write_maps[0](
+                        [*_maps(image, ids[kept], weights[0][kept], features)]
+                    )
     if classes is not None:
         sizes = np.bincount(classes)
         print(
@@ -98,18 +100,6 @@ def predict(
             file=sys.stderr,
         )
     return len(questions.ids)
-
-
-def load_answerer(runs: Sequence[Path], vocabulary: Vocabulary) -> Any:
-    """The runs' models as one, which takes what `vocabulary.encode` returns."""
-    from gqa.network.ensemble import CompactEnsemble, Ensemble, load_run
-    from gqa.network.reading import Reader
-
-    models = [load_run(folder) for folder in runs]
-    if not vocabulary.reading:
-        return Ensemble(models)
-    reader = Reader(vocabulary.words, vocabulary.answers, vocabulary.reading.encoder)
-    return CompactEnsemble(models, reader)
 
 
 def _gqa_entry(key: str, answer: str) -> dict[str, Any]:
@@ -131,17 +121,6 @@ def _shared_choices(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
         means = kc.reconcile(scores[related], relations, kind="multi_label")
         choices[related] = means.argmax(-1)
     return choices
-
-
-def _shared_vocabulary(runs: Sequence[Path]) -> Vocabulary:
-    vocabulary = read_vocabulary(runs[0])
-    for folder in runs[1:]:
-        if read_vocabulary(folder) != vocabulary:
-            raise ValueError(
-                f"{runs[0]} and {folder} differ in their words, answers or features. "
-                "Average only runs that were trained on the same data."
-            )
-    return vocabulary
 
 
 def _check_features(
@@ -175,12 +154,10 @@ def _read(
 ) -> _Questions:
     images, chunks = Codes(), []
     for number, path in enumerate(paths):
-        for chunk in in_chunks(read_questions(path, **table_options)):
+        for chunk in in_chunks(read_questions(path, **table_options), _CHUNK_ROWS):
             keys, records = zip(*chunk, strict=True)
             others = [
-                [other for other in record.equivalent if other != key]
-                if reconcile
-                else []
+                [other for other in record.equivalent if reconcile and other != key]
                 for key, record in chunk
             ]
             chunks.append(
@@ -208,17 +185,11 @@ def _read(
             "question its own id, in a table's id column, or predict each file alone."
         )
     classes = _classes(ids, codes, counts, listed) if reconcile else None
-    rows = rows[
-        np.argsort((codes if classes is None else classes)[rows], kind="stable")
-    ]
-    names = np.array(list(images), object)
-    return _Questions(
-        ids[rows],
-        names[codes[rows]],
-        tokens[rows],
-        balanced[rows],
-        None if classes is None else classes[rows],
-    )
+    order = codes if classes is None else classes
+    rows = rows[np.argsort(order[rows], kind="stable")]
+    names = np.array(list(images), object)[codes[rows]]
+    classes = None if classes is None else classes[rows]
+    return _Questions(ids[rows], names, tokens[rows], balanced[rows], classes)
 
 
 def _classes(

@@ -10,7 +10,6 @@ import numpy as np
 from gqa.features.store import BackboneId
 from gqa.formats import json_files
 from gqa.text import RESERVED, UNKNOWN, tidy, word_matrix
-from keras_constraints.storage import check_version
 
 FILE_NAME, FORMAT_VERSION = "vocabulary.json", 2
 _EXPECTED = "the folder that `python -m gqa train` wrote"
@@ -29,10 +28,6 @@ class Reading(msgspec.Struct, frozen=True):
     """Marks the compact model, whose `words` also hold pairs of words."""
 
     encoder: BackboneId | None
-
-
-class _Stamp(msgspec.Struct):
-    format_version: int
 
 
 class Vocabulary(msgspec.Struct, frozen=True):
@@ -63,6 +58,5 @@ def read_vocabulary(folder: Path) -> Vocabulary:
     path = folder / FILE_NAME
     if not path.is_file():
         raise ValueError(f"{folder} has no {FILE_NAME}. Give {_EXPECTED}.")
-    version = json_files.read(path, _Stamp, _EXPECTED).format_version
-    check_version(path, version, FORMAT_VERSION)
+    json_files.check_stamp(path, FORMAT_VERSION, _EXPECTED)
     return json_files.read(path, Vocabulary, _EXPECTED)

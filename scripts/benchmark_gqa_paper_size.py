@@ -15,7 +15,7 @@ from pathlib import Path
 from processes import measure
 
 from gqa.command.main import main as gqa
-from gqa.training.task import Recipe
+from gqa.training.recipes import Recipe
 
 # Even with the fewer, most of a batch's questions have an image to themselves.
 IMAGE_COUNTS = 1200, 12_000

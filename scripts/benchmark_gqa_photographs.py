@@ -20,7 +20,7 @@ from gqa.command.training_options import (
     recipe_from,
 )
 from gqa.preparation.prepared import read_prepared
-from gqa.training import relations, table2, weighting
+from gqa.training import relations, table2
 from gqa.training.task import make_task
 from keras_constraints import experiments
 
@@ -78,9 +78,8 @@ def main(argv: list[str] | None = None) -> None:
     data = read_prepared(args.data)
     names = relations.available(data.splits["train"])
     with features_from(args) as features:
-        task = make_task(data, features, recipe_from(args, data, features), names)
-        if not args.rows:
-            task = weighting.with_automatic_weights(task, names)
+        recipe = recipe_from(args, data, features)
+        task = make_task(data, features, recipe, names, automatic_weights=not args.rows)
         measure(args, replace(task, export=lambda model, folder: None))
 
 

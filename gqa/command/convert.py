@@ -1,23 +1,18 @@
-"""`convert`: TSV features to a file that can be read by image."""
+"""Joins bottom-up-attention's or LXMERT's TSV features into one file for --features.
+
+The official HDF5 features need no conversion.
+"""
 
 import argparse
-from pathlib import Path
-from typing import Any
 
-from gqa.command.options import add_overwrite
+from gqa.command.options import add_overwrite, add_path
 from gqa.features.converted import convert
 from gqa.outputs import reserve_file
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "convert",
-        help="convert TSV features, once",
-        description="Joins bottom-up-attention or LXMERT feature files into one "
-        "file for --features. The official HDF5 features need no conversion.",
-    )
-    parser.add_argument("files", type=Path, nargs="+", metavar="TSV")
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE")
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_path(parser, "files TSV...")
+    add_path(parser, "--out FILE", required=True)
     add_overwrite(parser)
 
 

@@ -1,11 +1,10 @@
-"""`demo`: every step, on a small generated stand-in."""
+"""Runs every step on a small generated stand-in for GQA, and shows each command."""
 
 import argparse
 import shlex
 import tempfile
-from pathlib import Path
-from typing import Any
 
+from gqa.command.options import add_path
 from keras_constraints.storage import check_new_folder
 
 _STEPS = (
@@ -24,19 +23,9 @@ _STEPS = (
 )
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "demo",
-        help="run every step on generated data",
-        description="Generates a small stand-in for GQA, then prepares, trains, "
-        "predicts and evaluates, and shows each command.",
-    )
-    parser.add_argument(
-        "--out",
-        type=Path,
-        metavar="FOLDER",
-        help="a new folder to keep the files in; by default they are deleted",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    text = "a new folder to keep the files in; by default they are deleted"
+    add_path(parser, "--out FOLDER", text)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,17 +1,14 @@
-"""`evaluate`: the official metrics, under the official script's flags."""
+"""Scores predictions with every official metric that the files allow.
+
+A path may hold {tier}, and may be a folder of shards.
+"""
 
 import argparse
 import json
 from pathlib import Path
-from typing import Any
 
-from gqa.command.options import (
-    TABLE_OPTIONS,
-    add_table_options,
-    at_least,
-    refuse,
-    table_options,
-)
+from gqa.command import options
+from gqa.command.options import add_count, add_flag, add_path, refuse
 from gqa.formats.json_files import locate
 from gqa.formats.tables import is_table
 from gqa.scoring import vqa
@@ -21,9 +18,7 @@ from gqa.scoring.printing import report_lines
 # The first name that exists is used. Copies of the official script differ.
 _DEFAULT_NAMES = {
     "questions": [
-        "{tier}_all_questions.json",
-        "{tier}_questions.json",
-        "{tier}_balanced_questions.json",
+        f"{{tier}}_{kind}questions.json" for kind in ("all_", "", "balanced_")
     ],
     "predictions": ["{tier}_predictions.json"],
     "choices": ["{tier}_choices.json"],
@@ -33,55 +28,21 @@ _DEFAULT_NAMES = {
 _GQA_ONLY = "choices", "scenes", "attentions", "consistency", "grounding", "normalize"
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "evaluate",
-        help="score predictions with the official metrics",
-        description="Scores predictions with every official metric that the files "
-        "allow. A path may hold {tier}, and may be a folder of shards.",
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tier", default="val", help="such as testdev (default: val)")
     for name, defaults in _DEFAULT_NAMES.items():
-        parser.add_argument(
-            f"--{name}", metavar="PATH", help=f"default: {' or '.join(defaults)}"
-        )
-    parser.add_argument(
-        "--consistency",
-        action="store_true",
-        help="make it an error if entailed questions lack predictions",
-    )
-    parser.add_argument(
-        "--grounding", action="store_true", help="score the default attentions file"
-    )
-    parser.add_argument(
-        "--objectFeatures",
-        action="store_true",
-        help="attentions are rows of [x0, y0, x1, y1, weight]",
-    )
-    parser.add_argument(
-        "--mapSize",
-        type=at_least(1),
-        default=7,
-        metavar="N",
-        help="the side of a spatial attention map (default: 7)",
-    )
-    parser.add_argument(
-        "--normalize",
-        "--normalise",
-        action="store_true",
-        help="lower-case predictions, and drop outer spaces and final full stops",
-    )
-    parser.add_argument(
-        "--annotations",
-        type=Path,
-        metavar="FILE",
-        help="the VQA data set's answers, to score with its metric",
-    )
-    parser.add_argument(
-        "--pairs", type=Path, metavar="FILE", help="VQA v2's complementary pairs"
-    )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    add_table_options(parser)
+        text = f"default: {' or '.join(defaults)}"
+        parser.add_argument(f"--{name}", metavar="PATH", help=text)
+    add_flag(parser, "--consistency", "fail if entailed questions lack predictions")
+    add_flag(parser, "--grounding", "score the default attentions file")
+    add_flag(parser, "--objectFeatures", "attentions are rows [x0, y0, x1, y1, weight]")
+    add_count(parser, "--mapSize", 7, "the side of a spatial attention map")
+    text = "lower-case predictions, and drop outer spaces and final full stops"
+    add_flag(parser, "--normalize --normalise", text)
+    add_path(parser, "--annotations FILE", "the VQA data set's, to score by its metric")
+    add_path(parser, "--pairs FILE", "VQA v2's complementary pairs")
+    add_flag(parser, "--json", "print one JSON object")
+    options.add_table_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -102,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
             require_consistency=args.consistency,
             normalize=args.normalize,
         ),
-        **table_options(args, [questions]),
+        **options.table_options(args, [questions]),
     )
     # A table cannot have what GQA's other metrics need.
     lines = report_lines(results, with_unavailable=not is_table(questions))
@@ -111,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _run_vqa(args: argparse.Namespace) -> None:
     refuse(args, _GQA_ONLY, "is for GQA. Leave it out, or --annotations.")
-    refuse(args, TABLE_OPTIONS, "is only for a table.")
+    options.table_options(args, [])
     questions = _find(args, "questions") if args.questions else None
     predictions = _required(args, "predictions")
     results = vqa.evaluate(questions, args.annotations, predictions, args.pairs)
@@ -119,7 +80,7 @@ def _run_vqa(args: argparse.Namespace) -> None:
 
 
 def _find(args: argparse.Namespace, name: str) -> Path | None:
-    """A path that the user gave must exist; a default one may not."""
+    """Finds a file. One that the user named must exist, and a default one need not."""
     given = getattr(args, name)
     patterns = [given] if given else _DEFAULT_NAMES[name]
     paths = [Path(pattern.replace("{tier}", args.tier)) for pattern in patterns]

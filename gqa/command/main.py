@@ -1,40 +1,18 @@
 """Parses the command line and runs a subcommand."""
 
 import argparse
+import importlib
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from gqa.command import (
-    ablate,
-    ask,
-    convert,
-    demo,
-    evaluate,
-    extract,
-    predict,
-    prepare,
-    synth,
-    train,
-)
 from keras_constraints.experiments import run_command
 
 PROGRAM = "gqa"
-# Each has `add_parser(subparsers)` and `run(args)`. A module imports
-# TensorFlow only inside `run`, so the others start at once.
-SUBCOMMANDS = (
-    extract,
-    prepare,
-    convert,
-    train,
-    ablate,
-    ask,
-    predict,
-    evaluate,
-    synth,
-    demo,
-)
+# Each is a module with `add_arguments(parser)` and `run(args)`, whose docstring is its
+# help. It imports TensorFlow only inside `run`, so that the others start at once.
+_SUBCOMMANDS = "extract prepare convert train ablate ask predict evaluate synth demo"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -44,11 +22,12 @@ def build_parser() -> argparse.ArgumentParser:
         "VQA data set. Run it as `python -m gqa`.",
     )
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    for subcommand in SUBCOMMANDS:
-        subcommand.add_parser(subparsers)
-        name = subcommand.__name__.rpartition(".")[2]
-        subparsers.choices[name].set_defaults(handler=subcommand.run)
-    parser.set_defaults(parse=parser.parse_args)
+    for name in _SUBCOMMANDS.split():
+        module = importlib.import_module(f"gqa.command.{name}")
+        text = module.__doc__ or ""
+        own = subparsers.add_parser(name, help=text.split("\n")[0], description=text)
+        module.add_arguments(own)
+        own.set_defaults(handler=module.run, parse=parser.parse_args)
     return parser
 
 

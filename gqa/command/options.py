@@ -35,14 +35,30 @@ def above_zero(maximum: float = math.inf) -> Callable[[str], float]:
     return number
 
 
-def add_overwrite(parser: Any) -> None:
+def add_flag(parser: Any, flags: str, text: str) -> None:
+    parser.add_argument(*flags.split(), action="store_true", help=text)
+
+
+def add_count(parser: Any, flag: str, default: int, text: str, least: int = 1) -> None:
+    text += " (default: %(default)s)"
     parser.add_argument(
-        "--overwrite", action="store_true", help="replace the output if it exists"
+        flag, type=at_least(least), default=default, metavar="N", help=text
     )
 
 
+def add_path(parser: Any, usage: str, text: str | None = None, **more: Any) -> None:
+    """Adds an argument from its usage, such as "--out FILE" or "files TSV..."."""
+    name, metavar = usage.removesuffix("...").split()
+    nargs = {"nargs": "+"} if usage.endswith("...") else {}
+    parser.add_argument(name, type=Path, metavar=metavar, help=text, **nargs, **more)
+
+
+def add_overwrite(parser: Any) -> None:
+    add_flag(parser, "--overwrite", "replace the output if it exists")
+
+
 def add_table_options(parser: Any) -> Any:
-    """Returns their group."""
+    """Adds the options for reading a table, and returns their group."""
     table = parser.add_argument_group("for a table")
     table.add_argument("--encoding", help="by default, it is detected")
     table.add_argument("--sheet", help="of a workbook")
@@ -56,7 +72,7 @@ def add_table_options(parser: Any) -> Any:
 
 
 def table_options(args: argparse.Namespace, files: Iterable[Path]) -> dict[str, Any]:
-    """Those of `read_table`. They are refused unless one of the files is a table."""
+    """Returns `read_table`'s options, or refuses them if no file is a table."""
     if not any(map(is_table, files)):
         refuse(args, TABLE_OPTIONS, "is only for a table.")
     return {
@@ -72,9 +88,5 @@ def refuse(args: argparse.Namespace, names: Iterable[str], reason: str) -> None:
 
 
 def add_features(parser: Any) -> None:
-    parser.add_argument(
-        "--features",
-        type=Path,
-        metavar="PATH",
-        help="a file from `extract` or `convert`, or the folder of official features",
-    )
+    text = "a file from `extract` or `convert`, or the folder of official features"
+    add_path(parser, "--features PATH", text)

@@ -1,26 +1,21 @@
-"""`prepare`: question files to one compact file for training."""
+"""Reads questions and their relations into one file for training.
+
+A split that has no file is held out from the training images, a tenth of them.
+"""
 
 import argparse
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from gqa.command.options import (
-    TABLE_OPTIONS,
-    add_overwrite,
-    add_table_options,
-    at_least,
-    refuse,
-    table_options,
-)
+from gqa.command import options
+from gqa.command.options import add_count, add_path, refuse
 from gqa.formats.json_files import locate
 from gqa.formats.tables import is_table
 from gqa.formats.vqa import is_vqa
-from gqa.outputs import reserve_file
+from gqa.outputs import reserve_file, warn
 from gqa.preparation.building import build
 from gqa.preparation.collecting import all_files, collect
 from gqa.preparation.from_table import collect_table
@@ -41,82 +36,50 @@ _VQA_NAMES = (
 )
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "prepare",
-        help="turn question files into training data",
-        description="Reads questions and their relations into one file. A split "
-        "that has no file is held out from the training images, a tenth of them.",
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    text = (
+        "the unzipped questions: its train, val and testdev become the splits. Or a "
+        "table with the columns image, question and answer"
     )
-    parser.add_argument(
-        "folder",
-        nargs="?",
-        type=Path,
-        metavar="FOLDER|TABLE",
-        help="the unzipped questions: its train, val and testdev become the splits. "
-        "Or a table with the columns image, question and answer",
+    add_path(parser, "folder FOLDER|TABLE", text, nargs="?")
+    add_path(parser, "--out FILE", required=True)
+    text = (
+        "question files or folders of shards; for the VQA data set, its questions, "
+        "annotations and any complementary pairs"
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="FILE")
-    paths = {"type": Path, "nargs": "+", "action": "extend", "metavar": "PATH"}
     for split in SPLITS:
-        parser.add_argument(
-            f"--{split}",
-            **paths,
-            help="question files or folders of shards; for the VQA data set, its "
-            "questions, annotations and any complementary pairs",
-        )
-    parser.add_argument(
-        "--all",
-        **paths,
-        help='where else to find partners; an "all" file that lies beside its '
-        '"balanced" file is found anyway',
-    )
-    parser.add_argument(
-        "--min-operation-count",
-        type=at_least(1),
-        default=1000,
-        metavar="N",
-        help="how often an operation must occur in training (default: 1000)",
-    )
-    parser.add_argument(
-        "--max-words",
-        type=at_least(1),
-        default=14,
-        metavar="N",
-        help="where questions are cut (default: 14)",
-    )
-    parser.add_argument(
-        "--seed", type=at_least(0), default=0, help="chooses held-out images"
-    )
-    add_overwrite(parser)
-    add_table_options(parser).add_argument(
-        "--pairs", type=Path, metavar="FILE", help="has columns first, second, relation"
-    )
+        add_path(parser, f"--{split} PATH...", text, action="extend")
+    text = 'where to find partners, apart from the "all" files beside "balanced" ones'
+    add_path(parser, "--all PATH...", text, action="extend")
+    text = "how often an operation must occur in training"
+    add_count(parser, "--min-operation-count", 1000, text)
+    add_count(parser, "--max-words", 14, "where questions are cut")
+    add_count(parser, "--seed", 0, "chooses held-out images", least=0)
+    options.add_overwrite(parser)
+    table = options.add_table_options(parser)
+    add_path(table, "--pairs FILE", "has columns first, second, relation")
 
 
 def run(args: argparse.Namespace) -> None:
     has_table = args.folder and is_table(args.folder)
     prepared, held_out = (_from_table if has_table else _from_json)(args)
     if not prepared.operations and prepared.splits["train"].annotated.any():
-        warnings.warn(
+        warn(
             f"No operation occurs {args.min_operation_count:,} times in training. "
-            "Lower --min-operation-count to train with operations.",
-            stacklevel=1,
+            "Lower --min-operation-count to train with operations."
         )
     print(*_summary(prepared, held_out), f"Wrote {args.out}", sep="\n")
 
 
 def _from_table(args: argparse.Namespace) -> tuple[Prepared, dict[str, str]]:
     refuse(args, [*SPLITS, "all"], "is not for a table. Give that a split column.")
-    with reserve_file(
-        args.out, args.overwrite, [args.folder, args.pairs or args.folder]
-    ):
-        options = table_options(args, [args.folder])
-        collection, held_out = collect_table(
-            args.folder, args.pairs, args.max_words, args.seed, **options
+    path, reading = args.folder, options.table_options(args, [args.folder])
+    with reserve_file(args.out, args.overwrite, [path, args.pairs or path]):
+        found, held_out = collect_table(
+            path, args.pairs, args.max_words, args.seed, **reading
         )
-        prepared = build(collection, args.min_operation_count)
-        prepared = replace(prepared, source="table", na_values=options["na_values"])
+        prepared = build(found, args.min_operation_count)
+        prepared = replace(prepared, source="table", na_values=reading["na_values"])
         write_prepared(args.out, prepared)
     return prepared, held_out
 
@@ -133,7 +96,7 @@ def _from_json(args: argparse.Namespace) -> tuple[Prepared, dict[str, str]]:
     inputs = [path for paths in sources.values() for path in paths]
     for path in filter(is_table, inputs):
         raise ValueError(f"{path} is a table. Give it alone, as `prepare {path}`.")
-    refuse(args, ["pairs", *TABLE_OPTIONS], "is only for a table.")
+    refuse(args, ["pairs", *options.TABLE_OPTIONS], "is only for a table.")
     with reserve_file(args.out, args.overwrite, inputs + all_files(partners, inputs)):
         if is_vqa(inputs[0]):
             prepared = prepare_vqa(sources, args.max_words, args.seed)
@@ -154,10 +117,8 @@ def _sources(args: argparse.Namespace, split: str) -> list[Path]:
         )
     if tier := _VQA_TIERS.get(split):
         patterns = (pattern.format(tier) for pattern in _VQA_NAMES)
-        if found_vqa := [
-            p for name in patterns for p in sorted(args.folder.glob(name))
-        ]:
-            return found_vqa
+        if paths := [p for name in patterns for p in sorted(args.folder.glob(name))]:
+            return paths
     found = (locate(args.folder / name) for name in _NAMES_IN_FOLDER[split])
     return [path for path in found if path][:1]
 
@@ -179,13 +140,11 @@ def _summary(prepared: Prepared, held_out: dict[str, str]) -> Iterator[str]:
         f"Vocabularies: {len(prepared.words):,} words, {len(prepared.answers):,} "
         f"answers, {len(prepared.operations):,} operations"
     )
-    pairs = [
-        r.complements for r in prepared.splits.values() if r.complements is not None
-    ]
-    if any(map(len, pairs)):
-        counts = ", ".join(f"{len(some):,}" for some in pairs)
-        yield f"Complementary pairs within each split: {counts}"
     train, *others = prepared.splits.values()
+    sizes = [len(r.complements) for r in (train, *others) if r.complements is not None]
+    if any(sizes):
+        counts = ", ".join(f"{size:,}" for size in sizes)
+        yield f"Complementary pairs within each split: {counts}"
     commonest = np.bincount(train.answers[train.answers != UNSEEN]).argmax()
     validation, test = (_score_of(commonest, rows) for rows in others)
     yield (

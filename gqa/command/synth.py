@@ -1,11 +1,9 @@
-"""`synth`: a generated stand-in for the official download."""
+"""Generates a stand-in for GQA's scenes, questions and features, in its formats."""
 
 import argparse
 from dataclasses import fields
-from pathlib import Path
-from typing import Any
 
-from gqa.command.options import at_least
+from gqa.command.options import add_count, add_flag, add_path
 from gqa.synthetic.regions import MIN_REGIONS
 from gqa.synthetic.release import Settings, synthesize
 
@@ -18,25 +16,12 @@ _NUMBERS = {
 }
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "synth",
-        help="generate a stand-in for the data set",
-        description="Generates scenes, questions, choices and region features in "
-        "the official file formats.",
-    )
-    parser.add_argument("--out", type=Path, required=True, metavar="FOLDER")
-    for name, (minimum, text) in _NUMBERS.items():
-        parser.add_argument(
-            f"--{name.replace('_', '-')}",
-            type=at_least(minimum),
-            default=getattr(Settings, name),
-            metavar="N",
-            help=f"{text} (default: %(default)s)",
-        )
-    parser.add_argument(
-        "--spatial", action="store_true", help="also write 7 x 7 spatial features"
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_path(parser, "--out FOLDER", required=True)
+    for name, (least, text) in _NUMBERS.items():
+        flag = f"--{name.replace('_', '-')}"
+        add_count(parser, flag, getattr(Settings, name), text, least)
+    add_flag(parser, "--spatial", "also write 7 x 7 spatial features")
 
 
 def run(args: argparse.Namespace) -> None:

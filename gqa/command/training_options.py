@@ -3,9 +3,8 @@
 import argparse
 import contextlib
 from dataclasses import fields
-from pathlib import Path
 
-from gqa.command.options import above_zero, add_features, at_least
+from gqa.command.options import above_zero, add_features, add_flag, add_path, at_least
 from gqa.features import FeatureStore, open_features
 from gqa.preparation.prepared import Prepared
 from gqa.training.recipes import MODELS, CompactRecipe, Recipe
@@ -25,11 +24,11 @@ _COUNTS = {
 
 
 def add_training_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, metavar="DATA", help="made by `prepare`")
-    parser.add_argument("--out", type=Path, required=True, metavar="FOLDER")
+    add_path(parser, "data DATA", "made by `prepare`")
+    add_path(parser, "--out FOLDER", required=True)
     sight = parser.add_mutually_exclusive_group(required=True)
     add_features(sight)
-    sight.add_argument("--blind", action="store_true", help="train without images")
+    add_flag(sight, "--blind", "train without images")
     group = parser.add_argument_group("model and schedule")
     group.add_argument(
         "--model",
@@ -38,12 +37,10 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
         f"{_MANY_QUESTIONS:,} questions, except on GQA's files without features "
         "from `extract`)",
     )
-    group.add_argument(
-        "--encoder",
-        metavar="NAME",
-        help="a pretrained text encoder for the compact model, as hf://OWNER/NAME or "
-        "a folder",
+    text = (
+        "a pretrained text encoder for the compact model: hf://OWNER/NAME or a folder"
     )
+    group.add_argument("--encoder", metavar="NAME", help=text)
     for name, text in _COUNTS.items():
         default, compact = getattr(Recipe, name), getattr(CompactRecipe, name)
         if compact != default:
@@ -54,31 +51,23 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
             metavar="N",
             help=f"{text} (default: {default})" if default else text,
         )
-    group.add_argument(
-        "--optimizer",
-        choices=Recipe.LEARNING_RATES,
-        help="adam's rate decays along a cosine (default: adadelta, or adam for the "
-        "compact model)",
-    )
-    group.add_argument(
-        "--group-by-image",
-        action="store_true",
-        help="put an image's questions in the same batch, which is much faster than "
-        "plain shuffling",
-    )
-    rates = ", ".join(
-        f"{rate} for {name}" for name, rate in Recipe.LEARNING_RATES.items()
-    )
-    rates += f", but {CompactRecipe.LEARNING_RATES['adam']} in the compact model"
-    group.add_argument(
-        "--learning-rate", type=above_zero(), metavar="RATE", help=f"default: {rates}"
-    )
+    text = "adam's rate decays along a cosine (default: adadelta, or adam for compact)"
+    group.add_argument("--optimizer", choices=Recipe.LEARNING_RATES, help=text)
+    text = "batch an image's questions together, which is much faster than shuffling"
+    add_flag(group, "--group-by-image", text)
+    text = "default: {adadelta} for adadelta, {adam} for adam, but {0} for compact"
+    text = text.format(CompactRecipe.LEARNING_RATES["adam"], **Recipe.LEARNING_RATES)
+    group.add_argument("--learning-rate", type=above_zero(), metavar="RATE", help=text)
 
 
 def recipe_from(
     args: argparse.Namespace, data: Prepared, features: FeatureStore | None
 ) -> Recipe:
-    kind = MODELS[args.model or _default_model(args, data, features)]
+    train = data.splits["train"]
+    is_the_papers = data.source == "gqa" and not (features and features.backbone)
+    is_small = train.labelled.sum() < _MANY_QUESTIONS and train.texts is not None
+    suits_compact = args.encoder or (is_small and not (is_the_papers or args.word_size))
+    kind = MODELS[args.model or ("compact" if suits_compact else "butd")]
     if args.encoder and kind is Recipe:
         raise ValueError("--encoder is for the compact model. Leave out --model butd.")
     if args.word_size and kind is CompactRecipe:
@@ -93,16 +82,6 @@ def recipe_from(
             f"{epochs} epochs. Lower it, or raise --epochs."
         )
     return kind(**given)
-
-
-def _default_model(
-    args: argparse.Namespace, data: Prepared, features: FeatureStore | None
-) -> str:
-    train = data.splits["train"]
-    is_the_papers = data.source == "gqa" and not (features and features.backbone)
-    is_small = train.labelled.sum() < _MANY_QUESTIONS and train.texts is not None
-    suits = is_small and not is_the_papers and not args.word_size
-    return "compact" if args.encoder or suits else "butd"
 
 
 def features_from(

@@ -1,6 +1,5 @@
 """Features converted from TSV: every image's regions end to end, without padding."""
 
-import warnings
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from gqa.features.store import FeatureStore
 from gqa.features.tsv import BrokenLine, Detections, read_tsv
 from gqa.formats.stored import StoredFormat
+from gqa.outputs import warn
 from keras_constraints.storage import staged_hdf5
 
 FORMAT = StoredFormat("gqa converted features", 1, "convert")
@@ -46,7 +46,7 @@ class ConvertedFeatures(FeatureStore):
 
 
 def convert(sources: Sequence[Path], path: Path) -> int:
-    """Holds a few images in memory at a time. Returns the number of images."""
+    """Writes the images to `path`, a few at a time, and returns their number."""
     ends: dict[str, int] = {}
     repeats, broken = [], []
     with staged_hdf5(path) as (file, check):
@@ -64,16 +64,14 @@ def convert(sources: Sequence[Path], path: Path) -> int:
         file["starts"] = np.array([0, *ends.values()], "int64")
         file.create_dataset("images", data=list(ends), dtype=h5py.string_dtype())
     if broken:
-        warnings.warn(
+        warn(
             f"{len(broken):,} line(s) are cut off or damaged, such as "
-            f"{broken[0].where}. They are skipped, as other lines hold their images.",
-            stacklevel=2,
+            f"{broken[0].where}. They are skipped, as other lines hold their images."
         )
     if repeats:
-        warnings.warn(
+        warn(
             f"{len(repeats):,} line(s) repeat an image, such as {repeats[0]}. The "
-            "first line of each image is kept.",
-            stacklevel=2,
+            "first line of each image is kept."
         )
     return len(ends)
 
@@ -81,7 +79,7 @@ def convert(sources: Sequence[Path], path: Path) -> int:
 def _of_one_depth(
     lines: Iterator[Detections | BrokenLine],
 ) -> Iterator[Detections | BrokenLine]:
-    """A line can be cut where it still parses, but then it has too few values."""
+    """Marks a line as broken if it was cut where it still parses."""
     first = list(islice(lines, _LINES_FOR_DEPTH))
     depths = [line.features.shape[1] for line in first if isinstance(line, Detections)]
     depth = max(depths, default=0)
@@ -110,17 +108,11 @@ def _check_none_missing(broken: Sequence[BrokenLine], images: Collection[str]) -
 
 
 def _append(file: h5py.File, name: str, rows: np.ndarray) -> int:
-    width = rows.shape[1]
     if name not in file:
-        file.create_dataset(
-            name,
-            (0, width),
-            "float32",
-            maxshape=(None, width),
-            chunks=(_REGIONS_PER_CHUNK, width),
-        )
+        width = rows.shape[1]
+        layout = {"maxshape": (None, width), "chunks": (_REGIONS_PER_CHUNK, width)}
+        file.create_dataset(name, (0, width), "float32", **layout)
     dataset = file[name]
-    start = len(dataset)
-    dataset.resize(start + len(rows), axis=0)
-    dataset[start:] = rows
+    dataset.resize(len(dataset) + len(rows), axis=0)
+    dataset[-len(rows) :] = rows
     return len(dataset)

@@ -80,6 +80,7 @@ class FeatureWriter:
     """Adds to the store at `path`. With `replace`, or if there is none, starts one."""
 
     def __init__(self, path: Path, backbone: BackboneId, replace: bool) -> None:
+        self.path = path
         if replace or not path.exists():
             with (
                 staged_file(path) as scratch,

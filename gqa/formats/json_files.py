@@ -4,26 +4,36 @@ import codecs
 import itertools
 import mmap
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-_FIRST_SYMBOL = re.compile(rb"\S")
+from keras_constraints.storage import check_version
+
 # Invalid UTF-8 inside a string is the second, and absurd nesting the third.
 DECODING_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # The objects of one batch should fit the processor's cache.
 BATCH_SIZE = 256
 
 
+class _Stamp(msgspec.Struct):
+    format_version: int
+
+
+def in_chunks(items: Iterable[Any], size: int = BATCH_SIZE) -> Iterator[list[Any]]:
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
+
+
 def locate(path: Path) -> Path | None:
-    """The file or folder, where `x.json` may stand for the folder of shards `x`."""
-    candidates = [path, path.with_suffix("")] if path.suffix == ".json" else [path]
-    for candidate in candidates:
-        if candidate.exists() and (candidate == path or candidate.is_dir()):
-            return candidate
-    return None
+    """Finds the file or folder. `x.json` may stand for the folder of shards `x`."""
+    if path.exists():
+        return path
+    folder = path.with_suffix("") if path.suffix == ".json" else path
+    return folder if folder.is_dir() else None
 
 
 def shards(path: Path) -> list[Path]:
@@ -47,14 +57,18 @@ def view(path: Path) -> memoryview:
     else:
         data = memoryview(path.read_bytes())
     data = data[len(codecs.BOM_UTF8) :] if data[:3] == codecs.BOM_UTF8 else data
-    if not _FIRST_SYMBOL.search(data):
+    if not re.search(rb"\S", data):
         raise ValueError(f"{path} is empty. Download or write it again.")
     return data
 
 
 def is_array(data: memoryview) -> bool:
-    symbol = _FIRST_SYMBOL.search(data)
-    return symbol is not None and symbol.group() == b"["
+    return bool(re.match(rb"\s*\[", data))
+
+
+def check_stamp(path: Path, newest: int, expected: str) -> None:
+    """Refuses a file that has no `format_version`, or a newer one."""
+    check_version(path, read(path, _Stamp, expected).format_version, newest)
 
 
 def read(path: Path, kind: Any, expected: str) -> Any:
@@ -69,11 +83,9 @@ def decode(data: Any, kind: Any, where: object, expected: str) -> Any:
 
 
 def explain(error: Exception, where: object, expected: str) -> ValueError:
-    if isinstance(error, msgspec.ValidationError):
-        return ValueError(f"{where}: {error}. Give {expected}.")
-    return ValueError(
-        f"{where}: {error}. Give {expected}, whole, unzipped and saved as UTF-8."
-    )
+    is_json = isinstance(error, msgspec.ValidationError)
+    form = "" if is_json else ", whole, unzipped and saved as UTF-8"
+    return ValueError(f"{where}: {error}. Give {expected}{form}.")
 
 
 def member_batches(
@@ -84,8 +96,8 @@ def member_batches(
     found = read(path, dict[str, msgspec.Raw], expected)
     if wanted is not None:
         found = {key: found[key] for key in filter(wanted.__contains__, found)}
-    all_keys, texts = iter(found), iter(found.values())
-    while keys := list(itertools.islice(all_keys, BATCH_SIZE)):
+    texts = iter(found.values())
+    for keys in in_chunks(found):
         values = []
         try:
             for text in itertools.islice(texts, BATCH_SIZE):

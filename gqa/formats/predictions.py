@@ -1,7 +1,7 @@
 """Reads a model's answers and attention maps, and matches them to question ids."""
 
+import functools
 import itertools
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from gqa.formats import json_files
+from gqa.outputs import warn
 
 _PREDICTIONS = (
     'a JSON array of {"questionId", "prediction"} or of {"question_id", "answer"}, '
@@ -90,21 +91,17 @@ def _answers(path: Path) -> tuple[list[Any], list[Any]]:
         given = (i.answer if isinstance(i.answer, str) else None for i in items)
         answers = [b if a is None else a for a, b in zip(answers, given, strict=True)]
     if None in keys or None in answers:
-        for number, key, answer, item in zip(
-            numbers, keys, answers, items, strict=True
-        ):
-            is_unquoted = not isinstance(item.answer, str | None)
-            if answer is None and item.official_id is None and is_unquoted:
-                raise ValueError(
-                    f"{path}, {unit} {number}: the answer must be a string, and is "
-                    f"{msgspec.json.encode(item.answer).decode():.40}. Write it in "
-                    "double quotes."
-                )
-            if key is None or answer is None:
-                lacking = "question id" if key is None else "answer"
-                raise ValueError(
-                    f"{path}, {unit} {number} has no {lacking}. Give {_PREDICTIONS}."
-                )
+        row = next(n for n, key in enumerate(keys) if None in (key, answers[n]))
+        item, where = items[row], f"{path}, {unit} {numbers[row]}"
+        is_unquoted = not isinstance(item.answer, str | None)
+        if answers[row] is None and item.official_id is None and is_unquoted:
+            raise ValueError(
+                f"{where}: the answer must be a string, and is "
+                f"{msgspec.json.encode(item.answer).decode():.40}. Write it in "
+                "double quotes."
+            )
+        lacking = "question id" if keys[row] is None else "answer"
+        raise ValueError(f"{where} has no {lacking}. Give {_PREDICTIONS}.")
     return keys, answers
 
 
@@ -119,27 +116,28 @@ def _match(
     path: Path, pairs: Iterator[tuple[str | int, Any]], known: Collection[str]
 ) -> dict[str, Any]:
     matched: dict[str, Any] = {}
-    spellings: dict[int, list[str]] | None = None
-    changed = []
+    changed, spellings = [], functools.cache(lambda: _spellings(known))
     for key, value in pairs:
         if isinstance(key, int):
-            spellings = _spellings(known) if spellings is None else spellings
-            candidates = spellings.get(key, [])
-            if not candidates:
+            if not (candidates := spellings().get(key)):
                 continue
             # A second, different entry may belong to a twin that is not being scored.
             if len(candidates) > 1 or matched.get(candidates[0], value) != value:
-                raise ValueError(_ambiguous(path, key, candidates))
+                either = f"could be {' or '.join(map(repr, candidates))}"
+                cause = either if len(candidates) > 1 else "has two different entries"
+                raise ValueError(
+                    f"{path}: the numeric id {key} {cause}, and leading zeros tell "
+                    "GQA's questions apart. Write the ids as strings."
+                )
             key = candidates[0]
         if key in known:
             if matched.get(key, value) != value:
                 changed.append(key)
             matched[key] = value
     if changed:
-        warnings.warn(
+        warn(
             f"{path} gives {len(set(changed)):,} question(s), such as {changed[0]!r}, "
-            "several different entries. The last one counts.",
-            stacklevel=2,
+            "several different entries. The last one counts."
         )
     return matched
 
@@ -150,15 +148,3 @@ def _spellings(known: Collection[str]) -> dict[int, list[str]]:
         if key.isdecimal():
             spellings[int(key)].append(key)
     return spellings
-
-
-def _ambiguous(path: Path, number: int, candidates: list[str]) -> str:
-    cause = (
-        f"could be {' or '.join(map(repr, candidates))}"
-        if len(candidates) > 1
-        else "has two different entries"
-    )
-    return (
-        f"{path}: the numeric id {number} {cause}, and leading zeros tell GQA's "
-        "questions apart. Write the ids as strings."
-    )

@@ -1,7 +1,5 @@
 """Reads question files: GQA's, LXMERT's lists, the VQA data set's, and tables."""
 
-import itertools
-import warnings
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import msgspec
 
 from gqa.formats import json_files, tables, vqa
+from gqa.outputs import warn
 
 _EXPECTED = "a GQA question file or an LXMERT question list"
 
@@ -69,63 +68,61 @@ class _ListedQuestion(msgspec.Struct, gc=False):
 def read_questions(
     path: Path, wanted: Container[str] | None = None, **table_options: Any
 ) -> Iterator[tuple[str, Question]]:
-    """Each question with its id, or only the `wanted` ids. Holds a shard at a time."""
-    for shard in json_files.shards(path):
-        if tables.is_table(shard):
-            yield from _read_table(shard, need_labels=False, **table_options)
-        elif vqa.is_vqa(shard):
-            for one in vqa.read_asked(shard):
-                yield str(one.question_id), Question(one.question, one.image_id)
-        elif json_files.is_array(json_files.view(shard)):
-            yield from _read_list(shard, wanted)
-        else:
-            for batch in json_files.member_batches(shard, Question, _EXPECTED, wanted):
-                yield from zip(*batch, strict=True)
+    """Yields each id and question, or only the `wanted`. Answers may be lacking."""
+    for batch in read_batches(path, wanted, need_labels=False, **table_options):
+        yield from zip(*batch, strict=True)
 
 
-def read_batches(path: Path, **table_options: Any) -> Iterator[Batch]:
-    """Every question, a batch at a time, which spares a step for each."""
+def read_batches(
+    path: Path,
+    wanted: Container[str] | None = None,
+    need_labels: bool = True,
+    **table_options: Any,
+) -> Iterator[Batch]:
+    """Yields batches, which spares a step for each question. Holds one shard."""
     for shard in json_files.shards(path):
         if tables.is_table(shard):
-            yield from in_batches(_read_table(shard, need_labels=True, **table_options))
+            yield from in_batches(_read_table(shard, need_labels, **table_options))
         elif vqa.is_vqa(shard):
-            raise ValueError(
-                f"{shard} is of the VQA data set. To evaluate, pass --annotations. To "
-                "prepare, give only that data set's files."
+            if need_labels:
+                raise ValueError(
+                    f"{shard} is of the VQA data set. To evaluate, pass --annotations. "
+                    "To prepare, give only that data set's files."
+                )
+            yield from in_batches(
+                (str(one.question_id), Question(one.question, one.image_id))
+                for one in vqa.read_asked(shard)
             )
         elif json_files.is_array(json_files.view(shard)):
-            yield from in_batches(_read_list(shard, None))
+            yield from in_batches(_read_list(shard, wanted))
         else:
-            yield from json_files.member_batches(shard, Question, _EXPECTED)
+            yield from json_files.member_batches(shard, Question, _EXPECTED, wanted)
 
 
 def in_batches(records: Iterable[tuple[str, Question]]) -> Iterator[Batch]:
-    iterator = iter(records)
-    while batch := list(itertools.islice(iterator, json_files.BATCH_SIZE)):
+    for batch in json_files.in_chunks(records):
         yield [key for key, _ in batch], [question for _, question in batch]
 
 
 def _read_table(
     path: Path, need_labels: bool, **options: Any
 ) -> Iterator[tuple[str, Question]]:
-    """With labels, only rows that have one, and only test rows if there are any."""
+    """Yields every row, or with `need_labels` the answered ones of any test split."""
     table, images, answers = tables.read_sheet(path, need_labels, **options)
     kept = table.labelled | (not need_labels)
     if table.split is not None and "test" in table.split:
         kept &= table.split == "test"
     elif need_labels:
-        warnings.warn(
+        warn(
             f"{path} has no test rows, so all {kept.sum():,} answered rows are scored. "
             "If the model was trained on some of them, the score is too high: see its "
-            "run's metrics.json, or mark the held-out rows as test in a split column.",
-            stacklevel=2,
+            "run's metrics.json, or mark the held-out rows as test in a split column."
         )
     firsts: dict[str, str] = {}
     for row in kept.nonzero()[0].tolist():
         key, group = table.ids[row], table.groups[row]
         same = (firsts.setdefault(f"{group}\n{images[row]}", key),) if group else ()
-        question = Question(table.texts[row], images[row], True, answers[row], same)
-        yield key, question
+        yield key, Question(table.texts[row], images[row], True, answers[row], same)
 
 
 def _read_list(

@@ -3,11 +3,10 @@
 import contextlib
 import logging
 import re
-import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gqa.outputs import warn
 from keras_constraints.tables import Columns, Table, TableError, read_table
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".xls"}
@@ -36,45 +35,30 @@ def is_table(path: Path) -> bool:
 def read_sheet(
     path: Path, need_labels: bool, pairs: Path | None = None, **options: Any
 ) -> QuestionSheet:
-    """`options` are `read_table`'s. Answers are lower-cased, so "Yes" is "yes"."""
+    """Reads it with `read_table`'s `options`, and lower-cases the answers."""
 
     def read(column: str, label: str | None, **more: Any) -> Table:
+        columns = Columns(text=column, label=label)
         try:
-            return read_table(
-                path, Columns(text=column, label=label), **more, **options
-            )
+            return read_table(path, columns, **more, **options)
         except TableError as error:
             problem = _COLUMN_FLAG.sub("", str(error))
             raise TableError(problem.replace("the text ", f"the {column} ")) from None
 
-    table = read(
-        "question",
-        "answer",
-        pairs=pairs,
-        need_labels=need_labels,
-        need_relations=True,
-        label_separator="",
-    )
+    relations = {"pairs": pairs, "need_relations": True, "label_separator": ""}
+    table = read("question", "answer", need_labels=need_labels, **relations)
     # The reader takes one column of text at a time, and has given its warnings.
-    with _unlogged():
+    logger = logging.getLogger("keras_constraints.tables")
+    with contextlib.ExitStack() as restore:
+        restore.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
         images = read("image", None, need_labels=False).texts
     for doubt in table.warnings:
-        warnings.warn(doubt, stacklevel=2)
+        warn(doubt)
     for key, labels in zip(table.ids, table.labels, strict=True):
         if len(labels) > 1:
             raise TableError(f"{path}: question {key!r} has several answers. Give one.")
     answers = [
-        " ".join(own[0].lower().split()) if own else None for own in table.labels
+        " ".join(one[0].lower().split()) if one else None for one in table.labels
     ]
     return QuestionSheet(table, images, answers)
-
-
-@contextlib.contextmanager
-def _unlogged() -> Iterator[None]:
-    logger = logging.getLogger("keras_constraints.tables")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

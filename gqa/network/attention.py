@@ -25,24 +25,25 @@ class Images(NamedTuple):
 def project(head: keras.Model, regions: tf.Tensor) -> Images:
     kernel = head.get_layer("attention_regions").kernel
     flat = tf.reshape(regions, (-1, kernel.shape[0]))
-    projected = tf.reshape(
-        tf.matmul(flat, kernel), (-1, tf.shape(regions)[1], kernel.shape[1])
-    )
+    shape = -1, tf.shape(regions)[1], kernel.shape[1]
+    projected = tf.reshape(tf.matmul(flat, kernel), shape)
     lengths = tf.math.reduce_euclidean_norm(regions, axis=-1)
     scales = 1 / tf.maximum(lengths, keras.config.epsilon())
     return Images(regions, projected, tf.where(lengths > 0, scales, 0.0))
 
 
-def attend(
+def answer(
     head: keras.Model, questions: tf.Tensor, images: Images, index: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The weighted sum of unit-length regions, and the weights."""
-    scales = tf.gather(images.scales, index)
-    of_questions = head.get_layer("attention_question")(questions)
-    readout = head.get_layer("attention_logits").kernel[:, 0]
+) -> list[tf.Tensor]:
+    """Returns the head's scores and attention. `index` gives each question's image."""
+    layer, scales = head.get_layer, tf.gather(images.scales, index)
+    of_questions = layer("attention_question")(questions)
+    readout = layer("attention_logits").kernel[:, 0]
     logits = _logits(images.projected, of_questions, readout, index, scales)
     weights = tf.nn.softmax(tf.where(scales > 0, logits, PADDING_LOGIT))
-    return _weighted_sums(weights * scales, images.regions, index), weights
+    seen = _weighted_sums(weights * scales, images.regions, index)
+    joint = gate(layer("question")(questions)) * gate(layer("image")(seen))
+    return [layer("scores")(gate(layer("joint")(joint))), weights]
 
 
 def _logits(
@@ -58,12 +59,9 @@ def _logits(
     chunk_gradients = _traced(_chunk_gradients, use_xla)
 
     def chunks(values: tf.Tensor) -> tf.Tensor:
-        padded = tf.pad(
-            values, [[0, -rows % _CHUNK_ROWS], *[[0, 0]] * (len(values.shape) - 1)]
-        )
-        return tf.reshape(
-            padded, tf.concat([[-1, _CHUNK_ROWS], tf.shape(values)[1:]], 0)
-        )
+        padding = [[0, -rows % _CHUNK_ROWS], *[[0, 0]] * (len(values.shape) - 1)]
+        shape = tf.concat([[-1, _CHUNK_ROWS], tf.shape(values)[1:]], 0)
+        return tf.reshape(tf.pad(values, padding), shape)
 
     def joined(values: tf.Tensor) -> tf.Tensor:
         return tf.reshape(values, (-1, tf.shape(values)[-1]))[:rows]
@@ -76,41 +74,23 @@ def _logits(
             return chunk_logits(tf.gather(projected, chunk[0]), *chunk[1:], readout)
 
         def backward(upstream: tf.Tensor) -> Any:
-            ups = chunks(upstream)
+            ups, count = chunks(upstream), tf.shape(places)[0]
 
-            def step(
-                n: Any, to_projected: Any, to_questions: Any, to_readout: Any
-            ) -> Any:
-                parts = chunk_gradients(
-                    tf.gather(projected, places[n]),
-                    *(i[n] for i in inputs),
-                    readout,
-                    ups[n],
-                )
-                return (
-                    n + 1,
-                    tf.tensor_scatter_nd_add(
-                        to_projected, places[n][:, None], parts[0]
-                    ),
-                    to_questions.write(n, parts[1]),
-                    to_readout + parts[2],
-                )
+            def step(n: Any, to_images: Any, to_rows: Any, to_readout: Any) -> Any:
+                chunk = tf.gather(projected, places[n]), *(i[n] for i in inputs)
+                parts = chunk_gradients(*chunk, readout, ups[n])
+                at = places[n][:, None]
+                to_images = tf.tensor_scatter_nd_add(to_images, at, parts[0])
+                to_rows = to_rows.write(n, parts[1])
+                return n + 1, to_images, to_rows, to_readout + parts[2]
 
-            count = tf.shape(places)[0]
-            start = (
-                tf.zeros_like(projected),
-                tf.TensorArray(tf.float32, count),
-                tf.zeros_like(readout),
+            to_rows = tf.TensorArray(tf.float32, count)
+            start = 0, tf.zeros_like(projected), to_rows, tf.zeros_like(readout)
+            _, to_images, to_rows, to_readout = tf.while_loop(
+                lambda n, *_: n < count, step, start
             )
-            _, to_projected, to_questions, to_readout = tf.while_loop(
-                lambda n, *_: n < count, step, (0, *start)
-            )
-            to_questions = joined(to_questions.stack())
-            return (
-                to_projected,
-                tf.ensure_shape(to_questions, of_questions.shape),
-                to_readout,
-            )
+            to_rows = tf.ensure_shape(joined(to_rows.stack()), of_questions.shape)
+            return to_images, to_rows, to_readout
 
         logits = tf.map_fn(forward, (places, *inputs), fn_output_signature=tf.float32)
         return joined(logits), backward

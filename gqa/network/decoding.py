@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gqa.photographs.backbone import PICTURE_SIZE
+from gqa.photographs.pictures import PICTURE_SIZE
 
 # Both go up to the number of bits.
 _BMP, _PNG = r"BM\C{12}[(48l|]\0{3}\C{10}", r"\CPNG\C{20}"

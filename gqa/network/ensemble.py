@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from gqa.network import attention, prefixes
 from gqa.network.butd import with_attention
-from gqa.network.fast_model import scores_and_attention
 from gqa.network.reading import Reader
 from gqa.text import RESERVED
+from gqa.vocabulary import Vocabulary
 
 
 class Ensemble:
@@ -35,9 +35,7 @@ class Ensemble:
         """Whether training has seen any of these words."""
         return bool((tokens >= RESERVED).any())
 
-    def _average(
-        self, tokens: Any, regions: Any = None, index: Any = None
-    ) -> list[Any]:
+    def _average(self, tokens: Any, regions: Any = None, index: Any = None) -> Any:
         outputs = []
         for model in self._models:
             questions = prefixes.encode(model.encoder, tf.cast(tokens, tf.int32))
@@ -45,9 +43,7 @@ class Ensemble:
                 outputs.append([model.head(questions)])
             else:
                 images = attention.project(model.head, tf.cast(regions, tf.float32))
-                outputs.append(
-                    scores_and_attention(model.head, questions, images, index)
-                )
+                outputs.append(attention.answer(model.head, questions, images, index))
         return [tf.add_n(parts) / len(parts) for parts in zip(*outputs, strict=True)]
 
 
@@ -60,9 +56,8 @@ class CompactEnsemble:
     def __call__(
         self, texts: np.ndarray, regions: np.ndarray | None, index: np.ndarray
     ) -> list[Any]:
-        own, mentions = keras.tree.map_structure(
-            tf.constant, self._reader.arrays(texts)
-        )
+        arrays = self._reader.arrays(texts)
+        own, mentions = keras.tree.map_structure(tf.constant, arrays)
         outputs = []
         for model in self._models:
             questions = model.encoder(own)
@@ -75,6 +70,15 @@ class CompactEnsemble:
 
     def knows(self, texts: np.ndarray) -> bool:
         return bool(self._reader.encoder or self._reader.arrays(texts)[0].any())
+
+
+def load_ensemble(runs: Sequence[Path], vocabulary: Vocabulary) -> Any:
+    """Loads the runs' models as one, which takes what `vocabulary.encode` returns."""
+    models = [load_run(folder) for folder in runs]
+    if not vocabulary.reading:
+        return Ensemble(models)
+    reader = Reader(vocabulary.words, vocabulary.answers, vocabulary.reading.encoder)
+    return CompactEnsemble(models, reader)
 
 
 def load_run(folder: Path) -> Any:

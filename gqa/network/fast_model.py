@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 import keras_constraints as kc
 from gqa.network import attention, prefixes
-from gqa.network.butd import gate
 
 
 class FastModel(kc.ConstrainedModel):
@@ -27,10 +25,8 @@ class FastModel(kc.ConstrainedModel):
     ) -> tf.Tensor:
         if not side or tf.is_tensor(side[0]):
             return super().call_head(embeddings, side, training)
-        images = side[0]
-        return scores_and_attention(self.head, embeddings, images.values, images.index)[
-            0
-        ]
+        images, index = side[0].values, side[0].index
+        return attention.answer(self.head, embeddings, images, index)[0]
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         """Writes a plain `ConstrainedModel`, so that the file opens without `gqa`."""
@@ -40,17 +36,6 @@ class FastModel(kc.ConstrainedModel):
         if self.compiled:
             plain.compile_from_config(self.get_compile_config())
             if self.optimizer.built:
-                plain.optimizer.set_weights(
-                    [v.numpy() for v in self.optimizer.variables]
-                )
+                values = [variable.numpy() for variable in self.optimizer.variables]
+                plain.optimizer.set_weights(values)
         plain.save(*args, **kwargs)
-
-
-def scores_and_attention(
-    head: keras.Model, questions: tf.Tensor, images: attention.Images, index: tf.Tensor
-) -> list[tf.Tensor]:
-    """`index` gives each question's position among the projected `images`."""
-    layer = head.get_layer
-    seen, weights = attention.attend(head, questions, images, index)
-    joint = gate(layer("question")(questions)) * gate(layer("image")(seen))
-    return [layer("scores")(gate(layer("joint")(joint))), weights]

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from gqa.features.store import BackboneId
-from gqa.photographs.pictures import as_pixels, open_picture
+from gqa.photographs.pictures import PICTURE_SIZE, read_pixels
 from keras_constraints.storage import ModelFolder
 
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
-# Stored features depend on both. Finer grids are averaged down to `_MAX_SIDE`.
-PICTURE_SIZE, _MAX_SIDE = 224, 8
+# Finer grids are averaged down to this. Stored features depend on it.
+_MAX_SIDE = 8
 _CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
 _REMEDY = f"Name a DINOv2, a ViT or one of timm's ResNets, such as {DEFAULT_BACKBONE}."
 _IMPLEMENTED = {
@@ -69,7 +69,7 @@ class Backbone(ModelFolder):
 
     def grid(self, path: Path) -> np.ndarray:
         """One picture's cells, row by row, as a store holds them: (cells, depth)."""
-        [grid] = self.grids([as_pixels(open_picture(path), PICTURE_SIZE)])
+        [grid] = self.grids([read_pixels(path)])
         return grid.reshape(-1, grid.shape[-1]).astype("float32")
 
     def grids(self, pixels: Sequence[np.ndarray]) -> np.ndarray:

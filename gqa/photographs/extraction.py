@@ -1,37 +1,26 @@
 """Brings a feature store up to date with a folder of pictures."""
 
 import hashlib
+import sys
 import time
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from gqa.features.extracted import FeatureWriter
 from gqa.features.names import stem_of
-from gqa.photographs.backbone import PICTURE_SIZE, Backbone
-from gqa.photographs.pictures import as_pixels, open_picture
-from gqa.preparation.table import in_chunks
+from gqa.formats.json_files import in_chunks
+from gqa.outputs import warn
+from gqa.photographs.backbone import Backbone
+from gqa.photographs.pictures import read_pixels
 from keras_constraints.experiments import start_tensorflow
 
 _BATCH_SIZE, _SECONDS_PER_REPORT = 8, 10
 
 
-class Counts(NamedTuple):
-    extracted: int
-    kept: int
-    skipped: int
-    replaced: list[str]
-
-
 def extract(
-    folder: Path,
-    pictures: Mapping[str, Path],
-    backbone: Backbone,
-    store: FeatureWriter,
-    report: Callable[[str], None],
-) -> Counts:
-    """Stores each batch as it is done. A picture that has changed is done again."""
+    folder: Path, pictures: Mapping[str, Path], backbone: Backbone, store: FeatureWriter
+) -> str:
+    """Stores new and changed pictures, batch by batch, and returns a summary."""
     known = store.digests()
     digests = {name: _digest(path) for name, path in pictures.items()}
     pending = [name for name in pictures if known.get(name, "") != digests[name]]
@@ -67,10 +56,12 @@ def extract(
         pixels = {}
         for name in names:
             try:
-                _check_name(name, pictures[name])
-                pixels[name] = as_pixels(open_picture(pictures[name]), PICTURE_SIZE)
+                if name != name.encode(errors="replace").decode():
+                    path = str(pictures[name])
+                    raise ValueError(f"the name of {path!a} is not UTF-8. Rename it.")
+                pixels[name] = read_pixels(pictures[name])
             except ValueError as error:
-                warnings.warn(f"Skipped: {error}", stacklevel=1)
+                warn(f"Skipped: {error}")
                 skipped += 1
                 store.remove([name])
         if pixels:
@@ -81,18 +72,21 @@ def extract(
         done += len(names)
         if (now := time.monotonic()) - reported > _SECONDS_PER_REPORT:
             reported, left = now, (now - started) * (len(pending) / done - 1)
-            report(f"{done:,} of {len(pending):,} pictures, {left / 60:.1f} min left")
-    return Counts(done - skipped, len(unchanged), skipped, replaced)
+            text = f"{done:,} of {len(pending):,} pictures, {left / 60:.1f} min left"
+            print(text, file=sys.stderr)
+    if skipped == len(pictures):
+        raise ValueError(f"None of the pictures in {folder} could be read.")
+    text = f"Wrote {done - skipped:,} pictures to {store.path}, with {backbone.id.name}"
+    if replaced:
+        text += f"; replaced {len(replaced):,} that had changed, such as {replaced[0]}"
+    if unchanged:
+        text += f"; {len(unchanged):,} were there already"
+    return text + f"; skipped {skipped:,} that cannot be read" * bool(skipped)
 
 
 def _digest(path: Path) -> str | None:
-    """None for a file that cannot be read, which `open_picture` then explains."""
+    """Digests a file. Returns None if it cannot be read, which opening it explains."""
     try:
         return hashlib.sha256(path.read_bytes()).hexdigest()
     except OSError:
         return None
-
-
-def _check_name(name: str, path: Path) -> None:
-    if name != name.encode(errors="replace").decode():
-        raise ValueError(f"the name of {str(path)!a} is not UTF-8. Rename it.")

@@ -11,6 +11,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin
 
+from gqa.outputs import warn
+
+# Stored features depend on it.
+PICTURE_SIZE = 224
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif"),
     *(".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".heic", ".heif"),
@@ -47,7 +51,7 @@ def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     if any(one.is_relative_to(real) for one in above):
         return
     if not os.access(folder, os.R_OK | os.X_OK):
-        warnings.warn(f"Skipped: you may not read {folder}.", stacklevel=1)
+        warn(f"Skipped: you may not read {folder}.")
         return
     # Hidden ones are such as the "._" twins from macOS, and folders of thumbnails.
     for path in sorted(folder.glob("[!.]*")):
@@ -97,9 +101,10 @@ def _open(data: bytes) -> Image.Image:
     return Image.open(io.BytesIO(data[:2] + _JFIF + data[2:]), formats=["JPEG"])
 
 
-def as_pixels(picture: Image.Image, size: int) -> np.ndarray:
-    """Shape (size, size, 3). Stretched and not cropped, so that nothing is lost."""
-    return np.asarray(picture.resize((size, size), Image.Resampling.BICUBIC))
+def read_pixels(path: Path) -> np.ndarray:
+    """Reads a backbone's input: stretched and not cropped, so that nothing is lost."""
+    size = PICTURE_SIZE, PICTURE_SIZE
+    return np.asarray(open_picture(path).resize(size, Image.Resampling.BICUBIC))
 
 
 def _as_rgb(picture: Image.Image) -> Image.Image:

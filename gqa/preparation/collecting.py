@@ -1,15 +1,15 @@
 """Reads each split's questions, and then the partners that they link to."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from gqa.formats import read_questions
 from gqa.formats.json_files import locate
-from gqa.formats.questions import Batch, read_batches
+from gqa.formats.questions import Batch, in_batches, read_batches
+from gqa.outputs import warn
 from gqa.preparation.ids import ABSENT, IdIndex
 from gqa.preparation.prepared import SPLITS
 from gqa.preparation.table import RELATIONS, QuestionTable
@@ -19,8 +19,7 @@ HELD_OUT_SHARE = 0.1
 ReadBatches = Callable[[Path], Iterable[Batch]]
 
 
-@dataclass(frozen=True)
-class Collection:
+class Collection(NamedTuple):
     """`splits` has a position in SPLITS per row, or PARTNER; `pairs` join rows."""
 
     table: QuestionTable
@@ -28,8 +27,7 @@ class Collection:
     pairs: dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class _File:
+class _File(NamedTuple):
     path: Path
     split: str
     end: int
@@ -42,7 +40,7 @@ def collect(
     seed: int,
     read: ReadBatches = read_batches,
 ) -> Collection:
-    """A split without files is held out from the training images."""
+    """Reads all splits. One without files is held out from the training images."""
     table, files = _read_splits(sources, max_words, read)
     index = IdIndex(table.column("ids"))
     _check_distinct(table, index, files)
@@ -50,9 +48,7 @@ def collect(
     splits = np.repeat([SPLITS.index(file.split) for file in files], counts)
     absent = [name for name in SPLITS if not sources.get(name)]
     remedy = f"Pass {' and '.join(f'--{name}' for name in absent)}."
-    splits = hold_out(
-        splits.astype("int8"), table.column("images"), absent, seed, remedy
-    )
+    splits = hold_out(splits, table.column("images"), absent, seed, remedy)
     _warn_of_shared_images(splits, table.column("images"))
 
     searched = all_files(partner_files, [file.path for file in files])
@@ -73,7 +69,7 @@ def _read_splits(
     for split, paths in sources.items():
         for path in paths:
             start = table.num_rows
-            table.extend_by_batch(read(path), with_links=True)
+            table.extend(read(path), with_links=True)
             if table.num_rows == start:
                 raise ValueError(f"{path} holds no questions. Name another file.")
             for row in np.flatnonzero(table.column("answers") == 0)[:1]:
@@ -99,6 +95,7 @@ def hold_out(
     splits: np.ndarray, images: np.ndarray, absent: list[str], seed: int, remedy: str
 ) -> np.ndarray:
     """Gives each absent split the training rows of a tenth of the images."""
+    splits = splits.astype("int8")
     pool = np.random.default_rng(seed).permutation(np.unique(images[splits == 0]))
     count = max(round(HELD_OUT_SHARE * len(pool)), 1)
     if len(pool) <= count * len(absent):
@@ -116,30 +113,25 @@ def _warn_of_shared_images(splits: np.ndarray, images: np.ndarray) -> None:
     trained = np.unique(images[splits == 0])
     for code, name in list(enumerate(SPLITS))[1:]:
         if count := len(np.intersect1d(trained, images[splits == code])):
-            warnings.warn(
+            warn(
                 f"{count:,} {name} image(s) also occur in training, which inflates "
-                "scores. Split the questions by image.",
-                stacklevel=2,
+                "scores. Split the questions by image."
             )
 
 
-def _all_file_of(path: Path) -> Path | None:
-    name = path.name.replace("balanced", "all")
-    return None if name == path.name else path.with_name(name)
-
-
 def all_files(given: Sequence[Path], sources: Sequence[Path]) -> list[Path]:
-    """Where partners are looked for: the given files, and those beside the sources."""
+    """Returns the files of partners: the given ones, and those beside the sources."""
     for path in given:
         if locate(path) is None:
             raise ValueError(f"--all: {path} does not exist. Check the path.")
-    beside = filter(None, map(_all_file_of, sources))
+    balanced = (path for path in sources if "balanced" in path.name)
+    beside = (path.with_name(path.name.replace("balanced", "all")) for path in balanced)
     found = filter(None, map(locate, [*given, *beside]))
     return list({path.resolve(): path for path in found}.values())
 
 
 def _read_partners(table: QuestionTable, index: IdIndex, paths: list[Path]) -> bool:
-    """Returns whether any were found."""
+    """Adds the questions that links lead to. Returns whether any were found."""
     wanted: set[str] = set()
     for chunks in table.links.values() if paths else ():
         for _, ids in chunks:
@@ -150,7 +142,7 @@ def _read_partners(table: QuestionTable, index: IdIndex, paths: list[Path]) -> b
             # Removing an id keeps a second file from supplying it again.
             records = read_questions(path, wanted)
             once = (record for record in records if not wanted.discard(record[0]))  # type: ignore[func-returns-value]
-            table.extend(once, with_links=False)
+            table.extend(in_batches(once), with_links=False)
     return table.num_rows > start
 
 
@@ -188,14 +180,11 @@ def _warn_of_lost_links(
             for name in RELATIONS
         )
         home = _name_of_all_file(file.path)
-        remedy = (
-            f"They are not in {', '.join(map(str, searched))}; check that {home} is "
-            "complete, and pass it with --all."
-            if searched
-            else f"Their questions are in {home}, from questions1.2.zip; pass it "
-            "with --all."
-        )
-        warnings.warn(f"{file.path}: lost {shares} links. {remedy}", stacklevel=2)
+        where = f"Their questions are in {home}, from questions1.2.zip;"
+        if searched:
+            names = ", ".join(map(str, searched))
+            where = f"They are not in {names}; check that {home} is complete, and"
+        warn(f"{file.path}: lost {shares} links. {where} pass it with --all.")
 
 
 def _name_of_all_file(path: Path) -> str:

@@ -1,6 +1,5 @@
 """Collects the questions of a user's table, with their relations."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,9 @@ import numpy as np
 import keras_constraints as kc
 from gqa.features.names import PictureNames
 from gqa.formats import Question, Step
+from gqa.formats.questions import in_batches
 from gqa.formats.tables import QuestionSheet, read_sheet
+from gqa.outputs import warn
 from gqa.preparation.collecting import PARTNER, Collection, hold_out
 from gqa.preparation.prepared import SPLITS
 from gqa.preparation.table import Codes, QuestionTable
@@ -18,28 +19,22 @@ from gqa.preparation.table import Codes, QuestionTable
 def collect_table(
     path: Path, pairs: Path | None, max_words: int, seed: int, **options: Any
 ) -> tuple[Collection, dict[str, str]]:
-    """Also returns what each split that the table lacks was held out by."""
+    """Returns them, and what each split that the table lacks was held out by."""
     sheet = read_sheet(path, True, pairs, **options)
     table = QuestionTable(max_words)
-    table.extend(zip(sheet.table.ids, _questions(sheet), strict=True), with_links=False)
+    columns = sheet.table.texts, sheet.images, sheet.answers, sheet.table.operations
+    questions = (
+        Question(text, image, answer=answer, semantic=tuple(map(Step, steps or ())))
+        for text, image, answer, steps in zip(*columns, strict=True)
+    )
+    records = zip(sheet.table.ids, questions, strict=True)
+    table.extend(in_batches(records), with_links=False)
     # A picture stays in one split, however its name is spelled.
     images = Codes().encode(map(PictureNames(sheet.images).fullest, sheet.images))
     splits, held_out = _splits(sheet, images, seed)
-    links = {
-        "equivalent": np.concatenate(
-            [_equivalents(sheet, splits, code) for code in range(len(SPLITS))]
-        ),
-        "entailed": _entailments(sheet, splits),
-    }
+    same = np.concatenate([_equivalents(sheet, splits, n) for n in range(len(SPLITS))])
+    links = {"equivalent": same, "entailed": _entailments(sheet, splits)}
     return Collection(table, splits, links), held_out
-
-
-def _questions(sheet: QuestionSheet) -> list[Question]:
-    columns = sheet.table.texts, sheet.images, sheet.answers, sheet.table.operations
-    return [
-        Question(text, image, answer=answer, semantic=tuple(map(Step, steps or ())))
-        for text, image, answer, steps in zip(*columns, strict=True)
-    ]
 
 
 def _splits(
@@ -57,14 +52,12 @@ def _splits(
     if test.any() and np.isin(images[test], images[train]).mean() > 0.5:
         units, unit = _classes(sheet, np.ones(len(table), bool)), "question"
     elif count := len(np.intersect1d(images[train], images[~train & table.labelled])):
-        warnings.warn(
+        warn(
             f"{count:,} held-out image(s) also occur in training, so the scores do not "
-            "tell how new images would fare.",
-            stacklevel=2,
+            "tell how new images would fare."
         )
     remedy = "Add images, or assign train, validation and test in a split column."
-    splits = hold_out(splits.astype("int8"), units, absent, seed, remedy)
-    return splits, dict.fromkeys(absent, unit)
+    return hold_out(splits, units, absent, seed, remedy), dict.fromkeys(absent, unit)
 
 
 def _classes(sheet: QuestionSheet, among: np.ndarray) -> np.ndarray:
@@ -96,11 +89,10 @@ def _entailments(sheet: QuestionSheet, splits: np.ndarray) -> np.ndarray:
     usable = stated.rules.plain & ~stated.rules.excludes & (first != PARTNER)
     usable &= second != PARTNER
     if not usable.all():
-        warnings.warn(
+        warn(
             f"{stated.path}: {(~usable).sum():,} pair(s) are left out. Only "
-            "'equivalent', and 'entails' between answered questions, are used.",
-            stacklevel=2,
+            "'equivalent', and 'entails' between answered questions, are used."
         )
     if (stated.confidence < 1).any():
-        warnings.warn(f"{stated.path}: confidences are not used.", stacklevel=2)
+        warn(f"{stated.path}: confidences are not used.")
     return stated.rules.rows[usable & (first == second)].astype("int32")

@@ -1,6 +1,5 @@
 """Prepares the VQA data set's files, with soft targets and complementary pairs."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ import numpy as np
 
 from gqa.formats import vqa
 from gqa.formats.questions import Question
+from gqa.outputs import warn
 from gqa.preparation.building import build
 from gqa.preparation.collecting import collect
 from gqa.preparation.prepared import UNSEEN, Prepared, Rows
@@ -59,10 +59,7 @@ def prepare_vqa(
     answers = [data.answers[code] for code in kept]
     splits = {n: _credited(r, answers, gold, pairs) for n, r in data.splits.items()}
     if lost := sum(first not in gold or second not in gold for first, second in pairs):
-        warnings.warn(
-            f"{lost:,} of {len(pairs):,} complementary pairs name unknown questions.",
-            stacklevel=2,
-        )
+        warn(f"{lost:,} of {len(pairs):,} complementary pairs name unknown questions.")
     return replace(data, answers=answers, splits=splits, source="vqa")
 
 

@@ -14,6 +14,7 @@ FORMAT = StoredFormat("gqa prepared data", 1, "prepare")
 SPLITS = ("train", "validation", "test")
 UNSEEN = -1
 _VOCABULARIES = ("words", "answers", "operations", "images")
+_COMPRESSION = {"compression": "gzip", "compression_opts": 1, "shuffle": True}
 
 
 @dataclass(frozen=True)
@@ -80,17 +81,10 @@ def write_prepared(path: Path, prepared: Prepared) -> None:
                     continue
                 if name == "texts":
                     array = np.frombuffer(spans.joined(array.tolist()), "uint8")
-                file.create_dataset(
-                    f"{split}/{name}",
-                    data=array,
-                    compression="gzip",
-                    compression_opts=1,
-                    shuffle=True,
-                    # The library's own guess cuts across rows, which is slow.
-                    chunks=(min(len(array), 2**15), *array.shape[1:])
-                    if array.size
-                    else True,
-                )
+                # The library's own guess cuts across rows, which is slow.
+                shape = min(len(array), 2**15), *array.shape[1:]
+                layout = _COMPRESSION | {"chunks": shape if array.size else True}
+                file.create_dataset(f"{split}/{name}", data=array, **layout)
                 check()
 
 

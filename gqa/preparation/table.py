@@ -1,15 +1,17 @@
 """Holds millions of questions as columns of numbers, rather than as objects."""
 
+import functools
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from gqa.formats.questions import Batch, Question, Step, in_batches
+from gqa.formats.json_files import in_chunks
+from gqa.formats.questions import Batch, Question, Step
 from gqa.formats.spans import END_CHARACTER
 from gqa.preparation.ids import as_bytes
 from gqa.text import tidy, word_matrix
@@ -17,7 +19,7 @@ from gqa.text import tidy, word_matrix
 RELATIONS = ("equivalent", "entailed")
 # The texts of more questions than this would take too much memory.
 MAX_TEXTS = 2**20
-_CHUNK_ROWS, _BATCHES_PER_CHUNK = 20_000, 128
+_BATCHES_PER_CHUNK = 128
 # Only these brackets hold object ids; `not(red)` must stay.
 _OBJECT_IDS = re.compile(r"\([\d,-]+\)")
 
@@ -40,22 +42,6 @@ def _name(operation: str, argument: str) -> str:
     return f"{operation}: {argument.strip()}".rstrip(": ")
 
 
-class _StepCodes(dict[tuple[str, str], int]):
-    """Without their object ids few steps differ, so each is named only once."""
-
-    def __init__(self, operations: Codes) -> None:
-        self._operations = operations
-
-    def __missing__(self, step: tuple[str, str]) -> int:
-        return self.setdefault(step, self._operations[_name(*step)])
-
-
-def in_chunks(items: Iterable[Any], size: int = _CHUNK_ROWS) -> Iterator[list[Any]]:
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
-
-
 class QuestionTable:
     """The questions of every file, with words, answers and images as codes.
 
@@ -70,25 +56,21 @@ class QuestionTable:
         # Code 0 is the padding among words, and a lack among answers.
         self.words.encode([b""])
         self.answers.encode([None])
-        self._steps = _StepCodes(self.operations)
+        # Without their object ids few steps differ, so each is named only once.
+        codes = self.operations
+        self._step_code = functools.cache(lambda *step: codes[_name(*step)])
         self.num_rows = 0
         self.texts: list[str] | None = []
         # For each relation, chunks of source rows and their targets' ids.
         self.links: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         self._chunks: dict[str, list[np.ndarray]] = defaultdict(list)
 
-    def extend(self, records: Iterable[tuple[str, Question]], with_links: bool) -> None:
-        self.extend_by_batch(in_batches(records), with_links)
-
-    def extend_by_batch(self, batches: Iterable[Batch], with_links: bool) -> None:
+    def extend(self, batches: Iterable[Batch], with_links: bool) -> None:
         # Unlike a loop, this frees a batch before the next, which reuses its memory.
         encoded = itertools.starmap(self._encode, batches)
         # The system never gets the memory of small arrays back, so they are joined.
         for parts in in_chunks(encoded, _BATCHES_PER_CHUNK):
-            chunk = {
-                name: np.concatenate([part[name] for part in parts])
-                for name in parts[0]
-            }
+            chunk = {k: np.concatenate([part[k] for part in parts]) for k in parts[0]}
             places = np.arange(len(chunk["ids"]), dtype="int32")
             for relation in RELATIONS:
                 rows = places.repeat(chunk.pop(f"{relation}_counts"))
@@ -135,8 +117,8 @@ class QuestionTable:
         """The code of each step's `operation_name`, with one search for all."""
         joined = END_CHARACTER.join([step.argument for step in steps])
         arguments = _OBJECT_IDS.sub("", joined).split(END_CHARACTER)
-        pairs = zip([step.operation for step in steps], arguments, strict=False)
-        return np.fromiter(map(self._steps.__getitem__, pairs), "int32", len(steps))
+        codes = map(self._step_code, [step.operation for step in steps], arguments)
+        return np.fromiter(codes, "int32", len(steps))
 
 
 def _lengths(lists: Sequence[Sequence[Any]]) -> np.ndarray:

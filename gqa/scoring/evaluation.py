@@ -1,7 +1,6 @@
 """Reads the files of one evaluation, and computes every metric that they allow."""
 
 import sys
-import warnings
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +11,7 @@ from gqa.formats import Question, read_scenes
 from gqa.formats.predictions import read_attentions, read_predictions
 from gqa.formats.questions import read_batches
 from gqa.formats.scenes import read_choices
+from gqa.outputs import warn
 from gqa.scoring import metrics
 from gqa.scoring.grounding import grounding
 from gqa.scoring.metrics import Unavailable
@@ -32,13 +32,13 @@ class Request:
 
 
 def evaluate(request: Request, **table_options: Any) -> dict[str, Any]:
-    """Each metric by name, or None with a reason under "unavailable"."""
+    """Returns each metric by name, or None with a reason under "unavailable"."""
     scored, gold = _read_gold(request.questions, table_options)
-    listed = metrics.entailed_links(scored)
+    listed = {k: [o for o in q.entailed or () if o != k] for k, q in scored.items()}
     links = {key: [o for o in others if o in gold] for key, others in listed.items()}
     needed = set(scored).union(*links.values())
     predicted = read_predictions(request.predictions, gold, needed)
-    if lacking := _lacking(scored, predicted, "balanced questions"):
+    if lacking := metrics.lacking(scored, predicted, "balanced questions"):
         raise ValueError(
             f"{request.predictions} has no prediction for {lacking}. Predict every "
             f"balanced question in {request.questions}."
@@ -55,19 +55,20 @@ def evaluate(request: Request, **table_options: Any) -> dict[str, Any]:
             raise Unavailable("there is no choices file; testdev has none")
         return metrics.within_choices(scored, predicted, choices, field)
 
+    def breakdown(name: str) -> dict[str, Any]:
+        return metrics.breakdown(metrics.kinds(scored, name), hits)
+
+    hits = [*metrics.hits(scored, predicted)]
     measures: dict[str, Callable[[], Any]] = {
         "binary": partial(metrics.accuracy_by_form, scored, predicted, is_open=False),
         "open": partial(metrics.accuracy_by_form, scored, predicted, is_open=True),
-        "accuracy": partial(metrics.accuracy, scored, predicted),
+        "accuracy": partial(metrics.percent, hits, ""),
         "consistency": partial(_consistency, request, links, gold, predicted),
         "validity": partial(within, "valid"),
         "plausibility": partial(within, "plausible"),
         "grounding": partial(_grounding, request, scored, gold),
         "distribution": partial(metrics.distribution, scored, predicted),
-        **{
-            name: partial(metrics.breakdown, scored, predicted, name)
-            for name in metrics.BREAKDOWNS
-        },
+        **{name: partial(breakdown, name) for name in metrics.BREAKDOWNS},
     }
     results: dict[str, Any] = {}
     reasons = {}
@@ -78,12 +79,8 @@ def evaluate(request: Request, **table_options: Any) -> dict[str, Any]:
             results[name], reasons[name] = None, str(reason)
     present, total = (sum(map(len, found.values())) for found in (links, listed))
     share = 100 * present / total if total else None
-    return {
-        **results,
-        "questions": len(scored),
-        "links": {"present": present, "listed": total, "share": share},
-        "unavailable": reasons,
-    }
+    counts = {"present": present, "listed": total, "share": share}
+    return results | {"questions": len(scored), "links": counts, "unavailable": reasons}
 
 
 def normalize(answer: str) -> str:
@@ -107,17 +104,8 @@ def _read_gold(
             if question.is_balanced:
                 scored[key] = question
     if not scored:
-        raise ValueError(
-            f"{path} has no balanced questions, and only those are scored."
-        )
+        raise ValueError(f"{path} has no balanced questions. Only those are scored.")
     return scored, gold
-
-
-def _lacking(needed: Collection[str], given: Collection[str], noun: str) -> str:
-    missing = [key for key in needed if key not in given]
-    if not missing:
-        return ""
-    return f"{len(missing):,} of the {len(needed):,} {noun}, such as {missing[0]!r}"
 
 
 def _warn_of_near_misses(scored: metrics.Questions, predicted: metrics.Answers) -> None:
@@ -127,12 +115,11 @@ def _warn_of_near_misses(scored: metrics.Questions, predicted: metrics.Answers) 
         if predicted[key] != question.answer == normalize(predicted[key])
     ]
     if near:
-        warnings.warn(
+        warn(
             f"{len(near):,} of {len(scored):,} predictions count as wrong only for "
             "capitals, outer spaces or a final full stop, such as "
             f"{predicted[near[0]]!r} for {scored[near[0]].answer!r}. Matching is "
-            "exact; pass --normalize to accept them.",
-            stacklevel=2,
+            "exact; pass --normalize to accept them."
         )
 
 
@@ -145,7 +132,7 @@ def _consistency(
     entailed = dict.fromkeys(other for others in links.values() for other in others)
     if not entailed:
         raise Unavailable('the file holds no entailed questions; use an "all" file')
-    if lacking := _lacking(entailed, predicted, "entailed questions"):
+    if lacking := metrics.lacking(entailed, predicted, "entailed questions"):
         if not request.require_consistency:
             raise Unavailable(f"there is no prediction for {lacking}")
         raise ValueError(
@@ -163,7 +150,7 @@ def _grounding(
     if request.scenes is None:
         raise Unavailable("there are no scene graphs; testdev has none")
     attentions = read_attentions(request.attentions, known, scored)
-    if lacking := _lacking(scored, attentions, "balanced questions"):
+    if lacking := metrics.lacking(scored, attentions, "balanced questions"):
         raise ValueError(
             f"{request.attentions} has no attention for {lacking}. Write one for "
             f"every balanced question in {request.questions}."

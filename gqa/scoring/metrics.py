@@ -1,7 +1,7 @@
 """The metrics that need only questions, answers and choices. Rates are in percent."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from statistics import fmean
 from typing import Any
 
@@ -26,28 +26,15 @@ def percent(scores: Iterable[float], lacking: str) -> float:
     return 100 * fmean(values)
 
 
-def accuracy(questions: Questions, predicted: Answers) -> float:
-    hits = (predicted[key] == question.answer for key, question in questions.items())
-    return percent(hits, "there are no questions of this kind")
+def hits(questions: Questions, predicted: Answers) -> Iterator[bool]:
+    return (predicted[key] == question.answer for key, question in questions.items())
 
 
 def accuracy_by_form(questions: Questions, predicted: Answers, is_open: bool) -> float:
-    """Officially, every question that is not a `query` is binary."""
-    groups = _grouped(questions, BREAKDOWNS["structural"], "types")
-    chosen = {
-        key: question
-        for kind, group in groups.items()
-        if (kind == "query") == is_open
-        for key, question in group.items()
-    }
-    return accuracy(chosen, predicted)
-
-
-def entailed_links(questions: Questions) -> dict[str, list[str]]:
-    return {
-        key: [other for other in question.entailed or () if other != key]
-        for key, question in questions.items()
-    }
+    """Scores open or binary questions. Officially, all but a `query` is binary."""
+    pairs = zip(kinds(questions, "structural"), hits(questions, predicted), strict=True)
+    chosen = (hit for kind, hit in pairs if (kind == "query") == is_open)
+    return percent(chosen, "there are no questions of this kind")
 
 
 def consistency(
@@ -72,10 +59,8 @@ def within_choices(
             allowed[key] = _COMMON_ATTRIBUTES
         elif key in choices:
             allowed[key] = getattr(choices[key], field)
-    if lacking := len(questions) - len(allowed):
-        raise Unavailable(
-            f"the choices lack {lacking:,} of the {len(questions):,} questions"
-        )
+    if n := len(questions) - len(allowed):
+        raise Unavailable(f"the choices lack {n:,} of the {len(questions):,} questions")
     return percent((predicted[key] in allowed[key] for key in allowed), "")
 
 
@@ -112,25 +97,28 @@ BREAKDOWNS: dict[str, Callable[[Question], Any]] = {
 }
 
 
-def breakdown(
-    questions: Questions, predicted: Answers, name: str
-) -> dict[str, dict[str, float]]:
-    needs = "programs" if name == "steps" else "types"
-    groups = _grouped(questions, BREAKDOWNS[name], needs)
+def kinds(questions: Questions, name: str) -> list[Any]:
+    """Returns each question's row in one of the `BREAKDOWNS`."""
+    found = [*map(BREAKDOWNS[name], questions.values())]
+    if count := found.count(None):
+        needs = "programs" if name == "steps" else "types"
+        raise Unavailable(f"{count:,} of the {len(found):,} questions have no {needs}")
+    return found
+
+
+def breakdown(kinds: Iterable[Any], scores: Iterable[float]) -> dict[str, Any]:
+    """Returns the accuracy and the count of each kind of question."""
+    groups = defaultdict(list)
+    for kind, score in zip(kinds, scores, strict=True):
+        groups[kind].append(score)
     return {
-        str(kind): {"accuracy": accuracy(group, predicted), "count": len(group)}
+        str(kind): {"accuracy": 100 * fmean(group), "count": len(group)}
         for kind, group in sorted(groups.items())
     }
 
 
-def _grouped(
-    questions: Questions, kind_of: Callable[[Question], Any], needs: str
-) -> dict[Any, dict[str, Question]]:
-    groups: dict[Any, dict[str, Question]] = defaultdict(dict)
-    for key, question in questions.items():
-        groups[kind_of(question)][key] = question
-    if None in groups:
-        raise Unavailable(
-            f"{len(groups[None]):,} of the {len(questions):,} questions have no {needs}"
-        )
-    return groups
+def lacking(needed: Collection[str], given: Collection[str], noun: str) -> str:
+    """Counts the needed ids that are not given. Returns "" if there are none."""
+    if not (missing := [key for key in needed if key not in given]):
+        return ""
+    return f"{len(missing):,} of the {len(needed):,} {noun}, such as {missing[0]!r}"

@@ -4,14 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _METRICS = (
-    "binary",
-    "open",
-    "accuracy",
-    "consistency",
-    "validity",
-    "plausibility",
-    "grounding",
-    "distribution",
+    "binary open accuracy consistency validity plausibility grounding distribution"
 )
 _TABLES = {
     "structural": "structural type",
@@ -21,16 +14,12 @@ _TABLES = {
 }
 
 
-def report_lines(
-    results: dict[str, Any], with_unavailable: bool = True
-) -> Iterator[str]:
+def report_lines(results: dict[str, Any], with_unavailable: bool) -> Iterator[str]:
     reasons, links = results["unavailable"], results["links"]
-    hidden = () if with_unavailable else reasons
-    for name in _METRICS:
-        if name in hidden:
-            continue
+    for name in _METRICS.split():
         if name in reasons:
-            yield f"{name.capitalize()}: not available ({reasons[name]})"
+            if with_unavailable:
+                yield f"{name.capitalize()}: not available ({reasons[name]})"
             continue
         unit = " (lower is better)" if name == "distribution" else "%"
         yield f"{name.capitalize()}: {results[name]:.2f}{unit}"
@@ -41,12 +30,13 @@ def report_lines(
                 'official figure needs the "all" file'
             )
     for name, title in _TABLES.items():
-        if name in hidden:
-            continue
-        yield ""
-        if name in reasons:
-            yield f"Accuracy / {title}: not available ({reasons[name]})"
-            continue
-        yield f"Accuracy / {title}:"
-        for kind, row in results[name].items():
-            yield f"  {kind}: {row['accuracy']:.2f}% ({row['count']} questions)"
+        if name not in reasons:
+            yield from breakdown_lines(title, results[name])
+        elif with_unavailable:
+            yield f"\nAccuracy / {title}: not available ({reasons[name]})"
+
+
+def breakdown_lines(title: str, rows: dict[str, Any]) -> Iterator[str]:
+    yield f"\nAccuracy / {title}:"
+    for kind, row in rows.items():
+        yield f"  {kind}: {row['accuracy']:.2f}% ({row['count']} questions)"

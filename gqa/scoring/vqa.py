@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -10,6 +9,8 @@ from typing import Any
 
 from gqa.formats import vqa
 from gqa.formats.predictions import read_predictions
+from gqa.scoring.metrics import breakdown, lacking
+from gqa.scoring.printing import breakdown_lines
 
 _PUNCTUATION = ';/[]"{}()=+\\_-><@`,?!'
 _THOUSANDS, _FULL_STOP = re.compile(r"\d,\d"), re.compile(r"\.(?!\d)")
@@ -41,7 +42,7 @@ _SPELLINGS = {
 
 
 def score(answer: str, votes: Sequence[str]) -> float:
-    """From 0 to 1. Where all votes are the same, the match must be exact."""
+    """Scores an answer from 0 to 1. If all votes agree, the match must be exact."""
     answer, votes = stripped(answer), list(map(stripped, votes))
     if len(set(votes)) > 1:
         answer, votes = normalized(answer), list(map(normalized, votes))
@@ -68,11 +69,11 @@ def normalized(answer: str) -> str:
 def evaluate(
     questions: Path | None, annotations: Path, predictions: Path, pairs: Path | None
 ) -> dict[str, Any]:
-    """In percent. Without `questions`, every annotated question is scored."""
+    """Scores, in percent, the `questions` or else every annotated question."""
     gold = vqa.read_annotations(annotations)
-    asked = (
-        [str(q.question_id) for q in vqa.read_asked(questions)] if questions else gold
-    )
+    asked = [*gold]
+    if questions:
+        asked = [str(one.question_id) for one in vqa.read_asked(questions)]
     if not asked:
         raise ValueError(f"{questions or annotations} holds no questions.")
     predicted = read_predictions(predictions, gold, gold)
@@ -80,21 +81,14 @@ def evaluate(
         (annotations, "annotation", gold),
         (predictions, "prediction", predicted),
     ):
-        if missing := [key for key in asked if key not in given]:
-            raise ValueError(
-                f"{path} has no {noun} for {len(missing):,} of the {len(asked):,} "
-                f"questions, such as {missing[0]}. Give files of the same split."
-            )
+        if missing := lacking(asked, given, "questions"):
+            remedy = "Give files of the same split."
+            raise ValueError(f"{path} has no {noun} for {missing}. {remedy}")
     scores = {key: score(predicted[key], gold[key].votes) for key in asked}
     results: dict[str, Any] = {"accuracy": 100 * fmean(scores.values())}
     for field in ("answer_type", "question_type"):
-        groups = defaultdict(list)
-        for key, value in scores.items():
-            groups[getattr(gold[key], field)].append(value)
-        results[field] = {
-            kind: {"accuracy": 100 * fmean(values), "count": len(values)}
-            for kind, values in sorted(groups.items())
-        }
+        kinds = (getattr(gold[key], field) for key in scores)
+        results[field] = breakdown(kinds, scores.values())
     audit = pairs and _audit_pairs(pairs, predicted, scores)
     return {**results, "questions": len(scores), "complementary_pairs": audit}
 
@@ -107,9 +101,7 @@ def report_lines(results: dict[str, Any]) -> Iterator[str]:
             f"different answers, and {pairs['both_right']:.2f}% two right ones"
         )
     for field in ("answer_type", "question_type"):
-        yield f"\nAccuracy / {field.replace('_', ' ')}:"
-        for kind, row in results[field].items():
-            yield f"  {kind}: {row['accuracy']:.2f}% ({row['count']} questions)"
+        yield from breakdown_lines(field.replace("_", " "), results[field])
 
 
 def _audit_pairs(

@@ -18,11 +18,14 @@ from gqa.synthetic.scenes import (
 Program = list[tuple[str, str, list[int]]]
 YES_OR_NO = ("yes", "no")
 OPPOSITE = {"left": "right", "right": "left"}
+_ANSWERS_OF_GROUP = {**ATTRIBUTES, **CATEGORIES, "weather": WEATHERS}
 
 
 class Meaning(ABC):
     # The structural, semantic and detailed type.
     types: ClassVar[tuple[str, str, str]]
+    # Its wordings, with its fields in braces.
+    frames: ClassVar[tuple[str, ...]]
 
     @abstractmethod
     def answer(self, scene: ToyScene) -> str: ...
@@ -30,15 +33,15 @@ class Meaning(ABC):
     @abstractmethod
     def program(self, scene: ToyScene) -> Program: ...
 
-    @abstractmethod
-    def wordings(self, scene: ToyScene) -> list[str]: ...
+    def wordings(self, scene: ToyScene) -> list[str]:
+        return [frame.format_map(vars(self)) for frame in self.frames]
 
     def consequences(self, scene: ToyScene) -> list["Meaning"]:
         """The questions whose answers follow from this one's."""
         return []
 
     def valid_answers(self, scene: ToyScene) -> tuple[str, ...]:
-        return YES_OR_NO
+        return _ANSWERS_OF_GROUP.get(self.group() or "", YES_OR_NO)
 
     def group(self) -> str | None:
         return None
@@ -64,13 +67,9 @@ class Exists(Meaning):
     types = ("verify", "obj", "exist")
 
     def answer(self, scene: ToyScene) -> str:
-        return _yes_if(
-            any(
-                self.value is None
-                or (self.value in thing.attributes.values()) != self.negated
-                for thing in scene.find(self.noun)
-            )
-        )
+        things = scene.find(self.noun)
+        fits = ((self.value in t.attributes.values()) != self.negated for t in things)
+        return _yes_if(any(fits) if self.value else things)
 
     def program(self, scene: ToyScene) -> Program:
         steps = [_select(scene, self.noun)]
@@ -126,6 +125,12 @@ class WhichAttribute(Meaning):
     name: str
     kind: str
     types = ("query", "attr", "direct")
+    frames = (
+        "What {kind} is the {name}?",
+        "What is the {kind} of the {name}?",
+        "Which {kind} does the {name} have?",
+        "The {name} has what {kind}?",
+    )
 
     def answer(self, scene: ToyScene) -> str:
         return scene.things[self.name].attributes[self.kind]
@@ -133,22 +138,9 @@ class WhichAttribute(Meaning):
     def program(self, scene: ToyScene) -> Program:
         return [_select(scene, self.name), ("query", self.kind, [0])]
 
-    def wordings(self, scene: ToyScene) -> list[str]:
-        return [
-            f"What {self.kind} is the {self.name}?",
-            f"What is the {self.kind} of the {self.name}?",
-            f"Which {self.kind} does the {self.name} have?",
-            f"The {self.name} has what {self.kind}?",
-        ]
-
     def consequences(self, scene: ToyScene) -> list[Meaning]:
-        return [
-            ChooseAttribute(self.name, self.kind),
-            HasAttribute(self.name, self.answer(scene)),
-        ]
-
-    def valid_answers(self, scene: ToyScene) -> tuple[str, ...]:
-        return ATTRIBUTES[self.kind]
+        check = HasAttribute(self.name, self.answer(scene))
+        return [ChooseAttribute(self.name, self.kind), check]
 
     def group(self) -> str:
         return self.kind
@@ -182,6 +174,11 @@ class WhichThing(Meaning):
     category: str
     value: str
     types = ("query", "cat", "categoryThat")
+    frames = (
+        "Which {category} is {value}?",
+        "What is the {value} {category} called?",
+        "What kind of {category} looks {value}?",
+    )
 
     def matches(self, scene: ToyScene) -> list[str]:
         things = scene.find(self.category)
@@ -194,18 +191,8 @@ class WhichThing(Meaning):
         narrow = f"filter {KIND_OF[self.value]}", self.value, [0]
         return [_select(scene, self.category), narrow, ("query", "name", [1])]
 
-    def wordings(self, scene: ToyScene) -> list[str]:
-        return [
-            f"Which {self.category} is {self.value}?",
-            f"What is the {self.value} {self.category} called?",
-            f"What kind of {self.category} looks {self.value}?",
-        ]
-
     def consequences(self, scene: ToyScene) -> list[Meaning]:
         return [HasAttribute(self.answer(scene), self.value)]
-
-    def valid_answers(self, scene: ToyScene) -> tuple[str, ...]:
-        return CATEGORIES[self.category]
 
     def group(self) -> str:
         return self.category
@@ -250,6 +237,10 @@ class Beside(Meaning):
     side: str
     second: str
     types = ("verify", "rel", "relVerify")
+    frames = (
+        "Is the {first} to the {side} of the {second}?",
+        "Does the {first} stand {side} of the {second}?",
+    )
 
     def answer(self, scene: ToyScene) -> str:
         things = scene.things
@@ -259,18 +250,9 @@ class Beside(Meaning):
         argument = f"{self.second},to the {self.side} of,o {_ids(scene, self.second)}"
         return [_select(scene, self.first), ("verify rel", argument, [0])]
 
-    def wordings(self, scene: ToyScene) -> list[str]:
-        return [
-            f"Is the {self.first} to the {self.side} of the {self.second}?",
-            f"Does the {self.first} stand {self.side} of the {self.second}?",
-        ]
-
     def consequences(self, scene: ToyScene) -> list[Meaning]:
-        other = OPPOSITE[self.side]
-        return [
-            Beside(self.second, other, self.first),
-            Beside(self.first, other, self.second),
-        ]
+        first, other, second = self.first, OPPOSITE[self.side], self.second
+        return [Beside(second, other, first), Beside(first, other, second)]
 
 
 @dataclass(frozen=True)
@@ -279,6 +261,10 @@ class Alike(Meaning):
     second: str
     kind: str
     types = ("compare", "attr", "twoSame")
+    frames = (
+        "Do the {first} and the {second} have the same {kind}?",
+        "Is the {first} the same {kind} as the {second}?",
+    )
 
     def answer(self, scene: ToyScene) -> str:
         first, second = (scene.things[name] for name in (self.first, self.second))
@@ -288,12 +274,6 @@ class Alike(Meaning):
         selections = [_select(scene, name) for name in (self.first, self.second)]
         return [*selections, (f"same {self.kind}", "", [0, 1])]
 
-    def wordings(self, scene: ToyScene) -> list[str]:
-        return [
-            f"Do the {self.first} and the {self.second} have the same {self.kind}?",
-            f"Is the {self.first} the same {self.kind} as the {self.second}?",
-        ]
-
     def consequences(self, scene: ToyScene) -> list[Meaning]:
         return [Alike(self.second, self.first, self.kind)]
 
@@ -301,18 +281,13 @@ class Alike(Meaning):
 @dataclass(frozen=True)
 class WhichWeather(Meaning):
     types = ("query", "global", "weather")
+    frames = "How is the weather?", "What is the weather like?"
 
     def answer(self, scene: ToyScene) -> str:
         return scene.weather
 
     def program(self, scene: ToyScene) -> Program:
         return [("select", "scene", []), ("query", "weather", [0])]
-
-    def wordings(self, scene: ToyScene) -> list[str]:
-        return ["How is the weather?", "What is the weather like?"]
-
-    def valid_answers(self, scene: ToyScene) -> tuple[str, ...]:
-        return WEATHERS
 
     def group(self) -> str:
         return "weather"

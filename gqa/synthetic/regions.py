@@ -1,22 +1,18 @@
 """Noisy region features of a scene, and the HDF5 shards that hold them."""
 
+import contextlib
 import json
 import math
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from gqa.synthetic.scenes import (
-    CATEGORY_OF,
-    KIND_OF,
-    MAX_THINGS,
-    WEATHERS,
-    ToyScene,
-)
+from gqa.synthetic.scenes import CATEGORY_OF, KIND_OF, MAX_THINGS, WEATHERS, ToyScene
 
-MAP_SIZE = 7
+MAP_SIZE, _NUM_SHARDS = 7, 16
 # Every thing, and the sky.
 MIN_REGIONS = MAX_THINGS + 1
 # The noise's size along any one direction, as a share of a concept's length.
@@ -71,45 +67,30 @@ class Detector:
         return np.array(vectors), np.array(corners, float)
 
 
-class ShardWriter:
-    """Writes `gqa_<kind>_<n>.h5` and `gqa_<kind>_info.json`, an image at a time."""
+@contextlib.contextmanager
+def shard_writer(
+    folder: Path, num_images: int, **shapes: tuple[int, ...]
+) -> Iterator[Callable[..., None]]:
+    """Yields a function that adds an image's arrays to the shards and the info file."""
+    stem, per_shard = folder / f"gqa_{folder.name}", math.ceil(num_images / _NUM_SHARDS)
+    info: dict[str, Any] = {}
+    datasets: dict[str, h5py.Dataset] = {}
 
-    def __init__(
-        self,
-        folder: Path,
-        kind: str,
-        shapes: dict[str, tuple[int, ...]],
-        num_images: int,
-        per_shard: int,
-    ) -> None:
-        self._stem, self._shapes = folder / kind / f"gqa_{kind}", shapes
-        self._num_images, self._per_shard = num_images, per_shard
-        self._info: dict[str, Any] = {}
-        self._file: Any = None
-        self._datasets: dict[str, h5py.Dataset] = {}
-        self._stem.parent.mkdir()
-
-    def add(self, image: str, arrays: dict[str, np.ndarray], **info: int) -> None:
-        shard, row = divmod(len(self._info), self._per_shard)
+    def add(image: str, *arrays: np.ndarray, **details: int) -> None:
+        shard, row = divmod(len(info), per_shard)
         if row == 0:
-            self._open(shard)
-        for name, array in arrays.items():
-            padded = np.zeros(self._shapes[name], "float32")
+            current.close()
+            file = current.enter_context(h5py.File(f"{stem}_{shard}.h5", "w"))
+            rows = min(per_shard, num_images - len(info))
+            for name, shape in shapes.items():
+                datasets[name] = file.create_dataset(name, (rows, *shape), "float32")
+        for name, array in zip(shapes, arrays, strict=True):
+            padded = np.zeros(shapes[name], "float32")
             padded[: len(array)] = array
-            self._datasets[name][row] = padded
-        self._info[image] = {"file": shard, "idx": row, **info}
+            datasets[name][row] = padded
+        info[image] = {"file": shard, "idx": row, **details}
 
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
-        Path(f"{self._stem}_info.json").write_text(json.dumps(self._info), "utf-8")
-
-    def _open(self, shard: int) -> None:
-        if self._file:
-            self._file.close()
-        rows = min(self._per_shard, self._num_images - len(self._info))
-        self._file = h5py.File(f"{self._stem}_{shard}.h5", "w")
-        self._datasets = {
-            name: self._file.create_dataset(name, (rows, *shape), "float32")
-            for name, shape in self._shapes.items()
-        }
+    folder.mkdir()
+    with contextlib.ExitStack() as current:
+        yield add
+    Path(f"{stem}_info.json").write_text(json.dumps(info), "utf-8")

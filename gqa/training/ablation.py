@@ -8,7 +8,7 @@ from typing import Any
 from gqa.formats import json_files
 from gqa.training.table2 import BASELINE_ROW, CURVE_ROW, ROWS, Row
 from keras_constraints.experiments import Task, compare
-from keras_constraints.storage import check_new_folder, check_version, staged_file
+from keras_constraints.storage import check_new_folder, staged_file
 
 RESULTS, TABLE, FIGURE = "ablation.json", "table2.md", "figure4.svg"
 FORMAT_VERSION = 1
@@ -18,16 +18,12 @@ Results = dict[str, Any]
 
 
 def check_folder(folder: Path) -> None:
-    """It must be new, empty, or an earlier ablation's."""
-    path = folder / RESULTS
-    if not path.is_file():
+    """Refuses a folder that is neither new, empty, nor an earlier ablation's."""
+    if (folder / RESULTS).is_file():
+        expected = "a new folder, or one that `ablate` wrote"
+        json_files.check_stamp(folder / RESULTS, FORMAT_VERSION, expected)
+    else:
         check_new_folder(folder)
-        return
-    expected = "a new folder, or one that `ablate` wrote"
-    saved = json_files.decode(json_files.view(path), dict[str, Any], path, expected)
-    if not isinstance(saved.get("format_version"), int):
-        raise ValueError(f"{path} has no format_version. Give {expected}.")
-    check_version(path, saved["format_version"], FORMAT_VERSION)
 
 
 def ablate(
@@ -38,7 +34,7 @@ def ablate(
     seeds: int,
     weights: Sequence[float],
 ) -> str:
-    """`task_for` gives the task for a share of the questions. Returns the tables."""
+    """Runs it all, and returns the tables. `task_for` takes a share of the data."""
 
     def run(task: Task, name: str, chosen: Sequence[Row]) -> Results:
         methods = [row.method for row in chosen]
@@ -106,9 +102,7 @@ def _draw(path: Path, curve: dict[float, Results]) -> None:
     figure = Figure((6, 4), layout="constrained")
     panel = figure.subplots()
     for row in _CURVE_ROWS:
-        points = [
-            found[str(row.number)]["test"]["accuracy"] for found in curve.values()
-        ]
+        points = [one[str(row.number)]["test"]["accuracy"] for one in curve.values()]
         panel.errorbar(
             [100 * fraction for fraction in curve],
             [100 * point["mean"] for point in points],

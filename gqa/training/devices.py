@@ -12,14 +12,13 @@ _EXAMPLE = (
 
 
 def choose_strategy(count: int | None) -> tf.distribute.Strategy | None:
-    """`count` is this machine's share. It must be called before any tensor is made."""
+    """Returns the strategy for `count` local devices. Call it before making tensors."""
     if _has_cluster():
         if count:
             tf.config.set_visible_devices(_first_gpus(count, fallback=1), "GPU")
         return tf.distribute.MultiWorkerMirroredStrategy()
-    if (count or 1) == 1:
+    if count is None or count == 1:
         return None
-    assert count is not None
     if _first_gpus(count, fallback=count):
         return tf.distribute.MirroredStrategy([f"GPU:{n}" for n in range(count)])
     # No faster than one, but it lets a job be tried out on a machine without GPUs.
@@ -29,12 +28,8 @@ def choose_strategy(count: int | None) -> tf.distribute.Strategy | None:
     return tf.distribute.MirroredStrategy([f"CPU:{n}" for n in range(count)])
 
 
-def is_chief(strategy: tf.distribute.Strategy | None) -> bool:
-    return strategy is None or strategy.extended.should_checkpoint
-
-
 def _first_gpus(count: int, fallback: int) -> list[tf.config.PhysicalDevice]:
-    """`fallback` is how many replicas a machine without GPUs can have."""
+    """Returns `count` GPUs. A machine without any may have `fallback` replicas."""
     gpus = tf.config.list_physical_devices("GPU")
     if count > (len(gpus) or fallback):
         raise ValueError(
@@ -68,7 +63,7 @@ def _has_cluster() -> bool:
 
 
 def _rename_master() -> None:
-    """Some schedulers still call the chief "master", which TensorFlow refuses."""
+    """Renames a chief that a scheduler calls "master", which TensorFlow refuses."""
     config = json.loads(os.environ["TF_CONFIG"])
     cluster, task = config.get("cluster", {}), config.get("task", {})
     if "master" in cluster and "chief" not in cluster:

@@ -7,12 +7,13 @@ import numpy as np
 
 import keras_constraints as kc
 from gqa.features.store import BackboneId
+from gqa.network import butd, compact
+from gqa.network.reading import MAX_WORDS, Reader, learn_terms
 from gqa.photographs.backbone import full_name
 from gqa.preparation.prepared import Prepared, Rows
 from gqa.text import PADDING, RESERVED
 from gqa.training.recipes import CompactRecipe, Recipe
 from gqa.vocabulary import Reading, Regions, Vocabulary
-from keras_constraints.experiments import start_tensorflow
 
 # So many training images' regions give the features' mean and spread.
 _SAMPLE_IMAGES = 256
@@ -34,25 +35,20 @@ def butd_network(
     recipe: Recipe,
 ) -> Network:
     def build() -> tuple[Any, Any]:
-        from gqa.network.butd import build_encoder, build_head
-
-        depth = regions.depth if regions else None
+        depth, width = regions.depth if regions else None, recipe.width
         return (
-            build_encoder(RESERVED + len(data.words), recipe.word_size, recipe.width),
-            build_head(recipe.width, depth, len(data.answers)),
+            butd.build_encoder(RESERVED + len(data.words), recipe.word_size, width),
+            butd.build_head(width, depth, len(data.answers)),
         )
 
     # Columns that hold only padding would cost the GRU a step each.
-    filled = np.any(
-        [(r.tokens != PADDING).any(axis=0) for r in chosen.values()], axis=0
-    )
+    filled = np.any([(r.tokens != PADDING).any(0) for r in chosen.values()], axis=0)
     inputs: dict[str, Any] = {}
     for name, rows in chosen.items():
         tokens = rows.tokens[:, : max(filled.sum(), 1)].astype("int32")
         inputs[name] = (tokens, images[name]) if images else tokens
-    return Network(
-        Vocabulary(data.words, data.answers, len(filled), regions), inputs, build
-    )
+    known = Vocabulary(data.words, data.answers, len(filled), regions, data.na_values)
+    return Network(known, inputs, build)
 
 
 def compact_network(
@@ -62,20 +58,14 @@ def compact_network(
     regions: Regions | None,
     recipe: CompactRecipe,
 ) -> Network:
-    texts = {
-        name: rows.texts for name, rows in chosen.items() if rows.texts is not None
-    }
+    texts = {name: r.texts for name, r in chosen.items() if r.texts is not None}
     if not texts:
         raise ValueError(
             "The compact model needs the questions' text, which this prepared file "
             "lacks. Run `prepare` again, on at most a million questions."
         )
     pretrained = BackboneId(full_name(recipe.encoder), "") if recipe.encoder else None
-    start_tensorflow()
-    from gqa.network.compact import build_encoder, build_head
-    from gqa.network.reading import MAX_WORDS, Reader, learn_terms
-
-    terms = learn_terms(texts["train"])
+    terms, width = learn_terms(texts["train"]), recipe.width
     reader, inputs = Reader(terms, data.answers, pretrained), {}
     for name in chosen:
         own, mentions = reader.arrays(texts[name])
@@ -92,8 +82,8 @@ def compact_network(
 
     def build() -> tuple[Any, Any]:
         return (
-            build_encoder(len(terms), vectors, recipe.width),
-            build_head(recipe.width, regions, sample, len(data.answers), meanings),
+            compact.build_encoder(len(terms), vectors, width),
+            compact.build_head(width, regions, sample, len(data.answers), meanings),
         )
 
     vocabulary = Vocabulary(

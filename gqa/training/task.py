@@ -1,8 +1,8 @@
-"""Joins prepared data, features and a recipe into a `Task`."""
+"""Joins prepared data, features and a recipe into a `Task`. It imports TensorFlow."""
 
 import hashlib
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 
 import keras_constraints as kc
 from gqa.features import FeatureStore
+from gqa.network import objective, serving
 from gqa.photographs.backbone import Backbone
 from gqa.preparation.prepared import UNSEEN, Prepared, Rows
 from gqa.training import measures, networks, relations, selecting
@@ -36,13 +37,14 @@ def make_task(
     names: Sequence[str],
     fraction: float = 1.0,
     backbone: Backbone | None = None,
+    automatic_weights: bool = False,
 ) -> Task:
-    """`names` are the relations to train with, and `fraction` the share of questions.
+    """Makes the task of training with the relations `names` on a share of the data.
 
-    A smaller share gets as many steps as the whole. With the features' `backbone`,
-    the export takes pictures.
+    A smaller `fraction` gets as many steps as the whole. With the features' `backbone`,
+    the export takes pictures. With `automatic_weights`, a run's weight has no effect.
     """
-    chosen = _choose_rows(data, names, fraction)
+    chosen = selecting.choose_rows(data, names, fraction)
     regions = None
     if features:
         count = features.num_regions
@@ -53,43 +55,27 @@ def make_task(
         network = networks.compact_network(data, chosen, images, regions, recipe)
     else:
         network = networks.butd_network(data, chosen, images, regions, recipe)
-    splits = {
+    splits = {}
+    for name, rows in chosen.items():
         # Held-out rows are audited on every relation, trained with or not.
-        name: _split(
-            data,
-            rows,
-            network.inputs[name],
-            names if name == "train" else relations.WEIGHTS,
-        )
-        for name, rows in chosen.items()
-    }
-    steps, block = _plan_steps(
-        recipe, int(data.splits["train"].labelled.sum()), regions
-    )
+        kinds = names if name == "train" else relations.WEIGHTS
+        stated = relations.make_relations(rows, kinds, data.operations)
+        x, y = network.inputs[name], _targets(rows, len(data.answers))
+        splits[name] = Split(x, y, stated, rows.labelled, _Texts(rows, data.words))
+    steps, block = _plan_steps(recipe, data.splits["train"].labelled.sum(), regions)
     rate = recipe.learning_rate or recipe.LEARNING_RATES[recipe.optimizer]
     has_credits = chosen["train"].credits is not None
 
-    def make_model(*args: Any, **kwargs: Any) -> Any:
-        from gqa.network.objective import make_model
+    def constraints(weight: float, project: bool) -> list[Any]:
+        scale = None if automatic_weights else weight
+        return relations.make_constraints(names, scale, project)
 
-        return make_model(block, *args, **kwargs)
-
-    def compile_model(model: Any, total_steps: int) -> None:
-        from gqa.network.objective import compile_model, make_optimizer
-
-        compile_model(
-            model,
-            make_optimizer(
-                recipe.optimizer, rate, total_steps, **recipe.adam_options(steps)
-            ),
-            block,
-            is_compact,
-            has_credits,
-        )
+    def compile_model(model: Any, total: int) -> None:
+        options = recipe.adam_options(steps)
+        optimizer = objective.make_optimizer(recipe.optimizer, rate, total, **options)
+        objective.compile_model(model, optimizer, block, is_compact, has_credits)
 
     def export(model: Any, folder: Path) -> None:
-        from gqa.network import serving
-
         write_vocabulary(folder, network.vocabulary)
         serving.export(model, network.vocabulary, folder / "saved_model", backbone)
 
@@ -113,9 +99,9 @@ def make_task(
         validation=splits["validation"],
         test=splits["test"],
         build=network.build,
-        make_model=None if is_compact else make_model,
+        make_model=None if is_compact else partial(objective.make_model, block),
         compile=compile_model,
-        constraints=partial(relations.make_constraints, names),
+        constraints=constraints,
         agreement_weight=gap_weight if relations.EQUIVALENCE in names else 0.0,
         # Its unlabelled rows are far too many to answer again in every epoch.
         distill_arguments={"output_weight": gap_weight, "teach": False},
@@ -127,6 +113,7 @@ def make_task(
         prediction_batch_size=min(
             recipe.batch_size * block, max(recipe.batch_size, 1024)
         ),
+        decide=lambda outputs: outputs.argmax(-1),
         correct=_credit_earned if has_credits else None,
         measure=measure,
         label_names=data.answers,
@@ -138,29 +125,9 @@ def make_task(
             "relations": list(names),
             "regions": msgspec.to_builtins(regions),
             "inputs_sha256": _fingerprint(data, chosen["train"], features),
+            **({"automatic_weights": True} if automatic_weights else {}),
         },
     )
-
-
-def _choose_rows(
-    data: Prepared, names: Sequence[str], fraction: float
-) -> dict[str, Rows]:
-    train, validation, test = data.splits.values()
-    links = {
-        relations.EQUIVALENCE: train.equivalent,
-        relations.ENTAILMENT: train.entails,
-    }
-    own = selecting.share_of_labelled(train, fraction)
-    return {
-        "train": selecting.with_partners(
-            train, own, [links[n] for n in names if n in links]
-        ),
-        # Its entailed questions would take gigabytes of scores in every run folder.
-        "validation": selecting.with_partners(
-            validation, validation.labelled, [validation.equivalent]
-        ),
-        "test": test,
-    }
 
 
 def _images(
@@ -188,16 +155,6 @@ def _images(
     }
 
 
-def _split(data: Prepared, rows: Rows, x: Any, kinds: Collection[str]) -> Split:
-    return Split(
-        x,
-        _targets(rows, len(data.answers)),
-        relations.make_relations(rows, kinds, data.operations),
-        rows.labelled,
-        _Texts(rows, data.words),
-    )
-
-
 def _targets(rows: Rows, num_answers: int) -> Any:
     """Each row's answer, or for the VQA data set, a credit for every answer."""
     credited, credits = rows.credited, rows.credits
@@ -217,16 +174,13 @@ def _credit_earned(scores: np.ndarray, credits: np.ndarray) -> np.ndarray:
     return credits[np.arange(len(credits)), scores.argmax(-1)]
 
 
-def _plan_steps(
-    recipe: Recipe, num_questions: int, regions: Regions | None
-) -> tuple[int, int]:
-    """The steps per epoch, and a divisor of them to run per call."""
-    one_pass = math.ceil(num_questions / recipe.batch_size)
+def _plan_steps(recipe: Recipe, rows: int, regions: Regions | None) -> tuple[int, int]:
+    """Returns the steps per epoch, and a divisor of them to run per call."""
+    one_pass = math.ceil(rows / recipe.batch_size)
     steps = recipe.steps_per_epoch or max(one_pass, recipe.MIN_STEPS_PER_EPOCH)
-    if isinstance(recipe, CompactRecipe):
-        return steps, 1
     # XLA stalls or fails on Adadelta's sparse update of the word vectors.
-    if recipe.optimizer == "adadelta" or steps * recipe.epochs < _MIN_COMPILED_STEPS:
+    suits_xla = recipe.optimizer != "adadelta" and not isinstance(recipe, CompactRecipe)
+    if not suits_xla or steps * recipe.epochs < _MIN_COMPILED_STEPS:
         return steps, 1
     row_bytes = 4 * regions.count * regions.depth if regions else 1
     longest = min(_BLOCK_BYTES // (recipe.batch_size * row_bytes), _MAX_BLOCK_STEPS)

@@ -7,6 +7,7 @@ import pytest
 
 from gqa.formats import Question, Step, read_questions
 from gqa.formats.json_files import BATCH_SIZE
+from gqa.formats.questions import in_batches
 from gqa.preparation.ids import ABSENT, IdIndex, as_bytes
 from gqa.preparation.table import Codes, QuestionTable, operation_name
 from gqa.text import PADDING, SEPARATORS, word_matrix
@@ -58,7 +59,8 @@ def test_a_table_of_many_batches_keeps_links_and_operations(monkeypatch):
         for row, text in enumerate(arguments)
     )
     table = QuestionTable(4)
-    table.extend(((str(row), q) for row, q in enumerate(questions)), with_links=True)
+    records = ((str(row), question) for row, question in enumerate(questions))
+    table.extend(in_batches(records), with_links=True)
     names = np.array(list(table.operations))[table.column("operations")]
     assert names.tolist() == [operation_name("see", text) for text in arguments]
     rows, targets = map(np.concatenate, zip(*table.links["entailed"], strict=True))

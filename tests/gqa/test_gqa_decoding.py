@@ -7,8 +7,7 @@ import pytest
 import tensorflow as tf
 
 from gqa.network.decoding import decode_pictures
-from gqa.photographs.backbone import PICTURE_SIZE
-from gqa.photographs.pictures import as_pixels, open_picture
+from gqa.photographs.pictures import PICTURE_SIZE, read_pixels
 from tests.gqa.picture_forms import FORMS, REFUSED, XMP, encoded, exif, scene
 
 served = tf.function(decode_pictures, [tf.TensorSpec([None], tf.string)])
@@ -18,7 +17,7 @@ served = tf.function(decode_pictures, [tf.TensorSpec([None], tf.string)])
 def opened(tmp_path):
     def pixels(data):
         (tmp_path / "picture").write_bytes(data)
-        return as_pixels(open_picture(tmp_path / "picture"), PICTURE_SIZE).astype(float)
+        return read_pixels(tmp_path / "picture").astype(float)
 
     return pixels
 
@@ -26,7 +25,8 @@ def opened(tmp_path):
 @pytest.mark.parametrize("name", FORMS)
 def test_a_picture_is_read_as_it_is_shown_or_refused(name, opened):
     data, shown = FORMS[name]
-    assert abs(opened(data) - as_pixels(shown.convert("RGB"), PICTURE_SIZE)).mean() < 2
+    expected = shown.convert("RGB").resize((PICTURE_SIZE, PICTURE_SIZE))
+    assert abs(opened(data) - np.asarray(expected)).mean() < 2
     if name in REFUSED:
         with pytest.raises(tf.errors.InvalidArgumentError, match=r"Image\] \[1\]"):
             served([FORMS["RGB PNG"][0], data])

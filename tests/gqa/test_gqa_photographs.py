@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gqa.asking import draw_attention
+from gqa.command.ask import draw_attention
 from gqa.command.main import main
 from gqa.features import open_features
 from gqa.features.names import PictureNames
