@@ -7,25 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from keras_constraints import experiments
-from keras_constraints.cli.options import add_table_options, table_from_options
+from keras_constraints.cli import options
 from keras_constraints.experiments import METHODS, folders
+from keras_constraints.experiments.task import held_out
 from keras_constraints.pretrained.files import ModelFiles
-from keras_constraints.storage import lock_folder, read_json
+from keras_constraints.storage import lock_folder
 from keras_constraints.storage.hub import HUB
 from keras_constraints.tables import check_table
 from keras_constraints.text import task as table_tasks
 from keras_constraints.text.vectors import read_vectors
 
-ALL_METHODS, COMPARED_WEIGHTS = (*METHODS,), (0.03, 0.1, 0.3)
-
-
-class _NotGiven(int):
-    """A default, told apart from the same number on the command line."""
+COMPARED_WEIGHTS = 0.03, 0.1, 0.3
 
 
 def add_parser(subparsers: Any) -> None:
-    one = _add_training_parser(subparsers, "fit", "train a classifier and export it")
-    one.set_defaults(handler=fit)
+    one = _add_training_parser(subparsers, fit, "train a classifier and export it")
     one.add_argument("--method", choices=METHODS, default="full", help="default: full")
     one.add_argument("--seed", type=int, default=0, help="default: 0")
     one.add_argument(
@@ -43,14 +39,12 @@ def add_parser(subparsers: Any) -> None:
     again.add_argument("--resume", action="store_true", help="go on with a run in DIR")
 
     summary = "train by every method, and say whether the relations help"
-    many = _add_training_parser(subparsers, "compare", summary)
-    many.set_defaults(handler=compare)
+    many = _add_training_parser(subparsers, compare, summary)
     many.add_argument("--seeds", type=int, default=3, metavar="N", help="default: 3")
     many.add_argument(
         "--methods",
         nargs="+",
         choices=METHODS,
-        default=ALL_METHODS,
         metavar="M",
         help="gains are against the first (default: all, or baseline and full with a "
         "pretrained encoder)",
@@ -59,9 +53,8 @@ def add_parser(subparsers: Any) -> None:
         "--weights",
         nargs="+",
         type=_positive,
-        default=COMPARED_WEIGHTS,
         metavar="W",
-        help="to choose from on validation rows (default: %(default)s)",
+        help=f"to choose from on validation rows (default: {COMPARED_WEIGHTS})",
     )
 
 
@@ -77,43 +70,38 @@ def fit(args: argparse.Namespace) -> None:
     check = metrics.get("check")
     if check:
         print(metrics["verdict"])
-    for name, split in {"validation": task.validation, "test": task.test}.items():
-        if split:
-            accuracy = metrics[name]["accuracy"]
-            print(f"{name} accuracy: {accuracy:.1%} of {len(split.scored):,} rows")
-            if (micro := metrics[name].get("f1_micro")) is not None:
-                print(f"  F1: {micro:.1%} micro, {metrics[name]['f1_macro']:.1%} macro")
-            if rules := metrics["phases"][-1]["audit"][name].get("rules", {}).values():
-                count, alone = (
-                    sum(r[key] for r in rules) for key in ("count", "alone")
-                )
-                print(
-                    f"  its answers break {alone:,} of {count:,} rules; reconciled, "
-                    f"{metrics[name]['accuracy_reconciled']:.1%} are right"
-                )
+    for name, split in held_out(task).items():
+        scores, audit = metrics[name], metrics["phases"][-1]["audit"][name]
+        print(
+            f"{name} accuracy: {scores['accuracy']:.1%} of {len(split.scored):,} rows"
+        )
+        if scores.get("f1_micro") is not None:
+            print("  F1: {f1_micro:.1%} micro, {f1_macro:.1%} macro".format_map(scores))
+        if rules := audit.get("rules", {}).values():
+            count, alone = (sum(r[key] for r in rules) for key in ("count", "alone"))
+            print(
+                f"  its answers break {alone:,} of {count:,} rules; reconciled, "
+                f"{scores['accuracy_reconciled']:.1%} are right"
+            )
     if len(metrics["phases"]) > 1:
         print(f"kept: the weights of {metrics['kept']}")
     if check and check["num_suspects"]:
         print(f"suspect relations: {args.out / folders.SUSPECTS}")
-    print(
-        f"model: {args.out / folders.SAVED_MODEL}\nreport: {args.out / folders.REPORT}"
-    )
+    print(f"model: {args.out / folders.SAVED_MODEL}")
+    print(f"report: {args.out / folders.REPORT}")
 
 
 def compare(args: argparse.Namespace) -> None:
     folders.check_kind(args.out, folders.COMPARISON)
     with lock_folder(args.out):
-        task = _task(args, args.weights is not COMPARED_WEIGHTS)
-        methods = args.methods if _has_relations(task) else ["baseline"]
+        task = _task(args, args.weights is not None)
         # Each run of a pretrained encoder stores it, which takes hundreds of MB.
-        if methods is ALL_METHODS and _is_pretrained(args.encoder):
-            methods = ["baseline", "full"]
+        usual = ["baseline", "full"] if _is_pretrained(args.encoder) else METHODS
+        methods = (args.methods or usual) if _has_relations(task) else ["baseline"]
         weights = {
-            name: args.weights
+            name: args.weights or COMPARED_WEIGHTS
             for name in methods
-            if not (
-                task.settings.get("solved") and table_tasks.is_solved(METHODS[name])
-            )
+            if not (task.settings["solved"] and table_tasks.is_solved(METHODS[name]))
         }
         metrics = experiments.compare(
             task, args.out, methods, args.seeds, weights=weights
@@ -126,9 +114,8 @@ def compare(args: argparse.Namespace) -> None:
     print(f"{metrics['verdict']}\nreport: {args.out / folders.REPORT}")
 
 
-def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
-    parser = subparsers.add_parser(name, help=summary, description=summary)
-    add_table_options(parser)
+def _add_training_parser(subparsers: Any, handler: Any, summary: str) -> Any:
+    parser = options.add_command(subparsers, handler, summary)
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
     add(
@@ -139,15 +126,8 @@ def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
     )
     add("--fine-tune", action="store_true", help="train the pretrained encoder too")
     add(
-        "--vectors",
-        type=Path,
-        metavar="FILE",
-        help="a .npy file with a vector for each row, to use instead of the texts",
-    )
-    add(
         "--epochs",
         type=int,
-        default=_NotGiven(table_tasks.EPOCHS),
         help=f"of both phases together (default: {table_tasks.EPOCHS}, or with "
         f"--fine-tune, {table_tasks.FINE_TUNING_EPOCHS})",
     )
@@ -163,7 +143,7 @@ def _add_training_parser(subparsers: Any, name: str, summary: str) -> Any:
 
 
 def _check_options(args: argparse.Namespace) -> None:
-    if args.epochs < 2:
+    if args.epochs is not None and args.epochs < 2:
         raise ValueError(
             f"--epochs must be at least 2, one a phase, not {args.epochs}."
         )
@@ -188,15 +168,11 @@ def _is_pretrained(encoder: str | None) -> bool:
 
 def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
     _check_options(args)
-    table = table_from_options(args)
+    table = options.table_from_options(args)
     pretrained = ModelFiles(args.encoder) if _is_pretrained(args.encoder) else None
     own = Path(args.encoder) if args.encoder and not pretrained else None
     if pretrained:
         experiments.start_tensorflow()
-    recipe = _recipe(args)
-    epochs = None if isinstance(args.epochs, _NotGiven) else args.epochs
-    headers = {"id": args.id_column, "text": args.text_column}
-    headers |= {"group": args.group_column} if recipe > 1 else {}
     task = table_tasks.table_task(
         table,
         args.vectors and read_vectors(args.vectors, table),
@@ -204,12 +180,11 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
         pretrained=pretrained,
         fine_tune=args.fine_tune,
         # These options speak of gradient steps, so they ask for them.
-        solve=not (epochs or args.learning_rate or has_weight),
-        epochs=epochs,
+        solve=not (args.epochs or args.learning_rate or has_weight),
+        epochs=args.epochs,
         learning_rate=args.learning_rate,
         separator=args.label_separator or "|",
-        columns={role: name for role, name in headers.items() if name},
-        recipe=recipe,
+        reading=options.reading_options(args),
     )
     notes = check_table(table).warnings
     if not _has_relations(task):
@@ -226,14 +201,6 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
         # A file that will not do is refused before anything is written.
         task.build()
     return task
-
-
-def _recipe(args: argparse.Namespace) -> int:
-    """The latest, unless this goes on with an earlier run or comparison in --out."""
-    kind = folders.COMPARISON if args.handler is compare else folders.RUN
-    goes_on = args.handler is compare or args.resume
-    saved = goes_on and read_json(args.out / folders.SETTINGS, kind)
-    return saved["task_settings"].get("recipe", 1) if saved else table_tasks.RECIPE
 
 
 def _has_relations(task: experiments.Task) -> bool:

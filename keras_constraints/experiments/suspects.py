@@ -10,13 +10,12 @@ from keras_constraints.core.answers import BATCH_VALUES, REGRESSION, Answer
 from keras_constraints.core.links import ENTAILMENT, EXCLUSION, GROUP, KINDS
 from keras_constraints.core.rules import YES
 from keras_constraints.data import arrays
-from keras_constraints.experiments import mistakes
-from keras_constraints.experiments.task import Task
+from keras_constraints.experiments import inspection, mistakes
+from keras_constraints.experiments.task import Task, predictions
 from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.storage.csv_output import write_csv
 
 MAX_SHOWN = 20
-_OF_A_ROW = "id", "label", "prediction", "text"
 COLUMNS = (
     *("id", "relation", "other_id", "rule", "doubt", "label", "other_label"),
     *("prediction", "other_prediction", "text", "other_text"),
@@ -55,23 +54,18 @@ def describe(
     x, size = arrays.as_arrays(train.x), task.prediction_batch_size
     for some in arrays.in_batches(np.unique(rows[dropped]), size):
         outputs = model._answering.predict(arrays.select(x, some), size)
-        cases = mistakes.describe_rows(task, train, some, outputs)
+        decided = predictions(task, outputs, inspection.decision(model, task))
+        cases = mistakes.describe_rows(task, train, some, decided)
         shown.update(zip(some, cases, strict=True))
     return [
         {
-            "relation": "group" if kind == GROUP else KINDS[kind],
-            "rule": _label_rule(task, kind, labels),
-            "doubt": round(float(doubt), 4),
-            **{key: shown[first][key] for key in _OF_A_ROW},
-            **{f"other_{key}": shown[second][key] for key in _OF_A_ROW},
+            "relation": "group" if links.kinds[n] == GROUP else KINDS[links.kinds[n]],
+            "rule": _label_rule(task, links.kinds[n], links.labels[n]),
+            "doubt": round(float(found.doubt[n]), 4),
+            **shown[rows[n, 0]],
+            **{f"other_{key}": value for key, value in shown[rows[n, 1]].items()},
         }
-        for (first, second), kind, labels, doubt in zip(
-            rows[dropped],
-            links.kinds[dropped],
-            links.labels[dropped],
-            found.doubt[dropped],
-            strict=True,
-        )
+        for n in dropped
     ]
 
 
