@@ -126,24 +126,24 @@ def _shared_choices(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
 def _check_features(
     run: Path, vocabulary: Vocabulary, features: FeatureStore | None, attends: bool
 ) -> None:
-    trained = vocabulary.regions
+    trained, found = vocabulary.regions, features.backbone if features else None
     if trained is None:
         if features or attends:
             raise ValueError(f"{run} is blind. Leave out --features and --attentions.")
     elif features is None:
         raise ValueError(f"{run} was trained with images. Pass --features.")
-    elif len({one and one.sha256 for one in (features.backbone, trained.backbone)}) > 1:
-        made, needed = (one.backbone or "a detector" for one in (features, trained))
+    elif not (known.fits(found) if (known := trained.backbone) else found is None):
+        made, needed = found or "a detector", known or "a detector"
         raise ValueError(
             f"{features.path} was made with {made}, and {run} was trained on features "
             f"from {needed}. Give features from the same network."
         )
     elif (features.depth, features.map_size) != (trained.depth, trained.map_size):
-        found, wanted = (
+        given, wanted = (
             f"{'spatial' if kind.map_size else 'object'} features of size {kind.depth}"
             for kind in (features, trained)
         )
-        raise ValueError(f"{features.path} has {found}. Give {run} its {wanted}.")
+        raise ValueError(f"{features.path} has {given}. Give {run} its {wanted}.")
 
 
 def _read(

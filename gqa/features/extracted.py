@@ -4,27 +4,35 @@ Unlike HDF5, SQLite keeps what it has committed if the process is killed.
 """
 
 import contextlib
+import math
 import os
 import sqlite3
 import threading
+import zlib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from gqa.features.names import PictureNames
 from gqa.features.store import BackboneId, FeatureStore
 from keras_constraints.storage import check_version, check_whole_database, staged_file
 
-FORMAT, FORMAT_VERSION = "gqa extracted features", 2
+FORMAT, FORMAT_VERSION = "gqa extracted features", 3
 _VALUE_TYPE = "<f2"
+# Versions 1 and 2 lack the columns without a type. Only 2 has colour columns.
 _TABLES = """
-CREATE TABLE about (format TEXT, version INTEGER, backbone TEXT, sha256 TEXT);
-CREATE TABLE pictures (path TEXT PRIMARY KEY, sha256 TEXT, side INTEGER, grid BLOB);
+CREATE TABLE about
+    (format TEXT, version INTEGER, backbone TEXT, sha256 TEXT, colours, config);
+CREATE TABLE pictures
+    (path TEXT PRIMARY KEY, sha256 TEXT, side INTEGER, grid BLOB, crc);
 """
 # Only `extract` reads it, and a store may lack it.
 _SOURCES = "CREATE TABLE IF NOT EXISTS sources (path TEXT PRIMARY KEY, folder BLOB)"
+_COLUMNS = "SELECT name FROM pragma_table_info('pictures')"
+_REMEDY = "Run `python -m gqa extract` again, and if that fails, with --overwrite."
 
 
 def is_sqlite(path: Path) -> bool:
@@ -47,9 +55,8 @@ class ExtractedFeatures(FeatureStore):
         if not self.images:
             self.close()
             raise ValueError(f"{path} holds no pictures. Run `extract` again.")
-        [(side, grid)] = self._file.query("SELECT side, grid FROM pictures LIMIT 1")
-        self.map_size, self.num_regions = side, side**2
-        self.depth = len(np.frombuffer(grid, _VALUE_TYPE)) // side**2
+        self.num_regions, self.depth = self._cells(next(iter(self.images))).shape
+        self.map_size = math.isqrt(self.num_regions)
 
     def check(self, images: Collection[str]) -> None:
         for image in images:
@@ -62,11 +69,7 @@ class ExtractedFeatures(FeatureStore):
 
     def regions(self, image: str, limit: int) -> np.ndarray:
         self.check([image])
-        [(grid,)] = self._file.query(
-            "SELECT grid FROM pictures WHERE path = ?", *self.images.fitting(image)
-        )
-        cells = np.frombuffer(grid, _VALUE_TYPE).reshape(-1, self.depth)
-        return cells[:limit].astype("float32")
+        return self._cells(*self.images.fitting(image))[:limit].astype("float32")
 
     def boxes(self, image: str) -> np.ndarray:
         y, x = np.divmod(np.arange(self.num_regions), self.map_size)
@@ -74,6 +77,12 @@ class ExtractedFeatures(FeatureStore):
 
     def close(self) -> None:
         self._file.close()
+
+    def _cells(self, name: str) -> np.ndarray:
+        match self._file.query("SELECT * FROM pictures WHERE path = ?", name):
+            case [(_, _, side, grid, *crc)] if _is_intact(name, side, grid, *crc):
+                return np.frombuffer(grid, _VALUE_TYPE).reshape(side**2, -1)
+        raise ValueError(f"{self.path}: the features of {name} are damaged. {_REMEDY}")
 
 
 class FeatureWriter:
@@ -89,21 +98,21 @@ class FeatureWriter:
                 new,
             ):
                 new.executescript(_TABLES)
-                # Version 2 means only that the vectors end in colour columns.
-                version = FORMAT_VERSION if backbone.colours else 1
-                about = FORMAT, version, backbone.name, backbone.sha256
-                new.execute("INSERT INTO about VALUES (?, ?, ?, ?)", about)
+                about = FORMAT, FORMAT_VERSION, *msgspec.structs.astuple(backbone)
+                new.execute("INSERT INTO about VALUES (?, ?, ?, ?, ?, ?)", about)
         self._file = _Database(path, "rw")
-        if self._file.backbone.sha256 != backbone.sha256:
+        if not backbone.fits(self._file.backbone):
             self.close()
             raise ValueError(
                 f"{path} was made with {self._file.backbone}, not {backbone}. Choose "
                 "another name, or pass --overwrite."
             )
         self._file.query(_SOURCES)
+        if ("crc",) not in self._file.query(_COLUMNS):
+            self._file.query("ALTER TABLE pictures ADD COLUMN crc")
 
     def sources(self) -> dict[str, Path]:
-        """The folder in which each picture was last seen."""
+        """Returns the folder in which each picture was last seen."""
         rows = self._file.query("SELECT path, folder FROM sources")
         return {path: Path(os.fsdecode(folder)) for path, folder in rows}
 
@@ -112,16 +121,17 @@ class FeatureWriter:
         self._file.change("REPLACE INTO sources VALUES (?, ?)", rows)
 
     def digests(self) -> dict[str, str]:
-        """The SHA-256 of each stored picture's file."""
-        return dict(self._file.query("SELECT path, sha256 FROM pictures"))
+        """Returns the SHA-256 of each picture's file, unless its grid is damaged."""
+        intact = "SELECT path, sha256 FROM pictures WHERE intact(path, side, grid, crc)"
+        return dict(self._file.query(intact))
 
     def add(self, pictures: Iterable[tuple[str, str | None, np.ndarray]]) -> None:
         """Takes each picture's path, digest and grid of shape (side, side, depth)."""
-        rows = (
-            (path, digest, len(grid), grid.astype(_VALUE_TYPE).tobytes())
-            for path, digest, grid in pictures
-        )
-        self._file.change("REPLACE INTO pictures VALUES (?, ?, ?, ?)", rows)
+        rows = []
+        for path, digest, grid in pictures:
+            stored = len(grid), grid.astype(_VALUE_TYPE).tobytes()
+            rows.append((path, digest, *stored, _checksum(path, *stored)))
+        self._file.change("REPLACE INTO pictures VALUES (?, ?, ?, ?, ?)", rows)
 
     def remove(self, paths: Iterable[str]) -> None:
         self._file.change("DELETE FROM pictures WHERE path = ?", zip(paths))
@@ -131,7 +141,7 @@ class FeatureWriter:
 
 
 def recorded_backbone(path: Path) -> BackboneId:
-    """That of a store which is about to be added to."""
+    """Returns the backbone of a store which is about to be added to."""
     if not is_sqlite(path):
         raise ValueError(
             f"{path} exists, and `extract` did not write it. Choose another name, or "
@@ -141,6 +151,14 @@ def recorded_backbone(path: Path) -> BackboneId:
         return file.backbone
 
 
+def _checksum(path: str, side: int, grid: bytes) -> int:
+    return zlib.crc32(grid, zlib.crc32(f"{path} {side}".encode()))
+
+
+def _is_intact(path: str, side: int, grid: Any, crc: int | None = None) -> bool:
+    return isinstance(grid, bytes) and crc in (None, _checksum(path, side, grid))
+
+
 class _Database:
     def __init__(self, path: Path, mode: str) -> None:
         self._path, self._lock = path, threading.Lock()
@@ -148,13 +166,15 @@ class _Database:
         with _explaining(path):
             # tf.data reads batches on its own threads.
             self._link = sqlite3.connect(address, uri=True, check_same_thread=False)
+        self._link.create_function("intact", 4, _is_intact)
         try:
             with _explaining(path):
                 check_whole_database(self._link, path)
             match self.query("SELECT * FROM about"):
-                case [(name, int(version), network, digest)] if name == FORMAT:
+                case [(name, int(version), network, digest, *more)] if name == FORMAT:
                     check_version(path, version, FORMAT_VERSION)
-                    self.backbone = BackboneId(network, digest, colours=version > 1)
+                    colours, config = more or (version == 2, "")
+                    self.backbone = BackboneId(network, digest, bool(colours), config)
                 case _:
                     raise ValueError(f"{path} was not made by `python -m gqa extract`.")
         except ValueError:
@@ -178,7 +198,4 @@ def _explaining(path: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:
-        raise ValueError(
-            f"{path}: {error}. Run `python -m gqa extract` again, with --overwrite if "
-            "the file is damaged."
-        ) from None
+        raise ValueError(f"{path}: {error}. {_REMEDY}") from None

@@ -10,15 +10,27 @@ import numpy as np
 
 
 class BackboneId(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Names a pretrained network. The digest, of weights and `colours`, must match."""
+    """Identifies a pretrained network.
+
+    `sha256` digests its weights and `colours`, and `config` its other files. The
+    earliest stores and runs have no `config`.
+    """
 
     name: str
     sha256: str
     colours: bool = False
+    config: str = ""
+
+    def fits(self, other: "BackboneId | None") -> bool:
+        """Tells whether both give the same features, as far as they record."""
+        if other is None or other.sha256 != self.sha256:
+            return False
+        return self.config == other.config or not (self.config and other.config)
 
     def __str__(self) -> str:
         colours = "with" if self.colours else "without"
-        return f"{self.name} ({colours} colour columns, digest {self.sha256[:8]})"
+        digests = f"digest {self.sha256[:8]}, config {self.config[:8] or 'unknown'}"
+        return f"{self.name} ({colours} colour columns, {digests})"
 
 
 class FeatureStore(ABC):

@@ -1,6 +1,7 @@
 """A pretrained image network, loaded by name."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -52,12 +53,19 @@ class Backbone(ModelFolder):
             digest = hashlib.sha256(f"{digest} colours".encode()).hexdigest()
         if stored:
             self.restore(digest, stored)
-        self.id = BackboneId(full_name(name), self.with_settings(digest), colours)
+        described = json.dumps([self._config, self.json(_PREPROCESSOR)], sort_keys=True)
+        config = hashlib.sha256(described.encode()).hexdigest()
+        self.id = BackboneId(
+            full_name(name), self.with_settings(digest), colours, config
+        )
 
     @classmethod
     def recorded(cls, record: BackboneId) -> "Backbone":
-        """The backbone that a store or a run names, if it is the same."""
-        return cls(record.name, record.colours, record.sha256)
+        """Loads the backbone that a store or a run names, unless it has changed."""
+        backbone = cls(record.name, record.colours, record.sha256)
+        if not record.fits(backbone.id):
+            raise backbone.changed()
+        return backbone
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -68,12 +76,12 @@ class Backbone(ModelFolder):
         return {k: found[k] for k in usual if found.get(k) not in (None, usual[k])}
 
     def grid(self, path: Path) -> np.ndarray:
-        """One picture's cells, row by row, as a store holds them: (cells, depth)."""
+        """Returns one picture's cells, row by row, as a store does: (cells, depth)."""
         [grid] = self.grids([read_pixels(path)])
         return grid.reshape(-1, grid.shape[-1]).astype("float32")
 
     def grids(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
-        """Shape (pictures, side, side, depth), in float16."""
+        """Returns grids of shape (pictures, side, side, depth), in float16."""
         batch = np.array(pixels, "float32")
         return self.model.predict_on_batch(batch).astype("float16")
 
@@ -93,16 +101,14 @@ class Backbone(ModelFolder):
         if self.settings.get("do_normalize", True):
             found = timm or self.json(self.path(_PREPROCESSOR).name)
             with self.reading(_CONFIG if timm else _PREPROCESSOR):
-                mean, std = (
-                    found[k if timm else f"image_{k}"] for k in ("mean", "std")
-                )
+                prefix = "" if timm else "image_"
+                mean, std = found[f"{prefix}mean"], found[f"{prefix}std"]
             x = (x - np.float32(mean)) / np.float32(std)
         with self.reading("model.safetensors"):
             x = resnet(x, weights) if timm else transformer(x, weights, self._config)
-        pool = keras.layers.AveragePooling2D(
-            -(-x.shape[1] // _MAX_SIDE), padding="same"
-        )
-        grid = with_colours(pool(x), pixels / 255) if self.id.colours else pool(x)
+        size = -(-x.shape[1] // _MAX_SIDE)
+        x = keras.layers.AveragePooling2D(size, padding="same")(x)
+        grid = with_colours(x, pixels / 255) if self.id.colours else x
         model = keras.Model(pixels, grid, name="backbone")
         model.trainable = model.jit_compile = False
         return model

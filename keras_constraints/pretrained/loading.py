@@ -48,7 +48,7 @@ _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls"}
 def pretrained_encoder(
     name: str | os.PathLike[str], trainable: bool = False, *, digest: str = ""
 ) -> keras.Model:
-    """A pretrained model that maps raw strings to the vectors that its makers' does.
+    """Loads a pretrained model that maps raw strings to its makers' vectors.
 
     It holds its tokenizer and weights, and only stock TensorFlow operations, so it is
     saved and exported like any other model. It needs the extra `pretrained`.
@@ -56,14 +56,16 @@ def pretrained_encoder(
     Args:
         name: `hf://OWNER/NAME` of a model on the Hugging Face Hub, or a folder.
         trainable: Whether training may change it.
-        digest: The attribute `digest` of an earlier result. A model whose weights or
-            settings have changed since is then refused.
+        digest: The attribute `digest` of an earlier result. A model whose weights,
+            tokenizer or settings have changed since is then refused.
     """
     files = ModelFiles(name)
     if digest:
-        files.restore(files.weights_digest, digest)
+        # The earliest runs of `gqa` recorded only the weights.
+        is_early = digest == files.weights_digest
+        files.restore(digest if is_early else files.files_digest, digest)
     encoder = build_encoder(files, trainable)
-    encoder.digest = files.with_settings(files.weights_digest)
+    encoder.digest = files.digest
     return encoder
 
 

@@ -75,10 +75,13 @@ class ModelFolder:
         if digest == stored:
             self.settings = {}
         elif self.with_settings(digest) != stored:
-            raise ValueError(
-                f"{self.name} is no longer the model that was fitted. Restore it, or "
-                "start again. Named as hf://OWNER/NAME@COMMIT, a model cannot change."
-            )
+            raise self.changed()
+
+    def changed(self) -> ValueError:
+        return ValueError(
+            f"{self.name} is no longer the model that was fitted. Restore it, or "
+            "start again. Named as hf://OWNER/NAME@COMMIT, a model cannot change."
+        )
 
     def require(self, file: str, implemented: dict[str, str]) -> None:
         """Refuses any of the file's settings that is not implemented.

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import keras_constraints as kc
 from gqa.command.ask import draw_attention
 from gqa.command.main import main
 from gqa.features import open_features
@@ -18,6 +19,8 @@ from gqa.features.names import PictureNames
 from gqa.features.store import BackboneId
 from gqa.photographs.backbone import Backbone
 from gqa.photographs.pictures import find_pictures, open_picture
+from gqa.preparation.prepared import read_prepared
+from gqa.vocabulary import read_vocabulary
 from tests.gqa.picture_forms import FORMS, REFUSED, scene
 from tests.pretrained.conftest import tiny_bert  # noqa: F401
 
@@ -190,6 +193,48 @@ def test_features_that_are_cut_short_are_refused(project, tmp_path):
         open_features(tmp_path / "features")
 
 
+@pytest.mark.parametrize("name", ["0.JPG", "7.JPG"])
+def test_a_changed_byte_is_noticed_and_extracted_again(gqa, project, tmp_path, name):
+    with open_features(project / "features") as features:
+        expected = features.read([name], 16)
+    data = bytearray((project / "features").read_bytes())
+    data[data.index(expected.astype("<f2").tobytes()[:200]) + 100] ^= 1
+    store = tmp_path / "features"
+    store.write_bytes(data)
+    with (
+        pytest.raises(ValueError, match=f"features of {name} are damaged"),
+        open_features(store) as features,
+    ):
+        features.read([name], 16)
+    assert "Wrote 1 " in gqa.succeeds("extract", project / "photos", "--out", store).out
+    with open_features(store) as features:
+        np.testing.assert_allclose(features.read([name], 16), expected, atol=0.01)
+
+
+def test_an_edited_colour_mean_is_noticed(gqa, project, tmp_path):
+    folder = shutil.copytree(project / "backbone", tmp_path / "backbone")
+    record = Backbone(str(folder)).id
+    colours = {"image_mean": [0.1] * 3, "image_std": [0.5] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(colours))
+    with pytest.raises(ValueError, match="no longer the model"):
+        Backbone.recorded(record)
+    store = shutil.copy(project / "features", tmp_path / "features")
+    words = "extract", project / "photos", "--out", store, "--backbone", folder
+    assert "was made with" in gqa.fails(*words)
+    gqa.succeeds(*words, "--overwrite")
+    files = "--questions", project / "table.csv", "--out", tmp_path / "out.json"
+    error = gqa.fails("predict", project / "run", "--features", store, *files)
+    assert "same network" in error
+
+
+def test_the_papers_model_remembers_which_cells_are_empty(project, tmp_path):
+    from gqa.training.task import Recipe, make_task
+
+    task = make_task(read_prepared(project / "data.h5"), None, Recipe(4, 4), [])
+    task.export(kc.ConstrainedModel(*task.build(), []), tmp_path)
+    assert read_vocabulary(tmp_path).na_values == ("NA",)
+
+
 def test_a_backbones_settings_are_followed_or_refused(project, tmp_path):
     def changed(file, **settings):
         folder = tmp_path / "-".join(settings)
@@ -225,9 +270,12 @@ def test_colour_columns_follow_the_backbones_and_can_be_left_out(
     picture.save(photos / "a.png")
     words = "extract", photos, "--out", store
     gqa.succeeds(*words, "--backbone", project / "backbone", "--no-colours")
-    # A store from before folders were recorded.
+    # A store of version 1, from before folders were recorded.
     with contextlib.closing(sqlite3.connect(store)) as file:
-        file.execute("DROP TABLE sources")
+        file.executescript(
+            "DROP TABLE sources; ALTER TABLE pictures DROP crc; ALTER TABLE about DROP "
+            "colours; ALTER TABLE about DROP config; UPDATE about SET version = 1"
+        )
     picture.save(photos / "b.png")
     gqa.succeeds(*words)
     with open_features(store) as features:

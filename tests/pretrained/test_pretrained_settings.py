@@ -132,6 +132,19 @@ def test_a_pickle_goes_on_with_the_settings_that_it_was_fitted_with(folder):
         pickle.loads(stored).predict(TEXTS)
 
 
+def test_a_digest_notices_an_edited_tokenizer(folder):
+    stored = kc.pretrained_encoder(folder).digest
+    assert kc.pretrained_encoder(folder, digest=stored).digest == stored
+    model = json.loads((folder / "tokenizer.json").read_bytes())["model"]
+    ids = model["vocab"]
+    ids["order"], ids["refund"] = ids["refund"], ids["order"]
+    edit(folder / "tokenizer.json", {"model": model})
+    with pytest.raises(ValueError, match="no longer the model that was fitted"):
+        kc.pretrained_encoder(folder, digest=stored)
+    of_weights = ModelFiles(folder).weights_digest
+    assert kc.pretrained_encoder(folder, digest=of_weights).digest != stored
+
+
 def test_half_an_emoji_is_answered(tiny_bert):
     model = ConstrainedClassifier(str(tiny_bert)).fit(
         [*TEXTS[:3], "money \ude00"], LABELS
