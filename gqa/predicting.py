@@ -112,7 +112,7 @@ def _vqa_entry(key: str, answer: str) -> dict[str, Any]:
 
 
 def _shared_choices(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """For each row, the answer with the best mean score in its class."""
+    """Chooses for each row the answer with the best mean score in its class."""
     choices, numbers = scores.argmax(-1), classes - classes[0]
     related = np.bincount(numbers)[numbers] > 1
     if related.any():
@@ -195,7 +195,7 @@ def _read(
 def _classes(
     ids: np.ndarray, images: np.ndarray, counts: np.ndarray, listed: np.ndarray
 ) -> np.ndarray:
-    """Each row's class of equivalents, numbered so that an image's are adjacent.
+    """Numbers the rows' classes of equivalents, so that an image's are adjacent.
 
     Each row lists `counts` of the ids in `listed`. Those are looked for on its own
     image only, and two rows that list the same absent question are equivalent too.
@@ -213,7 +213,7 @@ def _classes(
 def batches_by_image(
     images: np.ndarray, classes: np.ndarray | None = None
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """Of rows sorted by image: a batch, its images, and each row's index in those.
+    """Yields slices of rows sorted by image, their images, and the rows' index.
 
     A batch never ends within one of the ascending `classes`.
     """

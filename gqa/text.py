@@ -28,7 +28,7 @@ def tidy(text: str) -> str:
 def word_matrix(
     texts: Iterable[str], max_words: int, codes: Mapping[bytes, int]
 ) -> np.ndarray:
-    """`codes[word]` for the first words of each text, padded at the end."""
+    """Encodes the first words of each text by `codes`, and pads them at the end."""
     text = spans.joined(list(texts)).translate(_FOLDING)
     symbols = np.frombuffer(text, "uint8")
     breaks = symbols == spans.END

@@ -41,7 +41,7 @@ class Vocabulary(msgspec.Struct, frozen=True):
     reading: Reading | None = None
 
     def encode(self, questions: Iterable[str]) -> np.ndarray:
-        """Token ids, or for the compact model, which reads them itself, the texts."""
+        """Returns token ids, or the texts, which the compact model reads itself."""
         texts = [*map(tidy, questions)]
         if self.reading:
             return np.array(texts, object)

@@ -27,7 +27,7 @@ class PictureNames(Collection[str]):
                 self._fitting[name].append(path)
 
     def fitting(self, name: str) -> list[str]:
-        """The paths that the name could stand for."""
+        """Returns the paths that the name could stand for."""
         if name in self._paths:
             return [name]
         for number, ending in enumerate(_endings(name)):
@@ -59,6 +59,6 @@ def stem_of(path: str) -> str:
 
 
 def _endings(path: str) -> list[str]:
-    """Longest first, and without the differences that Windows and macOS ignore."""
+    """Returns a path's endings, longest first, as Windows and macOS compare them."""
     parts = re.split(r"[/\\]", unicodedata.normalize("NFC", path).casefold())
     return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -99,7 +99,7 @@ class OfficialFeatures(FeatureStore):
         return self._entries[image].objects_num or 0
 
     def _place(self, image: str) -> tuple[str, int]:
-        """A file name and a row. Shards differ in length, so rows are never derived."""
+        """Looks up an image's file and row. Shards differ in length."""
         entry = self._entries[image]
         if entry.index is not None:
             return f"{self._stem}.h5", entry.index

@@ -12,7 +12,7 @@ from gqa.features.store import FeatureStore
 
 
 def open_features(path: Path) -> FeatureStore:
-    """`path` is official features, or a file from `extract` or `convert`."""
+    """Opens official features, or a file from `extract` or `convert`."""
     if not path.exists():
         raise ValueError(f"{path} does not exist. Check the path of the features.")
     if path.is_dir():

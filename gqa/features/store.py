@@ -55,11 +55,11 @@ class FeatureStore(ABC):
 
     @abstractmethod
     def regions(self, image: str, limit: int) -> np.ndarray:
-        """Up to `limit` real regions, shape (regions, depth). Grids go row by row."""
+        """Reads up to `limit` real regions, as (regions, depth). Grids go by row."""
 
     @abstractmethod
     def boxes(self, image: str) -> np.ndarray:
-        """Each real object's corners x0, y0, x1, y1, scaled to 0..1."""
+        """Returns each real object's corners x0, y0, x1, y1, scaled to 0..1."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -75,7 +75,7 @@ class FeatureStore(ABC):
             )
 
     def read(self, images: Sequence[str], num_regions: int) -> np.ndarray:
-        """Shape (images, num_regions, depth). All-zero rows mark the padding."""
+        """Reads a batch of (images, num_regions, depth), padded with zeros."""
         batch = np.zeros((len(images), num_regions, self.depth), "float32")
         places: dict[str, int] = {}
         for place, image in enumerate(images):

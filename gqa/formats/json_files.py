@@ -50,7 +50,7 @@ def shards(path: Path) -> list[Path]:
 
 
 def view(path: Path) -> memoryview:
-    """The file's bytes after any BOM, mapped so that the system can drop them."""
+    """Maps the file's bytes after any BOM, so that the system can drop them."""
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as stream:
             data = memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))

@@ -37,7 +37,7 @@ class _Attention(msgspec.Struct, gc=False, rename="camel"):
 def read_predictions(
     path: Path, known: Collection[str], wanted: Collection[str]
 ) -> dict[str, str]:
-    """The answers to the `wanted` among the `known` questions. Others are ignored."""
+    """Reads the answers to the `wanted` among the `known` questions, and no others."""
     keys: list[Any] = []
     answers: list[str] = []
     for shard in json_files.shards(path):
@@ -70,13 +70,13 @@ def read_attentions(
 
 
 def _surely_distinct(keys: list[str | int]) -> bool:
-    """Sorting the hashes takes a fraction of the time and memory of a set."""
+    """Looks for repeats among sorted hashes, which is far cheaper than a set."""
     hashes = np.sort(np.fromiter(map(hash, keys), "int64", len(keys)))
     return bool(np.all(hashes[1:] != hashes[:-1]))
 
 
 def _answers(path: Path) -> tuple[list[Any], list[Any]]:
-    """The ids, and their answers."""
+    """Reads one file's ids, and their answers."""
     data = json_files.view(path)
     numbers: Sequence[int]
     if json_files.is_array(data):

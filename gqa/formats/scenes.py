@@ -34,10 +34,10 @@ class Choices(msgspec.Struct, gc=False):
 
 
 def read_scenes(path: Path, wanted: Container[str] | None = None) -> dict[str, Scene]:
-    """Scene graphs by image id."""
+    """Reads scene graphs, by image id."""
     return json_files.read_members(path, Scene, "a GQA scene graph file", wanted)
 
 
 def read_choices(path: Path, wanted: Container[str]) -> dict[str, Choices]:
-    """Choices by question id."""
+    """Reads the valid and plausible answers, by question id."""
     return json_files.read_members(path, Choices, "a GQA choices file", wanted)

@@ -9,13 +9,13 @@ END_CHARACTER = "\udcff"
 
 
 def joined(texts: list[str]) -> bytes:
-    """The texts in UTF-8, each followed by END."""
+    """Joins the texts in UTF-8, each followed by END."""
     text = END_CHARACTER.join(texts) + END_CHARACTER * bool(texts)
     return text.encode(errors="surrogateescape")
 
 
 def cut(text: bytes, starts: np.ndarray, lengths: np.ndarray, width: int) -> np.ndarray:
-    """The pieces as an array of bytes of this width, which drops the rest."""
+    """Returns the pieces as an array of bytes of this width, which drops the rest."""
     windows = np.ndarray(len(text) + 1, f"S{width}", text + bytes(width), strides=1)
     pieces = windows[starts]
     pieces.view("uint8").reshape(-1, width)[:] *= np.arange(width) < lengths[:, None]

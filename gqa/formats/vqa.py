@@ -66,13 +66,13 @@ def read_asked(path: Path) -> list[Asked]:
 
 
 def read_annotations(path: Path) -> dict[str, Annotation]:
-    """By question id."""
+    """Reads the annotations, by question id."""
     found = json_files.read(path, _Annotations, "the VQA data set's annotations file")
     return {str(one.question_id): one for one in found.annotations}
 
 
 def read_pairs(path: Path) -> list[tuple[str, str]]:
-    """Ids of the same question on two images, on which its answers differ."""
+    """Reads the pairs of ids of one question on two images, with different answers."""
     expected = "a JSON array of pairs of question ids"
     pairs = json_files.read(path, list[tuple[int | str, int | str]], expected)
     return [(str(first), str(second)) for first, second in pairs]

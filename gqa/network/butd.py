@@ -24,7 +24,7 @@ def build_encoder(num_tokens: int, word_size: int, width: int) -> keras.Model:
 
 
 def build_head(width: int, depth: int | None, num_answers: int) -> keras.Model:
-    """`depth` is the length of a region's vector, or None for a blind model."""
+    """Builds the head for regions of length `depth`, or with None, a blind one."""
     question = keras.Input((width,), name="embedding")
     inputs, joint = question, _gated_tanh(question, width, "question")
     if depth is not None:
@@ -42,12 +42,12 @@ def build_head(width: int, depth: int | None, num_answers: int) -> keras.Model:
 
 
 def with_attention(head: keras.Model) -> keras.Model:
-    """A sighted head that returns its scores and its weights on the regions."""
+    """Makes a sighted head return its weights on the regions after its scores."""
     return keras.Model(head.inputs, [*head.outputs, head.get_layer("attention").output])
 
 
 def _attend(question: Tensor, regions: Tensor, width: int) -> Tensor:
-    """The weighted sum of the unit-length regions. All-zero regions are padding."""
+    """Sums the unit-length regions by attention. All-zero regions are padding."""
     real = ops.any(ops.not_equal(regions, 0), axis=-1)
     regions = layers.UnitNormalization()(regions)
     # W [v; q] is W_v v + W_q q, so the question is projected once, not per region.
@@ -65,6 +65,6 @@ def _gated_tanh(inputs: Tensor, width: int, name: str) -> Tensor:
 
 
 def gate(both: Tensor) -> Tensor:
-    """One matrix product gives both the values and, in its second half, the gates."""
+    """Multiplies the tanh of the first half by the sigmoid of the second."""
     values, gates = ops.split(both, 2, axis=-1)
     return ops.tanh(values) * ops.sigmoid(gates)

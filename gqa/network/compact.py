@@ -28,7 +28,7 @@ _MEANING_GAIN = 3.0
 def build_encoder(
     num_terms: int, vectors: np.ndarray | None, width: int
 ) -> keras.Model:
-    """A bag of terms. `vectors` are a pretrained encoder's, of the training texts."""
+    """Builds a bag of terms. `vectors` are the training texts' pretrained ones."""
     inputs = terms = keras.Input((2 * MAX_WORDS,), dtype="int32", name="terms")
     present = layers.UnitNormalization()(ops.cast(terms > 0, "float32"))
     start = keras.initializers.RandomNormal(stddev=0.02)
@@ -50,7 +50,7 @@ def build_head(
     num_answers: int,
     meanings: np.ndarray | None,
 ) -> keras.Model:
-    """`sample` holds some training images' region vectors, unless it is blind.
+    """Builds the head. Unless it is blind, `sample` holds some training regions.
 
     `meanings` are a pretrained encoder's vectors of the answers.
     """
@@ -72,7 +72,7 @@ def build_head(
 
 
 def _look(question: Tensor, image: Tensor, standardize: layers.Rescaling) -> Tensor:
-    """The attended region. Nothing is computed for each region but one product."""
+    """Attends to the image, with only one product for each region."""
     count, depth = image.shape[1:]
     query = layers.Dense(depth, kernel_initializer="zeros", name="query")(question)
     logits = layers.Dot((2, 1))([image, query * standardize.scale])

@@ -24,7 +24,7 @@ class Ensemble:
     def __call__(
         self, tokens: np.ndarray, regions: np.ndarray | None, index: np.ndarray
     ) -> list[Any]:
-        """The scores, and given regions and each row's index in them, the attention."""
+        """Returns the scores, and given regions and their index, the attention."""
         arrays = [tokens] if regions is None else [tokens, regions, index]
         # One trace serves any number of rows.
         specs = [tf.TensorSpec((None, *a.shape[1:]), a.dtype) for a in arrays]
@@ -32,7 +32,7 @@ class Ensemble:
         return [part.numpy() for part in run(*map(tf.constant, arrays))]
 
     def knows(self, tokens: np.ndarray) -> bool:
-        """Whether training has seen any of these words."""
+        """Tells whether training has seen any of these words."""
         return bool((tokens >= RESERVED).any())
 
     def _average(self, tokens: Any, regions: Any = None, index: Any = None) -> Any:

@@ -13,7 +13,7 @@ from keras_constraints.experiments import xla_is_allowed
 
 @keras.saving.register_keras_serializable("gqa")
 def summed_binary_crossentropy(answers: Any, scores: Any) -> Any:
-    """Against one-hot targets, summed over answers. A negative label matches none."""
+    """Sums the loss against one-hot targets. A negative label matches no answer."""
     labels = ops.reshape(ops.cast(answers, "int32"), (-1, 1))
     targets = ops.cast(labels == ops.arange(scores.shape[-1]), scores.dtype)
     return ops.sum(ops.binary_crossentropy(targets, scores), axis=-1)
@@ -21,7 +21,7 @@ def summed_binary_crossentropy(answers: Any, scores: Any) -> Any:
 
 @keras.saving.register_keras_serializable("gqa")
 def soft_binary_crossentropy(credits: Any, scores: Any) -> Any:
-    """Against each answer's credit, summed over answers."""
+    """Sums the loss against each answer's credit."""
     return ops.sum(ops.binary_crossentropy(credits, scores), axis=-1)
 
 
@@ -42,7 +42,7 @@ def make_optimizer(
 
 
 def make_model(steps_per_execution: int, *args: Any, **kwargs: Any) -> keras.Model:
-    """The fast model, unless steps are small enough to gain more from XLA."""
+    """Makes the fast model, unless steps are small enough to gain more from XLA."""
     in_blocks = steps_per_execution > 1 and not tf.distribute.has_strategy()
     return (kc.ConstrainedModel if in_blocks else FastModel)(*args, **kwargs)
 
@@ -54,7 +54,7 @@ def compile_model(
     has_softmax: bool = False,
     has_credits: bool = False,
 ) -> None:
-    """With `has_credits`, a row's label is a credit for each answer."""
+    """Compiles it. With `has_credits`, a row's label is a credit for each answer."""
     if has_credits:
         loss = "categorical_crossentropy" if has_softmax else soft_binary_crossentropy
         accuracy = keras.metrics.MeanMetricWrapper(credit_earned, name="accuracy")

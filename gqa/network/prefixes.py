@@ -12,7 +12,7 @@ from gqa.text import PADDING
 
 
 def encode(encoder: keras.Model, tokens: tf.Tensor) -> tf.Tensor:
-    """What `butd.build_encoder`'s model returns."""
+    """Computes what `butd.build_encoder`'s model returns."""
     cell = encoder.get_layer("gru").cell
     input_bias, state_bias = tf.unstack(cell.bias.value)
     recurrent_kernel = tf.convert_to_tensor(cell.recurrent_kernel)
@@ -55,7 +55,7 @@ def _step(of_word: tf.Tensor, of_state: tf.Tensor, before: tf.Tensor) -> tf.Tens
 
 
 def _tree(rows: tf.RaggedTensor, num_words: tf.Tensor) -> tuple[tf.Tensor, ...]:
-    """The tree of all beginnings, whose nodes are numbered level by level from 1.
+    """Builds the tree of all prefixes, with nodes numbered level by level from 1.
 
     Returns:
         Each node's parent, as its place in the level above, and its word; each

@@ -42,12 +42,12 @@ class Reader:
             self._encode = tf.function(self.encoder.call).get_concrete_function(texts)
 
     def __call__(self, texts: Any) -> tuple[Any, tf.Tensor]:
-        """The encoder's input, and the head's `mentions`."""
+        """Returns the encoder's input, and the head's `mentions`."""
         terms, mentions = self._look_up(texts)
         return (terms, self._encode(texts)) if self.encoder else terms, mentions
 
     def arrays(self, texts: np.ndarray) -> tuple[Any, np.ndarray]:
-        """The same in NumPy, for any number of texts."""
+        """Returns the same inputs as NumPy arrays, for any number of texts."""
         distinct, places = np.unique(texts, return_inverse=True)
         parts = [self._look_up(some) for some in _batches(distinct, _BATCH_SIZE)]
         terms, mentions = (np.concatenate(p)[places] for p in zip(*parts, strict=True))
@@ -66,7 +66,7 @@ class Reader:
         return terms.to_tensor(shape=(None, 2 * MAX_WORDS)), self._mentions(words)
 
     def _mentions(self, words: tf.RaggedTensor) -> tf.Tensor:
-        """For each: its answer from 1, and hashes of the words before and after it."""
+        """Finds each mentioned answer, from 1, and hashes the words beside it."""
         padded = words.to_tensor("", shape=(None, MAX_WORDS + _LONGEST_ANSWER))
         padded = tf.pad(padded, [[0, 0], [1, 0]])
         half = NUM_CONTEXTS // 2
@@ -83,7 +83,7 @@ class Reader:
 
 
 def learn_terms(texts: np.ndarray) -> list[str]:
-    """The commonest words and pairs of words, if two of the texts hold them."""
+    """Returns the commonest words and pairs of words that two of the texts hold."""
     counts: Counter[bytes] = Counter()
     for batch in _batches(texts, _BATCH_SIZE):
         for terms in _terms(_words(batch)).to_list():

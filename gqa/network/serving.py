@@ -89,7 +89,7 @@ def export(
 def _reader(
     vocabulary: Vocabulary, archive: keras.export.ExportArchive
 ) -> Callable[[tf.Tensor], tuple[Any, ...]]:
-    """From questions to the encoder's input, and then any that the head needs."""
+    """Returns a function from questions to the encoder's and the head's inputs."""
     if reading := vocabulary.reading:
         reader = Reader(vocabulary.words, vocabulary.answers, reading.encoder)
         for resource in filter(None, (reader.terms, reader.answers, reader.encoder)):

@@ -87,7 +87,7 @@ class Backbone(ModelFolder):
 
     @cached_property
     def model(self) -> Any:
-        """A Keras model from RGB values of 0 to 255 to a grid."""
+        """Builds the Keras model from RGB values of 0 to 255 to a grid."""
         import keras
 
         from gqa.photographs.colours import with_colours

@@ -29,7 +29,7 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 def find_pictures(folder: Path) -> dict[str, Path]:
-    """The pictures in a folder and below it, by their path within it."""
+    """Finds the pictures in a folder and below it, by their path within it."""
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder. Name the folder of the pictures.")
     found = {

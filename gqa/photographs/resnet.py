@@ -10,10 +10,10 @@ Tensor = Any
 
 
 def resnet(pixels: Tensor, weights: Mapping[str, np.ndarray]) -> Tensor:
-    """The last stage's map. The weights' names give the number and kind of blocks."""
+    """Computes the last stage's map. The weights' names say which blocks there are."""
 
     def convolve(x: Tensor, name: str, norm: str, stride: int = 1) -> Tensor:
-        """A convolution, with its batch normalization folded in."""
+        """Applies a convolution, with its batch normalization folded in."""
         gamma, beta, mean, variance = (
             weights[f"{norm}.{part}"]
             for part in ("weight", "bias", "running_mean", "running_var")

@@ -22,7 +22,7 @@ _RENAMED = {
 def transformer(
     pixels: Tensor, stored: Mapping[str, np.ndarray], config: Mapping[str, Any]
 ) -> Tensor:
-    """The last layer's patches, as a map."""
+    """Computes the last layer's patches, as a map."""
     weights = {_usual(name): values for name, values in stored.items()}
     width, heads = config["hidden_size"], config["num_attention_heads"]
     patch = config["patch_size"]
@@ -74,7 +74,7 @@ def _usual(name: str) -> str:
 
 
 def _resized(positions: np.ndarray, side: int) -> np.ndarray:
-    """A square of position vectors, by PyTorch's bicubic rule, which Keras lacks."""
+    """Resizes the position vectors by PyTorch's bicubic rule, which Keras lacks."""
     before = round(len(positions) ** 0.5)
     centres = (np.arange(side)[:, None] + 0.5) * before / side - 0.5
     taps = np.floor(centres).astype(int) + np.arange(-1, 3)

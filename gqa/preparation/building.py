@@ -63,7 +63,7 @@ def build(collection: Collection, min_operation_count: int) -> Prepared:
 
 
 def _paper_entailments(collection: Collection) -> np.ndarray:
-    """Those between questions that have the same answer and are not equivalent."""
+    """Keeps the entailments that have one answer and are no equivalences."""
     table, pairs = collection.table, collection.pairs
     classes = kc.Relations(table.num_rows, equivalent=pairs["equivalent"]).classes
     answers = table.column("answers")
@@ -76,7 +76,7 @@ def _paper_entailments(collection: Collection) -> np.ndarray:
 
 
 def _members(collection: Collection, entails: np.ndarray, name: str) -> np.ndarray:
-    """A split's rows, then its partners. Another split's row is never a partner."""
+    """Returns a split's rows, then its partners, which belong to no other split."""
     own = collection.splits == SPLITS.index(name)
     entailed = entails if name == "train" else collection.pairs["entailed"]
     linked = np.zeros(len(own), bool)
@@ -90,7 +90,7 @@ def _members(collection: Collection, entails: np.ndarray, name: str) -> np.ndarr
 def _vocabulary(
     names: Iterable[str], kept: np.ndarray, first_code: int, other_code: int
 ) -> tuple[list[str], np.ndarray]:
-    """The kept names in order, and each old code's new one."""
+    """Returns the kept names in order, and each old code's new one."""
     entries = sorted((name, code) for code, name in enumerate(names) if kept[code])
     codes = np.full(len(kept), other_code, "int32")
     codes[[code for _, code in entries]] = first_code + np.arange(len(entries))
@@ -117,5 +117,5 @@ def _operation_pairs(
 
 
 def _pieces(array: np.ndarray) -> list[np.ndarray]:
-    """At least one piece. Indexing by pieces keeps temporary arrays small."""
+    """Cuts it into one or more pieces, which keep temporary arrays small."""
     return np.array_split(array, len(array) // _CHUNK_ROWS + 1)

@@ -149,7 +149,7 @@ def _read_partners(table: QuestionTable, index: IdIndex, paths: list[Path]) -> b
 def _resolve(
     chunks: list[tuple[np.ndarray, np.ndarray]], index: IdIndex
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of rows, and the source row of each link that leads nowhere."""
+    """Returns the links as pairs of rows, and the sources of those that are lost."""
     pairs, lost = [], []
     # Each chunk is freed as it is used: all of GQA has 70 million links.
     chunks.reverse()

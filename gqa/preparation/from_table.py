@@ -61,7 +61,7 @@ def _splits(
 
 
 def _classes(sheet: QuestionSheet, among: np.ndarray) -> np.ndarray:
-    """Rows outside the mask are alone in their classes, and so join no others."""
+    """Returns each row's class. Rows outside the mask join no others."""
     names = zip(sheet.table.groups, among, strict=True)
     pairs = sheet.table.pairs.equivalent
     return kc.Relations(
@@ -72,7 +72,7 @@ def _classes(sheet: QuestionSheet, among: np.ndarray) -> np.ndarray:
 
 
 def _equivalents(sheet: QuestionSheet, splits: np.ndarray, code: int) -> np.ndarray:
-    """Links, both ways, between each class's first row of this split and its others."""
+    """Links each class's first row of this split with its others, both ways."""
     own = np.flatnonzero(splits == code)
     classes = _classes(sheet, np.isin(splits, [code, PARTNER]))
     found, places = np.unique(classes[own], return_index=True)

@@ -23,7 +23,7 @@ _MAX_CREDITED = 10
 def prepare_vqa(
     sources: Mapping[str, Sequence[Path]], max_words: int, seed: int
 ) -> Prepared:
-    """Each split has files of questions, annotations and pairs, in any order."""
+    """Prepares each split's files of questions, annotations and pairs, in any order."""
     files: dict[str, list[Path]] = {split: [] for split in sources}
     gold: dict[str, vqa.Annotation] = {}
     pairs: list[tuple[str, str]] = []
@@ -74,7 +74,7 @@ def _credited(
     gold: Mapping[str, vqa.Annotation],
     pairs: Sequence[tuple[str, str]],
 ) -> Rows:
-    """The rows, with what the official metric would give for each of `answers`."""
+    """Adds to the rows what the official metric would give for each of `answers`."""
     alike = defaultdict(list)
     for code, answer in enumerate(answers):
         alike[normalized(answer)].append(code)

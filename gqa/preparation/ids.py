@@ -37,7 +37,7 @@ class IdIndex:
         self._starts = np.cumsum(counts, dtype="int32")
 
     def find(self, ids: np.ndarray) -> np.ndarray:
-        """The first row with each id, or ABSENT."""
+        """Returns the first row with each id, or ABSENT."""
         found = np.full(len(ids), ABSENT, "int32")
         buckets = self._buckets(ids)
         places, ends = self._starts.take(buckets), self._starts.take(buckets + 1)
@@ -51,7 +51,7 @@ class IdIndex:
         return found
 
     def first_repeat(self) -> tuple[int, int] | None:
-        """The first two rows with the lowest id that repeats."""
+        """Returns the first two rows with the lowest id that repeats."""
         firsts = self.find(self._ids)
         repeats = np.flatnonzero(firsts != np.arange(len(firsts)))
         if not len(repeats):

@@ -114,7 +114,7 @@ class QuestionTable:
         return columns
 
     def _encode_steps(self, steps: Sequence[Step]) -> np.ndarray:
-        """The code of each step's `operation_name`, with one search for all."""
+        """Encodes each step's `operation_name`, with one search for all."""
         joined = END_CHARACTER.join([step.argument for step in steps])
         arguments = _OBJECT_IDS.sub("", joined).split(END_CHARACTER)
         codes = map(self._step_code, [step.operation for step in steps], arguments)

@@ -90,7 +90,7 @@ def normalize(answer: str) -> str:
 def _read_gold(
     path: Path, table_options: dict[str, Any]
 ) -> tuple[dict[str, Question], dict[str, str]]:
-    """The balanced questions, which are scored, and the answers to all."""
+    """Reads the balanced questions, which are scored, and the answers to all."""
     scored, gold = {}, {}
     for keys, questions in read_batches(path, **table_options):
         for key, question in zip(keys, questions, strict=True):

@@ -16,7 +16,7 @@ def grounding(
     source: Path,
     map_size: int | None,
 ) -> float:
-    """`map_size` is the side of a spatial map, or None for attention on objects."""
+    """Scores spatial maps of the side `map_size`, or with None, objects' weights."""
     scores = []
     for key, question in questions.items():
         regions = _regions(key, question, scenes)
@@ -31,7 +31,7 @@ def grounding(
 
 
 def _regions(key: str, question: Question, scenes: Mapping[str, Scene]) -> np.ndarray:
-    """Corners scaled to 0..1. Officially, an object named twice counts twice."""
+    """Returns the named objects' scaled corners. Officially, repeats count."""
     if question.annotations is None:
         raise Unavailable(f"question {key!r} has no annotations")
     if question.image not in scenes:

@@ -40,7 +40,7 @@ def accuracy_by_form(questions: Questions, predicted: Answers, is_open: bool) ->
 def consistency(
     links: Mapping[str, list[str]], gold: Answers, predicted: Answers
 ) -> float:
-    """Over correct answers, the mean share of entailed questions that are correct."""
+    """Averages, over correct answers, the share of entailed ones that are correct."""
     shares = (
         fmean(predicted[other] == gold[other] for other in others)
         for key, others in links.items()
@@ -52,7 +52,7 @@ def consistency(
 def within_choices(
     questions: Questions, predicted: Answers, choices: Mapping[str, Choices], field: str
 ) -> float:
-    """Validity or plausibility, for the `field` "valid" or "plausible"."""
+    """Scores validity or plausibility, for the `field` "valid" or "plausible"."""
     allowed = {}
     for key, question in questions.items():
         if question.types and "Common" in (question.types.detailed or ""):
@@ -65,7 +65,7 @@ def within_choices(
 
 
 def distribution(questions: Questions, predicted: Answers) -> float:
-    """Chi-square between predicted and true answers, averaged over global groups."""
+    """Averages the chi-square of predicted and true answers over global groups."""
     expected: dict[str, Counter[Any]] = defaultdict(Counter)
     observed: dict[str, Counter[Any]] = defaultdict(Counter)
     for key, question in questions.items():

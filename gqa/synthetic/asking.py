@@ -19,7 +19,7 @@ _ATTEMPTS = 30
 def ask(
     scene: ToyScene, image: str, count: int, ids: Iterator[str], random: Random
 ) -> Iterator[tuple[str, Record, Record]]:
-    """Up to `count` balanced questions and all their partners: id, record, choices."""
+    """Yields id, record and choices of up to `count` questions and their partners."""
     balanced = _sample(scene, count, random)
     entailed = _close(balanced, scene)
     forms: dict[Meaning, dict[str, str]] = {}
@@ -70,7 +70,7 @@ def _sample(scene: ToyScene, count: int, random: Random) -> list[Meaning]:
 
 
 def _kinds(scene: ToyScene, random: Random) -> list[tuple[Callable[[], Meaning], int]]:
-    """A way to draw each kind of question, with its share in percent."""
+    """Returns a way to draw each kind of question, with its share in percent."""
     pick, present, names = random.choice, list(scene.things), list(CATEGORY_OF)
     kinds, values = list(ATTRIBUTES), list(KIND_OF)
     nouns = [*names, *CATEGORY_OF.values()]
@@ -100,7 +100,7 @@ def _kinds(scene: ToyScene, random: Random) -> list[tuple[Callable[[], Meaning],
 
 
 def _close(start: list[Meaning], scene: ToyScene) -> dict[Meaning, list[Meaning]]:
-    """Everything that follows from `start`, each with all that follows from it."""
+    """Finds all that follows from `start`, each with all that follows from it."""
     direct: dict[Meaning, list[Meaning]] = {}
 
     def reach(meaning: Meaning) -> list[Meaning]:

@@ -37,7 +37,7 @@ class Meaning(ABC):
         return [frame.format_map(vars(self)) for frame in self.frames]
 
     def consequences(self, scene: ToyScene) -> list["Meaning"]:
-        """The questions whose answers follow from this one's."""
+        """Returns the questions whose answers follow from this one's."""
         return []
 
     def valid_answers(self, scene: ToyScene) -> tuple[str, ...]:

@@ -31,7 +31,7 @@ class Detector:
         self._directions = dict(zip(concepts, vectors, strict=True))
 
     def detect(self, scene: ToyScene) -> tuple[np.ndarray, np.ndarray]:
-        """The features and pixel corners of the things, the sky and some clutter."""
+        """Returns features and pixel corners of the things, the sky and clutter."""
         vectors, corners = self._contents(scene)
         count = int(self._random.integers(self.num_regions - len(vectors) + 1))
         starts = self._random.uniform(0, 0.8, (count, 2))
@@ -42,7 +42,7 @@ class Detector:
         return vectors[order] + noise, np.vstack([corners, clutter])[order]
 
     def grid(self, scene: ToyScene) -> np.ndarray:
-        """Shape (depth, rows, columns). A cell shows the boxes that overlap it."""
+        """Returns (depth, rows, columns). A cell shows the boxes that overlap it."""
         vectors, corners = self._contents(scene)
         corners = corners / ([scene.width, scene.height] * 2) * MAP_SIZE
         cells = np.arange(MAP_SIZE)

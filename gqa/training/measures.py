@@ -6,7 +6,7 @@ from gqa.preparation.prepared import Rows
 
 
 def consistency(predicted: np.ndarray, rows: Rows) -> float | None:
-    """The official metric, over the links that the prepared data holds."""
+    """Computes the official metric, over the links that the prepared data holds."""
     right = predicted == rows.answers
     premises, conclusions = rows.implied[right[rows.implied[:, 0]]].T
     if not len(premises):
@@ -16,7 +16,7 @@ def consistency(predicted: np.ndarray, rows: Rows) -> float | None:
 
 
 def agreement(predicted: np.ndarray, rows: Rows, classes: np.ndarray) -> float | None:
-    """Of the pairs of equivalent questions on one image, those with the same answer."""
+    """Returns the share of equivalent pairs on one image that get the same answer."""
 
     def count_pairs(*columns: np.ndarray) -> int:
         sizes = np.unique(np.column_stack(columns), axis=0, return_counts=True)[1]
@@ -27,7 +27,7 @@ def agreement(predicted: np.ndarray, rows: Rows, classes: np.ndarray) -> float |
 
 
 def complements_differ(predicted: np.ndarray, rows: Rows) -> float | None:
-    """Of VQA v2's complementary pairs, those that got two different answers."""
+    """Returns the share of VQA v2's complementary pairs that get different answers."""
     if rows.complements is None or not len(rows.complements):
         return None
     first, second = predicted[rows.complements].T

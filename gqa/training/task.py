@@ -136,7 +136,7 @@ def _images(
     features: FeatureStore | None,
     regions: Regions | None,
 ) -> dict[str, kc.SharedArray]:
-    """Each split's regions, row by row. There are none for a blind model."""
+    """Returns each split's regions, row by row. There are none for a blind model."""
     if not (features and regions):
         return {}
     used = np.unique(np.concatenate([rows.images for rows in chosen.values()]))
@@ -156,7 +156,7 @@ def _images(
 
 
 def _targets(rows: Rows, num_answers: int) -> Any:
-    """Each row's answer, or for the VQA data set, a credit for every answer."""
+    """Returns each row's answer, or for the VQA data set, every answer's credit."""
     credited, credits = rows.credited, rows.credits
     if credited is None or credits is None:
         return rows.answers

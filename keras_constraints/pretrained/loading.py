@@ -112,7 +112,7 @@ def _read_transformer(files: ModelFiles) -> SentenceTransformer:
 
 
 def _read_pooling(files: ModelFiles) -> dict[str, Any]:
-    """A model that does not say gets the mean, as sentence-transformers gives it."""
+    """Reads how tokens are pooled. As in sentence-transformers, the mean by default."""
     modules = {one["type"].rpartition(".")[2] for one in files.json(names.MODULES)}
     for other in modules - {"Transformer", "Pooling", "Normalize"}:
         raise files.unsupported(f"a {other} module")
@@ -152,7 +152,7 @@ def _weights(
 
 
 def _distance_buckets(max_tokens: int) -> np.ndarray:
-    """MPNet's: 16 in each direction, exact below 8, then logarithmic up to 128."""
+    """Buckets distances as MPNet does: 16 a side, exact below 8, then by logarithm."""
     distances = np.arange(1 - max_tokens, max_tokens)
     far = np.abs(distances)
     coarse = 8 + (2 * np.log2(np.maximum(far, 8) / 8)).astype(int)

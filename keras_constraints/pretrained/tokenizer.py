@@ -75,7 +75,7 @@ class SubwordTokenizer(keras.Layer):
         pieces: Mapping[str, tuple[int, float]],
         unknown_score: float,
     ) -> None:
-        """`pieces` gives each one's id and log-probability."""
+        """Fills the tables. `pieces` gives each one's id and log-probability."""
         keys = _keys([*replacements]).numpy()
         order, width = np.argsort(keys), self.replacements.shape[1]
         # NumPy pads strings with zeros, and stores them as code points.
@@ -112,7 +112,7 @@ class SubwordTokenizer(keras.Layer):
         return keras.KerasTensor((None, None), "int64")
 
     def _words(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """Normalized, and no more of them than can be used."""
+        """Splits texts into normalized words, and no more than can be used."""
         if self.special:  # Of two that overlap, the earlier in the text is taken.
             texts = tf.strings.regex_replace(texts, "|".join(self.special), r" \0 ")
         for number, pattern in enumerate(self.special):
@@ -138,7 +138,7 @@ class SubwordTokenizer(keras.Layer):
         )
 
     def _pieces(self, characters: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each piece's id, and the word that it is in."""
+        """Returns each piece's id, and the word that it is in."""
         bounds = characters.row_splits
         places, found = _find(self.piece_keys, characters.values, self.longest_piece)
         if self.greedy:
@@ -170,7 +170,7 @@ def _keys(strings: Any) -> tf.Tensor:
 
 
 def _find(keys: Any, characters: tf.Tensor, longest: int) -> tuple[Any, Any]:
-    """For each start and length: that run's place in the sorted `keys`, if any."""
+    """Looks up the run of each start and length in the sorted `keys`."""
     padded, size = tf.concat([characters, [" "] * longest], 0), tf.size(characters)
     # Column k holds the run of k + 1 characters, and the shorter ones are joined to it.
     shifted = tf.gather(padded, tf.range(longest)[:, None] + tf.range(size))
@@ -188,7 +188,7 @@ def _longest(found: tf.Tensor) -> tf.Tensor:
 
 
 def _best_starts(scores: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
-    """Where the best piece to each end starts, by Viterbi in all words at once."""
+    """Finds where the best piece to each end starts, by Viterbi in all words."""
     # Of equal divisions, the one with the longest last piece wins.
     sizes = tf.range(scores.shape[1], 0, -1, dtype=tf.int64)
     firsts, lengths = bounds[:-1], bounds[1:] - bounds[:-1]
@@ -215,7 +215,7 @@ def _best_starts(scores: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
 
 
 def _follow(pointers: tf.Tensor, places: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
-    """The sorted `bounds`, and all that `pointers` lead to from `places` on the way."""
+    """Returns the sorted `bounds`, and all that `pointers` lead to from `places`."""
 
     def mark(seen: Any, places: Any) -> Any:
         ones = tf.ones_like(places, tf.bool)

@@ -93,7 +93,7 @@ def _ends(processor: dict[str, Any]) -> list[int]:
 
 
 def _bert(options: dict[str, Any]) -> dict[str, str]:
-    """What becomes of each character. Spaces around one make it a word of its own."""
+    """Returns BERT's replacements. Spaces around one make it a word of its own."""
     lower, strip = options["lowercase"], options["strip_accents"]
     strip = lower if strip is None else strip
 
@@ -125,7 +125,7 @@ def _bert(options: dict[str, Any]) -> dict[str, str]:
 
 
 def _sentencepiece(options: dict[str, Any]) -> dict[str, str]:
-    """What becomes of each character, and of a letter with separate accents."""
+    """Returns the replacements of characters, and of letters with separate accents."""
     from sentencepiece import SentencePieceNormalizer, sentencepiece_model_pb2
 
     model = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]

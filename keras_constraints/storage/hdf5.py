@@ -63,7 +63,7 @@ def staged_hdf5(path: Path) -> Iterator[tuple["h5py.File", Callable[[], None]]]:
 
 @contextlib.contextmanager
 def _deferring_interrupts(stream: _DeferredErrorFile) -> Iterator[None]:
-    """Ctrl-C inside one of the stream's methods would be a failed write too."""
+    """Holds Ctrl-C back, which inside the stream would be a failed write too."""
     if (
         threading.current_thread() is not threading.main_thread()
         or signal.getsignal(signal.SIGINT) is not signal.default_int_handler

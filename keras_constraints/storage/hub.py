@@ -12,7 +12,7 @@ _EXTRA = "huggingface_hub", "safetensors", "sentencepiece"
 
 
 def model_folder(name: str | os.PathLike[str], files: Sequence[str]) -> Path:
-    """The folder of a model, which is downloaded if the hub's cache lacks it.
+    """Returns a model's folder, and downloads it if the hub's cache lacks it.
 
     Args:
         name: `hf://OWNER/NAME`, optionally with `@REVISION`, or a local folder.

@@ -26,7 +26,7 @@ def write_json(
 
 
 def read_json(path: Path, kind: str, newest: int = 1) -> dict[str, Any] | None:
-    """What `write_json` was given, or None if the file is missing or of another kind.
+    """Reads what `write_json` wrote, or None from a missing or another kind's file.
 
     A version above `newest` raises ValueError.
     """

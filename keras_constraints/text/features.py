@@ -54,7 +54,7 @@ class TextFeatures:
 
     @functools.cached_property
     def files(self) -> ModelFiles | None:
-        """Found again by name after unpickling, which may be on another machine."""
+        """Finds them by name after unpickling, which may be on another machine."""
         files = ModelFiles(self.name) if self.name else None
         if files:
             files.restore(files.files_digest, str(self._digest))
@@ -71,7 +71,7 @@ class TextFeatures:
         return np.hstack([*own, self._scale * ngrams], dtype="float32")
 
     def in_front_of(self, model: ConstrainedModel) -> ConstrainedModel:
-        """From a model of `vectors`, one of raw strings."""
+        """Turns a model of `vectors` into one of raw strings."""
         text = keras.Input((), dtype="string", name="text")
         bag = NgramBag(len(self._keys), self._directions.shape[1], 0.0, trainable=False)
         bag.set_vocabulary(self._keys, self._rarity)
@@ -92,7 +92,7 @@ class TextFeatures:
 
 
 def pretrained_vectors(files: ModelFiles, texts: Sequence[str]) -> np.ndarray:
-    """The encoder is not even built if every vector has been kept."""
+    """Encodes the texts. The encoder is not even built if every vector was kept."""
 
     def encode(batch: list[str]) -> np.ndarray:
         return _frozen_encoder(files).predict_on_batch(tf.constant(batch))

@@ -17,7 +17,7 @@ HEAD_PENALTY = 0.03
 def build_for_fine_tuning(
     files: ModelFiles, train: Split, num_labels: int, multi_label: bool
 ) -> tuple[keras.Model, keras.Model]:
-    """A random head's gradients would undo the pretraining before it had settled."""
+    """Builds the encoder and a fitted head. A random one would undo the pretraining."""
     vectors, y = pretrained_vectors(files, train.x), train.y[train.scored]
     text = keras.Input((), dtype="string", name="text")
     embedding = encoders.standardized(build_encoder(files, True)(text), vectors)

@@ -98,7 +98,7 @@ class NgramBag(keras.Layer):
 def tf_idf(
     texts: tf.Tensor, keys: Any, rarity: Any, count: Callable[..., Any] | None = None
 ) -> tuple[tf.Tensor, ...]:
-    """The rows, columns and values of the texts' vectors, which have length 1."""
+    """Returns the rows, columns and values of the texts' vectors of length 1."""
     rows, columns, counts = (count or _count_ngrams)(texts, keys)
     values = (1 + tf.math.log(tf.cast(counts, tf.float32))) * tf.gather(rarity, columns)
     squares = tf.math.unsorted_segment_sum(tf.square(values), rows, tf.size(texts))
@@ -106,7 +106,7 @@ def tf_idf(
 
 
 def learn_vocabulary(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted keys of the n-grams in most texts, and how rare each one is."""
+    """Returns the sorted keys of the n-grams in most texts, and each one's rarity."""
     texts = texts[:: len(texts) // _VOCABULARY_TEXTS + 1]
     found, counted = [np.zeros(0, "int64")], [np.zeros(0, "int64")]
     for start in range(0, len(texts), _BATCH_SIZE):
@@ -148,7 +148,7 @@ def _ngrams_of_words(texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
 
 @tf.function(input_signature=[_TEXTS, _INTEGERS], autograph=False)
 def _count_ngrams(texts: tf.Tensor, vocabulary: tf.Tensor) -> tuple[tf.Tensor, ...]:
-    """Each known n-gram of each text: its row, its column and its count."""
+    """Returns the row, column and count of each known n-gram of each text."""
     rows, words, owners, keys = _ngrams_of_words(texts)
     with tf.device("CPU:0"):
         size = tf.size(vocabulary, tf.int64)
@@ -180,7 +180,7 @@ def _recall_ngrams(
     texts: tf.Tensor,
     vocabulary: tf.Tensor,
 ) -> tuple[tf.Tensor, ...]:
-    """`_count_ngrams`, looked up in what `_count_once` gave if that has the answer."""
+    """Looks `_count_ngrams` up in what `_count_once` gave, if that has the answer."""
 
     def recall() -> tuple[tf.Tensor, ...]:
         by_text = tf.RaggedTensor.from_row_splits(entries, starts, validate=False)
@@ -220,7 +220,7 @@ def _count_once(texts: Sequence[str], vocabulary: tf.Tensor) -> list[tf.Tensor]:
 def _csr_product(
     cells: tf.Tensor, values: tf.Tensor, shape: tf.Tensor, kernel: tf.Tensor
 ) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
-    """A sparse matrix times `kernel`. The stock gradient is several times slower."""
+    """Multiplies a sparse matrix by `kernel`, with a much faster gradient."""
     raw = tf.raw_ops
     bags = raw.SparseTensorToCSRSparseMatrix(
         indices=cells, values=values, dense_shape=shape

@@ -22,9 +22,9 @@ def export_classifier(
     separator: str | None,
     none: str | None = None,
 ) -> None:
-    """With a `separator`, a row may get several labels, which it joins.
+    """Writes the SavedModel. With a `separator`, it joins a row's several labels.
 
-    It gets at least one, unless there is a name for `none`.
+    A row gets at least one, unless there is a name for `none`.
     """
     inputs = model.encoder.input
     network = keras.Model(inputs, model.head(model.encoder.output))
@@ -66,7 +66,7 @@ def export_classifier(
 
 
 def _layers(model: keras.Model) -> Iterator[keras.Layer]:
-    """Without the models among them: tracking one has it traced once more."""
+    """Yields the layers, but no models: tracking one has it traced once more."""
     for layer in model.layers:
         yield from _layers(layer) if isinstance(layer, keras.Model) else [layer]
 
@@ -83,21 +83,21 @@ def load_classifier(path: Path) -> Any:
 
 
 def label_separator(served: Any) -> str:
-    """What a multi-label classifier joins labels with. Only its graph records that."""
+    """Reads what a multi-label classifier joins labels with, from its graph."""
     operations = served.serve.concrete_functions[0].graph.get_operations()
     joins = [op for op in operations if op.type == "UnsortedSegmentJoin"]
     return str(joins[-1].get_attr("separator").decode())
 
 
 def classify(served: Any, inputs: np.ndarray) -> Iterator[tuple[str, float]]:
-    """Each text's or vector's label and score."""
+    """Yields each text's or vector's label and score."""
     for outputs in _serve(served, inputs, np.arange(len(inputs))):
         labels = (label.decode() for label in outputs["label"].numpy())
         yield from zip(labels, np.asarray(outputs["score"]).tolist(), strict=True)
 
 
 def probabilities(served: Any, inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Of every label, for the ascending `rows` of `inputs`."""
+    """Returns every label's probability, for the ascending `rows` of `inputs`."""
     return np.concatenate([batch["scores"] for batch in _serve(served, inputs, rows)])
 
 
