@@ -32,10 +32,10 @@ class ConvertedFeatures(FeatureStore):
 
     def regions(self, image: str, limit: int) -> np.ndarray:
         start, end = self._span(image)
-        return self._features[start : min(end, start + limit)]
+        return self._read(self._features, start, min(end, start + limit))
 
     def boxes(self, image: str) -> np.ndarray:
-        return self._boxes[slice(*self._span(image))]
+        return self._read(self._boxes, *self._span(image))
 
     def close(self) -> None:
         self._file.close()
@@ -43,6 +43,13 @@ class ConvertedFeatures(FeatureStore):
     def _span(self, image: str) -> tuple[int, int]:
         row = self._rows[image]
         return self._starts[row], self._starts[row + 1]
+
+    def _read(self, dataset: h5py.Dataset, start: int, end: int) -> np.ndarray:
+        try:
+            return dataset[start:end]
+        except OSError as error:
+            remedy = "Run `python -m gqa convert` again."
+            raise ValueError(f"{self.path} is damaged: {error}. {remedy}") from None
 
 
 def convert(sources: Sequence[Path], path: Path) -> int:
@@ -111,7 +118,7 @@ def _append(file: h5py.File, name: str, rows: np.ndarray) -> int:
     if name not in file:
         width = rows.shape[1]
         layout = {"maxshape": (None, width), "chunks": (_REGIONS_PER_CHUNK, width)}
-        file.create_dataset(name, (0, width), "float32", **layout)
+        file.create_dataset(name, (0, width), "float32", fletcher32=True, **layout)
     dataset = file[name]
     dataset.resize(len(dataset) + len(rows), axis=0)
     dataset[-len(rows) :] = rows

@@ -119,7 +119,7 @@ def test_it_is_saved_as_a_plain_model_with_its_optimizer(tmp_path):
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert type(loaded) is kc.ConstrainedModel
-    assert loaded.get_config()["trained"] == [1, 3]
+    assert loaded.get_config()["trained"] == pytest.approx((1, 3, 0.001))
     both = [[*m.weights, *m.optimizer.variables] for m in (loaded, model)]
     for found, expected in zip(*both, strict=True):
         np.testing.assert_array_equal(found, expected)

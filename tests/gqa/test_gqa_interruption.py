@@ -94,6 +94,18 @@ def test_a_truncated_output_is_refused(written):
             READERS[command](out)
 
 
+def test_a_changed_byte_in_converted_features_is_refused(gqa, tsv, tmp_path):
+    out = tmp_path / "data.h5"
+    gqa.succeeds("convert", tsv, "--out", out)
+    data = bytearray(out.read_bytes())
+    data[data.index(np.ones((36, 64), "float32").tobytes()) + 100] ^= 1
+    out.write_bytes(data)
+    with open_features(out) as features:
+        assert (features.read(["1"], 36) == 1).all()
+        with pytest.raises(ValueError, match=r"data\.h5 is damaged.* gqa convert"):
+            features.read(["0"], 36)
+
+
 def test_a_truncated_input_leaves_the_last_output(gqa, stand_in, tsv, tmp_path):
     questions, out = tmp_path / "questions.json", tmp_path / "data.h5"
     questions.write_bytes((stand_in / "val_all_questions.json").read_bytes()[:-50])
