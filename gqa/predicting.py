@@ -2,7 +2,6 @@
 
 import itertools
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,15 +13,17 @@ import numpy as np
 import keras_constraints as kc
 from gqa.features import FeatureStore
 from gqa.formats import read_questions
+from gqa.formats.json_files import in_chunks
 from gqa.formats.tables import is_table
 from gqa.formats.vqa import is_vqa
-from gqa.outputs import json_stream
-from gqa.preparation.table import Codes, as_bytes, in_chunks
+from gqa.outputs import json_stream, warn
+from gqa.preparation.ids import as_bytes
+from gqa.preparation.table import Codes
 from gqa.vocabulary import Vocabulary, read_vocabulary
 from keras_constraints.experiments import start_tensorflow
 from keras_constraints.storage import staged_file
 
-_BATCH_SIZE, _BATCH_IMAGES = 2048, 64
+_BATCH_SIZE, _BATCH_IMAGES, _CHUNK_ROWS = 2048, 64, 20_000
 _DECIMALS = 5
 
 
@@ -41,34 +42,38 @@ def predict(
     runs: Sequence[Path],
     question_files: Sequence[Path],
     features: FeatureStore | None,
-    out: Path,
-    attentions_out: Path | None,
-    reconcile: bool = False,
-    **table_options: Any,
+    outputs: Sequence[Path],
+    reconcile: bool,
+    table_options: dict[str, Any],
 ) -> int:
-    """Returns the number of questions. Only balanced ones get an attention."""
-    vocabulary = _shared_vocabulary(runs)
-    _check_features(runs[0], vocabulary, features, attentions_out is not None)
+    """Writes the answers, and to any second output the attention. Returns the count."""
+    vocabulary = read_vocabulary(runs[0])
+    for folder in runs[1:]:
+        if read_vocabulary(folder) != vocabulary:
+            raise ValueError(
+                f"{runs[0]} and {folder} differ in their words, answers or features. "
+                "Average only runs that were trained on the same data."
+            )
+    _check_features(runs[0], vocabulary, features, attends=len(outputs) > 1)
     if any(map(is_table, question_files)) and not table_options.get("na_values"):
         table_options["na_values"] = vocabulary.na_values
     questions = _read(question_files, vocabulary, reconcile, table_options)
     classes, num_changed = questions.classes, 0
     if classes is not None and np.diff(classes).all():
-        warnings.warn(
+        warn(
             "No two of these questions are listed as equivalent, so --reconcile "
-            'changes nothing. Give an "all" file of train, val or testdev.',
-            stacklevel=1,
+            'changes nothing. Give an "all" file of train, val or testdev.'
         )
     if features:
         features.check(dict.fromkeys(questions.images))
     start_tensorflow()
-    model = load_answerer(runs, vocabulary)
+    from gqa.network.ensemble import load_ensemble
+
+    model = load_ensemble(runs, vocabulary)
     entry = _vqa_entry if all(map(is_vqa, question_files)) else _gqa_entry
     with ExitStack() as stack:
-        answers, *attentions = (
-            stack.enter_context(json_stream(stack.enter_context(staged_file(p)), b"[]"))
-            for p in filter(None, (out, attentions_out))
-        )
+        files = (stack.enter_context(staged_file(path)) for path in outputs)
+        write, *write_maps = (stack.enter_context(json_stream(f, b"[]")) for f in files)
         for rows, images, index in batches_by_image(questions.images, classes):
             regions = None
             if features and vocabulary.regions:
@@ -78,18 +83,15 @@ def predict(
             if classes is not None:
                 alone, choices = choices, _shared_choices(scores, classes[rows])
                 num_changed += (choices != alone).sum()
-            answers.extend(
-                [
-                    entry(key.decode(), vocabulary.answers[best])
-                    for key, best in zip(questions.ids[rows], choices, strict=True)
-                ]
-            )
-            if attentions and features:
+            ids = questions.ids[rows]
+            answers = (vocabulary.answers[best] for best in choices)
+            write([*map(entry, map(bytes.decode, ids), answers)])
+            if write_maps and features:
                 for place, image in enumerate(images):
                     kept = questions.balanced[rows] & (index == place)
-                    keys = questions.ids[rows][kept]
-                    maps = _maps(image, keys, weights[0][kept], features)
-                    attentions[0].extend(list(maps))
+                    write_maps[0](
+                        [*_maps(image, ids[kept], weights[0][kept], features)]
+                    )
     if classes is not None:
         sizes = np.bincount(classes)
         print(
@@ -98,18 +100,6 @@ def predict(
             file=sys.stderr,
         )
     return len(questions.ids)
-
-
-def load_answerer(runs: Sequence[Path], vocabulary: Vocabulary) -> Any:
-    """The runs' models as one, which takes what `vocabulary.encode` returns."""
-    from gqa.network.ensemble import CompactEnsemble, Ensemble, load_run
-    from gqa.network.reading import Reader
-
-    models = [load_run(folder) for folder in runs]
-    if not vocabulary.reading:
-        return Ensemble(models)
-    reader = Reader(vocabulary.words, vocabulary.answers, vocabulary.reading.encoder)
-    return CompactEnsemble(models, reader)
 
 
 def _gqa_entry(key: str, answer: str) -> dict[str, Any]:
@@ -122,7 +112,7 @@ def _vqa_entry(key: str, answer: str) -> dict[str, Any]:
 
 
 def _shared_choices(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """For each row, the answer with the best mean score in its class."""
+    """Chooses for each row the answer with the best mean score in its class."""
     choices, numbers = scores.argmax(-1), classes - classes[0]
     related = np.bincount(numbers)[numbers] > 1
     if related.any():
@@ -133,38 +123,27 @@ def _shared_choices(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return choices
 
 
-def _shared_vocabulary(runs: Sequence[Path]) -> Vocabulary:
-    vocabulary = read_vocabulary(runs[0])
-    for folder in runs[1:]:
-        if read_vocabulary(folder) != vocabulary:
-            raise ValueError(
-                f"{runs[0]} and {folder} differ in their words, answers or features. "
-                "Average only runs that were trained on the same data."
-            )
-    return vocabulary
-
-
 def _check_features(
     run: Path, vocabulary: Vocabulary, features: FeatureStore | None, attends: bool
 ) -> None:
-    trained = vocabulary.regions
+    trained, found = vocabulary.regions, features.backbone if features else None
     if trained is None:
         if features or attends:
             raise ValueError(f"{run} is blind. Leave out --features and --attentions.")
     elif features is None:
         raise ValueError(f"{run} was trained with images. Pass --features.")
-    elif len({one and one.sha256 for one in (features.backbone, trained.backbone)}) > 1:
-        made, needed = (one.backbone or "a detector" for one in (features, trained))
+    elif not (known.fits(found) if (known := trained.backbone) else found is None):
+        made, needed = found or "a detector", known or "a detector"
         raise ValueError(
             f"{features.path} was made with {made}, and {run} was trained on features "
             f"from {needed}. Give features from the same network."
         )
     elif (features.depth, features.map_size) != (trained.depth, trained.map_size):
-        found, wanted = (
+        given, wanted = (
             f"{'spatial' if kind.map_size else 'object'} features of size {kind.depth}"
             for kind in (features, trained)
         )
-        raise ValueError(f"{features.path} has {found}. Give {run} its {wanted}.")
+        raise ValueError(f"{features.path} has {given}. Give {run} its {wanted}.")
 
 
 def _read(
@@ -175,12 +154,10 @@ def _read(
 ) -> _Questions:
     images, chunks = Codes(), []
     for number, path in enumerate(paths):
-        for chunk in in_chunks(read_questions(path, **table_options)):
+        for chunk in in_chunks(read_questions(path, **table_options), _CHUNK_ROWS):
             keys, records = zip(*chunk, strict=True)
             others = [
-                [other for other in record.equivalent if other != key]
-                if reconcile
-                else []
+                [other for other in record.equivalent if reconcile and other != key]
                 for key, record in chunk
             ]
             chunks.append(
@@ -208,23 +185,17 @@ def _read(
             "question its own id, in a table's id column, or predict each file alone."
         )
     classes = _classes(ids, codes, counts, listed) if reconcile else None
-    rows = rows[
-        np.argsort((codes if classes is None else classes)[rows], kind="stable")
-    ]
-    names = np.array(list(images), object)
-    return _Questions(
-        ids[rows],
-        names[codes[rows]],
-        tokens[rows],
-        balanced[rows],
-        None if classes is None else classes[rows],
-    )
+    order = codes if classes is None else classes
+    rows = rows[np.argsort(order[rows], kind="stable")]
+    names = np.array(list(images), object)[codes[rows]]
+    classes = None if classes is None else classes[rows]
+    return _Questions(ids[rows], names, tokens[rows], balanced[rows], classes)
 
 
 def _classes(
     ids: np.ndarray, images: np.ndarray, counts: np.ndarray, listed: np.ndarray
 ) -> np.ndarray:
-    """Each row's class of equivalents, numbered so that an image's are adjacent.
+    """Numbers the rows' classes of equivalents, so that an image's are adjacent.
 
     Each row lists `counts` of the ids in `listed`. Those are looked for on its own
     image only, and two rows that list the same absent question are equivalent too.
@@ -242,7 +213,7 @@ def _classes(
 def batches_by_image(
     images: np.ndarray, classes: np.ndarray | None = None
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """Of rows sorted by image: a batch, its images, and each row's index in those.
+    """Yields slices of rows sorted by image, their images, and the rows' index.
 
     A batch never ends within one of the ascending `classes`.
     """

@@ -10,15 +10,27 @@ import numpy as np
 
 
 class BackboneId(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Names a pretrained network. The digest, of weights and `colours`, must match."""
+    """Identifies a pretrained network.
+
+    `sha256` digests its weights and `colours`, and `config` its other files. The
+    earliest stores and runs have no `config`.
+    """
 
     name: str
     sha256: str
     colours: bool = False
+    config: str = ""
+
+    def fits(self, other: "BackboneId | None") -> bool:
+        """Tells whether both give the same features, as far as they record."""
+        if other is None or other.sha256 != self.sha256:
+            return False
+        return self.config == other.config or not (self.config and other.config)
 
     def __str__(self) -> str:
         colours = "with" if self.colours else "without"
-        return f"{self.name} ({colours} colour columns, digest {self.sha256[:8]})"
+        digests = f"digest {self.sha256[:8]}, config {self.config[:8] or 'unknown'}"
+        return f"{self.name} ({colours} colour columns, {digests})"
 
 
 class FeatureStore(ABC):
@@ -43,11 +55,11 @@ class FeatureStore(ABC):
 
     @abstractmethod
     def regions(self, image: str, limit: int) -> np.ndarray:
-        """Up to `limit` real regions, shape (regions, depth). Grids go row by row."""
+        """Reads up to `limit` real regions, as (regions, depth). Grids go by row."""
 
     @abstractmethod
     def boxes(self, image: str) -> np.ndarray:
-        """Each real object's corners x0, y0, x1, y1, scaled to 0..1."""
+        """Returns each real object's corners x0, y0, x1, y1, scaled to 0..1."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -63,7 +75,7 @@ class FeatureStore(ABC):
             )
 
     def read(self, images: Sequence[str], num_regions: int) -> np.ndarray:
-        """Shape (images, num_regions, depth). All-zero rows mark the padding."""
+        """Reads a batch of (images, num_regions, depth), padded with zeros."""
         batch = np.zeros((len(images), num_regions, self.depth), "float32")
         places: dict[str, int] = {}
         for place, image in enumerate(images):

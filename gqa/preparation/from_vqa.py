@@ -1,6 +1,5 @@
 """Prepares the VQA data set's files, with soft targets and complementary pairs."""
 
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ import numpy as np
 
 from gqa.formats import vqa
 from gqa.formats.questions import Question
+from gqa.outputs import warn
 from gqa.preparation.building import build
 from gqa.preparation.collecting import collect
 from gqa.preparation.prepared import UNSEEN, Prepared, Rows
@@ -23,7 +23,7 @@ _MAX_CREDITED = 10
 def prepare_vqa(
     sources: Mapping[str, Sequence[Path]], max_words: int, seed: int
 ) -> Prepared:
-    """Each split has files of questions, annotations and pairs, in any order."""
+    """Prepares each split's files of questions, annotations and pairs, in any order."""
     files: dict[str, list[Path]] = {split: [] for split in sources}
     gold: dict[str, vqa.Annotation] = {}
     pairs: list[tuple[str, str]] = []
@@ -59,10 +59,7 @@ def prepare_vqa(
     answers = [data.answers[code] for code in kept]
     splits = {n: _credited(r, answers, gold, pairs) for n, r in data.splits.items()}
     if lost := sum(first not in gold or second not in gold for first, second in pairs):
-        warnings.warn(
-            f"{lost:,} of {len(pairs):,} complementary pairs name unknown questions.",
-            stacklevel=2,
-        )
+        warn(f"{lost:,} of {len(pairs):,} complementary pairs name unknown questions.")
     return replace(data, answers=answers, splits=splits, source="vqa")
 
 
@@ -77,7 +74,7 @@ def _credited(
     gold: Mapping[str, vqa.Annotation],
     pairs: Sequence[tuple[str, str]],
 ) -> Rows:
-    """The rows, with what the official metric would give for each of `answers`."""
+    """Adds to the rows what the official metric would give for each of `answers`."""
     alike = defaultdict(list)
     for code, answer in enumerate(answers):
         alike[normalized(answer)].append(code)
