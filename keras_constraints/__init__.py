@@ -81,6 +81,7 @@ _SAVED_CLASSES = {
     "SentenceTransformer": "pretrained.transformer",
     "SmoothedCrossentropy": "losses",
     "SubwordTokenizer": "pretrained.tokenizer",
+    "TextNormalization": "text.normalization",
 }
 
 

@@ -42,6 +42,12 @@ def test_the_graph_and_the_table_reader_tidy_alike(texts):
     assert [tidy(text).split() for text in raw] == [text.split() for text in read]
 
 
+def test_a_text_alone_is_tidied_as_in_a_batch():
+    raw = ["é ʰ\nb", "a ", " a", "a\xa0b", "a\r\nb", "e\u0301", ""]
+    expected = ["é ʰ\nb", "a", "a", "a b", "a\nb", "é", ""]
+    assert [normalize_texts([text]).numpy()[0].decode() for text in raw] == expected
+
+
 def test_served_scores_are_the_unserved_ones_in_float32(texts, tmp_path):
     raw, read = texts
     keras.utils.set_random_seed(0)

@@ -125,6 +125,7 @@ def make_task(
             "relations": list(names),
             "regions": msgspec.to_builtins(regions),
             "inputs_sha256": _fingerprint(data, chosen["train"], features),
+            "features_sha256": _digest(images["train"].source) if images else None,
             **({"automatic_weights": True} if automatic_weights else {}),
         },
     )
@@ -191,11 +192,19 @@ def _plan_steps(recipe: Recipe, rows: int, regions: Regions | None) -> tuple[int
 
 
 def _fingerprint(data: Prepared, rows: Rows, features: FeatureStore | None) -> str:
-    """Tells data apart that has the same labels. One image stands for the features."""
+    """Digests the words and one region, which is all that older folders record."""
     digest = hashlib.sha256(msgspec.json.encode([data.words, data.operations]))
     digest.update(np.ascontiguousarray(rows.tokens).data)
     if features:
         digest.update(features.read([data.images[rows.images[0]]], 1).tobytes())
+    return digest.hexdigest()
+
+
+def _digest(features: Any) -> str:
+    """Digests every image that the run uses, at a fraction of one epoch's reading."""
+    digest = hashlib.sha256()
+    for start in range(len(features)):
+        digest.update(features[start : start + 1].data)
     return digest.hexdigest()
 
 

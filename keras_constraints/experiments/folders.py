@@ -18,7 +18,7 @@ ATTEMPT = "check-"
 REPLACED, INTERRUPTED = ".replaced-", ".interrupted"
 
 # Older folders do not record these, and resume without comparing them.
-_OPTIONAL = {"distill_arguments", "data_sha256", "check"}
+_OPTIONAL = {"distill_arguments", "data_sha256", "check", "features_sha256"}
 # What follows from a table, in ways that differ between releases.
 _OF_TRAINING = {"distill_epochs", "distill_arguments", "loss"}
 _DERIVED = {"rows", "data_sha256", "steps_per_epoch", "batch_size", *_OF_TRAINING}
@@ -48,6 +48,7 @@ def changed_settings(folder: Path, settings: Json, kind: str) -> tuple[list[str]
     saved = read_json(folder / SETTINGS, kind) or settings
     ignored = {"versions", *(key for key in _OPTIONAL if saved.get(key) is None)}
     old, new = (one.get("task_settings", {}) for one in (saved, settings))
+    old |= {key: new[key] for key in _OPTIONAL & new.keys() - old.keys()}
     if older := saved.get("task") == "table" and "reading" in new.keys() - old.keys():
         # It was trained with other defaults, so only what the user chose is compared.
         chosen = old.keys() - {"recipe", "columns"}

@@ -13,6 +13,7 @@ from keras_constraints.data import arrays
 from keras_constraints.frozen.classifier import mean_and_length
 from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.text.ngrams import NgramBag, learn_vocabulary
+from keras_constraints.text.normalization import TextNormalization
 
 WIDTH, MAX_NGRAMS = 128, 30_000
 DROPOUT, VECTOR_DROPOUT = 0.3, 0.1
@@ -88,6 +89,12 @@ def saved_encoder(path: Path, sample: np.ndarray) -> keras.Model:
             f"model of stock layers that maps each {name} to one vector."
         ) from None
     return keras.Model(inputs, embedding, name="encoder")
+
+
+def normalizing(encoder: keras.Model) -> keras.Model:
+    """Makes an encoder of a table's texts read raw texts in the same way."""
+    text = keras.Input((), dtype="string", name="text")
+    return keras.Model(text, encoder(TextNormalization()(text)), name=encoder.name)
 
 
 def head(width: int, num_labels: int, multi_label: bool) -> keras.Model:

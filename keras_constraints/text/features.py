@@ -18,6 +18,7 @@ from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.pretrained.loading import build_encoder
 from keras_constraints.text.encoders import MAX_NGRAMS
 from keras_constraints.text.ngrams import NgramBag, learn_vocabulary, tf_idf
+from keras_constraints.text.normalization import TextNormalization
 
 # A pretrained encoder blurs the one word that may decide a label, and n-grams do not.
 NGRAM_WIDTH, NGRAM_SHARE = 768, 0.45
@@ -76,8 +77,9 @@ class TextFeatures:
         bag = NgramBag(len(self._keys), self._directions.shape[1], 0.0, trainable=False)
         bag.set_vocabulary(self._keys, self._rarity)
         bag.kernel.assign(self._directions)
-        ngrams = layers.Rescaling(self._scale)(layers.UnitNormalization()(bag(text)))
-        own = [_frozen_encoder(self.files)(text)] if self.files else []
+        tidy = TextNormalization()(text)
+        ngrams = layers.Rescaling(self._scale)(layers.UnitNormalization()(bag(tidy)))
+        own = [_frozen_encoder(self.files)(tidy)] if self.files else []
         embedding = model.encoder(layers.concatenate([*own, ngrams]))
         encoder = keras.Model(text, embedding, name="text_encoder")
         whole = ConstrainedModel(encoder, model.head, model.constraints)

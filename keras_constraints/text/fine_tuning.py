@@ -10,6 +10,7 @@ from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.pretrained.loading import build_encoder
 from keras_constraints.text import encoders
 from keras_constraints.text.features import pretrained_vectors
+from keras_constraints.text.normalization import TextNormalization
 
 HEAD_PENALTY = 0.03
 
@@ -20,7 +21,8 @@ def build_for_fine_tuning(
     """Builds the encoder and a fitted head. A random one would undo the pretraining."""
     vectors, y = pretrained_vectors(files, train.x), train.y[train.scored]
     text = keras.Input((), dtype="string", name="text")
-    embedding = encoders.standardized(build_encoder(files, True)(text), vectors)
+    own = build_encoder(files, True)(TextNormalization()(text))
+    embedding = encoders.standardized(own, vectors)
     mean, length = mean_and_length(vectors)
     (weights,) = heads.logistic_heads(
         ((vectors[train.scored] - mean) / length).astype("float32"),

@@ -5,12 +5,30 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 _SPACES = r"[\s\pZ\x0b\x1c-\x1f\x85]+"
+# Words of these are left as they are: combining marks begin at U+0300.
+_LATIN = r"[!-~\x{a1}-\x{2ff}]+"
 # Unicode's later planes hold nothing that decomposes or combines.
 _NUM_POINTS, _PAIR = 0x30000, 2**21
+
+
+@keras.saving.register_keras_serializable("keras_constraints")
+class TextNormalization(keras.Layer):
+    """Applies `normalize_texts`, so that a saved model reads raw texts as tables do."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.supports_jit = False
+
+    def call(self, texts: Any) -> Any:
+        return normalize_texts(texts)
+
+    def compute_output_spec(self, texts: Any) -> Any:
+        return keras.KerasTensor(texts.shape, "string")
 
 
 @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
@@ -19,6 +37,11 @@ def normalize_texts(texts: tf.Tensor) -> tf.Tensor:
 
     TensorFlow has no operation for NFC. Bytes that are not UTF-8 are refused.
     """
+    is_done = tf.strings.regex_full_match(texts, f"{_LATIN}([ \n]+{_LATIN})*")
+    return tf.cond(tf.reduce_all(is_done), lambda: texts, lambda: _normalize(texts))
+
+
+def _normalize(texts: tf.Tensor) -> tf.Tensor:
     for old, new in (f"^{_SPACES}|{_SPACES}$", ""), (r"\r\n?", "\n"), (r"\xa0", " "):
         texts = tf.strings.regex_replace(texts, old, new)
     with tf.device("CPU:0"):

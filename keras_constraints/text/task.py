@@ -98,6 +98,7 @@ def table_task(
             encoder = encoders.text_encoder(train.x)
         else:
             encoder = encoders.vector_encoder(train.x, units)
+        encoder = encoders.normalizing(encoder) if x.ndim == 1 else encoder
         return encoder, encoders.head(encoder.output.shape[1], len(names), multi_label)
 
     def compile_model(model: Any, steps: int) -> None:

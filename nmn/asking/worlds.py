@@ -61,7 +61,7 @@ def read_regions(
     path: Path, image: str | None, photo: Path | None, backbone: BackboneId | None
 ) -> tuple[World, View]:
     with open_features(path) as features:
-        if backbone and backbone.sha256 != getattr(features.backbone, "sha256", None):
+        if backbone and not backbone.fits(features.backbone):
             raise ValueError(
                 f"The run was trained on features of {backbone}, and {path} holds "
                 "others. Pass the photograph itself as --world."

@@ -3,6 +3,7 @@ import io
 import json
 import subprocess
 import sys
+import unicodedata
 
 import keras
 import numpy as np
@@ -107,6 +108,8 @@ result = names, found["scores"].numpy().tolist()
     assert served[0] == EXPECTED
     model = keras.saving.load_model(fitted[0] / "model.keras")
     np.testing.assert_allclose(served[1], model.predict(texts, verbose=0), atol=1e-5)
+    split = tf.constant([unicodedata.normalize("NFD", f" {text}") for text in texts])
+    np.testing.assert_allclose(served[1], model(split), atol=1e-5)
 
 
 def test_every_saved_form_trains_on_the_same_data_and_predicts_the_same(

@@ -325,6 +325,25 @@ def test_damaged_features_leave_earlier_predictions(
     assert (tmp_path / "answers.json").read_text() == "earlier"
 
 
+def test_a_run_resumes_only_with_its_own_features(
+    gqa, spatial_run, full_size, tmp_path
+):
+    features = shutil.copytree(full_size / "spatial", tmp_path / "spatial")
+    out = shutil.copytree(spatial_run, tmp_path / "run")
+    words = "train", full_size / "prepared.h5", *NARROW.split(), "--method", "baseline"
+    words += "--features", features, "--out", out, "--resume"
+    gqa.succeeds(*words)
+    place = load(features / "gqa_spatial_info.json")["4"]
+    with h5py.File(features / f"gqa_spatial_{place['file']}.h5", "r+") as file:
+        file["features"][place["idx"], -1, -1, -1] += 1
+    assert "other data" in gqa.fails(*words)
+    # Earlier releases did not record the digest.
+    settings = load(out / "settings.json")
+    del settings["task_settings"]["features_sha256"]
+    (out / "settings.json").write_text(json.dumps(settings))
+    gqa.succeeds(*words)
+
+
 def test_missing_images_are_reported_before_training(
     gqa, prepared, full_size, tmp_path
 ):

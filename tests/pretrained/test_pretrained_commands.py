@@ -65,8 +65,10 @@ def test_a_frozen_encoder_with_several_labels_or_none(tiny_bert, tmp_path, capsy
         assert all(float(row["score"]) > 0.5 for row in found)
     loaded = tf.saved_model.load(out / "saved_model")
     served = loaded.serve(tf.constant(texts))
-    saved = keras.saving.load_model(out / "model.keras")(tf.constant(texts))
-    np.testing.assert_allclose(saved, served["scores"], atol=1e-5)
+    saved = keras.saving.load_model(out / "model.keras")
+    np.testing.assert_allclose(saved(tf.constant(texts)), served["scores"], atol=1e-5)
+    raw = tf.constant(["pa\u0301rcel", "p\xe1rcel"])
+    np.testing.assert_allclose(*saved.encoder(raw), atol=1e-6)
     measured = np.load(out / "outputs.npz")["test"]
     gaps = abs(measured[:, None] - served["scores"].numpy()).max(axis=2)
     assert gaps.min(axis=1).max() < 1e-4
