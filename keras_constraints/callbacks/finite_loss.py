@@ -9,7 +9,10 @@ import numpy as np
 from keras_constraints.data import arrays
 
 SPREAD = "embedding_spread"
-_OWN_TERMS = "task agreement consistency balance order embedding_match output_match"
+_OWN_TERMS = (
+    "task agreement consistency balance order taught confidence embedding_match "
+    "output_match"
+)
 
 
 class FiniteLoss(keras.callbacks.Callback):

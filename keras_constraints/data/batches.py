@@ -24,8 +24,13 @@ PARTNERS = "partners"
 RELATED = "related_rows"
 # By layer: the call arguments of `Operations`.
 TAGS = "tags"
-# With RELATED: the steps of phase 1's warm-up, and the classes' shares of the labels.
-WARMUP, SHARES = "warmup_steps", "class_shares"
+# The class that each RELATED row is taught in this epoch, or -1.
+TAUGHT = "taught_classes"
+# Each the same in all rows: the steps of phase 1's delay and warm-up, the classes'
+# shares of the labels, and the share of the rows that no label reaches.
+SCHEDULE, SHARES, UNLABELLED = "schedule", "class_shares", "unlabelled_share"
+# Set within a step: one flag, without which RELATED rows get no gradient yet.
+STARTED = "started"
 # With `augment` or `views`: the encoder inputs to use in place of the rows' own.
 SUBSTITUTES = "substitutes"
 # In one worker's share of a batch: one number, that of the rows of the whole.

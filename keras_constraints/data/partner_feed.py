@@ -34,6 +34,7 @@ class PartnerFeed:
         view: Changes every encoder input. A row is then equivalent to itself too.
         augment: Whether to draw a substitute from each row's class.
         extras: Further entries for each batch, as arrays with one value a row.
+        constants: Further entries that are the same numbers for each row.
     """
 
     def __init__(
@@ -48,7 +49,8 @@ class PartnerFeed:
         task_rows: np.ndarray | None = None,
         view: View | None = None,
         augment: bool = False,
-        extras: dict[str, Any] | None = None,
+        extras: dict[str, Any],
+        constants: dict[str, Any],
     ) -> None:
         source, relations = data.source, data.relations
         self.inputs, self._class_weight = data.x, data.class_weight
@@ -65,7 +67,10 @@ class PartnerFeed:
             )
         self._source, self._relations, self._plan = source, relations, plan
         self._own_rows, self._share, self._view = own_rows, share, view
-        self._augment, self._extras = augment, extras or {}
+        self._augment, self._extras = augment, dict(extras)
+        for name, value in constants.items():
+            shape = relations.num_rows, *np.shape(value)
+            self._extras[name] = np.broadcast_to(np.asarray(value, "float32"), shape)
         self._sampler = PartnerSampler(relations, plan.visited)
         wanted = {*also_draw, *(constraint.relation for constraint in constraints)}
         kinds = dict.fromkeys([EQUIVALENT] * bool(view) + relations._kinds())
@@ -103,7 +108,7 @@ class PartnerFeed:
         batch, *labels = batches.read_batch(block.data, block.places[own], self._share)
         if self._class_weight and labels:
             labels = [labels[0], arrays.class_weights(self._class_weight, *labels)]
-        batch.update(arrays.take(self._extras, block.rows[own]))
+        batch.update(arrays.take(self._extras, rows[own]))
         if self._own_rows:
             batch[batches.WHOLE_ROWS] = np.array([len(rows)])
         rows = rows[own]

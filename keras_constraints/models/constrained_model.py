@@ -55,6 +55,7 @@ from keras_constraints.models.phase import Phase, describe_objective
 from keras_constraints.models.pinned_encoder import PinnedEncoder, pin_encoder
 
 FORMAT_VERSION = 2
+MIN_STEPS = phase_one.DELAY_STEPS + phase_one.WARMUP_STEPS
 
 
 @keras.saving.register_keras_serializable("keras_constraints")
@@ -295,10 +296,10 @@ class ConstrainedModel(Trainer):
             seed,
             data.batch_by,
         )
-        feed = phase_one.make_feed(
+        feed, first = phase_one.make_feed(
             self, phase, data, plan, epochs, views, augment, sampling
         )
-        return phase.run(self, feed, callbacks, **stock)
+        return phase.run(self, feed, [*first, *callbacks], **stock)
 
     def distill(
         self,
@@ -449,9 +450,7 @@ class ConstrainedModel(Trainer):
         common = {"relations": relations, "validation_data": validation_data}
         callbacks = tree.flatten(fit_arguments.pop("callbacks", None) or [])
         is_paper = fit_arguments.get("sampling") == phase_one.PAPER
-        stop = Patience(
-            patience, monitor, mode, 0 if is_paper else phase_one.WARMUP_STEPS
-        )
+        stop = Patience(patience, monitor, mode, 0 if is_paper else MIN_STEPS)
         first_arguments: dict[str, Any]
         first_arguments = {"epochs": epochs, "callbacks": [stop, *callbacks]}
         first = self.fit(x, y, **first_arguments, **common, **fit_arguments)
@@ -696,6 +695,11 @@ class ConstrainedModel(Trainer):
 
     def _loss_and_logs(self, data: Any) -> tuple[Any, dict[str, Any]]:
         batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        if batches.RELATED in batch:
+            step = keras_internals.step_counter(inner_optimizer(self.optimizer))
+            delay, warmup = ops.unstack(batch[batches.SCHEDULE][0], 2)
+            progress = (ops.cast(step, "float32") + 1 - delay) / warmup
+            batch = {**batch, batches.STARTED: progress > 0}
         outputs, encoded, side = self(batch, training=True, detailed=True)
         answered = Answered(batch[INPUTS], y, outputs, sample_weight)
         loss = loss_terms.training_loss(self.compute_loss, answered)
@@ -703,12 +707,12 @@ class ConstrainedModel(Trainer):
         added, weights = self._agreement(batch, encoded, side), {}
         if batches.RELATED in batch:
             losses = self._task_losses(answered, encoded.projected, side)
-            step = keras_internals.step_counter(inner_optimizer(self.optimizer))
-            progress = ops.cast(step, "float32") / batch[batches.WARMUP][0]
             more, weights = pair_losses.terms_and_weights(
                 self, batch, encoded, side, losses, progress
             )
-            added |= more
+            # Agreement moves both rows alike, so one that knows nothing would mislead.
+            share = 1 - batch[batches.UNLABELLED][0]
+            added = {name: share * term for name, term in added.items()} | more
         elif encoded.unweighted:
             losses = self._task_losses(answered, encoded.projected, side)
             weights = automatic_weights.constraint_weights(losses, encoded)

@@ -243,9 +243,10 @@ class Distiller(Trainer):
         weights: dict[str, Any] = {}
         if answered and (self._is_automatic or self.taught is not None):
             losses = student._task_losses(answered, encoded.projected, side)
-            terms, weights = pair_losses.terms_and_weights(
-                student, batch, encoded, side, losses
-            )
+            if self.taught is not None:
+                terms, weights = pair_losses.terms_and_weights(
+                    student, batch, encoded, side, losses
+                )
             blind = losses.blind
         elif self._is_automatic and self.output_weight:
             spread = automatic_weights.output_spread(student._divergence, wanted)

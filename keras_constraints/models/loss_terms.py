@@ -12,6 +12,7 @@ from keras_constraints.callbacks.finite_loss import SPREAD
 from keras_constraints.layers.constraint import add_to_mean, count_rows
 
 CONSISTENCY, BALANCE, ORDER = "consistency_loss", "balance_loss", "order_loss"
+TAUGHT, CONFIDENCE = "taught_loss", "confidence_loss"
 
 
 class Answered(NamedTuple):
@@ -30,13 +31,8 @@ class LossTerms(keras.Layer):
         super().__init__(name="loss_terms")
         # Saved models hold these metrics' variables, in this order.
         names = ["task", "regularizer", "agreement", "embedding_match", "output_match"]
-        names = [
-            *(f"{name}_loss" for name in names),
-            SPREAD,
-            CONSISTENCY,
-            BALANCE,
-            ORDER,
-        ]
+        names = [*(f"{name}_loss" for name in names), SPREAD]
+        names += [CONSISTENCY, BALANCE, ORDER, TAUGHT, CONFIDENCE]
         self.means = [keras.metrics.Mean(name, "float32") for name in names]
         self.built = True
 

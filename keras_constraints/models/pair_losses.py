@@ -1,6 +1,8 @@
 """The loss terms that relations put on the outputs of rows which may have no label."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from keras import ops, tree
@@ -14,11 +16,13 @@ from keras_constraints.models.automatic_weights import TaskLosses
 from keras_constraints.models.outputs import Output
 
 # Multiples of the blind loss, so that the scale of the user's loss does not matter.
-CONSISTENCY, BALANCE, ORDER = 1.4, 1.4, 14.0
-# The gap that an ordered pair must keep, as a multiple of the pairs' mean violation.
-MARGIN = 6.0
+CONSISTENCY, BALANCE, TEACHING, CAP, ORDER = 1.4, 1.4, 0.14, 0.45, 14.0
 # No label holds these rows apart, so their embeddings are pulled together gently.
 PENALTY_SHARE = 0.15
+# An answer may be as sure as a label with this much smoothing.
+SMOOTHING = 0.02
+# The gap that an ordered pair must keep, as a multiple of the pairs' mean violation.
+MARGIN = 6.0
 
 
 def terms_and_weights(
@@ -34,70 +38,92 @@ def terms_and_weights(
     Args:
         progress: The share of phase 1's warm-up that has passed. None in phase 2.
     """
-    blind = ops.abs(losses.blind)
+    # The more rows have a label, the less a model should learn from its own answers.
+    blind, unlabelled = ops.abs(losses.blind), batch[batches.UNLABELLED][0]
     weights = automatic_weights.constraint_weights(losses, encoded)
-    equivalent, ordered = map(encoded.partners.get, (EQUIVALENT, ENTAILS))
     for layer, _ in encoded.unweighted:
         if layer.relation == EQUIVALENT:
-            weights[automatic_weights.log_name(layer)] *= PENALTY_SHARE
+            name = automatic_weights.log_name(layer)
+            weights[name] = weights[name] * (1 - unlabelled * (1 - PENALTY_SHARE))
 
-    # Equivalence holds under any side inputs, but the other relations do not.
-    ordered = None if side else ordered
-    if not (equivalent or ordered):
-        return {}, weights
-    side = partners.borrowed_side_inputs(batch, side)
-
-    def answer(embeddings: Any) -> Any:
-        return model.call_head(embeddings, side, progress is not None)
-
-    own, terms = answer(encoded.embeddings), {}
-    described = model._describe(own)
+    others = partners.borrowed_side_inputs(batch, side)
+    answer = partial(model.call_head, side=others, training=progress is not None)
+    outputs = answer(encoded.embeddings)
+    described, own, terms = model._describe(outputs), _flat(outputs), {}
 
     def mean_of(gaps: Callable[..., Any], pairs: dict[str, Any]) -> Any:
-        total = 0.0
-        theirs = answer(pairs["partners"])
-        for output, *ends in zip(described, *map(_flat, (own, theirs)), strict=True):
+        total, theirs = 0.0, _flat(answer(pairs["partners"]))
+        for output, *ends in zip(described, own, theirs, strict=True):
             if output.weight != 0:
-                values = gaps(output, *ends, blind, pairs)
+                values = gaps(output, *ends, blind)
                 values = ops.mean(values, axis=tuple(range(1, len(values.shape))))
                 total += ops.mean(ops.where(pairs["present"], values, 0.0))
         return total
 
-    if equivalent:
-        terms[loss_terms.CONSISTENCY] = mean_of(_disagreement, equivalent)
-    if equivalent and progress is not None:
-        # Early answers are noise, and would be locked in.
-        terms[loss_terms.CONSISTENCY] *= ops.minimum(2 * progress, 1.0)
-    if equivalent and batches.SHARES in batch:
-        imbalance = _imbalance(described[0], _flat(own)[0], batch[batches.SHARES][0])
-        # The labels' shares may be wrong, so they only guide the start.
-        fade = ops.clip(2 - 2 * progress, 0.0, 1.0)
-        terms[loss_terms.BALANCE] = BALANCE * blind * fade * imbalance
-    if ordered and all(output.kind == REGRESSION for output in described):
-        terms[loss_terms.ORDER] = mean_of(_disorder, ordered)
+    if pairs := encoded.partners.get(EQUIVALENT):
+        is_taught = progress is None or batches.TAUGHT in batch
+        gaps = partial(_disagreement, follow_surer=is_taught)
+        terms[loss_terms.CONSISTENCY] = unlabelled * mean_of(gaps, pairs)
+        if progress is not None:
+            terms[loss_terms.CONSISTENCY] *= ops.clip(0.25 + 2 * progress, 0.0, 1.0)
+    if batches.SHARES in batch:
+        found = ops.reshape(
+            described[0].distributions(own[0]), (-1, batch[batches.SHARES].shape[1])
+        )
+        # Half precision has no smaller probabilities.
+        logs = ops.log(found + (1e-20 if model.compute_dtype == "float32" else 1e-5))
+        for name, term in _class_terms(batch, found, logs, progress).items():
+            terms[name] = blind * unlabelled * term
+    # Equivalence holds under any side inputs, but an order does not.
+    pairs = None if side else encoded.partners.get(ENTAILS)
+    if pairs and all(output.kind == REGRESSION for output in described):
+        terms[loss_terms.ORDER] = mean_of(partial(_disorder, pairs=pairs), pairs)
     return terms, weights
 
 
-def _disagreement(output: Output, a: Any, b: Any, blind: Any, _: Any) -> Any:
-    """The squared gap between two answers. Its gradient moves the less sure one."""
+def _disagreement(
+    output: Output, a: Any, b: Any, blind: Any, follow_surer: bool
+) -> Any:
+    """The squared gap between two answers.
+
+    Args:
+        follow_surer: Whether its gradient moves mainly the less sure one. Without
+            taught labels to hold them, all answers could then run to one class.
+    """
     if output.kind == REGRESSION:
         return output.divergence(a, b)
     a, b = output.distributions(a), output.distributions(b)
-    trust = [ops.max(ops.stop_gradient(p), axis=-1, keepdims=True) for p in (a, b)]
-    share = 2 / (1 + ((trust[0] + 1e-6) / (trust[1] + 1e-6)) ** CONFIDENCE_POWER)
-    moving = share * a - (2 - share) * b
-    gaps = moving + ops.stop_gradient(a - b - moving)
+    gaps = a - b
+    if follow_surer:
+        trust = [
+            ops.max(ops.stop_gradient(p), -1, keepdims=True) + 1e-6 for p in (a, b)
+        ]
+        share = 2 / (1 + (trust[0] / trust[1]) ** CONFIDENCE_POWER)
+        moving = share * a - (2 - share) * b
+        gaps = moving + ops.stop_gradient(gaps - moving)
     return CONSISTENCY * blind * ops.sum(ops.square(gaps), axis=-1)
 
 
-def _imbalance(output: Output, outputs: Any, shares: Any) -> Any:
-    """The KL divergence of a batch's mean answer from the classes' shares."""
-    found = ops.reshape(ops.mean(output.distributions(outputs), axis=0), (-1,))
-    return ops.sum(found * ops.log((found + 1e-6) / shares))
+def _class_terms(batch: dict[str, Any], found: Any, logs: Any, progress: Any) -> Any:
+    """The terms for one class a row, given the probabilities and their logarithms."""
+    count = found.shape[1]
+    # Saturated answers would agree at no cost, and could never be corrected.
+    excess = ops.relu(-ops.mean(logs, axis=1) - math.log(count / SMOOTHING))
+    terms = {loss_terms.CONFIDENCE: CAP * ops.mean(excess)}
+    if progress is None:
+        return terms
+    taught = ops.cast(batch[batches.TAUGHT][:, None] == ops.arange(count), "float32")
+    terms[loss_terms.TAUGHT] = -TEACHING * ops.mean(ops.sum(taught * logs, axis=1))
+    mean = ops.mean(found, axis=0)
+    imbalance = ops.sum(mean * ops.log((mean + 1e-6) / batch[batches.SHARES][0]))
+    # The labels' shares may be wrong, so they only guide the start.
+    fade = ops.clip(2 - 2 * progress, 0.0, 1.0)
+    terms[loss_terms.BALANCE] = BALANCE * fade * imbalance
+    return terms
 
 
 def _disorder(output: Output, a: Any, b: Any, blind: Any, pairs: Any) -> Any:
-    """A hinge on ordered pairs, in standard deviations, so that shrinking gains nothing.
+    """A hinge on ordered pairs, in standard deviations, so that shrinking is no gain.
 
     Noisy comparisons get a margin. Pairs that can all be obeyed end with none.
     """
@@ -109,9 +135,8 @@ def _disorder(output: Output, a: Any, b: Any, blind: Any, pairs: Any) -> Any:
     margin = MARGIN * ops.sum(ops.where(present, ops.relu(excess), 0.0), axis=0) / count
     # In the loss's own units, whether that is squared or absolute.
     unit = ops.sqrt(blind * ops.mean(output.divergence(spread, ops.zeros_like(spread))))
-    return (
-        ORDER * ops.stop_gradient(unit) * ops.relu(excess + ops.stop_gradient(margin))
-    )
+    hinge = ops.relu(excess + ops.stop_gradient(margin))
+    return ORDER * ops.stop_gradient(unit) * hinge
 
 
 def _flat(outputs: Any) -> list[Any]:

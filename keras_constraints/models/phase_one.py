@@ -1,30 +1,26 @@
-"""Decides which rows phase 1 trains on, and in what batches."""
+"""Decides which rows phase 1 trains on, in what batches, and on what schedule."""
 
 import dataclasses
 import math
 from typing import Any
 
 import numpy as np
-from keras import tree
 
 from keras_constraints.backend.tensors import as_tensors
 from keras_constraints.core.answers import REGRESSION
-from keras_constraints.core.lazy import in_slices
 from keras_constraints.core.relations import ENTAILS, EQUIVALENT
 from keras_constraints.core.sampling import count_unreached
 from keras_constraints.data import batches
 from keras_constraints.data.partner_feed import PartnerFeed
 from keras_constraints.data.source import Plan
 from keras_constraints.data.training_data import TrainingData, spread_labels
-from keras_constraints.models import preparing
-from keras_constraints.models.outputs import CATEGORICAL, Output
+from keras_constraints.models import preparing, teacher
 from keras_constraints.models.phase import Phase
-from keras_constraints.models.teacher import can_teach
 from keras_constraints.models.views import as_view
 
 ALL, PAPER = "all", "paper"
-# The warm-up takes this many steps, or this share of a shorter run.
-WARMUP_STEPS, WARMUP_SHARE = 1000, 2 / 3
+# The labels alone train for about so many steps, and then the warm-up takes so many.
+DELAY_STEPS, WARMUP_STEPS = 150, 850
 
 
 def check_sampling(sampling: str) -> None:
@@ -41,8 +37,12 @@ def make_feed(
     views: Any,
     augment: bool,
     sampling: str,
-) -> PartnerFeed:
-    """The batches for `ConstrainedModel.fit`, whose arguments these are."""
+) -> tuple[PartnerFeed, list[Any]]:
+    """The batches for `ConstrainedModel.fit`, and the callbacks that they need.
+
+    If relations reach rows that no label does, a batch has two parts: rows with a
+    label for the task loss, and the next of all rows, with their partners.
+    """
     source, certain = data.source, data.relations.classes
     width = model._build_on(source, for_training=True)
     data = preparing.screened(model._answering, data, is_trained=False)
@@ -52,17 +52,10 @@ def make_feed(
     settings = {"augment": augment, "views": views, "sampling": sampling}
     plan = phase.agree_on(plan, data, {**model._objective(), **settings})
 
-    x, *labels = source.sample.read()
-    outputs = model(as_tensors(x))
-    described, known, kinds = (
-        model._describe(outputs),
-        data.labelled,
-        relations._kinds(),
-    )
-    # The kinds of relation that act on the outputs, with or without a constraint.
-    spoken = [EQUIVALENT] if view or EQUIVALENT in kinds else []
-    if ENTAILS in kinds and not has_side:
-        spoken += [ENTAILS] * all(one.kind == REGRESSION for one in described)
+    x, y, *_ = *source.sample.read(), None
+    outputs, known = model(as_tensors(x)), data.labelled
+    described = model._describe(outputs)
+    is_regression = all(output.kind == REGRESSION for output in described)
     if sampling == PAPER:
         has_two_parts = False
     elif has_side:
@@ -70,55 +63,56 @@ def make_feed(
         has_two_parts = bool(view) or count_unreached(relations, known) > 0
     else:
         known = spread_labels(data, certain)
-        in_use = [*spoken, *(layer.relation for layer in active)]
-        left = any(relations._covered(kind)[~known].any() for kind in in_use)
-        has_two_parts = bool(view) or left or ENTAILS in spoken
+        components = relations._components()
+        related = np.bincount(components)[components] > 1
+        for layer in active:
+            related |= relations._covered(layer.relation)
+        is_ordered = is_regression and ENTAILS in relations._kinds()
+        has_two_parts = bool(view) or is_ordered or related[~known].any()
 
-    extras, visited = {}, np.ones_like(known) if has_two_parts else known
-    plan = dataclasses.replace(plan, visited=visited)
-    if sampling == ALL and not (visited.all() or plan.steps_per_epoch):
+    plan = dataclasses.replace(plan, visited=known | has_two_parts)
+    if sampling == ALL and not (plan.visited.all() or plan.steps_per_epoch):
         size = source.epochs(plan).batch_size
         steps = math.ceil(len(known) / size)
         plan = dataclasses.replace(plan, batch_size=size, steps_per_epoch=steps)
+    drawn = [EQUIVALENT] if has_two_parts or model.agreement_weight else []
+    constants: dict[str, Any] = {}
+    taught = None
     if has_two_parts:
-        steps = epochs * source.epochs(plan).steps
-        warmup = np.float32(min(WARMUP_STEPS, max(WARMUP_SHARE * steps, 1)))
-        extras[batches.WARMUP] = np.broadcast_to(warmup, known.shape)
-        if labels and can_teach(described, outputs, labels[0]):
-            shares = _class_shares(described[0], outputs, source.labels()[0], known)
-            if len(shares):
-                extras[batches.SHARES] = np.broadcast_to(
-                    shares, (len(known), len(shares))
-                )
-    else:
-        spoken = [EQUIVALENT] if model.agreement_weight else []
+        drawn += [ENTAILS] * is_regression
+        # A regression has no decisions that an early start could lock in.
+        schedule = (
+            (0, 1) if is_regression else _schedule(source.epochs(plan).steps, epochs)
+        )
+        constants = {batches.SCHEDULE: schedule, batches.UNLABELLED: 1 - known.mean()}
+        data = dataclasses.replace(data, labelled=known)
+        if not has_side and teacher.has_one_class(described, outputs, y):
+            taught = teacher.EarlyTeacher(model._answering, data, phase, schedule[0])
+            constants[batches.SHARES] = taught.label_shares()
     feed = PartnerFeed(
         data,
         plan,
         phase.workers.own_rows,
         active,
         share=model._shares_side_inputs,
-        also_draw=spoken,
+        also_draw=drawn,
         task_rows=known if has_two_parts else None,
         view=view,
         augment=augment,
-        extras=extras,
+        extras={batches.TAUGHT: taught.classes} if taught else {},
+        constants=constants,
     )
-    is_used = bool(active or spoken or (known != data.labelled).any())
-    preparing.warn_of_waste(
-        model.constraints, active, is_used, data, feed.epochs.batch_size
-    )
-    return feed
+    is_used = bool(active or drawn or augment or (known != data.labelled).any())
+    size = feed.epochs.batch_size
+    preparing.warn_of_waste(model.constraints, active, is_used, data, size)
+    return feed, [taught] if taught else []
 
 
-def _class_shares(output: Output, outputs: Any, y: Any, known: np.ndarray) -> Any:
-    """Those of the labels, none of them 0. Empty unless each row has one class."""
-    columns = math.prod(tree.flatten(outputs)[0].shape[1:])
-    if output.kind == REGRESSION or (output.kind != CATEGORICAL and columns > 1):
-        return ()
-    counts = np.zeros(max(columns, 2))
-    for part in in_slices(y, np.flatnonzero(known)):
-        part = part.reshape(len(part), -1)
-        classes = part.argmax(axis=1) if part.shape[1] > 1 else part[:, 0].round()
-        counts += np.histogram(classes, len(counts), (-0.5, len(counts) - 0.5))[0]
-    return (counts / max(counts.sum(), 1) + 0.01 / len(counts)).astype("float32")
+def _schedule(steps_per_epoch: int, epochs: int) -> tuple[float, float]:
+    """The steps of the delay and of the warm-up, which a short run shortens."""
+    total = steps_per_epoch * epochs
+    delay = min(DELAY_STEPS, total / 8)
+    if epochs > 1:
+        # Rows are taught between epochs.
+        delay = max(round(delay / steps_per_epoch), 1) * steps_per_epoch
+    return delay, max(min(WARMUP_STEPS, (total - delay) * 2 / 3), 1)

@@ -19,7 +19,7 @@ from keras_constraints.callbacks.keep_best import KeepBest
 from keras_constraints.callbacks.training_count import CountTraining
 from keras_constraints.core.fingerprints import fingerprint
 from keras_constraints.core.relations import ENTAILS, EQUIVALENT
-from keras_constraints.data import arrays, targets_file
+from keras_constraints.data import arrays, batches, targets_file
 from keras_constraints.data.array_source import ArraySource
 from keras_constraints.data.partner_feed import PartnerFeed, View
 from keras_constraints.data.source import Plan
@@ -31,7 +31,7 @@ from keras_constraints.models.distiller import LABEL_WEIGHTS, ROWS, TARGETS, Dis
 from keras_constraints.models.phase import Phase
 from keras_constraints.models.phase_two_optimizer import optimizer_like
 from keras_constraints.models.targets import open_targets
-from keras_constraints.models.teacher import TaughtLabels, Teacher, will_teach
+from keras_constraints.models.teacher import Teacher, will_teach
 from keras_constraints.models.views import as_view
 
 FINE_TUNING_RATE_SHARE = 0.1
@@ -182,17 +182,17 @@ def _train(
         return project_jointly(embeddings, relations, active, identical)
 
     callbacks = _continue_logs(model, phase.callbacks)
+    constants: dict[str, Any] = {}
     if teach:
-        x, y = source.all_rows()
         with workers.strategy.scope():
-            distiller.taught = TaughtLabels(y)
-        size = max(plan.batch_size or 0, _ENCODING_BATCH_SIZE)
-        answer = model._answering.answerer(x, size)
-        boards = [
-            c for c in callbacks if isinstance(c, TensorBoard) and workers.is_chief
-        ]
+            teacher = Teacher(model._answering, data, phase)
+        distiller.taught = teacher.taught
         # It adds to an epoch's logs, so it comes before all that read them.
-        callbacks.insert(0, Teacher(distiller.taught, answer, data, y, boards))
+        callbacks.insert(0, teacher)
+        reached = np.bincount(relations.classes, data.labelled)[relations.classes] > 0
+        constants[batches.UNLABELLED] = 1 - reached.mean()
+        if teacher.num_classes and not model._layout.side:
+            constants[batches.SHARES] = teacher.label_shares()
     # The task loss is a mean over the labelled rows, however few they are.
     label_weights = (data.labelled / data.labelled.mean()).astype("float32")
     extras = {ROWS: np.arange(relations.num_rows), LABEL_WEIGHTS: label_weights}
@@ -206,6 +206,7 @@ def _train(
             also_draw=[EQUIVALENT, ENTAILS] if teach else [],
             view=view,
             extras={**extras, TARGETS: targets},
+            constants=constants,
         )
         share = 1.0 if options.from_scratch or teach else FINE_TUNING_RATE_SHARE
         steps = options.epochs * feed.epochs.steps

@@ -1,4 +1,4 @@
-"""Labels the unlabelled rows for phase 2, from the model's own reconciled answers."""
+"""Labels the unlabelled rows from the model's own reconciled answers."""
 
 import contextlib
 import math
@@ -9,15 +9,19 @@ import numpy as np
 import tensorflow as tf
 from keras import ops, tree
 
+from keras_constraints import keras_internals
+from keras_constraints.backend.tensorflow.replicas import inner_optimizer
 from keras_constraints.core import teaching
-from keras_constraints.core.answers import BATCH_VALUES, SINGLE_LABEL, Answer
-from keras_constraints.core.lazy import SparseArray
+from keras_constraints.core.answers import BATCH_VALUES, SINGLE_LABEL
+from keras_constraints.core.lazy import SparseArray, in_slices
 from keras_constraints.data.training_data import TrainingData
-from keras_constraints.models.outputs import CATEGORICAL, Output
+from keras_constraints.models.answering import Answering
+from keras_constraints.models.outputs import BINARY, CATEGORICAL, Output
+from keras_constraints.models.phase import Phase
 
 # Where labels are sparse, a row can be taught this many, or as many as any row has.
 MAX_TAUGHT_LABELS = 32
-MAX_SHOWN_CLASSES = 200
+MAX_SHOWN_CLASSES, _BATCH_SIZE = 200, 512
 
 
 class TaughtLabels(keras.Layer):
@@ -70,26 +74,26 @@ class Teacher(keras.callbacks.Callback):
 
     It logs the shares of the unlabelled rows that are trained on, and that changed.
 
-    Args:
-        y: The labels of all rows, with placeholders for the unlabelled ones.
-        boards: The `TensorBoard` callbacks that are to show the classes' shares.
+    Attributes:
+        num_classes: 0 unless each row has one class.
     """
 
-    _state_attributes = "_logs", "_shares", "_has_taught"
+    _state_attributes: tuple[str, ...] = "_logs", "_shares", "_has_taught"
 
-    def __init__(
-        self,
-        taught: TaughtLabels,
-        answer: Answer,
-        data: TrainingData,
-        y: Any,
-        boards: list[Any],
-    ) -> None:
+    def __init__(self, answering: Answering, data: TrainingData, phase: Phase) -> None:
         super().__init__()
-        self._taught, self._answer, self._labelled = taught, answer, data.labelled
-        self._y, self._boards = y if y.ndim == 2 else y.reshape(len(y), -1), boards
+        x, y = data.source.all_rows()
+        self.taught, self._labelled = TaughtLabels(y), data.labelled
+        self._y = y if y.ndim == 2 else y.reshape(len(y), -1)
+        answer = answering.answerer(x, _BATCH_SIZE)
+        assert answer is not None
+        self._answer = answer
+        callbacks = phase.callbacks if phase.workers.is_chief else []
+        self._boards = [
+            c for c in callbacks if isinstance(c, keras.callbacks.TensorBoard)
+        ]
         sample, self._kind = answer(np.arange(1))
-        self._num_classes = max(sample.shape[1], 2) * (self._kind == SINGLE_LABEL)
+        self.num_classes = max(sample.shape[1], 2) * (self._kind == SINGLE_LABEL)
         size = BATCH_VALUES // sample.size + 1
         self._batches = [
             (rows, among)
@@ -100,8 +104,17 @@ class Teacher(keras.callbacks.Callback):
         self._shares: list[float] = []
         self._has_taught = False
 
+    def label_shares(self) -> np.ndarray:
+        """Each class's share of the given labels, raised a little so that none is 0."""
+        parts = in_slices(self._y, np.flatnonzero(self._labelled))
+        classes, count = np.concatenate([*map(_classes, parts)]), self.num_classes
+        return (
+            np.bincount(classes.clip(0), minlength=count)[:count] / len(classes)
+            + 0.01 / count
+        )
+
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        taught, shape = self._taught, self._taught.labels.shape
+        taught, shape = self.taught, self.taught.labels.shape
         earlier = taught.labels.numpy().reshape(shape[0], -1).copy()
         labels = np.zeros_like(earlier)
         confidence, fits = np.ones(len(labels)), np.ones(len(labels), bool)
@@ -134,11 +147,57 @@ class Teacher(keras.callbacks.Callback):
         changed = ~np.isclose(labels, earlier).all(axis=1)
         self._logs = {"taught_kept": float(used.mean())}
         self._logs["taught_changed"] = float(changed.mean())
-        if self._num_classes:
-            classes = labels.argmax(axis=1) if labels.shape[1] > 1 else labels[:, 0]
-            counts = np.bincount(classes.astype(int), minlength=self._num_classes)
+        if self.num_classes:
+            counts = np.bincount(_classes(labels), minlength=self.num_classes)
             self._shares = (counts / len(labels)).tolist()
             self._logs["taught_largest_class"] = max(self._shares)
+
+
+class EarlyTeacher(Teacher):
+    """Teaches in phase 1, from the step `delay` on, by way of the batches.
+
+    Attributes:
+        classes: Each row's, or -1 if it is not taught. It changes in place.
+    """
+
+    _state_attributes = *Teacher._state_attributes, "_epoch", "_lesson"
+
+    def __init__(
+        self, answering: Answering, data: TrainingData, phase: Phase, delay: float
+    ) -> None:
+        super().__init__(answering, data, phase)
+        self._delay, self._epoch = delay, -1
+        self.classes = np.full(len(data.labelled), -1, "int32")
+
+    @property
+    def _lesson(self) -> list[np.ndarray]:
+        return [self.taught.labels.numpy(), self.classes]
+
+    @_lesson.setter
+    def _lesson(self, saved: list[np.ndarray]) -> None:
+        self.taught.labels.assign(saved[0])
+        self.classes[:] = saved[1]
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        step = keras_internals.step_counter(inner_optimizer(self.model.optimizer))
+        # A resumed epoch goes on with the labels that it began with.
+        if epoch != self._epoch and step.numpy() >= self._delay:
+            super().on_epoch_begin(epoch)
+            labels = self.taught.labels.numpy().reshape(len(self.classes), -1)
+            used = self.taught.row_weights.numpy() > 0
+            self.classes[:] = np.where(used, _classes(labels), -1)
+        self._epoch = epoch
+
+
+def has_one_class(described: list[Output], outputs: Any, y: Any) -> bool:
+    """Whether each row of this batch has one class, which can be taught."""
+    if y is None or not can_teach(described, outputs, y):
+        return False
+    columns = math.prod(tree.flatten(outputs)[0].shape[1:])
+    return described[0].kind == CATEGORICAL or (described[0].kind, columns) == (
+        BINARY,
+        1,
+    )
 
 
 def will_teach(
@@ -164,3 +223,8 @@ def can_teach(described: list[Output], outputs: Any, y: Any) -> bool:
     return label_columns == columns or (
         label_columns == 1 and described[0].kind == CATEGORICAL
     )
+
+
+def _classes(labels: np.ndarray) -> np.ndarray:
+    one_hot = labels.shape[1] > 1
+    return (labels.argmax(axis=1) if one_hot else labels[:, 0].round()).astype(int)
