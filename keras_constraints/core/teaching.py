@@ -31,11 +31,11 @@ def reconciled_labels(
         known = known.argmax(axis=1) if one_hot else known[:, 0].round()
         # A loss may be told to ignore a class such as -1.
         labelled = labelled & (known >= 0) & (known < answers.shape[1])
-    weights = np.maximum(_confidence(answers, kind) ** CONFIDENCE_POWER, 1e-12)
+    weights = np.maximum(confidence(answers, kind) ** CONFIDENCE_POWER, 1e-12)
     agreed = reconcile_noisy(
         answers, relations, y=known, labelled=labelled, weights=weights, kind=kind
     )
-    return decide(agreed, kind, y), _confidence(agreed, kind)
+    return decide(agreed, kind, y), confidence(agreed, kind)
 
 
 def decide(answers: np.ndarray, kind: str, y: np.ndarray) -> np.ndarray:
@@ -63,7 +63,7 @@ def surest(labels: np.ndarray, confidence: np.ndarray, kind: str) -> np.ndarray:
     return confidence >= least[classes]
 
 
-def _confidence(answers: np.ndarray, kind: str) -> np.ndarray:
+def confidence(answers: np.ndarray, kind: str) -> np.ndarray:
     """The probability of a row's decision; with several labels, of its least sure."""
     if kind == REGRESSION:
         return np.ones(len(answers))

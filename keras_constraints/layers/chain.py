@@ -1,6 +1,6 @@
 """Checks a model's list of constraints, and applies them one after another."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from keras import tree
@@ -41,7 +41,7 @@ def apply_constraints(
     partners: dict[str, dict[str, Any]],
     tags: dict[str, dict[str, Any]],
     training: bool | None,
-    automatic: bool = False,
+    deferred: Collection[Constraint] = (),
 ) -> tuple[Tensor, list[str], Unweighted]:
     """Returns the projected embeddings, updated metrics' names, and penalties to add.
 
@@ -49,13 +49,13 @@ def apply_constraints(
         partners: A layer's call arguments, by its relation.
         tags: The same for layers that read tags, by their `metric_prefix`. A layer
             that is in neither is skipped.
-        automatic: Whether the caller will weight and add the penalties of the layers
-            with an automatic weight. Otherwise those add their own, at the fixed one.
+        deferred: The layers whose penalties the caller will weight and add. The others
+            add their own, at their fixed weight.
     """
     projected, measured, unweighted = embeddings, [], []
     for layer in in_projection_order(constraints):
         if related := partners.get(layer.relation) or tags.get(layer.metric_prefix):
-            if automatic and training and layer._is_automatic:
+            if training and layer in deferred:
                 unweighted.append((layer, layer._penalties(embeddings, **related)))
                 related = {**related, "regularize": False}
             projected = layer(

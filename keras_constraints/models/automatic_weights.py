@@ -71,6 +71,8 @@ def constraint_weights(losses: TaskLosses, encoded: Constrained) -> dict[str, An
             layer._penalty_unit(embeddings, batch_mean),
             penalties,
         )
+        if layer._is_automatic
+        else ops.convert_to_tensor(layer.weight, "float32")
         for layer, penalties in encoded.unweighted
     }
 

@@ -39,6 +39,7 @@ from keras_constraints.models import (
     phase_two,
     preparing,
     shared_layers,
+    teacher,
 )
 from keras_constraints.models.answering import Answering
 from keras_constraints.models.cutting import cut
@@ -682,8 +683,17 @@ class ConstrainedModel(Trainer):
         mine, related, encoded = partners.encode_with_partners(encode, batch, own)
         embeddings = mine if related is None else related
         tags = batch.get(batches.TAGS, {})
+        deferred = [
+            layer
+            for layer in self.constraints
+            if automatic
+            and (
+                layer._is_automatic
+                or (related is not None and layer.relation == EQUIVALENT)
+            )
+        ]
         projected, measured, unweighted = apply_constraints(
-            self.constraints, embeddings, encoded, tags, training, automatic
+            self.constraints, embeddings, encoded, tags, training, deferred
         )
         return partners.Constrained(
             embeddings,
@@ -699,7 +709,10 @@ class ConstrainedModel(Trainer):
             step = keras_internals.step_counter(inner_optimizer(self.optimizer))
             delay, warmup = ops.unstack(batch[batches.SCHEDULE][0], 2)
             progress = (ops.cast(step, "float32") + 1 - delay) / warmup
-            batch = {**batch, batches.STARTED: progress > 0}
+            started = progress > 0
+            if batches.TRUST in batch:
+                started = started & (batch[batches.TRUST][0] != teacher.WAITING)
+            batch = {**batch, batches.STARTED: started}
         outputs, encoded, side = self(batch, training=True, detailed=True)
         answered = Answered(batch[INPUTS], y, outputs, sample_weight)
         loss = loss_terms.training_loss(self.compute_loss, answered)
@@ -713,6 +726,9 @@ class ConstrainedModel(Trainer):
             # Agreement moves both rows alike, so one that knows nothing would mislead.
             share = 1 - batch[batches.UNLABELLED][0]
             added = {name: share * term for name, term in added.items()} | more
+            added = {
+                name: ops.where(started, term, 0.0) for name, term in added.items()
+            }
         elif encoded.unweighted:
             losses = self._task_losses(answered, encoded.projected, side)
             weights = automatic_weights.constraint_weights(losses, encoded)

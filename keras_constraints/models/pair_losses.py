@@ -40,11 +40,14 @@ def terms_and_weights(
     """
     # The more rows have a label, the less a model should learn from its own answers.
     blind, unlabelled = ops.abs(losses.blind), batch[batches.UNLABELLED][0]
+    trust = unlabelled * (
+        ops.relu(batch[batches.TRUST][0]) if batches.TRUST in batch else 1.0
+    )
     weights = automatic_weights.constraint_weights(losses, encoded)
     for layer, _ in encoded.unweighted:
         if layer.relation == EQUIVALENT:
             name = automatic_weights.log_name(layer)
-            weights[name] = weights[name] * (1 - unlabelled * (1 - PENALTY_SHARE))
+            weights[name] = weights[name] * (1 - unlabelled + trust * PENALTY_SHARE)
 
     others = partners.borrowed_side_inputs(batch, side)
     answer = partial(model.call_head, side=others, training=progress is not None)
@@ -63,7 +66,7 @@ def terms_and_weights(
     if pairs := encoded.partners.get(EQUIVALENT):
         is_taught = progress is None or batches.TAUGHT in batch
         gaps = partial(_disagreement, follow_surer=is_taught)
-        terms[loss_terms.CONSISTENCY] = unlabelled * mean_of(gaps, pairs)
+        terms[loss_terms.CONSISTENCY] = unlabelled * trust * mean_of(gaps, pairs)
         if progress is not None:
             terms[loss_terms.CONSISTENCY] *= ops.clip(0.25 + 2 * progress, 0.0, 1.0)
     if batches.SHARES in batch:
@@ -72,7 +75,7 @@ def terms_and_weights(
         )
         # Half precision has no smaller probabilities.
         logs = ops.log(found + (1e-20 if model.compute_dtype == "float32" else 1e-5))
-        for name, term in _class_terms(batch, found, logs, progress).items():
+        for name, term in _class_terms(batch, found, logs, progress, trust).items():
             terms[name] = blind * unlabelled * term
     # Equivalence holds under any side inputs, but an order does not.
     pairs = None if side else encoded.partners.get(ENTAILS)
@@ -104,7 +107,9 @@ def _disagreement(
     return CONSISTENCY * blind * ops.sum(ops.square(gaps), axis=-1)
 
 
-def _class_terms(batch: dict[str, Any], found: Any, logs: Any, progress: Any) -> Any:
+def _class_terms(
+    batch: dict[str, Any], found: Any, logs: Any, progress: Any, trust: Any
+) -> Any:
     """The terms for one class a row, given the probabilities and their logarithms."""
     count = found.shape[1]
     # Saturated answers would agree at no cost, and could never be corrected.
@@ -118,7 +123,7 @@ def _class_terms(batch: dict[str, Any], found: Any, logs: Any, progress: Any) ->
     imbalance = ops.sum(mean * ops.log((mean + 1e-6) / batch[batches.SHARES][0]))
     # The labels' shares may be wrong, so they only guide the start.
     fade = ops.clip(2 - 2 * progress, 0.0, 1.0)
-    terms[loss_terms.BALANCE] = BALANCE * fade * imbalance
+    terms[loss_terms.BALANCE] = BALANCE * trust * fade * imbalance
     return terms
 
 

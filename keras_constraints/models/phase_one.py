@@ -21,6 +21,8 @@ from keras_constraints.models.views import as_view
 ALL, PAPER = "all", "paper"
 # The labels alone train for about so many steps, and then the warm-up takes so many.
 DELAY_STEPS, WARMUP_STEPS = 150, 850
+# The longest wait for a model to settle, if the unlabelled rows are foreign to it.
+MAX_DELAY_STEPS = 800
 
 
 def check_sampling(sampling: str) -> None:
@@ -81,13 +83,13 @@ def make_feed(
     if has_two_parts:
         drawn += [ENTAILS] * is_regression
         # A regression has no decisions that an early start could lock in.
-        schedule = (
-            (0, 1) if is_regression else _schedule(source.epochs(plan).steps, epochs)
-        )
+        steps = source.epochs(plan).steps
+        schedule = (0, 1) if is_regression else _schedule(steps, epochs)
         constants = {batches.SCHEDULE: schedule, batches.UNLABELLED: 1 - known.mean()}
         data = dataclasses.replace(data, labelled=known)
         if not has_side and teacher.has_one_class(described, outputs, y):
-            taught = teacher.EarlyTeacher(model._answering, data, phase, schedule[0])
+            delays = schedule[0], min(MAX_DELAY_STEPS, steps * (epochs // 2))
+            taught = teacher.EarlyTeacher(model._answering, data, phase, delays)
             constants[batches.SHARES] = taught.label_shares()
     feed = PartnerFeed(
         data,
@@ -99,7 +101,9 @@ def make_feed(
         task_rows=known if has_two_parts else None,
         view=view,
         augment=augment,
-        extras={batches.TAUGHT: taught.classes} if taught else {},
+        extras={batches.TAUGHT: taught.classes, batches.TRUST: taught.trust}
+        if taught
+        else {},
         constants=constants,
     )
     is_used = bool(active or drawn or augment or (known != data.labelled).any())

@@ -182,6 +182,10 @@ def _train(
         return project_jointly(embeddings, relations, active, identical)
 
     callbacks = _continue_logs(model, phase.callbacks)
+    # The task loss is a mean over the labelled rows, however few they are.
+    label_weights = (data.labelled / data.labelled.mean()).astype("float32")
+    extras: dict[str, Any]
+    extras = {ROWS: np.arange(relations.num_rows), LABEL_WEIGHTS: label_weights}
     constants: dict[str, Any] = {}
     if teach:
         with workers.strategy.scope():
@@ -189,13 +193,11 @@ def _train(
         distiller.taught = teacher.taught
         # It adds to an epoch's logs, so it comes before all that read them.
         callbacks.insert(0, teacher)
+        extras[batches.TRUST] = teacher.trust
         reached = np.bincount(relations.classes, data.labelled)[relations.classes] > 0
         constants[batches.UNLABELLED] = 1 - reached.mean()
         if teacher.num_classes and not model._layout.side:
             constants[batches.SHARES] = teacher.label_shares()
-    # The task loss is a mean over the labelled rows, however few they are.
-    label_weights = (data.labelled / data.labelled.mean()).astype("float32")
-    extras = {ROWS: np.arange(relations.num_rows), LABEL_WEIGHTS: label_weights}
     with open_targets(path, workers, origin, project) as targets:
         feed = PartnerFeed(
             data,

@@ -13,7 +13,7 @@ from keras_constraints import keras_internals
 from keras_constraints.backend.tensorflow.replicas import inner_optimizer
 from keras_constraints.core import teaching
 from keras_constraints.core.answers import BATCH_VALUES, SINGLE_LABEL
-from keras_constraints.core.lazy import SparseArray, in_slices
+from keras_constraints.core.lazy import LazyArray, SparseArray, in_slices
 from keras_constraints.data.training_data import TrainingData
 from keras_constraints.models.answering import Answering
 from keras_constraints.models.outputs import BINARY, CATEGORICAL, Output
@@ -21,6 +21,10 @@ from keras_constraints.models.phase import Phase
 
 # Where labels are sparse, a row can be taught this many, or as many as any row has.
 MAX_TAUGHT_LABELS = 32
+# Between these ratios of confidence, unlabelled to labelled, trust rises from 0 to 1.
+FAMILIAR = 0.3, 0.45
+# In place of a trust: the unlabelled rows are not to be learned from yet.
+WAITING = -1.0
 MAX_SHOWN_CLASSES, _BATCH_SIZE = 200, 512
 
 
@@ -76,9 +80,10 @@ class Teacher(keras.callbacks.Callback):
 
     Attributes:
         num_classes: 0 unless each row has one class.
+        trust: For each row, how far the model's own answers may teach one another.
     """
 
-    _state_attributes: tuple[str, ...] = "_logs", "_shares", "_has_taught"
+    _state_attributes: tuple[str, ...] = "_logs", "_shares", "_trust"
 
     def __init__(self, answering: Answering, data: TrainingData, phase: Phase) -> None:
         super().__init__()
@@ -102,7 +107,12 @@ class Teacher(keras.callbacks.Callback):
         ]
         self._logs: dict[str, float] = {}
         self._shares: list[float] = []
-        self._has_taught = False
+        self._trust: float | None = None
+        self.trust = LazyArray(
+            data.labelled.shape,
+            "float32",
+            lambda rows: np.full(len(rows), self._trust or 0),
+        )
 
     def label_shares(self) -> np.ndarray:
         """Each class's share of the given labels, raised a little so that none is 0."""
@@ -125,15 +135,16 @@ class Teacher(keras.callbacks.Callback):
                 answers, kind, among, y, self._labelled[rows]
             )
             labels[rows], fits[rows] = taught.stored_form(found)
-            if not self._has_taught:
+            if self._trust is None:
                 earlier[rows] = taught.stored_form(teaching.decide(answers, kind, y))[0]
         used, others = self._labelled.copy(), ~self._labelled & fits
         used[others] = teaching.surest(labels[others], confidence[others], self._kind)
         taught.labels.assign(labels.reshape(shape))
         taught.row_weights.assign(used / used.mean())
-        self._has_taught = True
         if others.any():
             self._describe(labels[others], earlier[others], used[others])
+        if self._trust is None:
+            self._trust = self._first_trust()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs.update(self._logs)
@@ -142,6 +153,20 @@ class Teacher(keras.callbacks.Callback):
             with contextlib.closing(writer), writer.as_default(epoch):
                 for number, share in enumerate(self._shares[:MAX_SHOWN_CLASSES]):
                     tf.summary.scalar(f"taught_shares/class_{number}", share)
+
+    def _first_trust(self) -> float:
+        """1 if the model is about as sure of unlabelled rows as of labelled ones.
+
+        In a language without labels it is not, and its answers there would mislead.
+        """
+        if self._labelled.all() or not self.num_classes:
+            return 1.0
+        random, sureness = np.random.default_rng(0), []
+        for mask in ~self._labelled, self._labelled:
+            rows = random.permutation(np.flatnonzero(mask))[:_BATCH_SIZE]
+            sure = teaching.confidence(*self._answer(rows)).mean()
+            sureness.append(sure - 1 / self.num_classes)
+        return float(np.interp(sureness[0] / max(sureness[1], 1e-9), FAMILIAR, [0, 1]))
 
     def _describe(self, labels: np.ndarray, earlier: np.ndarray, used: Any) -> None:
         changed = ~np.isclose(labels, earlier).all(axis=1)
@@ -154,7 +179,11 @@ class Teacher(keras.callbacks.Callback):
 
 
 class EarlyTeacher(Teacher):
-    """Teaches in phase 1, from the step `delay` on, by way of the batches.
+    """Teaches in phase 1, by way of the batches.
+
+    Args:
+        delays: The step from which it teaches, and the later one that it waits for
+            while it has no trust. A model that has settled knows what it does not know.
 
     Attributes:
         classes: Each row's, or -1 if it is not taught. It changes in place.
@@ -163,10 +192,14 @@ class EarlyTeacher(Teacher):
     _state_attributes = *Teacher._state_attributes, "_epoch", "_lesson"
 
     def __init__(
-        self, answering: Answering, data: TrainingData, phase: Phase, delay: float
+        self,
+        answering: Answering,
+        data: TrainingData,
+        phase: Phase,
+        delays: tuple[float, float],
     ) -> None:
         super().__init__(answering, data, phase)
-        self._delay, self._epoch = delay, -1
+        self._delays, self._epoch = delays, -1
         self.classes = np.full(len(data.labelled), -1, "int32")
 
     @property
@@ -181,12 +214,19 @@ class EarlyTeacher(Teacher):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         step = keras_internals.step_counter(inner_optimizer(self.model.optimizer))
         # A resumed epoch goes on with the labels that it began with.
-        if epoch != self._epoch and step.numpy() >= self._delay:
-            super().on_epoch_begin(epoch)
-            labels = self.taught.labels.numpy().reshape(len(self.classes), -1)
-            used = self.taught.row_weights.numpy() > 0
-            self.classes[:] = np.where(used, _classes(labels), -1)
+        if epoch == self._epoch or step.numpy() < self._delays[0]:
+            return
         self._epoch = epoch
+        if self._trust in (None, WAITING):
+            is_early = step.numpy() < self._delays[1]
+            if is_early and not self._first_trust():
+                self._trust = WAITING
+                return
+            self._trust = None
+        super().on_epoch_begin(epoch)
+        labels = self.taught.labels.numpy().reshape(len(self.classes), -1)
+        used = self.taught.row_weights.numpy() > 0
+        self.classes[:] = np.where(used, _classes(labels), -1)
 
 
 def has_one_class(described: list[Output], outputs: Any, y: Any) -> bool:
