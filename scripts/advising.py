@@ -72,7 +72,12 @@ both_phases = {
     "verbose": 2,
 }
 model.fit(
-    x[train], y[train], epochs=epochs, augment=args.method == "augment", **both_phases
+    x[train],
+    y[train],
+    epochs=epochs,
+    augment=args.method == "augment",
+    sampling="all" if full else "paper",
+    **both_phases,
 )
 if full:
     model.distill(x[train], y[train], epochs=2, **both_phases)

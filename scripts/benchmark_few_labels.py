@@ -1,4 +1,4 @@
-"""A `model.fit` script with few labels and default settings, beside a hand-written loop.
+"""A `model.fit` script with few labels and default settings, beside a plain loop.
 
 python scripts/benchmark_few_labels.py DATA written spoken views xsid
 """

@@ -1,7 +1,7 @@
 """The core on whichever backend Keras runs.
 
-The last test repeats this file, and the layers' contract, on the others. Each backend
-leaves its trained model in one folder, for the later ones to compare with.
+The last test repeats this file, the layers' contract and the views on the others. Each
+backend leaves its trained model in one folder, for the later ones to compare with.
 """
 
 import importlib.util
@@ -26,7 +26,7 @@ BACKEND, FOLDER = keras.config.backend(), "BACKEND_TESTS_FOLDER"
 X, Y, RELATIONS = toys.problem()
 ARGUMENTS = {
     "relations": RELATIONS,
-    "labelled": np.arange(toys.ROWS) % 3 > 0,
+    "labelled": (np.arange(toys.ROWS) % 3 > 0) & (np.arange(toys.ROWS) < 36),
     "validation_data": toys.problem(1)[:2],
     "batch_size": 16,
     "epochs": 2,
@@ -34,7 +34,7 @@ ARGUMENTS = {
     "verbose": 0,
 }
 
-pytestmark = pytest.mark.filterwarnings("ignore:After projection|.* no labelled")
+pytestmark = pytest.mark.filterwarnings("ignore:After projection")
 
 
 def new_model(constraints, **compiled):
@@ -69,7 +69,7 @@ def assert_matches(folder, backend, model, histories):
     loaded = keras.saving.load_model(folder / f"{backend}.keras")
     assert toys.same_weights(loaded, model, 1e-4)
     assert type(loaded.optimizer) is type(model.optimizer)
-    assert int(loaded.optimizer.iterations) == 4
+    assert int(loaded.optimizer.iterations) == 6
     np.testing.assert_allclose(
         *(m.predict(X, verbose=0) for m in (loaded, model)), 1e-3
     )
@@ -228,7 +228,8 @@ def test_all_this_on_another_backend(backend, folder, trained):
     # Optimizing what JAX compiles would take longer than running it.
     quick = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
     settings = {"KERAS_BACKEND": backend, FOLDER: str(folder), "XLA_FLAGS": quick}
-    files = __file__, Path(__file__).parent / "layers" / "test_contract.py"
+    others = "layers/test_contract.py", "training/test_views.py"
+    files = __file__, *(Path(__file__).parent / name for name in others)
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files],
         env={**os.environ, **settings},

@@ -43,6 +43,12 @@ def check_loss_tracker():
     assert internals.loss_tracker(made) is made.metrics[0]
 
 
+def check_compiled_metrics():
+    made = model(metrics=["mae"])
+    assert internals.compiled_metrics(made) is made.metrics[1]
+    assert internals.compiled_metrics(model()) is None
+
+
 def check_producer():
     made = model()
     layer, inputs = internals.producer(made.outputs[0])

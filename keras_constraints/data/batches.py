@@ -24,7 +24,7 @@ PARTNERS = "partners"
 RELATED = "related_rows"
 # By layer: the call arguments of `Operations`.
 TAGS = "tags"
-# The class that each RELATED row is taught in this epoch, or -1, and the teacher's trust.
+# The class that each RELATED row is taught, or -1, and the teacher's trust.
 TAUGHT, TRUST = "taught_classes", "trust"
 # Each the same in all rows: the steps of phase 1's delay and warm-up, the classes'
 # shares of the labels, and the share of the rows that no label reaches.

@@ -43,7 +43,7 @@ def encode_with_partners(
     groups = [*(one["inputs"] for one in drawn.values()), *related]
     embeddings, *others = _encode_together(encode, [tree.flatten(own), *groups], own)
     if batches.STARTED in batch:
-        # Adam would take full steps on the faintest gradient, so a low weight is no use.
+        # Adam takes full steps on the faintest gradient, so a low weight is no use.
         others = [
             ops.where(batch[batches.STARTED], e, ops.stop_gradient(e)) for e in others
         ]

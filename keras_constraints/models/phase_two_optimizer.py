@@ -24,7 +24,7 @@ def optimizer_like(
     if hasattr(original, "optimizers"):
         raise ValueError(
             f"Phase 2 cannot copy a {type(original).__name__}, which is tied to phase "
-            "1's weights. Pass one of its own, as in `optimizer=keras.optimizers.Adam()`."
+            "1's weights. Pass another, as in `optimizer=keras.optimizers.Adam()`."
         )
     config = keras_internals.config_at_rate(original, _peak_rate(original, trained))
     peak = share * config["learning_rate"]

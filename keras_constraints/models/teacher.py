@@ -105,7 +105,11 @@ class Teacher(keras.callbacks.Callback):
             for rows, among in data.relations._in_batches(size)
             if not data.labelled[rows].all()
         ]
-        self._logs: dict[str, float] = {}
+        # Loggers fix their columns in the first epoch.
+        names = ["kept", "changed", *["largest_class"] * bool(self.num_classes)]
+        self._logs = {
+            f"taught_{name}": 0.0 for name in names if not data.labelled.all()
+        }
         self._shares: list[float] = []
         self._trust: float | None = None
         self.trust = LazyArray(
@@ -169,13 +173,12 @@ class Teacher(keras.callbacks.Callback):
         return float(np.interp(sureness[0] / max(sureness[1], 1e-9), FAMILIAR, [0, 1]))
 
     def _describe(self, labels: np.ndarray, earlier: np.ndarray, used: Any) -> None:
-        changed = ~np.isclose(labels, earlier).all(axis=1)
-        self._logs = {"taught_kept": float(used.mean())}
-        self._logs["taught_changed"] = float(changed.mean())
+        values = [used.mean(), 1 - np.isclose(labels, earlier).all(axis=1).mean()]
         if self.num_classes:
             counts = np.bincount(_classes(labels), minlength=self.num_classes)
             self._shares = (counts / len(labels)).tolist()
-            self._logs["taught_largest_class"] = max(self._shares)
+            values.append(max(self._shares))
+        self._logs = dict(zip(self._logs, map(float, values), strict=True))
 
 
 class EarlyTeacher(Teacher):

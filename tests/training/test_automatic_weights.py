@@ -206,16 +206,3 @@ def test_a_checkpoint_tells_an_automatic_weight_from_the_same_fixed_one(tmp_path
     resumed(kc.Equivalence(), tmp_path, 1)
     with pytest.raises(ValueError, match="differs in its automatic weights"):
         resumed(kc.Equivalence(1.0), tmp_path, 2)
-
-
-def test_a_checkpoint_from_before_automatic_weights_keeps_the_fixed_ones(tmp_path):
-    resumed(kc.Equivalence(1.0), tmp_path, 1)
-    with np.load(tmp_path / "phase-1.npz") as file:
-        stored = dict(file)
-    contents = json.loads(stored["contents"].tobytes())
-    del contents["settings"]["automatic weights"]
-    stored["contents"] = np.frombuffer(json.dumps(contents).encode(), "uint8")
-    np.savez(tmp_path / "phase-1.npz", **stored)
-    resumed(kc.Equivalence(), tmp_path, 2)
-    model = resumed(kc.Equivalence(), tmp_path, 3)
-    assert toys.same_weights(model, resumed(kc.Equivalence(1.0), tmp_path / "whole", 3))

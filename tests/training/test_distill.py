@@ -40,7 +40,12 @@ def test_only_the_encoder_moves_and_it_nears_the_targets(from_scratch):
     before = [part.get_weights() for part in (encoder, head, model.constraints[2])]
     with pytest.warns(UserWarning, match="rows still violate operations"):
         history = model.distill(
-            x, y, relations=relations, from_scratch=from_scratch, **QUIET
+            x,
+            y,
+            relations=relations,
+            from_scratch=from_scratch,
+            keep_best=False,
+            **QUIET,
         )
     assert all(changed(before[0], encoder))
     assert not any(changed(before[1], head) + changed(before[2], model.constraints[2]))
@@ -207,10 +212,10 @@ def test_the_papers_schedule_switches_after_three_epochs_without_a_gain():
     assert second.epoch[0] == len(accuracy)
 
 
-def test_distill_without_a_matching_constraint_is_refused():
+def test_distill_without_a_matching_constraint_keeps_phase_1_and_says_so():
     x, _, relations = toys.problem()
-    with pytest.raises(ValueError, match="nothing to project"):
-        toys.model([]).distill(x, relations=relations)
+    with pytest.warns(UserWarning, match="nothing to project"):
+        assert toys.model([]).distill(x, relations=relations).kept == "phase 1"
 
 
 def test_class_weights_scale_the_task_loss_of_phase_2():

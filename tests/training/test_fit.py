@@ -172,7 +172,7 @@ def test_validation_split_keeps_held_out_rows_from_being_partners():
 
 def test_augment_trains_on_classmates_inputs():
     x, y, relations = toys.problem()
-    only = {"labelled": np.arange(toys.ROWS) % 4 == 0}
+    only = {"labelled": np.arange(toys.ROWS) % 4 == 0, "sampling": "paper"}
     plain = fitted(x, y, relations, toys.model([]), **only)
     augmented = fitted(x, y, relations, toys.model([]), augment=True, **only)
     assert not toys.same_weights(plain, augmented, 1e-4)
@@ -337,7 +337,7 @@ def test_a_users_own_relation():
         ({"labelled": np.arange(48)}, "not row numbers"),
         ({"labelled": np.zeros(48, bool)}, "False for every row"),
         ({"y": np.zeros(40)}, "same number of rows"),
-        ({"y": np.where(np.arange(48) == 9, np.nan, 1)}, "row 9 is.*labelled="),
+        ({"y": np.where(np.arange(48)[:, None] == 9, np.nan, [1, 0])}, "row 9 is"),
         ({"x": iter([])}, "arrays or a dataset"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -39,8 +39,8 @@ result = [w.tolist() for w in model.get_weights()], history.epoch
 
 
 def test_a_newer_format_is_refused():
-    config = {**toys.model().get_config(), "format_version": 2}
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+    config = {**toys.model().get_config(), "format_version": 3}
+    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
         kc.ConstrainedModel.from_config(config)
 
 

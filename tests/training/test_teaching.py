@@ -19,12 +19,10 @@ X = np.eye(2 * CLASSES, dtype="float32")[TRUTH + CLASSES * SECOND]
 X *= np.random.default_rng(0).normal(1, 0.02, X.shape).astype("float32")
 LABELLED = np.arange(2 * ITEMS) < 6
 Y = np.where(LABELLED, TRUTH, -1)
-# No labelled row is in a group, so phase 1 cannot reach the second alphabet.
+# No labelled row is in a group, so the paper's phase 1 cannot reach the second one.
 GROUPS = [None if row % ITEMS < 6 else row % ITEMS for row in range(2 * ITEMS)]
 RELATIONS = kc.Relations(2 * ITEMS, groups=GROUPS)
 COMMON = {"relations": RELATIONS, "labelled": LABELLED, "verbose": 0, "seed": 0}
-
-pytestmark = pytest.mark.filterwarnings("ignore:.* no labelled partner")
 
 
 def make(outputs=CLASSES, activation="softmax", loss=None, constraints=()):
@@ -38,7 +36,7 @@ def make(outputs=CLASSES, activation="softmax", loss=None, constraints=()):
 
 def after_phase_1():
     model = make(constraints=[kc.Equivalence(0.1)])
-    model.fit(X, Y, steps_per_epoch=40, batch_size=6, **COMMON)
+    model.fit(X, Y, steps_per_epoch=40, batch_size=6, sampling="paper", **COMMON)
     return model
 
 
@@ -47,8 +45,7 @@ def accuracy(model):
 
 
 def test_groups_without_any_label_teach_what_self_training_cannot():
-    with pytest.warns(UserWarning, match="48 related rows have no label"):
-        model = after_phase_1()
+    model = after_phase_1()
     start, head = model.get_weights(), model.head.get_weights()
     unrelated = {**COMMON, "relations": kc.Relations(len(X))}
     model.distill(X, Y, epochs=2, steps_per_epoch=20, batch_size=16, **unrelated)
@@ -96,7 +93,7 @@ def test_ordered_pairs_teach_a_regression():
         "batch_size": 16,
     }
     model, y = make(1, None, "mse"), np.where(LABELLED, values, np.nan)
-    model.fit(X, y, **common)
+    model.fit(X, y, sampling="paper", **common)
     before = abs(np.ravel(model(X)) - values)[SECOND].mean()
     model.distill(X, y, epochs=1, **common)
     assert abs(np.ravel(model(X)) - values)[SECOND].mean() < 0.15 < before
@@ -106,7 +103,7 @@ def test_labels_that_cannot_be_taught_are_refused_only_if_teaching_was_asked_for
     model = make(loss="mse", activation=None)
     with pytest.raises(ValueError, match="`teach=True` needs"):
         model.distill(X, Y * 1.0, teach=True, **COMMON)
-    with pytest.raises(ValueError, match="nothing to project"):
+    with pytest.warns(UserWarning, match="nothing to project"):
         model.distill(X, Y * 1.0, **COMMON)
 
 
