@@ -11,6 +11,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import r2_score
@@ -59,6 +60,48 @@ def network(
     return model
 
 
+def with_hinge(seed: int, train: Rows, validation: Rows, pairs: np.ndarray) -> Any:
+    """The same network and steps, with a hand-written hinge on the outputs.
+
+    The validation rows choose its weight, its margin and its epoch.
+    """
+    x, y = train[0], np.nan_to_num(train[1])
+    random, steps = np.random.default_rng(seed), EPOCHS * STEPS
+    net = keras.Sequential(
+        [
+            keras.Input(x.shape[1:]),
+            keras.layers.Dense(32, "relu"),
+            keras.layers.Dense(1),
+        ]
+    )
+    optimizer = keras.optimizers.Adam(
+        keras.optimizers.schedules.CosineDecay(0.01, steps)
+    )
+    optimizer.build(net.weights)
+    state = [*net.weights, *optimizer.variables]
+    start, found = [variable.numpy() for variable in state], []
+
+    @tf.function
+    def step(rows: Any, labels: Any, weight: Any, margin: Any) -> None:
+        with tf.GradientTape() as tape:
+            own, lower, higher = tf.split(net(rows)[:, 0], 3)
+            hinge = tf.nn.relu(lower - higher + margin)
+            loss = tf.reduce_mean((own - labels) ** 2 + weight * hinge)
+        optimizer.apply(tape.gradient(loss, net.weights), net.weights)
+
+    for settings in np.array([(1, 0), (3, 0), (3, 0.2), (10, 0.5)], "float32"):
+        for variable, value in zip(state, start, strict=True):
+            variable.assign(value)
+        for number in range(1, steps + 1):
+            own, ends = random.choice(LABELS, 32), random.choice(pairs, 32)
+            step(x[[*own, *ends.T.flat]], y[own], *settings)
+            if number % STEPS == 0:
+                score = r2_score(validation[1], net(validation[0]))
+                found.append((score, net.get_weights()))
+    net.set_weights(max(found, key=lambda one: one[0])[1])
+    return net
+
+
 def linear_scores(train: Rows, test: Rows, pairs: np.ndarray) -> dict[str, float]:
     """What one would do with scikit-learn, without the pairs and with them."""
     x, y = train[0], train[1][:LABELS]
@@ -79,7 +122,7 @@ def linear_scores(train: Rows, test: Rows, pairs: np.ndarray) -> dict[str, float
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--splits", type=int, default=10, help="at least 2")
-    warnings.filterwarnings("ignore", "Phase 2 took|.* no labelled partner")
+    warnings.filterwarnings("ignore", "Phase 2 ")
     results = []
     for seed in range(parser.parse_args().splits):
         train, validation, test, pairs = make_split(seed)
@@ -87,6 +130,7 @@ def main() -> None:
             method: network(method, seed, train, validation, pairs)
             for method in ("baseline", "self-training", "pairs")
         }
+        models["a hand-written hinge"] = with_hinge(seed, train, validation, pairs)
         scores = {name: r2_score(test[1], m(test[0])) for name, m in models.items()}
         results.append(scores | linear_scores(train, test, pairs))
     print("| method | test R² | splits ahead of the baseline |\n|---|---|---|")

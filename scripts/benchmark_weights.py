@@ -74,6 +74,7 @@ def accuracy(
     model.fit(
         table.x[train],
         table.y[train],
+        sampling="paper",
         relations=kc.Relations(len(groups), groups=groups) if constraints else None,
         labelled=table.labelled[train],
         batch_size=32,

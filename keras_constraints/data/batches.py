@@ -24,6 +24,8 @@ PARTNERS = "partners"
 RELATED = "related_rows"
 # By layer: the call arguments of `Operations`.
 TAGS = "tags"
+# True where a RELATED row is the same as the row of INPUTS, which is then projected.
+IN_BOTH_PARTS = "in_both_parts"
 # The class that each RELATED row is taught, or -1, and the teacher's trust.
 TAUGHT, TRUST = "taught_classes", "trust"
 # Each the same in all rows: the steps of phase 1's delay and warm-up, the classes'

@@ -87,6 +87,9 @@ class PartnerFeed:
                 other = next(task_blocks)
                 # A pass may end with a short batch.
                 places = np.resize(other.rows, len(rows))
+                if batches.IN_BOTH_PARTS in self._extras:
+                    twice = self._extras[batches.IN_BOTH_PARTS][rows]
+                    places = np.where(twice, rows, places)
                 block = Block(places, other.data, places)
             substitutes = block.rows
             if self._augment:

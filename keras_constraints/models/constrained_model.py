@@ -695,12 +695,14 @@ class ConstrainedModel(Trainer):
         projected, measured, unweighted = apply_constraints(
             self.constraints, embeddings, encoded, tags, training, deferred
         )
+        if batches.IN_BOTH_PARTS in batch:
+            projected = ops.where(
+                batch[batches.IN_BOTH_PARTS][:, None], projected, mine
+            )
+        elif related is not None:
+            projected = mine
         return partners.Constrained(
-            embeddings,
-            projected if related is None else mine,
-            encoded,
-            measured,
-            unweighted,
+            embeddings, projected, encoded, measured, unweighted
         )
 
     def _loss_and_logs(self, data: Any) -> tuple[Any, dict[str, Any]]:

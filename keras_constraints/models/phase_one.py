@@ -23,6 +23,8 @@ ALL, PAPER = "all", "paper"
 DELAY_STEPS, WARMUP_STEPS = 150, 850
 # The longest wait for a model to settle, if the unlabelled rows are foreign to it.
 MAX_DELAY_STEPS = 800
+# If labels reach more of the rows, early teaching locks in errors on the few others.
+MAX_LABELLED_SHARE = 0.75
 
 
 def check_sampling(sampling: str) -> None:
@@ -79,18 +81,24 @@ def make_feed(
         plan = dataclasses.replace(plan, batch_size=size, steps_per_epoch=steps)
     drawn = [EQUIVALENT] if has_two_parts or model.agreement_weight else []
     constants: dict[str, Any] = {}
-    taught = None
+    extras, teachers = {}, []
     if has_two_parts:
         drawn += [ENTAILS] * is_regression
-        # A regression has no decisions that an early start could lock in.
         steps = source.epochs(plan).steps
-        schedule = (0, 1) if is_regression else _schedule(steps, epochs)
+        # Without decisions of its own to lock in, a model needs no gentle start.
+        is_supervised = known.mean() >= MAX_LABELLED_SHARE and not view
+        schedule = (
+            (0, 1) if is_regression or is_supervised else _schedule(steps, epochs)
+        )
         constants = {batches.SCHEDULE: schedule, batches.UNLABELLED: 1 - known.mean()}
-        data = dataclasses.replace(data, labelled=known)
-        if not has_side and teacher.has_one_class(described, outputs, y):
+        if is_supervised:
+            extras = {batches.IN_BOTH_PARTS: known}
+        elif not has_side and teacher.has_one_class(described, outputs, y):
             delays = schedule[0], min(MAX_DELAY_STEPS, steps * (epochs // 2))
-            taught = teacher.EarlyTeacher(model._answering, data, phase, delays)
-            constants[batches.SHARES] = taught.label_shares()
+            spread = dataclasses.replace(data, labelled=known)
+            early = teacher.EarlyTeacher(model._answering, spread, phase, delays)
+            constants[batches.SHARES], teachers = early.label_shares(), [early]
+            extras = {batches.TAUGHT: early.classes, batches.TRUST: early.trust}
     feed = PartnerFeed(
         data,
         plan,
@@ -101,15 +109,13 @@ def make_feed(
         task_rows=known if has_two_parts else None,
         view=view,
         augment=augment,
-        extras={batches.TAUGHT: taught.classes, batches.TRUST: taught.trust}
-        if taught
-        else {},
+        extras=extras,
         constants=constants,
     )
     is_used = bool(active or drawn or augment or (known != data.labelled).any())
     size = feed.epochs.batch_size
     preparing.warn_of_waste(model.constraints, active, is_used, data, size)
-    return feed, [taught] if taught else []
+    return feed, teachers
 
 
 def _schedule(steps_per_epoch: int, epochs: int) -> tuple[float, float]:
