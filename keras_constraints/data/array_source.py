@@ -29,6 +29,9 @@ class ArraySource:
     def labels(self) -> tuple[Any, ...]:
         return self._data[1:]
 
+    def some_rows(self, rows: np.ndarray) -> tuple[Any, ...]:
+        return arrays.select(self._data, rows)
+
     def copy_labels(self, donors: np.ndarray) -> None:
         self._data = self._data[0], *arrays.select(self._data[1:], donors)
 

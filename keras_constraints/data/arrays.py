@@ -95,22 +95,34 @@ def check_text(name: str, structure: Any) -> None:
                 )
 
 
-def is_column(y: Any) -> bool:
-    """Whether these labels are one array in memory, with one value for each row."""
-    return isinstance(y, np.ndarray) and y.shape[1:] in ((), (1,)) and y.ndim > 0
+def as_column(y: Any) -> np.ndarray | None:
+    """The labels as a flat array, if they are in memory and one value for each row."""
+    first, *others = tree.flatten([y]) or [None]
+    is_column = isinstance(first, np.ndarray) and first.shape[1:] in ((), (1,))
+    return first.ravel() if is_column and first.ndim and not others else None
 
 
-def has_label(y: np.ndarray, has_classes: bool) -> np.ndarray:
-    """A mask of a column's rows that hold neither None, NaN nor the class -1."""
-    y = y.ravel()
-    known = (y == y) & np.not_equal(y, None)  # type: ignore[call-overload]
-    return known & (y != -1) if has_classes else known
+def has_label(y: Any, has_classes: bool, among: Any = True) -> Any:
+    """The mask `among`, without the rows whose label is None, NaN or the class -1."""
+    if (y := as_column(y)) is None:
+        return among
+    known = y == y if y.dtype != object else [not validation.is_missing(v) for v in y]
+    known = np.logical_and(known, among)
+    if has_classes and (y[known] == -1).any():
+        if set(y[known].tolist()) == {-1, 1}:
+            raise ValueError(
+                "`y` holds only -1 and 1, but under this loss -1 means no label. Give "
+                "the two classes as 0 and 1."
+            )
+        known[known] = y[known] != -1
+    return known
 
 
 def lacks_labels(y: Any, has_classes: bool) -> bool:
     """Whether `y`, in any form that `fit` takes, marks some row as having no label."""
-    y = as_arrays(y) if isinstance(y, list) or hasattr(y, "__array__") else None
-    return is_column(y) and not has_label(y, has_classes).all()
+    y = next(iter(y.values())) if isinstance(y, dict) and len(y) == 1 else y
+    is_array = isinstance(y, list) or hasattr(y, "__array__")
+    return is_array and not np.all(has_label(as_arrays(y), has_classes))
 
 
 def non_finite_row(structure: Any) -> int | None:

@@ -31,8 +31,8 @@ TAUGHT, TRUST = "taught_classes", "trust"
 # Each the same in all rows: the steps of phase 1's delay and warm-up, the classes'
 # shares of the labels, and the share of the rows that no label reaches.
 SCHEDULE, SHARES, UNLABELLED = "schedule", "class_shares", "unlabelled_share"
-# Set within a step: one flag, without which RELATED rows get no gradient yet.
-STARTED = "started"
+# Set within a step: whether RELATED rows count yet, and the share of the warm-up done.
+STARTED, PROGRESS = "started", "progress"
 # With `augment` or `views`: the encoder inputs to use in place of the rows' own.
 SUBSTITUTES = "substitutes"
 # In one worker's share of a batch: one number, that of the rows of the whole.

@@ -41,13 +41,12 @@ class DatasetSource:
         self._x: Any = None
         self.sample = Block.whole(*next(stream.read(None)))
         # Labels of other forms may change their shape from batch to batch.
-        count = int(all(map(arrays.is_column, self.sample.data[1:2])))
+        count = int(arrays.as_column(self.sample.data[1:2]) is not None)
         (self.encoder_inputs, y), self._steps = self._collect(
             lambda data: (model.encoder_input(data[0]), data[1 : 1 + count])
         )
-        self.labelled = np.ones(num_rows, bool) if labelled is None else labelled
-        if y:
-            self.labelled = self.labelled & arrays.has_label(y[0], model.has_classes)
+        given = np.ones(num_rows, bool) if labelled is None else labelled
+        self.labelled = arrays.has_label(y, model.has_classes, given)
         # Only now are the row numbers known to be valid.
         self.sample = Block.whole(*next(self._read()))
         if not stream.numbered:
@@ -67,9 +66,9 @@ class DatasetSource:
         labels = self._collect(lambda data: data[1:])[0]
         return tuple(_replaced(labels, ~self.labelled, 0))
 
-    def first_rows(self, mask: np.ndarray, count: int) -> tuple[Any, ...]:
-        """The data of up to `count` of the rows in a mask."""
-        return next(_only(mask, self._read(), min(count, int(mask.sum()))))[1]
+    def some_rows(self, rows: np.ndarray) -> tuple[Any, ...]:
+        mask = np.isin(np.arange(self._num_rows), rows)
+        return next(_only(mask, self._read(), len(rows)))[1]
 
     def copy_labels(self, donors: np.ndarray) -> None:
         moved = donors != np.arange(len(donors))

@@ -88,7 +88,7 @@ class PartnerFeed:
                 # A pass may end with a short batch.
                 places = np.resize(other.rows, len(rows))
                 if batches.IN_BOTH_PARTS in self._extras:
-                    twice = self._extras[batches.IN_BOTH_PARTS][rows]
+                    twice = self._extras[batches.IN_BOTH_PARTS][rows, 0]
                     places = np.where(twice, rows, places)
                 block = Block(places, other.data, places)
             substitutes = block.rows

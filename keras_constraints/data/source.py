@@ -109,6 +109,9 @@ class Source(Protocol):
     def labels(self) -> tuple[Any, ...]:
         """`()`, `(y,)` or `(y, sample_weight)`, as arrays."""
 
+    def some_rows(self, rows: np.ndarray) -> tuple[Any, ...]:
+        """`(x, *labels)` of these distinct rows, in any order."""
+
     def copy_labels(self, donors: np.ndarray) -> None:
         """From now on, each row has the label and the weight of its donor row."""
 

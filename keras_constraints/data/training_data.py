@@ -9,12 +9,13 @@ import tensorflow as tf
 from keras import tree
 
 from keras_constraints.core import validation
+from keras_constraints.core.fingerprints import row_checksums
 from keras_constraints.core.lazy import SparseArray, row_slices
 from keras_constraints.core.relations import Relations, check_relations
 from keras_constraints.data import arrays, streams
 from keras_constraints.data.array_source import ArraySource
 from keras_constraints.data.dataset_source import DatasetSource
-from keras_constraints.data.source import ModelInputs, Source
+from keras_constraints.data.source import ModelInputs, Plan, Source
 
 # The kinds of input that come in batches and hold their own labels.
 _STREAM_READERS = {
@@ -42,6 +43,13 @@ class TrainingData:
     class_weight: dict[int, float] | None
     held_out: tuple[Any, ...] | None
     batch_size: int | None = None
+
+    def plan(
+        self, batch_size: int | None, steps: int | None, block: int, seed: int | None
+    ) -> Plan:
+        """A plan to visit all rows, shuffled, with `steps` in an epoch."""
+        size, every = batch_size or self.batch_size, np.ones_like(self.labelled)
+        return Plan(every, size, steps, block, True, seed, self.batch_by)
 
     @property
     def x(self) -> Any:
@@ -110,9 +118,7 @@ def open_training_data(
 
     x, y, sample_weight = map(arrays.as_arrays, (x, y, sample_weight))
     check_relations(relations, arrays.count_rows(x=x, y=y, sample_weight=sample_weight))
-    if arrays.is_column(y):
-        has_label = has_label & arrays.has_label(y, model.has_classes)
-    _require_label(has_label)
+    has_label = _require_label(arrays.has_label(y, model.has_classes, has_label))
     if y is not None:
         y = _numeric_labels(y, has_label)
     if validation_split:
@@ -178,6 +184,15 @@ def _read_once(stream: streams.Stream) -> tuple[np.ndarray, tuple[Any, ...], int
         )
     batches = list(stream.read(None))
     rows, data = arrays.concatenate(batches)
+    if not stream.numbered:
+        # In an order of their own, so that a checkpoint knows them after any shuffle.
+        again = arrays.concatenate(list(stream.read(None)))[1]
+        sums, later = (
+            np.array([*map(row_checksums, tree.flatten(d))]) for d in (data, again)
+        )
+        if not np.array_equal(np.sort(sums), np.sort(later)):
+            raise ValueError(f"The dataset changes its rows at random. {stream.remedy}")
+        data = arrays.take(data, np.lexsort(sums))
     return rows, data, len(batches[0][0])
 
 
@@ -208,10 +223,8 @@ def _numeric_labels(y: Any, labelled: np.ndarray) -> Any:
         filled = labels[places]
         filled = np.array(filled.tolist()) if filled.dtype == object else filled
         if filled.dtype.kind not in "biuf" or np.isnan(filled).any():
-            row = next(
-                (i for i, v in enumerate(filled.tolist()) if validation.is_missing(v)),
-                0,
-            )
+            cells = filled.reshape(len(filled), -1).tolist()
+            row = np.argmax([any(map(validation.is_missing, own)) for own in cells])
             raise ValueError(
                 f"`y` must hold numbers, but row {row} is {labels[row]!r:.60}. "
                 "Encode the labels, and mark rows that have none with `labelled=`."

@@ -9,13 +9,12 @@ from scipy import special
 
 from keras_constraints.core.answers import REGRESSION, SINGLE_LABEL
 from keras_constraints.data import arrays
-from keras_constraints.data.array_source import ArraySource
 from keras_constraints.data.training_data import TrainingData
 from keras_constraints.models.answering import Answering
 
 _MAX_ROWS, _BATCH_SIZE = 1000, 256
-# The share of the answers' variety that must remain, and how far the error may rise.
-MIN_VARIETY, MAX_FORGOTTEN = 0.7, 0.1
+# The shares of the answers' variety that must remain, and how far the error may rise.
+MIN_VARIETY, MIN_EXTRA_CLASSES, MAX_FORGOTTEN = 0.7, 0.4, 0.1
 
 
 class CollapseCheck:
@@ -31,13 +30,9 @@ class CollapseCheck:
             random.permutation(np.flatnonzero(mask))[:_MAX_ROWS]
             for mask in (np.ones_like(data.labelled), data.labelled)
         )
-        if isinstance(source, ArraySource):
-            x, *y = source.all_rows()
-            self._x, self._labelled = arrays.select(x, rows), arrays.select(x, labelled)
-            self._y = arrays.take(y, labelled)
-        else:
-            self._x = source.first_rows(np.ones_like(data.labelled), _MAX_ROWS)[0]
-            self._labelled, *self._y = source.first_rows(data.labelled, _MAX_ROWS)[:2]
+        self._x = source.some_rows(rows)[0]
+        self._labelled, *labels = source.some_rows(labelled)
+        self._y = arrays.take(labels[:1], slice(None))
         self._before = self._after = self._decisions(self._x)
         self._error_before = self._error()
 
@@ -45,16 +40,16 @@ class CollapseCheck:
         """What has become worse, if anything. Validation data judges the labels."""
         self._after = self._decisions(self._x)
         for (before, kind), (after, _) in zip(self._before, self._after, strict=True):
-            varieties = [_variety(before, kind)]
+            least = earlier = _variety(before, kind)
             if (labels := self._labels()) is not None:
-                varieties.append(_variety(labels, kind))
-            if not _variety(after, kind) >= MIN_VARIETY * min(varieties):
-                share = _variety(after, kind) / varieties[0]
-                return f"Phase 2 collapsed the answers to {share:.0%} of their variety"
-        if (
-            not is_validated
-            and (now := self._error()) > self._error_before + MAX_FORGOTTEN
-        ):
+                least = min(least, _variety(labels, kind))
+            # One class in use is a variety of 1, however unequal the classes were.
+            floor = 1 + MIN_EXTRA_CLASSES * (least - 1) if kind == SINGLE_LABEL else 0
+            if not (now := _variety(after, kind)) >= max(MIN_VARIETY * least, floor):
+                change = f"from {earlier:.2g} to {now:.2g}"
+                return f"Phase 2 collapsed the answers' variety {change}"
+        now = 0 if is_validated else self._error()
+        if now > self._error_before + MAX_FORGOTTEN:
             return (
                 "Phase 2 took the error on the labelled rows from "
                 f"{self._error_before:.0%} to {now:.0%}"

@@ -14,14 +14,13 @@ from keras import ops, tree
 from keras_constraints import keras_internals
 from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.backend.current import Trainer
-from keras_constraints.backend.tensorflow.replicas import inner_optimizer
 from keras_constraints.backend.tensors import as_tensors, text_as_tensors
 from keras_constraints.callbacks.keep_best import Patience
 from keras_constraints.callbacks.training_count import CountTraining, TrainingCount
 from keras_constraints.core.relations import EQUIVALENT, Relations, check_relations
 from keras_constraints.data import arrays, batches
 from keras_constraints.data.batches import INPUTS, is_paired
-from keras_constraints.data.source import ModelInputs, Plan, Source
+from keras_constraints.data.source import ModelInputs, Source
 from keras_constraints.data.training_data import (
     is_dataset,
     open_source,
@@ -39,7 +38,6 @@ from keras_constraints.models import (
     phase_two,
     preparing,
     shared_layers,
-    teacher,
 )
 from keras_constraints.models.answering import Answering
 from keras_constraints.models.cutting import cut
@@ -247,17 +245,14 @@ class ConstrainedModel(Trainer):
         is_stream = is_dataset(x) or isinstance(x, Iterator)
         repeats = phase.checkpoint or (phase.workers.has_peers and not is_stream)
         ordered = repeats or any(a is not None for a in (labelled, seed, batch_by))
-        if (
-            ordered
-            and is_dataset(x)
-            and all(a is None for a in (relations, labelled, views))
-        ):
+        is_bare = relations is None and labelled is None and views is None
+        if ordered and is_bare and is_dataset(x):
             raise ValueError(
                 "`seed`, `batch_by` and `Checkpoint` need numbered rows, and a dataset "
                 "has none. Pass `relations=Relations(num_rows)`, or arrays."
             )
-        has_kinds = views is not None or (
-            relations and relations._all_certain()._kinds()
+        has_kinds = views or (
+            relations and (is_dataset(x) or relations._all_certain()._kinds())
         )
         lacks_labels = arrays.lacks_labels(y, self._inputs().has_classes)
         if not (ordered or arrays.is_lazy(x) or has_kinds or lacks_labels):
@@ -288,15 +283,8 @@ class ConstrainedModel(Trainer):
         if data.held_out:
             held_out = self._validation_data(data.held_out, validation_size)
             stock["validation_data"] = held_out
-        plan = Plan(
-            data.labelled,
-            batch_size or data.batch_size,
-            steps_per_epoch,
-            self.steps_per_execution,
-            bool(shuffle),
-            seed,
-            data.batch_by,
-        )
+        plan = data.plan(batch_size, steps_per_epoch, self.steps_per_execution, seed)
+        plan = dataclasses.replace(plan, visited=data.labelled, shuffle=bool(shuffle))
         feed, first = phase_one.make_feed(
             self, phase, data, plan, epochs, views, augment, sampling
         )
@@ -382,17 +370,9 @@ class ConstrainedModel(Trainer):
             batch_by=batch_by,
             validation_split=validation_split if validation_data is None else 0.0,
         )
-        batch_size = batch_size or data.batch_size
-        size = validation_batch_size or batch_size
-        plan = Plan(
-            np.ones(data.relations.num_rows, bool),
-            batch_size,
-            steps_per_epoch,
-            self.steps_per_execution,
-            True,
-            seed,
-            data.batch_by,
-        )
+        size = validation_batch_size or batch_size or data.batch_size
+        held_out = self._validation_data(data.held_out or validation_data, size)
+        plan = data.plan(batch_size, steps_per_epoch, self.steps_per_execution, seed)
         options = phase_two.Options(
             epochs=epochs,
             optimizer=optimizer,
@@ -408,9 +388,7 @@ class ConstrainedModel(Trainer):
         )
         stock = {
             "verbose": verbose,
-            "validation_data": self._validation_data(
-                data.held_out or validation_data, size
-            ),
+            "validation_data": held_out,
             "validation_batch_size": validation_batch_size,
             "validation_steps": validation_steps,
         }
@@ -683,24 +661,15 @@ class ConstrainedModel(Trainer):
         mine, related, encoded = partners.encode_with_partners(encode, batch, own)
         embeddings = mine if related is None else related
         tags = batch.get(batches.TAGS, {})
-        deferred = [
-            layer
-            for layer in self.constraints
-            if automatic
-            and (
-                layer._is_automatic
-                or (related is not None and layer.relation == EQUIVALENT)
-            )
-        ]
+        deferred = [c for c in self.constraints if automatic and c._is_automatic]
+        if related is not None:
+            deferred += [c for c in self.constraints if c.relation == EQUIVALENT]
         projected, measured, unweighted = apply_constraints(
             self.constraints, embeddings, encoded, tags, training, deferred
         )
-        if batches.IN_BOTH_PARTS in batch:
-            projected = ops.where(
-                batch[batches.IN_BOTH_PARTS][:, None], projected, mine
-            )
-        elif related is not None:
-            projected = mine
+        if related is not None:
+            twice = batch.get(batches.IN_BOTH_PARTS)
+            projected = mine if twice is None else ops.where(twice, projected, mine)
         return partners.Constrained(
             embeddings, projected, encoded, measured, unweighted
         )
@@ -708,13 +677,7 @@ class ConstrainedModel(Trainer):
     def _loss_and_logs(self, data: Any) -> tuple[Any, dict[str, Any]]:
         batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
         if batches.RELATED in batch:
-            step = keras_internals.step_counter(inner_optimizer(self.optimizer))
-            delay, warmup = ops.unstack(batch[batches.SCHEDULE][0], 2)
-            progress = (ops.cast(step, "float32") + 1 - delay) / warmup
-            started = progress > 0
-            if batches.TRUST in batch:
-                started = started & (batch[batches.TRUST][0] != teacher.WAITING)
-            batch = {**batch, batches.STARTED: started}
+            batch = batch | pair_losses.schedule(batch, self.optimizer)
         outputs, encoded, side = self(batch, training=True, detailed=True)
         answered = Answered(batch[INPUTS], y, outputs, sample_weight)
         loss = loss_terms.training_loss(self.compute_loss, answered)
@@ -722,15 +685,9 @@ class ConstrainedModel(Trainer):
         added, weights = self._agreement(batch, encoded, side), {}
         if batches.RELATED in batch:
             losses = self._task_losses(answered, encoded.projected, side)
-            more, weights = pair_losses.terms_and_weights(
-                self, batch, encoded, side, losses, progress
+            added, weights = pair_losses.terms_and_weights(
+                self, batch, encoded, side, losses, added
             )
-            # Agreement moves both rows alike, so one that knows nothing would mislead.
-            share = 1 - batch[batches.UNLABELLED][0]
-            added = {name: share * term for name, term in added.items()} | more
-            added = {
-                name: ops.where(started, term, 0.0) for name, term in added.items()
-            }
         elif encoded.unweighted:
             losses = self._task_losses(answered, encoded.projected, side)
             weights = automatic_weights.constraint_weights(losses, encoded)
@@ -832,6 +789,11 @@ class ConstrainedModel(Trainer):
         """Held-out data in a form that Keras's `evaluate` takes."""
         if not isinstance(data, list | tuple):
             return data
+        has_classes = self._inputs().has_classes
+        if len(data) > 1 and arrays.lacks_labels(data[1], has_classes):
+            data = [*map(arrays.as_arrays, data)]
+            rows = np.flatnonzero(arrays.has_label(data[1], has_classes))
+            data = [arrays.select(part, rows) for part in data]
         if not any(map(arrays.is_lazy, data[:2])):
             return (text_as_tensors(data[0]), *data[1:])
         share = self._shares_side_inputs

@@ -245,7 +245,7 @@ class Distiller(Trainer):
             losses = student._task_losses(answered, encoded.projected, side)
             if self.taught is not None:
                 terms, weights = pair_losses.terms_and_weights(
-                    student, batch, encoded, side, losses
+                    student, batch, encoded, side, losses, {}
                 )
             blind = losses.blind
         elif self._is_automatic and self.output_weight:

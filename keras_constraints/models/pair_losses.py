@@ -7,6 +7,8 @@ from typing import Any
 
 from keras import ops, tree
 
+from keras_constraints import keras_internals
+from keras_constraints.backend.tensorflow.replicas import inner_optimizer
 from keras_constraints.core.answers import REGRESSION
 from keras_constraints.core.relations import ENTAILS, EQUIVALENT
 from keras_constraints.core.teaching import CONFIDENCE_POWER
@@ -14,6 +16,7 @@ from keras_constraints.data import batches
 from keras_constraints.models import automatic_weights, loss_terms, partners
 from keras_constraints.models.automatic_weights import TaskLosses
 from keras_constraints.models.outputs import Output
+from keras_constraints.models.teacher import WAITING
 
 # Multiples of the blind loss, so that the scale of the user's loss does not matter.
 CONSISTENCY, BALANCE, TEACHING, CAP, ORDER = 1.4, 1.4, 0.14, 0.45, 14.0
@@ -25,19 +28,31 @@ SMOOTHING = 0.02
 MARGIN = 6.0
 
 
+def schedule(batch: dict[str, Any], optimizer: Any) -> dict[str, Any]:
+    """A batch's entries STARTED and PROGRESS, at the optimizer's present step."""
+    step = keras_internals.step_counter(inner_optimizer(optimizer))
+    delay, warmup = ops.unstack(batch[batches.SCHEDULE][0], 2)
+    progress = (ops.cast(step, "float32") + 1 - delay) / warmup
+    started = progress > 0
+    if batches.TRUST in batch:
+        started = started & (batch[batches.TRUST][0] != WAITING)
+    return {batches.STARTED: started, batches.PROGRESS: progress}
+
+
 def terms_and_weights(
     model: Any,
     batch: dict[str, Any],
     encoded: partners.Constrained,
     side: list[Any],
     losses: TaskLosses,
-    progress: Any = None,
+    agreement: dict[str, Any],
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """A step's terms on outputs, and its automatic weights, each by its name in logs.
 
     Args:
-        progress: The share of phase 1's warm-up that has passed. None in phase 2.
+        agreement: Phase 1's term of that name, if the model has it.
     """
+    progress = batch.get(batches.PROGRESS)  # None in phase 2.
     # The more rows have a label, the less a model should learn from its own answers.
     blind, unlabelled = ops.abs(losses.blind), batch[batches.UNLABELLED][0]
     trust = unlabelled * (
@@ -52,7 +67,9 @@ def terms_and_weights(
     others = partners.borrowed_side_inputs(batch, side)
     answer = partial(model.call_head, side=others, training=progress is not None)
     outputs = answer(encoded.embeddings)
-    described, own, terms = model._describe(outputs), _flat(outputs), {}
+    described, own = model._describe(outputs), _flat(outputs)
+    # Agreement moves both rows alike, so one that knows nothing would mislead.
+    terms = {name: (1 - unlabelled) * term for name, term in agreement.items()}
 
     def mean_of(gaps: Callable[..., Any], pairs: dict[str, Any]) -> Any:
         total, theirs = 0.0, _flat(answer(pairs["partners"]))
@@ -81,7 +98,8 @@ def terms_and_weights(
     pairs = None if side else encoded.partners.get(ENTAILS)
     if pairs and all(output.kind == REGRESSION for output in described):
         terms[loss_terms.ORDER] = mean_of(partial(_disorder, pairs=pairs), pairs)
-    return terms, weights
+    started = batch.get(batches.STARTED, True)
+    return {name: ops.where(started, t, 0.0) for name, t in terms.items()}, weights
 
 
 def _disagreement(

@@ -91,9 +91,13 @@ def make_feed(
             (0, 1) if is_regression or is_supervised else _schedule(steps, epochs)
         )
         constants = {batches.SCHEDULE: schedule, batches.UNLABELLED: 1 - known.mean()}
+        # Teaching begins with an epoch, once the model has learned something.
+        has_rounds = epochs > 1 or model._trained.steps
         if is_supervised:
-            extras = {batches.IN_BOTH_PARTS: known}
-        elif not has_side and teacher.has_one_class(described, outputs, y):
+            extras = {batches.IN_BOTH_PARTS: known[:, None]}
+        elif (
+            has_rounds and not has_side and teacher.has_one_class(described, outputs, y)
+        ):
             delays = schedule[0], min(MAX_DELAY_STEPS, steps * (epochs // 2))
             spread = dataclasses.replace(data, labelled=known)
             early = teacher.EarlyTeacher(model._answering, spread, phase, delays)

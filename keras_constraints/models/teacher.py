@@ -112,20 +112,14 @@ class Teacher(keras.callbacks.Callback):
         }
         self._shares: list[float] = []
         self._trust: float | None = None
-        self.trust = LazyArray(
-            data.labelled.shape,
-            "float32",
-            lambda rows: np.full(len(rows), self._trust or 0),
-        )
+        self.trust = LazyArray(data.labelled.shape, "float32", self._trust_of)
 
     def label_shares(self) -> np.ndarray:
         """Each class's share of the given labels, raised a little so that none is 0."""
         parts = in_slices(self._y, np.flatnonzero(self._labelled))
         classes, count = np.concatenate([*map(_classes, parts)]), self.num_classes
-        return (
-            np.bincount(classes.clip(0), minlength=count)[:count] / len(classes)
-            + 0.01 / count
-        )
+        counts = np.bincount(classes.clip(0), minlength=count)[:count]
+        return counts / len(classes) + 0.01 / count
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         taught, shape = self.taught, self.taught.labels.shape
@@ -157,6 +151,9 @@ class Teacher(keras.callbacks.Callback):
             with contextlib.closing(writer), writer.as_default(epoch):
                 for number, share in enumerate(self._shares[:MAX_SHOWN_CLASSES]):
                     tf.summary.scalar(f"taught_shares/class_{number}", share)
+
+    def _trust_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.full(len(rows), self._trust or 0)
 
     def _first_trust(self) -> float:
         """1 if the model is about as sure of unlabelled rows as of labelled ones.
@@ -217,9 +214,9 @@ class EarlyTeacher(Teacher):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         step = keras_internals.step_counter(inner_optimizer(self.model.optimizer))
         # A resumed epoch goes on with the labels that it began with.
-        if epoch == self._epoch or step.numpy() < self._delays[0]:
+        is_resumed, self._epoch = epoch == self._epoch, epoch
+        if is_resumed or step.numpy() < self._delays[0]:
             return
-        self._epoch = epoch
         if self._trust in (None, WAITING):
             is_early = step.numpy() < self._delays[1]
             if is_early and not self._first_trust():
@@ -237,10 +234,8 @@ def has_one_class(described: list[Output], outputs: Any, y: Any) -> bool:
     if y is None or not can_teach(described, outputs, y):
         return False
     columns = math.prod(tree.flatten(outputs)[0].shape[1:])
-    return described[0].kind == CATEGORICAL or (described[0].kind, columns) == (
-        BINARY,
-        1,
-    )
+    kind = described[0].kind
+    return kind == CATEGORICAL or (kind == BINARY and columns == 1)
 
 
 def will_teach(

@@ -210,3 +210,41 @@ def test_a_model_with_one_answer_is_pointed_out():
     model.head.weights[1].assign([50, 0, 0])
     with pytest.warns(UserWarning, match="100% of the training rows one class"):
         model.distill(X, TRUTH, epochs=1, **COMMON)
+
+
+def test_the_loss_of_a_rare_class_is_a_collapse():
+    y = (GROUPS == 2).astype(int)
+    model = kc.ConstrainedModel(
+        toys.parts()[0], layers.Dense(1, "sigmoid"), [kc.Equivalence()]
+    )
+    toys.compiled(model, loss="binary_crossentropy").fit(X, y, epochs=30, **COMMON)
+    collapse = spoiling(model, lambda kernel, bias: [0 * kernel, 0 * bias])
+    with pytest.warns(UserWarning, match="collapsed"):
+        model.distill(X, y, epochs=1, callbacks=collapse, **COMMON)
+    assert (np.ravel(model(X)) > 0.5).sum() == 4
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_dataset_that_is_sorted_by_class_is_sampled_throughout(trained):
+    rows = np.argsort(TRUTH, kind="stable").repeat(70)
+    dataset = tf.data.Dataset.from_tensor_slices((X[rows], TRUTH[rows])).batch(1120)
+    relations = kc.Relations(len(rows), GROUPS[rows])
+    history = trained.distill(dataset, relations=relations, epochs=1, verbose=0)
+    assert history.kept == "phase 2"
+
+
+def test_validation_rows_without_a_label_are_not_scored(trained):
+    held_out = X, np.where(GROUPS < 3, np.argmax(trained(X), axis=1), -1)
+    model = toys.compiled(kc.ConstrainedModel(trained.encoder, trained.head))
+    model.optimizer.learning_rate = 0.0
+    history = model.fit(X, TRUTH, validation_data=held_out, verbose=0)
+    assert history.history["val_accuracy"] == [1]
+
+
+def test_labels_of_plus_and_minus_one_are_refused_under_a_loss_for_classes():
+    with pytest.raises(ValueError, match="only -1 and 1"):
+        toys.model().fit(X, np.where(TRUTH == 0, 1, -1), verbose=0)
+
+
+def test_a_single_epoch_learns_from_unlabelled_rows_too():
+    assert toys.model().fit(X, Y, **COMMON).history["consistency_loss"][0] > 0

@@ -90,3 +90,11 @@ def test_views_beside_relations_resume_within_an_epoch_of_each_phase(tmp_path):
 def test_a_layer_that_gives_no_views_is_refused(views, message):
     with pytest.raises((TypeError, ValueError), match=message):
         new_model().fit(X, Y, views=views(), **QUICK)
+
+
+def test_a_dataset_that_changes_its_rows_must_number_them():
+    dataset = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8)
+    calls = tf.Variable(0.0)
+    noisy = dataset.map(lambda x, y: (x + calls.assign_add(1), y))
+    with pytest.raises(ValueError, match=r"changes its rows.*enumerate"):
+        new_model().fit(noisy, views=Noise(), **QUICK)
