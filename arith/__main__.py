@@ -46,13 +46,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--method", choices=methods, default="full", help="default: full")
     add("--seed", type=int, default=0, help="default: 0")
     add("--out", type=Path, metavar="DIR", help="default: a new folder under runs/")
-    add(
-        "--annotated",
-        type=float,
-        default=1.0,
-        metavar="SHARE",
-        help="the share of training sequences whose equivalents are known (default: 1)",
-    )
+    share = "the share of training sequences whose equivalents are known (default: 1)"
+    add("--annotated", type=float, default=1.0, metavar="SHARE", help=share)
     add("--steps", type=int, help="in both phases (default: the recipe's)")
     add("--weight", type=float, help="of the equivalence regularizer")
     add("--no-check", action="store_true", help="train no model without the relations")
@@ -63,12 +58,8 @@ def build_parser() -> argparse.ArgumentParser:
     many = commands.add_parser("study", help="compare all methods over a grid")
     study.add_options(many)
     for command in (one, many):
-        command.add_argument(
-            "--recipe",
-            choices=RECIPES,
-            default=DEFAULT_RECIPE,
-            help="default: %(default)s",
-        )
+        add, shown = command.add_argument, "default: %(default)s"
+        add("--recipe", choices=RECIPES, default=DEFAULT_RECIPE, help=shown)
     return parser
 
 

@@ -53,9 +53,8 @@ def write_summary(out: Path, results: dict[Cell, Methods], first: Cell) -> str:
 def _table(columns: dict[str, Methods], key: str) -> str:
     rows = [["method", *columns], ["---"] * (1 + len(columns))]
     for method in next(iter(columns.values())):
-        rows.append(
-            [method, *(_percent(c[method]["test"][key]) for c in columns.values())]
-        )
+        spreads = (methods[method]["test"][key] for methods in columns.values())
+        rows.append([method, *map(_percent, spreads)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

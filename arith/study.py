@@ -22,12 +22,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
     def add(flag: str, default: Any, text: str, **options: Any) -> None:
         """Adds an option whose type, and whether it is a list, follow its default."""
-        is_list = isinstance(default, list)
-        kind = (
-            {"nargs": "+", "type": type(default[0])}
-            if is_list
-            else {"type": type(default)}
-        )
+        kind: dict[str, Any] = {"type": type(default)}
+        if isinstance(default, list):
+            kind = {"nargs": "+", "type": type(default[0])}
         text += " (default: %(default)s)"
         parser.add_argument(flag, default=default, help=text, **kind | options)
 
@@ -79,9 +76,8 @@ def _run_grid(args: argparse.Namespace) -> None:
             long = Cell(first.examples, 1.0, None)
             rivals = [m for m in args.methods if m in LONG_METHODS] or args.methods
             jobs[long] = start(long, rivals, {"soft": args.weights})
-        tuned = {
-            name: [r["weight"]] for name, r in jobs[first].result()["methods"].items()
-        }
+        compared = jobs[first].result()["methods"]
+        tuned = {name: [result["weight"]] for name, result in compared.items()}
         for cell in sorted(grid - {first}, key=lambda cell: cell.name):
             # The baseline reads no annotations, so their share cannot change it.
             methods = [m for m in tuned if m != "baseline" or cell.annotated == 1]

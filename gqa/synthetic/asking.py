@@ -31,9 +31,8 @@ def ask(
     for meaning, texts in forms.items():
         shared = _describe(meaning, scene, image)
         # As in GQA, equivalents are listed among the entailed questions too.
-        linked = [
-            key for other in (meaning, *entailed[meaning]) for key in forms[other]
-        ]
+        implied = meaning, *entailed[meaning]
+        linked = [key for other in implied for key in forms[other]]
         valid = meaning.valid_answers(scene)
         # Any colour is valid for a choice of two colours; only those are plausible.
         wider = ATTRIBUTES.get(meaning.group() or "", valid)
@@ -136,18 +135,14 @@ def _describe(meaning: Meaning, scene: ToyScene, image: str) -> Record:
 
 
 def _annotate(text: str, record: Record, scene: ToyScene) -> Record:
-    sentences = {
-        "question": text,
-        "answer": record["answer"],
-        "fullAnswer": record["fullAnswer"],
-    }
+    answers = {name: record[name] for name in ("answer", "fullAnswer")}
     return {
         name: {
             str(place): scene.things[bare].id
             for place, word in enumerate(sentence.split())
             if (bare := word.strip("?,.")) in scene.things
         }
-        for name, sentence in sentences.items()
+        for name, sentence in {"question": text, **answers}.items()
     }
 
 

@@ -45,9 +45,8 @@ class ToyScene:
     things: dict[str, Thing]
 
     def find(self, noun: str) -> list[Thing]:
-        return [
-            t for t in self.things.values() if noun in (t.name, CATEGORY_OF[t.name])
-        ]
+        things = self.things.values()
+        return [t for t in things if noun in (t.name, CATEGORY_OF[t.name])]
 
     def graph(self) -> dict[str, Any]:
         objects = {}
@@ -80,14 +79,13 @@ def random_scene(random: Random, first_object_id: int) -> ToyScene:
     # Each thing has a column to itself, so that left and right are clear.
     columns = random.sample(range(MAX_THINGS), len(names))
     things = {}
-    for number, (name, column) in enumerate(zip(names, columns, strict=True)):
+    placed = zip(names, columns, strict=True)
+    for number, (name, column) in enumerate(placed, first_object_id):
         pairs = {kind: random.sample(values, 2) for kind, values in ATTRIBUTES.items()}
         attributes = {kind: random.choice(pair) for kind, pair in pairs.items()}
         reach = width // (2 * MAX_THINGS * (1 if attributes["size"] == "large" else 2))
         x = int((column + 0.5) * width / MAX_THINGS)
         y = random.randint(height // 4 + reach, height - reach)
         corners = x - reach, y - reach, x + reach, y + reach
-        things[name] = Thing(
-            str(first_object_id + number), name, attributes, pairs, corners
-        )
+        things[name] = Thing(str(number), name, attributes, pairs, corners)
     return ToyScene(width, height, random.choice(WEATHERS), things)

@@ -50,9 +50,8 @@ class Trainer(BaseTrainer):
         loop: Any = partial(_loop_in_python, step)
         if self.jit_compile and not self.run_eagerly:
             step = jax.jit(step, donate_argnums=0)
-            loop = jax.jit(
-                partial(_loop_in_xla, step), static_argnums=2, donate_argnums=0
-            )
+            loop = partial(_loop_in_xla, step)
+            loop = jax.jit(loop, static_argnums=2, donate_argnums=0)
 
         def train_function(state: State, iterator: Any) -> tuple[Logs, State]:
             if self._feed is None:
@@ -99,11 +98,8 @@ class Trainer(BaseTrainer):
 
 
 def _variables(model: keras.Model) -> State:
-    return (
-        model.trainable_variables,
-        model.non_trainable_variables,
-        model.metrics_variables,
-    )
+    trainable, fixed = model.trainable_variables, model.non_trainable_variables
+    return trainable, fixed, model.metrics_variables
 
 
 def _scope(variables: Any, values: Any, collect_losses: bool = True) -> Any:

@@ -62,7 +62,6 @@ class Trainer(BaseTrainer):
         return call
 
     def _is_on_several_devices(self) -> bool:
-        in_group = (
-            torch.distributed.is_available() and torch.distributed.is_initialized()
-        )
+        distributed = torch.distributed
+        in_group = distributed.is_available() and distributed.is_initialized()
         return in_group or super()._is_on_several_devices()

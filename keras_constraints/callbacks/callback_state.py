@@ -9,15 +9,10 @@ from keras import callbacks as stock
 
 from keras_constraints.keras_internals import CALLBACK_COUNTERS
 
+_STOPPING_STATE = ["wait", "stopped_epoch", "best", "best_weights", "best_epoch"]
 # The library's own callbacks list theirs in `_state_attributes`.
 _STATE_ATTRIBUTES = {
-    stock.EarlyStopping: [
-        "wait",
-        "stopped_epoch",
-        "best",
-        "best_weights",
-        "best_epoch",
-    ],
+    stock.EarlyStopping: _STOPPING_STATE,
     stock.History: ["epoch", "history"],
     stock.ModelCheckpoint: ["best"],
     stock.ReduceLROnPlateau: ["wait", "cooldown_counter", "best"],
@@ -54,13 +49,11 @@ def without_batch_hooks(callbacks: list[Any]) -> Iterator[None]:
 
 
 def _stateful(callbacks: list[Any]) -> Iterator[tuple[str, Any, list[str]]]:
+    known = [*_STATE_ATTRIBUTES.items(), *CALLBACK_COUNTERS.items()]
     seen: Counter[str] = Counter()
     for callback in callbacks:
         names = list(getattr(callback, "_state_attributes", ()))
-        for stock_class, more in [
-            *_STATE_ATTRIBUTES.items(),
-            *CALLBACK_COUNTERS.items(),
-        ]:
+        for stock_class, more in known:
             names += more if isinstance(callback, stock_class) else []
         if names:
             kind = type(callback).__name__

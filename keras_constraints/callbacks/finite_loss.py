@@ -76,9 +76,8 @@ def _blame(logs: dict[str, Any]) -> tuple[list[str], str]:
             "Look for NaN or infinity in the data, or lower the learning rate."
         )
     # Phase 1 finds the task loss by subtracting these, so theirs is the fault.
-    added = [
-        name for name in terms if name.removesuffix("_loss") not in _OWN_TERMS.split()
-    ]
+    own = _OWN_TERMS.split()
+    added = [name for name in terms if name.removesuffix("_loss") not in own]
     return added or terms, (
         "Check that term's weight and formula, look for NaN or infinity in the data, "
         "partners included, or lower the learning rate."

@@ -88,9 +88,8 @@ def train_checked(make_trial: MakeTrial, task: Task, method: Method) -> Checked:
     if best is baseline and len(kinds) > 1:
         for kind in kinds:
             name = re.sub(r"\W", "_", kind)
-            best = _better(
-                attempt(method, relations._only_kind(kind), name), best, guessed
-            )
+            alone = attempt(method, relations._only_kind(kind), name)
+            best = _better(alone, best, guessed)
 
     used = kinds_of(best.relations)
     record = {
@@ -121,6 +120,5 @@ def _gain(trial: Trial, baseline: Trial) -> dict[str, Any]:
     right, other = (
         right_rows(one.task, one.outputs[name], split) for one in (trial, baseline)
     )
-    return statistics.gain_of_one_seed(
-        right, other, split.relations.classes[split.scored]
-    )
+    classes = split.relations.classes[split.scored]
+    return statistics.gain_of_one_seed(right, other, classes)

@@ -27,10 +27,8 @@ def cut(model: keras.Model, layer: str) -> tuple[keras.Model, keras.Model, Input
     flat = tree.flatten(inputs)
     outputs = model.outputs[0] if isinstance(model, keras.Sequential) else model.output
     embedding = _output_within(model, layer, outputs)
-    before, after = (
-        _sources([embedding]),
-        _sources(tree.flatten(outputs), stop=embedding),
-    )
+    before = _sources([embedding])
+    after = _sources(tree.flatten(outputs), stop=embedding)
     own = [index for index, tensor in enumerate(flat) if id(tensor) in before]
     side = [index for index, tensor in enumerate(flat) if id(tensor) in after]
     encoder = keras.Model(_unwrap([flat[i] for i in own]), embedding, name="encoder")
@@ -97,11 +95,8 @@ def _output_within(model: keras.Model, layer: str, outputs: Any) -> Any:
     names = [candidate.name for candidate in model.layers]
     if layer not in names:
         raise ValueError(f"The model has no layer {layer!r}. Choose one of {names}.")
-    found = [
-        tensor
-        for tensor in _sources(tree.flatten(outputs)).values()
-        if producer(tensor)[0] is model.get_layer(layer)
-    ]
+    tensors = _sources(tree.flatten(outputs)).values()
+    found = [one for one in tensors if producer(one)[0] is model.get_layer(layer)]
     if len(found) != 1 or len(found[0].shape) != 2:
         raise ValueError(
             f"Layer {layer!r} must give one output of shape (batch, width), but gives "

@@ -36,9 +36,8 @@ class SeenInputs:
 
     def specs(self) -> Any:
         pairs = zip(self.shapes, self.dtypes, strict=True)
-        return _pack(
-            self.keys, [tf.TensorSpec((None, *s), dtype) for s, dtype in pairs]
-        )
+        specs = [tf.TensorSpec((None, *shape), dtype) for shape, dtype in pairs]
+        return _pack(self.keys, specs)
 
 
 class ServedModel(keras.Model):
@@ -89,11 +88,8 @@ class ServedModel(keras.Model):
             *inputs, groups = args
             fields = serve(*inputs)
             described = tree.pack_sequence_as(seen[0], describe(seen[0]))
-            pairs = zip(
-                tree.flatten(fields),
-                tree.flatten(self._fields(described, None)),
-                strict=True,
-            )
+            kinds = tree.flatten(self._fields(described, None))
+            pairs = zip(tree.flatten(fields), kinds, strict=True)
             pooled = [pooling.pool_groups(one, groups, output) for one, output in pairs]
             return tree.pack_sequence_as(fields, pooled)
 
@@ -128,9 +124,8 @@ class ServedModel(keras.Model):
             flat = tree.flatten(outputs)
             numbered = [f"output_{index}" for index in range(len(flat))]
             names = getattr(self.head, "output_names", numbered)
-            outputs = dict(
-                zip(names if len(flat) > 1 else ["output"], flat, strict=True)
-            )
+            names = names if len(flat) > 1 else ["output"]
+            outputs = dict(zip(names, flat, strict=True))
         if "embedding" in outputs:
             raise ValueError('The head already has an output "embedding". Rename it.')
         return {**outputs, "embedding": embedding}

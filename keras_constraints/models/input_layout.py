@@ -60,23 +60,18 @@ class InputLayout:
         """Returns the encoder's input and the list of side inputs."""
         if self.names == [None]:
             return x, []
-        flat = (
-            [x[key] for key in self.keys(x)] if isinstance(x, dict) else tree.flatten(x)
-        )
+        is_named = isinstance(x, dict)
+        flat = [x[key] for key in self.keys(x)] if is_named else tree.flatten(x)
         if len(flat) != len(self.names):
             raise ValueError(
                 f"The model takes {len(self.names)} input(s), {self.names}, but "
                 f"received {len(flat)}. Pass them as a tuple in that order, or as a "
                 "dict by name."
             )
-        own, declared = (
-            [flat[index] for index in self.encoder],
-            declared_inputs(encoder),
-        )
-        return (
-            own[0] if declared is None else tree.pack_sequence_as(declared, own),
-            [flat[index] for index in self.side],
-        )
+        own = [flat[index] for index in self.encoder]
+        declared = declared_inputs(encoder)
+        packed = own[0] if declared is None else tree.pack_sequence_as(declared, own)
+        return packed, [flat[index] for index in self.side]
 
     def keys(self, x: dict[str, Any]) -> list[str]:
         """The key of each input in a dict. One input may go by another name."""
@@ -101,7 +96,6 @@ class InputLayout:
         side = tree.flatten(declared_inputs(head))
         del side[self.embedding]
         tensors = dict(zip(self.side, side, strict=True))
-        tensors.update(
-            zip(self.encoder, tree.flatten(declared_inputs(encoder)), strict=True)
-        )
+        own = tree.flatten(declared_inputs(encoder))
+        tensors.update(zip(self.encoder, own, strict=True))
         return [tensors.get(index) for index in range(len(self.names))]

@@ -125,9 +125,8 @@ def _keys(inputs: Any) -> Any:
             words = tf.io.encode_base64(tensor)
         elif tensor.dtype.is_floating:
             tensor = tf.where(tensor == 0, tf.zeros_like(tensor), tensor)
-            words = tf.as_string(
-                tf.bitcast(tensor, _INTEGER_OF_SIZE[tensor.dtype.size])
-            )
+            bits = tf.bitcast(tensor, _INTEGER_OF_SIZE[tensor.dtype.size])
+            words = tf.as_string(bits)
         else:
             words = tf.as_string(tf.cast(tensor, tf.int64))
         words = tf.reshape(words, (shape[0], tf.reduce_prod(shape[1:])))

@@ -94,12 +94,8 @@ class SubwordTokenizer(keras.Layer):
             words = self._words(self.prompt + tf.reshape(texts, [-1]))
             characters = tf.strings.unicode_split(" " + words.flat_values, "UTF-8")
             ids, word = self._pieces(characters)
-            ids = tf.RaggedTensor.from_value_rowids(
-                ids,
-                tf.gather(words.value_rowids(), word),
-                words.nrows(),
-                validate=False,
-            )
+            rows, num_rows = tf.gather(words.value_rowids(), word), words.nrows()
+            ids = tf.RaggedTensor.from_value_rowids(ids, rows, num_rows, validate=False)
             ids, counts = ids.to_tensor(), ids.row_lengths()[:, None]
             counts = tf.minimum(counts, self.max_tokens - 2)
             ids = tf.pad(ids[:, : self.max_tokens - 2], [[0, 0], [1, 1]], "CONSTANT")
@@ -133,9 +129,9 @@ class SubwordTokenizer(keras.Layer):
             new, characters.value_rowids(), characters.nrows()
         )
         words = tf.strings.split(texts)[:, : self.max_tokens]
-        return words.with_values(
-            tf.strings.substr(words.values, 0, self.longest_word + 1, unit="UTF8_CHAR")
-        )
+        longest = self.longest_word + 1
+        cut = tf.strings.substr(words.values, 0, longest, unit="UTF8_CHAR")
+        return words.with_values(cut)
 
     def _pieces(self, characters: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns each piece's id, and the word that it is in."""
@@ -203,12 +199,8 @@ def _best_starts(scores: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
         best = tf.tensor_scatter_nd_update(best, ends, tf.reduce_max(totals, axis=1))
         return step + 1, best, tf.tensor_scatter_nd_update(starts, ends, chosen)
 
-    shape = [bounds[-1] + 1]
-    state = (
-        tf.ones((), tf.int64),
-        tf.zeros(shape, tf.float64),
-        tf.zeros(shape, tf.int64),
-    )
+    shape, first_step = [bounds[-1] + 1], tf.ones((), tf.int64)
+    state = first_step, tf.zeros(shape, tf.float64), tf.zeros(shape, tf.int64)
     return tf.while_loop(
         lambda step, *_: step <= tf.reduce_max(lengths), advance, state
     )[2]

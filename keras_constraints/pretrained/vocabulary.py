@@ -77,10 +77,8 @@ def _pattern(token: dict[str, Any], changes: dict[str, str], settings: Any) -> s
     accents = r"\p{Mn}*" if changes.get("\N{COMBINING ACUTE ACCENT}") == "" else ""
     pattern = ""
     for form in filter(None, (changes.get(one, one) for one in token["content"])):
-        alike = [
-            form.strip() or form,
-            *(old for old, new in changes.items() if new == form),
-        ]
+        alike = [form.strip() or form]
+        alike += [old for old, new in changes.items() if new == form]
         pattern += f"(?:{'|'.join(map(re.escape, alike))}){accents}"
     return pattern
 

@@ -18,6 +18,8 @@ _BATCH_SIZE, _VOCABULARY_TEXTS = 2048, 50_000
 # Each takes up to 40 bytes.
 _REMEMBERED_CHARACTERS = 4_000_000
 _TEXTS, _INTEGERS = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64)
+# What `_count_once` returns.
+_COUNTED = _INTEGERS, _INTEGERS, _INTEGERS, tf.TensorSpec([None, 2], tf.int32)
 _ENDS = "left", "right"
 
 
@@ -165,13 +167,7 @@ def _count_ngrams(texts: tf.Tensor, vocabulary: tf.Tensor) -> tuple[tf.Tensor, .
         return cells // size, cells % size, counts
 
 
-@tf.function(
-    input_signature=[
-        *(_INTEGERS, _INTEGERS, _INTEGERS, tf.TensorSpec([None, 2], tf.int32)),
-        *(_TEXTS, _INTEGERS),
-    ],
-    autograph=False,
-)
+@tf.function(input_signature=[*_COUNTED, _TEXTS, _INTEGERS], autograph=False)
 def _recall_ngrams(
     counted_with: tf.Tensor,
     fingerprints: tf.Tensor,
@@ -203,9 +199,8 @@ def _count_once(texts: Sequence[str], vocabulary: tf.Tensor) -> list[tf.Tensor]:
     """
     with tf.device("CPU:0"):
         given = tf.reshape(tf.constant(texts), [-1])
-        fingerprints, firsts = np.unique(
-            tf.strings.to_hash_bucket_fast(given, KEY_RANGE), return_index=True
-        )
+        hashes = tf.strings.to_hash_bucket_fast(given, KEY_RANGE)
+        fingerprints, firsts = np.unique(hashes, return_index=True)
         sizes, entries = [np.zeros(1, "int64")], []
         for start in range(0, len(firsts), _BATCH_SIZE):
             batch = tf.gather(given, firsts[start : start + _BATCH_SIZE])

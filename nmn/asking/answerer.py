@@ -156,11 +156,8 @@ class Answerer:
             elif is_served and not reply and self._vocabulary.kind == LOGIC:
                 in_doubt = question.presumed or question.candidates[1:]
                 reply = self._run(text, question, world) if in_doubt else None
-            if (
-                reply
-                and reply.answer is None
-                and (is_served or not question.candidates)
-            ):
+            needs_answer = is_served or not question.candidates
+            if reply and reply.answer is None and needs_answer:
                 raise ValueError(f"{_explain(text, reply)} Reword it, or leave it out.")
         x = self._inputs(parsed, worlds)
         if answers is None:
@@ -203,9 +200,8 @@ class Answerer:
         words += [*omissions.signs(text), *question.left_out]
         if vocabulary.kind != LOGIC:
             parts = question.candidates[0].parts(FIND, RELATE, DESCRIBE)
-            lacking = [
-                spelled(p.word) for p in parts if p.label not in vocabulary.words
-            ]
+            unknown = (part for part in parts if part.label not in vocabulary.words)
+            lacking = [spelled(part.word) for part in unknown]
             unplaced = split_words(" ".join(question.unplaced))
             lacking += [word for word in unplaced if word not in vocabulary.tokens]
             # The halves of "isn't" are not named again.
@@ -250,9 +246,8 @@ class Answerer:
         self, text: str, question: Question, chosen: Layout, answers: dict[Layout, Any]
     ) -> Reply | None:
         """Returns a refusal if the other layouts' answers tell against the chosen."""
-        if false := [
-            words for words, claim in question.presumed if answers[claim] == "no"
-        ]:
+        false = [words for words, claim in question.presumed if answers[claim] == "no"]
+        if false:
             return _refusal(false, "The world has none of those, or another number.")
         kind, readings = self._vocabulary.kind, question.candidates
         rivals = [one for one in readings if answers[one] != answers[chosen]]

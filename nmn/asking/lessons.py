@@ -109,9 +109,8 @@ def encode_cases(
 def missed_rows(network: Any, examples: Examples) -> list[int]:
     from nmn.network.objective import set_accuracy
 
-    right = [
-        set_accuracy(y, network(x)) for x, y in examples.batches(network.input, 64)
-    ]
+    batches = examples.batches(network.input, 64)
+    right = [set_accuracy(y, network(x)) for x, y in batches]
     return np.flatnonzero(~np.concatenate(right)).tolist()
 
 

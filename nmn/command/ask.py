@@ -40,37 +40,32 @@ def add_parser(subparsers: Any) -> None:
         description="Answers a question about a world, and shows the chosen layout "
         "and each module's attention. Try: ask 'Which towns are on Brenna?'",
     )
-    parser.add_argument("question", metavar="QUESTION")
-    parser.add_argument(
+    add = parser.add_argument
+    add("question", metavar="QUESTION")
+    add(
         "--run",
         type=Path,
         metavar="FOLDER",
         help="from a command's --out; without it, a network is made from the "
         "knowledge base and its own questions",
     )
-    parser.add_argument(
+    add(
         "--world",
         type=Path,
         metavar="PATH",
         help="a knowledge base's folder, a photograph, a SHAPES image or .npy file, "
         "or GQA's features (default without --run: Skerrow, an invented archipelago)",
     )
-    parser.add_argument(
+    add(
         "--modules",
         choices=("logic", "linear"),
         help="without --run: logic (the default) has not, or, all and counting, and "
         "linear is the paper's set",
     )
-    parser.add_argument(
-        "--image-id", metavar="ID", help="a row of the .npy file, or GQA's image id"
-    )
-    parser.add_argument(
-        "--picture", type=Path, metavar="FILE", help="draw the attentions to a new PNG"
-    )
-    parser.add_argument(
-        "--background", type=Path, metavar="FILE", help="GQA's image, to draw them on"
-    )
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    add("--image-id", metavar="ID", help="a row of the .npy file, or GQA's image id")
+    add("--picture", type=Path, metavar="FILE", help="draw the attentions to a new PNG")
+    add("--background", type=Path, metavar="FILE", help="GQA's image, to draw them on")
+    add("--json", action="store_true", help="print one JSON object")
     parser.set_defaults(handler=run)
 
 

@@ -34,24 +34,14 @@ def add_parsers(subparsers: Any) -> None:
         "for every scorer but guided.",
     )
     parser.set_defaults(handler=_run_geoqa)
-    parser.add_argument("folder", type=Path, metavar="DIR", help="the folder of GeoQA")
-    parser.add_argument(
-        "--quantified",
-        action="store_true",
-        help="GeoQA+Q: questions that start with `is` or `are` take yes or no",
-    )
-    parser.add_argument(
-        "--features",
-        choices=("reference", "full"),
-        default="reference",
-        help="the authors' predicates (the default), or all that the worlds list",
-    )
-    parser.add_argument(
-        "--candidates",
-        choices=("parser", "sps"),
-        default="parser",
-        help="layouts from spaCy's parse (the default), or from the authors' files",
-    )
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="the folder of GeoQA")
+    quantified = "GeoQA+Q: questions that start with `is` or `are` take yes or no"
+    add("--quantified", action="store_true", help=quantified)
+    features = "the authors' predicates (the default), or all that the worlds list"
+    add("--features", choices=("reference", "full"), default="reference", help=features)
+    candidates = "layouts from spaCy's parse (the default), or from the authors' files"
+    add("--candidates", choices=("parser", "sps"), default="parser", help=candidates)
     recipe = geoqa.default_recipe("reference", False, GUIDED)
     _add_options(parser, recipe, FAMILIES, ["equivalence"], ["rule", GUIDED])
 
@@ -97,12 +87,8 @@ def _add_options(
         help="fixed is the NMN, with no scorer; the last three are the paper's D-NMN, "
         "by how its scorer learns (default: %(default)s)",
     )
-    add(
-        "--entropy",
-        type=weight,
-        metavar="WEIGHT",
-        help=f"of a bonus for the scorer's entropy (default: {default.entropy:g})",
-    )
+    entropy = f"of a bonus for the scorer's entropy (default: {default.entropy:g})"
+    add("--entropy", type=weight, metavar="WEIGHT", help=entropy)
     add(
         "--modules",
         dest="family",
@@ -110,12 +96,8 @@ def _add_options(
         help="softmax is the paper's find and relate, and sigmoid the same with a "
         f"score for each entity (default: {default.family})",
     )
-    add(
-        "--steps",
-        type=at_least(1),
-        metavar="N",
-        help=f"rounded up to a multiple of {EPOCHS} (default: {default.steps})",
-    )
+    steps = f"rounded up to a multiple of {EPOCHS} (default: {default.steps})"
+    add("--steps", type=at_least(1), metavar="N", help=steps)
     add("--seed", type=_seed, default=0, metavar="N", help="default: 0")
     add("--out", type=Path, metavar="FOLDER", help="write a run folder, for `ask`")
     either = parser.add_mutually_exclusive_group().add_argument
@@ -123,13 +105,8 @@ def _add_options(
     either("--resume", action="store_true", help="go on with a run in FOLDER")
     add("--json", action="store_true", help="print one JSON object")
     if constraints:
-        add(
-            "--relations",
-            nargs="+",
-            choices=list(constraints),
-            metavar="NAME",
-            help="constrain the question's encoding by %(choices)s",
-        )
+        use = "constrain the question's encoding by %(choices)s"
+        add("--relations", nargs="+", choices=[*constraints], metavar="NAME", help=use)
         add(
             "--weight",
             dest="relation_weight",

@@ -123,9 +123,8 @@ class Chart:
         for first in self._part(parts[0], start):
             own = (first.meaning,) if parts[0].isupper() else ()
             for end, inputs, cost, presumed in self._sequences(parts[1:], first.end):
-                yield Match(
-                    end, own + inputs, first.cost + cost, first.presumed + presumed
-                )
+                total = first.cost + cost
+                yield Match(end, own + inputs, total, first.presumed + presumed)
 
     def _part(self, part: str, start: int) -> Iterator[Match]:
         name = part.rstrip("?")

@@ -46,16 +46,7 @@ _HAVING += " possess possesses host hosts hold holds"
 _BELONGING = (
     "part_of a_part_of belong_to belongs_to belonging_to inside_of contained_in"
 )
-_BEFORE_PREDICATES = {
-    "lack",
-    "exist",
-    "count",
-    "share",
-    "never",
-    "both",
-    "either",
-    "neither",
-}
+_BEFORE_PREDICATES = set(word_list("lack exist count share never both either neither"))
 # No find or relate can mean these, so they are never learned as words.
 _NEVER_LEARNED = {"most", "least", "fewest", "many", "few", "much", "half", "minus"}
 _LONGEST_PHRASE, _NEW_WORD_COST = 4, 6.0
@@ -182,9 +173,8 @@ class Lexicon:
     def _general(self, words: list[str], start: int, taken: set[str]) -> Iterator[Leaf]:
         """Matches words for things, places and having, unless the world uses them."""
         word, after = words[start], start + 1
-        if "NOUN" not in taken and (
-            lemmas(word, "noun") & _EMPTY_NOUNS or word == "ones"
-        ):
+        is_empty = lemmas(word, "noun") & _EMPTY_NOUNS or word == "ones"
+        if "NOUN" not in taken and is_empty:
             yield "NOUN", Match(after, Nominal(EVERYTHING, is_plural(word)))
         if word == "of":
             yield "OF", Match(after, invert(Vague.HAVE + word))

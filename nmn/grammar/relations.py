@@ -94,9 +94,8 @@ class Relation:
             return self.word, 0.0
         if self.is_one_of(PREPOSITIONS):
             usual = {"", "of", "to", "than"}
-            fits = particle in usual or (
-                particle == "from" and self.is_one_of(DIRECTIONS)
-            )
+            is_away = particle == "from" and self.is_one_of(DIRECTIONS)
+            fits = particle in usual or is_away
             return (self.word, 0.0) if fits else None
         if particle == "by" and not self.particle:
             return invert(self.word), 0.0

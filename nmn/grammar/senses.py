@@ -23,6 +23,7 @@ SENSELESS = 15.0
 # That of a relation which the question does not name, and of "who" as anything.
 _UNNAMED, _NOT_A_PERSON = 3.0, 8.5
 _BEAM, _LESS_USUAL = 16, 2**-4
+_PEOPLE = {"person", "human"}
 # A town "has" its island too, though it does not "contain" it.
 _EITHER_WAY = {"'s", "of", "whose", "has", "have", "had", "having", "with", "without"}
 Scored = tuple[float, Layout]
@@ -56,17 +57,12 @@ class Senses:
         nameless = ~np.any([~self._anything, *self.kinds.values()], axis=0)
         rows = np.array([*self.kinds.values(), nameless])
         self._alike = rows.T @ rows
-        self.people = next(
-            (c for c in members if lemmas(c.casefold(), "noun") & {"person", "human"}),
-            None,
-        )
+        people = (c for c in members if lemmas(c.casefold(), "noun") & _PEOPLE)
+        self.people = next(people, None)
         self._directions = {r.word for r in relations if r.is_one_of(COMPASS)}
         # "In" says where a thing is more surely than "on", which may mean a river.
-        self._locations = [
-            word
-            for relation in sorted(relations, key=_rank)
-            if (word := relation.location)
-        ]
+        ranked = sorted(relations, key=_rank)
+        self._locations = [word for one in ranked if (word := one.location)]
         self._single_places = [
             word
             for word in self._locations
@@ -79,9 +75,8 @@ class Senses:
         A relation that has no sensible meaning stays vague.
         """
         found = []
-        for parts in itertools.islice(
-            itertools.product(*map(self.exact, layout.children)), _BEAM**2
-        ):
+        combinations = itertools.product(*map(self.exact, layout.children))
+        for parts in itertools.islice(combinations, _BEAM**2):
             whole = replace(layout, children=tuple(part for _, part in parts))
             # Options that are all read in one unusual way pay for it once.
             below = sum(cost for cost, _ in parts) / len(layout.disjuncts)
@@ -138,10 +133,8 @@ class Senses:
             for word in place, invert(place):
                 same = [p for p in parts if p.word == word and p.children[0].is_name]
                 if same[1:]:
-                    parts = [
-                        *(p for p in parts if p not in same),
-                        layouts.join(OR, *same),
-                    ]
+                    parts = [p for p in parts if p not in same]
+                    parts.append(layouts.join(OR, *same))
         return conjoin(parts)
 
     def totals(self, layout: Layout) -> list[Layout]:

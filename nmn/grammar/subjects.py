@@ -9,17 +9,7 @@ import numpy as np
 
 from nmn.grammar.meanings import Vague
 from nmn.grammar.senses import Senses
-from nmn.layouts.layout import (
-    ALL,
-    AND,
-    EVERYTHING,
-    NOT,
-    OR,
-    Layout,
-    conjoin,
-    find,
-    join,
-)
+from nmn.layouts.layout import ALL, AND, EVERYTHING, NOT, OR, Layout, find, join
 
 
 def with_subjects(layout: Layout, senses: Senses, claim: Layout = EVERYTHING) -> Layout:
@@ -31,9 +21,8 @@ def with_subjects(layout: Layout, senses: Senses, claim: Layout = EVERYTHING) ->
     if not unsaid:
         parts = tuple(with_subjects(part, senses) for part in layout.children)
         return replace(layout, children=parts)
-    said = conjoin(
-        with_subjects(p, senses) for p in layout.conjuncts if p not in unsaid
-    )
+    rest = (with_subjects(p, senses) for p in layout.conjuncts if p not in unsaid)
+    said = join(AND, *rest)
     who = next((part for part in unsaid if part.word.startswith(Vague.WHO)), None)
     if who and senses.people:
         return find(senses.people) & said
@@ -60,7 +49,7 @@ def _kinds_of(layout: Layout, senses: Senses) -> list[Layout]:
         for part in layout.conjuncts
         if any(p.is_relate or senses.is_feature(p) for p in part.walk())
     ]
-    if (meant := senses.candidates(conjoin(telling))).all():
+    if (meant := senses.candidates(join(AND, *telling))).all():
         return []
     kinds = [find(name) for name, own in senses.kinds.items() if meant[own].any()]
     if (meant & ~np.any([*senses.kinds.values()], axis=0)).any():

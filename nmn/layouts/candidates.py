@@ -69,9 +69,8 @@ class Question:
         With ROOT_BY_RULE, it keeps all that give the right kind of answer.
         """
         if layouts == ROOT_BY_RULE:
-            kept = (
-                c for c in self.candidates if (c.module == EXISTS) == self.asks_truth
-            )
+            asks_truth = self.asks_truth
+            kept = (c for c in self.candidates if (c.module == EXISTS) == asks_truth)
             return replace(self, candidates=tuple(kept))
         if layouts not in ("fixed", "rule"):
             return self

@@ -58,9 +58,8 @@ class _Reading:
         found = self._children(relation, ("pobj", "dobj"))[:1]
         found = found or self._next_phrase(relation)
         for place in found:
-            found.extend(
-                p for p in self._children(place, ("conj",)) if tokens[p].is_noun
-            )
+            joined = self._children(place, ("conj",))
+            found.extend(p for p in joined if tokens[p].is_noun)
         return [place for place in found if place not in self._all_objects()]
 
     def _all_objects(self) -> set[int]:

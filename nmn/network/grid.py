@@ -110,13 +110,11 @@ class GridExecutor(StoredLayer):
         pooled = self.blind(ops.matmul(shares, vectors), training=training)
         seen = self.of_cells(self.drop_image(pooled, training=training))
         asked = self.describe_vectors(roots[..., WORD]) + self.of_question(question)
-        logits = self.classify(
-            self.drop_answer(question + seen * asked, training=training)
-        )
+        hidden = self.drop_answer(question + seen * asked, training=training)
+        logits = self.classify(hidden)
         labels = ops.take(ops.array(self.mentions, "int32"), tokens)
-        mentioned = ops.max(
-            base.one_hot(labels, self.num_labels), axis=1, keepdims=True
-        )
+        by_token = base.one_hot(labels, self.num_labels)
+        mentioned = ops.max(by_token, axis=1, keepdims=True)
         logits += _MENTION_GAIN * self.mention_gain(question) * mentioned
         return logits, attention
 

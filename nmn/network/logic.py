@@ -116,11 +116,9 @@ def _run_row(
 
 def _answers(roots: Tensor, body: Tensor) -> Tensor:
     yes = ops.max(body, axis=-1, keepdims=True)
-    truth = ops.where(
-        runs(roots, Code.EXISTS), ops.concatenate([1 - yes, yes], -1), 0.0
-    )
+    truth = ops.concatenate([1 - yes, yes], -1)
+    truth = ops.where(runs(roots, Code.EXISTS), truth, 0.0)
     counted = at_least(body, ops.arange(ops.shape(body)[-1]) + 1)
     entities = ops.where(runs(roots, Code.AND), body, 0.0)
-    return ops.concatenate(
-        [truth, ops.where(runs(roots, Code.COUNT), counted, entities)], -1
-    )
+    entities = ops.where(runs(roots, Code.COUNT), counted, entities)
+    return ops.concatenate([truth, entities], -1)

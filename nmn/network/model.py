@@ -125,9 +125,8 @@ def _executor(recipe: Recipe, vocabulary: Vocabulary, channels: list[int]) -> An
 
 def run_candidates(model: keras.Model, x: Mapping[str, Any]) -> tuple[Any, Any, Any]:
     """Returns one question's answers and their probabilities, and the attentions."""
-    view = keras.Model(
-        model.input, [model.output, model.get_layer("executor").output[1]]
-    )
+    executor = model.get_layer("executor")
+    view = keras.Model(model.input, [model.output, executor.output[1]])
     outcomes, attention = (output[0] for output in view(x))
     chances = ops.exp(outcomes[:, LOG_PROBABILITY])
     return outcomes[:, ANSWER].numpy(), chances.numpy(), attention.numpy()

@@ -40,9 +40,8 @@ class GeoQA:
     def without(self, *folds: int) -> Examples:
         """The training questions. No relation reaches a held-out environment."""
         kept = ~np.isin(self.folds, folds)
-        groups = [
-            g if keep else None for g, keep in zip(self.groups, kept, strict=True)
-        ]
+        pairs = zip(self.groups, kept, strict=True)
+        groups = [group if keep else None for group, keep in pairs]
         relations = kc.Relations(len(kept), groups=groups)
         return replace(self.examples, rows=np.flatnonzero(kept), relations=relations)
 

@@ -100,9 +100,8 @@ def _read_questions(
     asked = np.unique(places[rows.labelled]).tolist()
     parsed = parse_questions([texts[place] for place in asked], (), _kind(recipe))
     # Only the encoder reads a partner, so it needs no parse. Any layout will do.
-    questions = [
-        Question(scorer_tokens(t, ()), parsed[0].candidates[:1]) for t in texts
-    ]
+    encoded = (scorer_tokens(text, ()) for text in texts)
+    questions = [Question(own, parsed[0].candidates[:1]) for own in encoded]
     for place, question in zip(asked, parsed, strict=True):
         questions[place] = question.narrowed(recipe.layouts)
     return questions, places
@@ -141,12 +140,9 @@ def _worlds(features: FeatureStore, images: Sequence[str]) -> dict[str, Any]:
     def read(places: tuple[int, ...]) -> np.ndarray:
         return features.read([images[place] for place in places], shape[1])
 
-    worlds = {
-        "vectors": kc.LazyArray(shape, "float32", lambda at: read(tuple(at))),
-        "present": kc.LazyArray(
-            shape[:2], "float32", lambda at: read(tuple(at)).any(2)
-        ),
-    }
+    vectors = kc.LazyArray(shape, "float32", lambda at: read(tuple(at)))
+    present = kc.LazyArray(shape[:2], "float32", lambda at: read(tuple(at)).any(2))
+    worlds = {"vectors": vectors, "present": present}
     if 4 * np.prod(shape) > _CACHE_BYTES:
         return worlds
     return {name: array[:] for name, array in worlds.items()}

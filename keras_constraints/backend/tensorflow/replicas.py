@@ -86,9 +86,8 @@ def apply_gradients(
     share = getattr(_replica_context, "weight", None)
     gradients = tape.gradient(scaled_loss, weights, share)
     inner = inner_optimizer(optimizer)
-    if num_replicas() > 1 and (
-        inner.clipnorm or inner.global_clipnorm or inner.clipvalue
-    ):
+    clips = inner.clipnorm or inner.global_clipnorm or inner.clipvalue
+    if num_replicas() > 1 and clips:
         # Keras clips each replica's part and then adds them up. So the first replica
         # is given the whole gradient, and the others zeros.
         is_first = tf.distribute.get_replica_context().replica_id_in_sync_group == 0

@@ -6,15 +6,7 @@ from operator import and_
 
 from nmn.grammar import meanings
 from nmn.grammar.chart import SLIGHT, Presumption, require, rule
-from nmn.grammar.meanings import (
-    ALL,
-    ONE,
-    Joined,
-    Nominal,
-    NounPhrase,
-    Quantified,
-    Vague,
-)
+from nmn.grammar.meanings import ALL, Joined, Nominal, NounPhrase, Quantified, Vague
 from nmn.layouts.layout import Layout, invert, join, relate
 
 EXCEPT = (
@@ -153,7 +145,7 @@ def bare(nominal: Nominal, plural: bool) -> Quantified:
 
 def apposed(noun: Nominal, name: Layout) -> Quantified:
     require(not noun.plural)
-    return ONE.of(noun.things & name)
+    return meanings.ONE.of(noun.things & name)
 
 
 def contrasted(first: NounPhrase, second: NounPhrase) -> Joined:
@@ -168,7 +160,7 @@ def are_alike(joined: Joined) -> bool:
     return len({part.things.is_name for part in parts}) < 2
 
 
-rule("SIMPLE", "the? NAME", ONE.of)
+rule("SIMPLE", "the? NAME", meanings.ONE.of)
 rule("SIMPLE", "the COMPOUND NAME", apposed)
 rule(
     "SIMPLE",
@@ -215,7 +207,7 @@ rule("SIMPLE", "OWNER s NOMINALS", lambda owner, n: possessed(owner, n).definite
 rule(
     "SIMPLE",
     "OWNER s ROLE COMPOUND?",
-    lambda owner, role, noun: with_role(role, noun, ONE.of(owner)).definite(),
+    lambda owner, role, noun: with_role(role, noun, meanings.ONE.of(owner)).definite(),
 )
 rule("SIMPLE", "NOMINAL", lambda nominal: bare(nominal, True))
 rule("SIMPLE", "NOMINAL", lambda nominal: bare(nominal, False), cost=1)
@@ -227,9 +219,8 @@ for determiner, pronouns in {
 }.items():
     for word in pronouns.split():
         person = meanings.someone(word.replace("_", " "))
-        rule(
-            "PRONOUN", word, partial(determiner.of, None if "thing" in word else person)
-        )
+        things = None if "thing" in word else person
+        rule("PRONOUN", word, partial(determiner.of, things))
 rule("OWNER", "the? NAME")
 rule("OWNER", "the COMPOUND", lambda noun: noun.things)
 rule("OWNER", "NAME s? and|or NAME", lambda first, second: first | second)
