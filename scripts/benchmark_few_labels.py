@@ -112,7 +112,7 @@ def xsid(data: Path, random: np.random.Generator) -> Problem:
 def network(problem: Problem) -> keras.Model:
     x, head = problem.x, partial(layers.Dense, int(problem.y.max()) + 1, "softmax")
     if x.dtype == object:
-        body = [kc.text_encoder(x), layers.Identity(name="code")]
+        body = [kc.text_encoder([*x]), layers.Identity(name="code")]
         return keras.Sequential([keras.Input((), dtype="string"), *body, head()])
     body = [
         layers.Conv2D(16, 5, strides=2, activation="relu"),

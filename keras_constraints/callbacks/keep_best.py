@@ -135,11 +135,9 @@ class Patience(keras.callbacks.EarlyStopping):
         metrics = self.model.metrics
         self.monitor, self.mode = resolve_monitor(metrics, scores, *self._asked)
         steps = max(int(keras.ops.convert_to_numpy(self.model.optimizer.iterations)), 1)
-        self.patience = self._patience
-        if self._patience is None:
-            self.patience = max(3, self._min_steps * (epoch + 1) / steps)
-        if steps < self._min_steps:
-            self.patience = np.inf
+        default = max(3, self._min_steps * (epoch + 1) / steps)
+        patience = default if self._patience is None else self._patience
+        self.patience = patience if steps >= self._min_steps else np.inf
         super().on_epoch_end(epoch, logs)
         if self.best_epoch == epoch:
             self.best_weights = self._validated

@@ -682,7 +682,8 @@ class ConstrainedModel(Trainer):
         answered = Answered(batch[INPUTS], y, outputs, sample_weight)
         loss = loss_terms.training_loss(self.compute_loss, answered)
         terms = loss_terms.split_loss(loss, self.losses, self.constraints)
-        added, weights = self._agreement(batch, encoded, side), {}
+        added = self._agreement(batch, encoded, side)
+        weights: dict[str, Any] = {}
         if batches.RELATED in batch:
             losses = self._task_losses(answered, encoded.projected, side)
             added, weights = pair_losses.terms_and_weights(

@@ -81,7 +81,8 @@ def make_feed(
         plan = dataclasses.replace(plan, batch_size=size, steps_per_epoch=steps)
     drawn = [EQUIVALENT] if has_two_parts or model.agreement_weight else []
     constants: dict[str, Any] = {}
-    extras, teachers = {}, []
+    extras: dict[str, Any] = {}
+    teachers = []
     if has_two_parts:
         drawn += [ENTAILS] * is_regression
         steps = source.epochs(plan).steps

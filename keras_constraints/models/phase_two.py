@@ -94,7 +94,7 @@ def distill(
 
     with phase.workers.strategy.scope():
         weights = options.embedding_weight, options.output_weight
-        distiller = Distiller(model, active, *weights, data.labelled.all())
+        distiller = Distiller(model, active, *weights, bool(data.labelled.all()))
     keeper = None
     if stock["validation_data"] is not None:
         keeper = _keeper(model, plan, options, stock)
