@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import os
 from dataclasses import replace
+from functools import partial
 
 from gqa.command import options, training_options
 from gqa.command.options import above_zero, add_count, add_flag, at_least
@@ -14,6 +15,7 @@ from gqa.outputs import warn
 from gqa.photographs.backbone import Backbone
 from gqa.preparation.prepared import Rows, read_prepared
 from gqa.training import relations
+from gqa.training.recipes import CompactRecipe
 from keras_constraints import experiments
 from keras_constraints.experiments import METHODS, RunFolder
 
@@ -67,6 +69,11 @@ def _train(args: argparse.Namespace) -> None:
         task = make_task(data, features, recipe, names, 1.0, backbone, not args.weight)
         method = METHODS[args.method]
         method = replace(method, check=method.check and not args.no_check)
+        is_paper_model = not isinstance(recipe, CompactRecipe)
+        if is_paper_model and args.method == "full" and not args.weight:
+            # With automatic weights, it validates better if phase 1 does not project.
+            soft = partial(relations.make_constraints, names, None, False)
+            method = replace(method, constraints=lambda *_: soft())
         metrics = experiments.run(
             task,
             args.out,

@@ -46,4 +46,8 @@ def parse_checkpoint(path: Path, content: bytes) -> dict[str, Any]:
             "that phase from its start."
         ) from error
     check_version(path, state["format_version"], FORMAT_VERSION)
+    if state["format_version"] == 1 and state["settings"].get("automatic weights"):
+        # It recorded defaults of these constraints, which need not be today's.
+        for name in "constraints", "constraints' arguments":
+            state["settings"].pop(name, None)
     return state

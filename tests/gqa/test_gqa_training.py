@@ -109,6 +109,7 @@ def test_defaults_are_the_papers_but_for_automatic_weights(paper_run):
     assert shapes["gru/gru_cell/recurrent_kernel"] == (512, 3 * 512)
     assert shapes["attention_regions/kernel"] == (2048, 2 * 512)
     assert [layer.get_config()["weight"] for layer in model.constraints] == [None] * 3
+    assert not any(layer.project for layer in model.constraints)
     assert isinstance(model.optimizer, keras.optimizers.Adadelta)
     assert float(model.optimizer.learning_rate) == 1.0
     assert load(paper_run / "vocabulary.json")["regions"]["count"] == 36

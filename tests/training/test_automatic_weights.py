@@ -206,3 +206,15 @@ def test_a_checkpoint_tells_an_automatic_weight_from_the_same_fixed_one(tmp_path
     resumed(kc.Equivalence(), tmp_path, 1)
     with pytest.raises(ValueError, match="differs in its automatic weights"):
         resumed(kc.Equivalence(1.0), tmp_path, 2)
+
+
+def test_a_version_1_checkpoint_goes_on_with_other_defaults(tmp_path):
+    resumed(kc.Equivalence(), tmp_path, 1)
+    with pytest.raises(ValueError, match="differs in its constraints"):
+        resumed(kc.Equivalence(project=False), tmp_path, 2)
+    with np.load(tmp_path / "phase-1.npz") as file:
+        stored = dict(file)
+    contents = json.loads(stored["contents"].tobytes()) | {"format_version": 1}
+    stored["contents"] = np.frombuffer(json.dumps(contents).encode(), "uint8")
+    np.savez(tmp_path / "phase-1.npz", **stored)
+    assert resumed(kc.Equivalence(project=False), tmp_path, 2).history.epoch == [0, 1]
