@@ -47,8 +47,6 @@ def read_sheet(
 
     relations = {"pairs": pairs, "need_relations": True, "label_separator": ""}
     table = read("question", "answer", need_labels=need_labels, **relations)
-    if need_labels:
-        table.check_labels()
     # The reader takes one column of text at a time, and has given its warnings.
     logger = logging.getLogger("keras_constraints.tables")
     with contextlib.ExitStack() as restore:

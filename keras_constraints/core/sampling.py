@@ -1,5 +1,7 @@
 """Draws one partner per row and relation."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from keras_constraints.core import graphs
@@ -11,13 +13,19 @@ class PartnerSampler:
 
     A directed pair is drawn from its first row. If training never visits that
     row, because it has no label, the pair is drawn from its second, in reverse.
+    Those of the relations in `both_ends` are drawn from either row.
     """
 
-    def __init__(self, relations: Relations, visited: np.ndarray) -> None:
+    def __init__(
+        self, relations: Relations, visited: np.ndarray, both_ends: Collection[str] = ()
+    ) -> None:
         self._rings = graphs.ClassRings(relations.classes)
         self._links = {}
         for name, pairs in relations.pairs.items():
             reverse = ~visited[pairs[:, 0]]
+            if name in both_ends:
+                reverse = np.repeat([False, True], len(pairs))
+                pairs = np.tile(pairs, (2, 1))
             links = np.where(reverse[:, None], pairs[:, ::-1], pairs)
             order = graphs.stable_order(links[:, 0])
             counts = np.bincount(links[:, 0] + 1, minlength=relations.num_rows + 1)

@@ -71,7 +71,8 @@ class PartnerFeed:
         for name, value in constants.items():
             shape = relations.num_rows, *np.shape(value)
             self._extras[name] = np.broadcast_to(np.asarray(value, "float32"), shape)
-        self._sampler = PartnerSampler(relations, plan.visited)
+        # A row must feel its lower and upper bounds alike, or it would drift away.
+        self._sampler = PartnerSampler(relations, plan.visited, both_ends=also_draw)
         wanted = {*also_draw, *(constraint.relation for constraint in constraints)}
         kinds = dict.fromkeys([EQUIVALENT] * bool(view) + relations._kinds())
         self._drawn = [name for name in kinds if name in wanted - {OPERATIONS}]

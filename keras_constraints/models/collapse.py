@@ -7,7 +7,7 @@ import numpy as np
 from keras import tree
 from scipy import special
 
-from keras_constraints.core.answers import REGRESSION, SINGLE_LABEL
+from keras_constraints.core.answers import BATCH_VALUES, REGRESSION, SINGLE_LABEL
 from keras_constraints.data import arrays
 from keras_constraints.data.training_data import TrainingData
 from keras_constraints.models.answering import Answering
@@ -25,9 +25,14 @@ class CollapseCheck:
 
     def __init__(self, answering: Answering, data: TrainingData) -> None:
         source, self._answering = data.source, answering
-        random = np.random.default_rng(0)
+        first = answering.predict(arrays.take(source.sample.read()[0], slice(1)), 1)
+        width = sum(values.size for values in tree.flatten(first))
+        random, count = (
+            np.random.default_rng(0),
+            min(_MAX_ROWS, BATCH_VALUES // width + 1),
+        )
         rows, labelled = (
-            random.permutation(np.flatnonzero(mask))[:_MAX_ROWS]
+            random.permutation(np.flatnonzero(mask))[:count]
             for mask in (np.ones_like(data.labelled), data.labelled)
         )
         self._x = source.some_rows(rows)[0]

@@ -94,8 +94,8 @@ def terms_and_weights(
         logs = ops.log(found + (1e-20 if model.compute_dtype == "float32" else 1e-5))
         for name, term in _class_terms(batch, found, logs, progress, trust).items():
             terms[name] = blind * unlabelled * term
-    # Equivalence holds under any side inputs, but an order does not.
-    pairs = None if side else encoded.partners.get(ENTAILS)
+    # An order does not hold under other side inputs, and phase 2 teaches it instead.
+    pairs = None if side or progress is None else encoded.partners.get(ENTAILS)
     if pairs and all(output.kind == REGRESSION for output in described):
         terms[loss_terms.ORDER] = mean_of(partial(_disorder, pairs=pairs), pairs)
     started = batch.get(batches.STARTED, True)
@@ -158,7 +158,8 @@ def _disorder(output: Output, a: Any, b: Any, blind: Any, pairs: Any) -> Any:
     margin = MARGIN * ops.sum(ops.where(present, ops.relu(excess), 0.0), axis=0) / count
     # In the loss's own units, whether that is squared or absolute.
     unit = ops.sqrt(blind * ops.mean(output.divergence(spread, ops.zeros_like(spread))))
-    hinge = ops.relu(excess + ops.stop_gradient(margin))
+    # The second term centres a row whose bounds are closer than the margin.
+    hinge = ops.relu(excess + ops.stop_gradient(margin)) + ops.relu(excess) / 4
     return ORDER * ops.stop_gradient(unit) * hinge
 
 

@@ -18,7 +18,7 @@ from keras_constraints.callbacks.checkpoint import TARGETS_FILE
 from keras_constraints.callbacks.keep_best import KeepBest
 from keras_constraints.callbacks.training_count import CountTraining
 from keras_constraints.core.fingerprints import fingerprint
-from keras_constraints.core.relations import ENTAILS, EQUIVALENT
+from keras_constraints.core.relations import EQUIVALENT
 from keras_constraints.data import arrays, batches, targets_file
 from keras_constraints.data.array_source import ArraySource
 from keras_constraints.data.partner_feed import PartnerFeed, View
@@ -205,7 +205,7 @@ def _train(
             workers.own_rows,
             active,
             share=model._shares_side_inputs,
-            also_draw=[EQUIVALENT, ENTAILS] if teach else [],
+            also_draw=[EQUIVALENT] if teach else [],
             view=view,
             extras={**extras, TARGETS: targets},
             constants=constants,

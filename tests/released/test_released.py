@@ -33,8 +33,8 @@ for losses, finished in [
     losses[finished:] = [mock.ANY] * len(losses[finished:])
 # Today's model has more metrics, so those of the interrupted epoch begin again.
 EXPECTED["checkpoint_in_phase_2"]["loss"][1][1] = mock.ANY
-for method in "baseline", "soft":
-    del EXPECTED["comparison"]["outputs"][f"{method}/seed-1"]
+for run in "baseline/seed-1", "soft/weight-0.1-seed-1":
+    del EXPECTED["comparison"]["outputs"][run]
 
 # Each step imports no more than a user is told to.
 FRESH_PROCESS = """

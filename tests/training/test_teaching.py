@@ -192,3 +192,17 @@ def test_smoothed_crossentropy_is_the_stock_loss_on_one_hot_labels():
     loss = keras.losses.deserialize(keras.losses.serialize(loss))
     expected = [*stock(np.eye(3)[y[:3]], scores[:3]), 0]
     np.testing.assert_allclose(loss(y, scores), expected, rtol=1e-6)
+
+
+def test_bounds_by_a_few_labelled_rows_hold_the_others_in_phase_1():
+    values, pairs = TRUTH - 1.0, [(row % 3, row) for row in range(ITEMS, 2 * ITEMS)]
+    relations = kc.Relations(len(X), entails=pairs + [p[::-1] for p in pairs])
+    model = make(1, None, "mse")
+    model.fit(
+        X,
+        values,
+        steps_per_epoch=300,
+        batch_size=16,
+        **COMMON | {"relations": relations},
+    )
+    assert abs(np.ravel(model(X)) - values)[SECOND].mean() < 0.2
