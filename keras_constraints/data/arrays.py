@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from keras_constraints.core import validation
 from keras_constraints.core.lazy import LazyArray
 
 DEFAULT_BATCH_SIZE = 32
+_HALF_PAIR = re.compile(r"[\ud800-\udfff]")
 
 
 def as_arrays(data: Any) -> Any:
@@ -87,12 +89,19 @@ def count_rows(**structures: Any) -> int:
 def check_text(name: str, structure: Any) -> None:
     for leaf in tree.flatten(structure):
         for index, value in enumerate(leaf[:].flat if leaf.dtype == object else ()):
-            if not isinstance(value, str | bytes):
-                raise TypeError(
-                    f"Row {index * len(leaf) // math.prod(leaf.shape)} of `{name}` "
-                    f"holds {value!r}. Give arrays of numbers or of strings, with "
-                    '"" for a missing text.'
+            is_text = isinstance(value, str | bytes)
+            if is_text and (value.isascii() or not _HALF_PAIR.search(str(value))):
+                continue
+            row = index * len(leaf) // math.prod(leaf.shape)
+            if is_text:
+                raise ValueError(
+                    f"Row {row} of `{name}` holds half of a surrogate pair, as a text "
+                    "does that was cut within an emoji. Remove that character."
                 )
+            raise TypeError(
+                f"Row {row} of `{name}` holds {value!r}. Give arrays of numbers or of "
+                'strings, with "" for a missing text.'
+            )
 
 
 def as_column(y: Any) -> np.ndarray | None:

@@ -80,6 +80,7 @@ class Task:
         agreement_weight: That of `ConstrainedModel`, for methods that have the term.
         steps_per_epoch: By default, one pass over the labelled rows.
         batch_by: That of `fit` and `distill`: an id for each training row.
+        sampling: That of `fit`, for the method "full". The others use the paper's.
         distill_arguments: Further arguments of `distill`, for the "full" phase 2.
         decide: Turns outputs into predictions. By default the compiled loss says how:
             the largest column wins, each is a yes or no, or values are rounded.
@@ -110,6 +111,7 @@ class Task:
     steps_per_epoch: int | None = None
     batch_by: np.ndarray | None = None
     prediction_batch_size: int = 1024
+    sampling: str = "all"
     distill_arguments: Mapping[str, Any] = field(default_factory=dict)
     decide: Callable[[np.ndarray], np.ndarray] | None = None
     correct: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None

@@ -166,8 +166,7 @@ class Trial:
             train.y,
             labelled=train.labelled,
             augment=self.method.augment,
-            # The other methods are the paper's, or its baselines.
-            sampling="all" if self.method.phase_2 == "full" else "paper",
+            sampling=self.task.sampling if self.method.phase_2 == "full" else "paper",
             epochs=epochs,
             callbacks=[best, *self.callbacks],
             **self.common,

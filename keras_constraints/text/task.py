@@ -168,6 +168,8 @@ def table_task(
         weight=WEIGHT,
         epochs=epochs,
         distill_epochs=max(epochs // (3 if teaches else 6), 1),
+        # With these encoders, teaching in phase 2 alone validates better.
+        sampling="paper",
         batch_size=batch_size,
         steps_per_epoch=min(max(steps, MIN_STEPS_PER_EPOCH), MAX_STEPS_PER_EPOCH),
         prediction_batch_size=256,

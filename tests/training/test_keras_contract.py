@@ -86,3 +86,15 @@ def test_a_mixed_precision_model_is_served_in_float32(mixed_float16, tmp_path):
     for found in served.serve(X), served.serve_groups(X, [""] * len(X)):
         assert found.dtype == tf.float32
         np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+def test_half_an_emoji_is_named_by_its_row():
+    model, texts, y, relations = toys.text_problem()
+    texts[3] += "\ud83d"
+    for call in (
+        lambda: model.fit(texts, y, relations=relations),
+        lambda: model.predict(texts),
+        lambda: kc.text_encoder(texts),
+    ):
+        with pytest.raises(ValueError, match=r"Row 3 .* surrogate pair"):
+            call()
