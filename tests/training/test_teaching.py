@@ -72,9 +72,8 @@ def test_teaching_resumes_within_an_epoch_with_the_labels_that_it_had(tmp_path):
     def train(folder, *callbacks, **changes):
         model, checkpoint = make(), kc.Checkpoint(tmp_path / folder, every_seconds=0)
         model(X)
-        model.distill(
-            X, Y, epochs=2, batch_size=8, callbacks=[checkpoint, *callbacks], **COMMON
-        )
+        own = {"callbacks": [checkpoint, *callbacks], "keep_best": False}
+        model.distill(X, Y, epochs=2, batch_size=8, **own, **COMMON)
         return model.get_weights()
 
     with pytest.raises(KeyboardInterrupt):

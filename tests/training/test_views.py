@@ -69,7 +69,8 @@ def test_views_beside_relations_resume_within_an_epoch_of_each_phase(tmp_path):
         ]
         model, arguments = new_model(), {**QUICK, "epochs": 3, "batch_size": 16}
         arguments.update(relations=relations, views=Noise(), callbacks=callbacks)
-        logs = [call(X, Y, **arguments).history for call in (model.fit, model.distill)]
+        first = model.fit(X, Y, **arguments)
+        logs = first.history, model.distill(X, Y, keep_best=False, **arguments).history
         return [weight.tolist() for weight in model.get_weights()], logs
 
     for stop_at in 6, 11:
