@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import os
 from dataclasses import replace
-from functools import partial
 
 from gqa.command import options, training_options
 from gqa.command.options import above_zero, add_count, add_flag, at_least
@@ -72,8 +71,10 @@ def _train(args: argparse.Namespace) -> None:
         is_paper_model = not isinstance(recipe, CompactRecipe)
         if is_paper_model and args.method == "full" and not args.weight:
             # With automatic weights, it validates better if phase 1 does not project.
-            soft = partial(relations.make_constraints, names, None, False)
-            method = replace(method, constraints=lambda *_: soft())
+            method = replace(
+                method,
+                constraints=lambda *_: relations.make_constraints(names, None, False),
+            )
         metrics = experiments.run(
             task,
             args.out,

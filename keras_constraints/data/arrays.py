@@ -186,6 +186,11 @@ def spec_of(array: Any) -> tf.TensorSpec:
     )
 
 
+def class_numbers(y: np.ndarray) -> np.ndarray:
+    """The classes that a last axis holds, one-hot or as a single number."""
+    return y.argmax(axis=-1) if y.shape[-1] > 1 else y[..., 0].round().astype(int)
+
+
 def class_weights(weights: dict[int, float], y: Any, sample_weight: Any = None) -> Any:
     """The sample weights that stand for Keras's `class_weight`."""
     if sample_weight is not None or tree.is_nested(y):
@@ -194,11 +199,10 @@ def class_weights(weights: dict[int, float], y: Any, sample_weight: Any = None) 
             "class weights into `sample_weight` instead."
         )
     y = y if y.ndim > 1 else y[:, None]
-    classes = y.argmax(axis=-1) if y.shape[-1] > 1 else y[..., 0].round()
     # Keras also takes keys such as "0", as read from JSON.
     weights = {int(label): weight for label, weight in weights.items()}
     weigh = np.vectorize(lambda label: weights.get(int(label), 1.0), ["float32"])
-    return weigh(classes)
+    return weigh(class_numbers(y))
 
 
 def identical_rows(structure: Any) -> np.ndarray:

@@ -94,8 +94,8 @@ class CollapseCheck:
             return None
         y = tree.flatten(self._y)[0]
         y = y.reshape(len(y), -1)
-        if kind == SINGLE_LABEL and y.shape[1] == 1:
-            return y[:, 0].round().astype(int).clip(0)
+        if kind == SINGLE_LABEL:
+            return arrays.class_numbers(y).clip(0)
         y = _decide(y, kind)
         return y if y.shape[1:] == decisions.shape[1:] else None
 
@@ -112,7 +112,7 @@ class CollapseCheck:
 def _decide(values: np.ndarray, kind: str) -> np.ndarray:
     if kind != SINGLE_LABEL:
         return values if kind == REGRESSION else values > 0.5
-    return values.argmax(axis=1) if values.shape[1] > 1 else 1 * (values[:, 0] > 0.5)
+    return arrays.class_numbers(values)
 
 
 def _variety(decisions: np.ndarray, kind: str) -> float:

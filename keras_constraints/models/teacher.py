@@ -14,6 +14,7 @@ from keras_constraints.backend.tensorflow.replicas import inner_optimizer
 from keras_constraints.core import teaching
 from keras_constraints.core.answers import BATCH_VALUES, SINGLE_LABEL
 from keras_constraints.core.lazy import LazyArray, SparseArray, in_slices
+from keras_constraints.data.arrays import class_numbers
 from keras_constraints.data.training_data import TrainingData
 from keras_constraints.models.answering import Answering
 from keras_constraints.models.outputs import BINARY, CATEGORICAL, Output
@@ -117,7 +118,7 @@ class Teacher(keras.callbacks.Callback):
     def label_shares(self) -> np.ndarray:
         """Each class's share of the given labels, raised a little so that none is 0."""
         parts = in_slices(self._y, np.flatnonzero(self._labelled))
-        classes, count = np.concatenate([*map(_classes, parts)]), self.num_classes
+        classes, count = np.concatenate([*map(class_numbers, parts)]), self.num_classes
         counts = np.bincount(classes.clip(0), minlength=count)[:count]
         return counts / len(classes) + 0.01 / count
 
@@ -172,7 +173,7 @@ class Teacher(keras.callbacks.Callback):
     def _describe(self, labels: np.ndarray, earlier: np.ndarray, used: Any) -> None:
         values = [used.mean(), 1 - np.isclose(labels, earlier).all(axis=1).mean()]
         if self.num_classes:
-            counts = np.bincount(_classes(labels), minlength=self.num_classes)
+            counts = np.bincount(class_numbers(labels), minlength=self.num_classes)
             self._shares = (counts / len(labels)).tolist()
             values.append(max(self._shares))
         self._logs = dict(zip(self._logs, map(float, values), strict=True))
@@ -226,7 +227,7 @@ class EarlyTeacher(Teacher):
         super().on_epoch_begin(epoch)
         labels = self.taught.labels.numpy().reshape(len(self.classes), -1)
         used = self.taught.row_weights.numpy() > 0
-        self.classes[:] = np.where(used, _classes(labels), -1)
+        self.classes[:] = np.where(used, class_numbers(labels), -1)
 
 
 def has_one_class(described: list[Output], outputs: Any, y: Any) -> bool:
@@ -261,8 +262,3 @@ def can_teach(described: list[Output], outputs: Any, y: Any) -> bool:
     return label_columns == columns or (
         label_columns == 1 and described[0].kind == CATEGORICAL
     )
-
-
-def _classes(labels: np.ndarray) -> np.ndarray:
-    one_hot = labels.shape[1] > 1
-    return (labels.argmax(axis=1) if one_hot else labels[:, 0].round()).astype(int)

@@ -16,7 +16,6 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-import zipfile
 from pathlib import Path
 from unittest import mock
 
@@ -25,6 +24,7 @@ import numpy as np
 import pytest
 from keras import layers
 from released import problems, uses
+from released.packing import write_archive
 from released.problems import command, train
 
 import arith
@@ -184,17 +184,7 @@ def pack(files):
     for number, path in enumerate(sorted(files.rglob("events.out.tfevents.*"))):
         path.rename(path.with_name(f"events.out.tfevents.0.host.{number}.v2"))
     private = [f".{socket.gethostname()}.", files, RELEASE, HERE, Path(sys.prefix)]
-    with tarfile.open(HERE / "files.tar.xz", "w:xz", preset=9) as archive:
-        for path in sorted(filter(Path.is_file, files.rglob("*"))):
-            content = path.read_bytes()
-            member = tarfile.TarInfo(path.relative_to(files).as_posix())
-            member.size, texts = len(content), [content, member.name.encode()]
-            if zipfile.is_zipfile(path):
-                with zipfile.ZipFile(path) as inner:
-                    texts += map(inner.read, inner.namelist())
-            for word in map(str, private):
-                assert not any(word.encode() in t for t in texts), f"{path} has {word}"
-            archive.addfile(member, io.BytesIO(content))
+    write_archive(files, HERE / "files.tar.xz", private)
 
 
 def main():
