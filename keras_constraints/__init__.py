@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
-from keras_constraints.core.lazy import LazyArray, SharedArray
-from keras_constraints.core.projection import project
-from keras_constraints.core.reconciling import reconcile
-from keras_constraints.core.relations import Relations
+from keras_constraints.lazy import LazyArray, SharedArray
+from keras_constraints.relations.relations import Relations
+from keras_constraints.solvers.projection import project
+from keras_constraints.solvers.reconciling import reconcile
 
 if TYPE_CHECKING:
     from keras_constraints.auditing.audit import audit
     from keras_constraints.auditing.logger import AuditLogger
     from keras_constraints.auditing.projector import EmbeddingProjector
     from keras_constraints.callbacks.checkpoint import Checkpoint
+    from keras_constraints.classification.encoders import text_encoder
+    from keras_constraints.classification.normalization import normalize_texts
     from keras_constraints.layers.constraint import Constraint
     from keras_constraints.layers.entailment import Entailment
     from keras_constraints.layers.equivalence import Equivalence
@@ -24,8 +26,6 @@ if TYPE_CHECKING:
     from keras_constraints.metrics import RoundedAccuracy
     from keras_constraints.models.constrained_model import ConstrainedModel
     from keras_constraints.pretrained.loading import pretrained_encoder
-    from keras_constraints.text.encoders import text_encoder
-    from keras_constraints.text.normalization import normalize_texts
 
 __version__ = "0.1.0"
 __all__ = [
@@ -63,17 +63,17 @@ _LAZY_NAMES = {
     "RoundedAccuracy": "metrics",
     "SmoothedCrossentropy": "losses",
     "audit": "auditing.audit",
-    "normalize_texts": "text.normalization",
+    "normalize_texts": "classification.normalization",
     "pretrained_encoder": "pretrained.loading",
-    "text_encoder": "text.encoders",
+    "text_encoder": "classification.encoders",
 }
 # The keys are written into users' `.keras` files and must never change.
 _SAVED_CLASSES = {
     "ConstrainedModel": "models.constrained_model",
     "Entailment": "layers.entailment",
     "Equivalence": "layers.equivalence",
-    "FusedAdam": "text.optimizer",
-    "NgramBag": "text.ngrams",
+    "FusedAdam": "classification.optimizer",
+    "NgramBag": "classification.ngrams",
     "Operations": "layers.operations",
     "PinnedEncoder": "models.pinned_encoder",
     "PreprocessedEncoder": "models.preprocessed_encoder",
@@ -81,7 +81,7 @@ _SAVED_CLASSES = {
     "SentenceTransformer": "pretrained.transformer",
     "SmoothedCrossentropy": "losses",
     "SubwordTokenizer": "pretrained.tokenizer",
-    "TextNormalization": "text.normalization",
+    "TextNormalization": "classification.normalization",
 }
 
 

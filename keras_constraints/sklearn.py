@@ -11,14 +11,14 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from keras_constraints.core import validation
-from keras_constraints.core.relations import Relations, check_relations
-from keras_constraints.core.unlabelled import find_unlabelled
-from keras_constraints.frozen.classifier import activate
-from keras_constraints.frozen.reduction import WIDTH, evenly, main_directions
-from keras_constraints.frozen.scaling import column_scaling, scaled
-from keras_constraints.frozen.solver import MAX_WIDTH, Rows, solve_on_all_rows
+from keras_constraints.classification.classifier import activate
+from keras_constraints.classification.reduction import WIDTH, evenly, main_directions
+from keras_constraints.classification.scaling import column_scaling, scaled
+from keras_constraints.classification.solver import MAX_WIDTH, Rows, solve_on_all_rows
 from keras_constraints.pretrained.files import ModelFiles
+from keras_constraints.relations import validation
+from keras_constraints.relations.relations import Relations, check_relations
+from keras_constraints.relations.unlabelled import find_unlabelled
 
 __all__ = ["ConstrainedClassifier"]
 
@@ -146,7 +146,7 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         if texts is None and (self.encoder or self._texts):
             raise ValueError("This model takes texts. Give `X` as one column of them.")
         if texts is not None and reset:
-            from keras_constraints.text.features import TextFeatures
+            from keras_constraints.classification.features import TextFeatures
 
             files = ModelFiles(self.encoder) if self.encoder else None
             self._texts = TextFeatures(texts, files)

@@ -22,10 +22,10 @@ from tfidf_peer import best_peer
 import keras_constraints as kc
 from arith.task import make_task
 from keras_constraints import experiments
+from keras_constraints.classification.task import table_task
 from keras_constraints.experiments import Task
 from keras_constraints.storage import write_json
 from keras_constraints.tables import read_table
-from keras_constraints.text.task import table_task
 
 DOCS = Path(__file__).parents[1] / "docs"
 FEW, WRONG, XSID = "Advising, a fifth labelled", "Advising, wrong groups", "xSID"

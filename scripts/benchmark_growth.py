@@ -21,7 +21,7 @@ import numpy as np
 from processes import spread
 
 import keras_constraints as kc
-from keras_constraints.core.sampling import PartnerSampler
+from keras_constraints.relations.sampling import PartnerSampler
 
 WIDTH, BATCH_SIZE, FAMILY, PROGRAMS = 8, 512, 10, 1000
 # The kernel's time goes to handing out fresh memory.

@@ -20,12 +20,12 @@ from sklearn.metrics import accuracy_score, f1_score
 from sklearn.multiclass import OneVsRestClassifier
 from tfidf_peer import spread_labels, surest_member
 
+from keras_constraints.classification.features import pretrained_vectors
+from keras_constraints.classification.task import table_task
 from keras_constraints.cli.main import main as command
 from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.storage.csv_output import write_csv
 from keras_constraints.tables import read_table
-from keras_constraints.text.features import pretrained_vectors
-from keras_constraints.text.task import table_task
 
 ENGLISH = "hf://sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -11,10 +11,10 @@ import tensorflow as tf
 
 import keras_constraints as kc
 from gqa.text import tidy
+from keras_constraints.classification import encoders
+from keras_constraints.classification.normalization import normalize_texts
+from keras_constraints.classification.serving import export_classifier
 from keras_constraints.tables import read_table
-from keras_constraints.text import encoders
-from keras_constraints.text.normalization import normalize_texts
-from keras_constraints.text.serving import export_classifier
 
 LETTERS = "aeuAéệǖÅÅΐ한글각がｶﬁ😀नक़ொೋ\U0001d15e"
 MARKS = "\u0300\u0301\u0302\u0308\u0323\u0344\u093c\u0bbe\u1161\u11a8\u3099"

@@ -12,7 +12,7 @@ from keras import layers
 
 import keras_constraints as kc
 from keras_constraints import experiments
-from keras_constraints.text.optimizer import FusedAdam
+from keras_constraints.classification.optimizer import FusedAdam
 
 ROWS, FEATURES, WIDTH, CLASSES = 48, 6, 5, 3
 LOSS = "sparse_categorical_crossentropy"

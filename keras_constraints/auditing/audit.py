@@ -11,8 +11,6 @@ from keras import tree
 
 from keras_constraints import keras_internals
 from keras_constraints.auditing.rules import NUM_WORST, BrokenRules, count_broken_rules
-from keras_constraints.core import graphs
-from keras_constraints.core.relations import ENTAILS, EQUIVALENT, OPERATIONS, Relations
 from keras_constraints.data import arrays
 from keras_constraints.data.source import ModelInputs
 from keras_constraints.data.training_data import open_source
@@ -23,6 +21,13 @@ from keras_constraints.layers.equivalence import Equivalence
 from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.models.cutting import last_hidden_layer
 from keras_constraints.models.outputs import Output, describe_outputs
+from keras_constraints.relations import graphs
+from keras_constraints.relations.relations import (
+    ENTAILS,
+    EQUIVALENT,
+    OPERATIONS,
+    Relations,
+)
 
 COLLAPSED_BELOW = 1e-3
 _COLLAPSED = "The embeddings have collapsed to a point, which satisfies anything."
@@ -123,14 +128,14 @@ def audit(
     model = as_constrained(model, layer)
     choose: Callable[[Any], Any] = decide or partial(_decide, model.head, compiled)
     x = all_inputs(x, relations)
-    own, side = model._answering.split(x)
+    own, side = model.batch_runner.split(x)
     embeddings = embed(model, own, batch_size)
     rules = broken_rules(model, compiled, x, relations, batch_size, embeddings)
-    relations = relations._all_certain()
+    relations = relations.all_certain()
 
     def predictions(rows: np.ndarray, side_rows: np.ndarray) -> list[np.ndarray]:
         given = embeddings[rows], arrays.take(side, side_rows)
-        decided = tree.flatten(choose(model._answering.outputs(*given)))
+        decided = tree.flatten(choose(model.batch_runner.outputs(*given)))
         return [np.reshape(part, (len(rows), -1)) for part in decided]
 
     def agreement(pairs: np.ndarray) -> float:
@@ -152,7 +157,7 @@ def audit(
         return float(np.concatenate(same).mean())
 
     findings, notes = {}, []
-    for relation in relations._kinds():
+    for relation in relations.kinds():
         if (judge := _judge(model, relation)) is None:
             reason = "the model has no trained layer for it"
             notes.append(f"{relation}: not measured; {reason}")
@@ -190,8 +195,8 @@ def broken_rules(
 ) -> dict[str, BrokenRules]:
     """Counts broken rules, if the model has one output of shape (rows, columns)."""
     describe = partial(describe_outputs, head=model.head, compiled=compiled)
-    answer = model._answering.answerer(x, batch_size, describe, embeddings)
-    has_side = bool(model._layout.side)
+    answer = model.batch_runner.answerer(x, batch_size, describe, embeddings)
+    has_side = bool(model.input_layout.side)
     return count_broken_rules(answer, relations, has_side) if answer else {}
 
 
@@ -204,7 +209,9 @@ def as_constrained(model: keras.Model, layer: str | None) -> ConstrainedModel:
 
 
 def embed(model: ConstrainedModel, encoder_inputs: Any, batch_size: int) -> np.ndarray:
-    return np.concatenate(list(model._answering.embeddings(encoder_inputs, batch_size)))
+    return np.concatenate(
+        list(model.batch_runner.embeddings(encoder_inputs, batch_size))
+    )
 
 
 def all_inputs(x: Any, relations: Relations) -> Any:
@@ -231,7 +238,7 @@ def _decide(head: keras.Layer, compiled: dict[str, Any], outputs: Any) -> list[A
 
 
 def _within_class_share(embeddings: np.ndarray, relations: Relations) -> float | None:
-    grouped = relations._covered(EQUIVALENT)
+    grouped = relations.covered(EQUIVALENT)
     classes = np.unique(relations.classes[grouped], return_inverse=True)[1]
     total = grouped.any() and embeddings.var(axis=0, ddof=1, dtype="float64").sum()
     if not total:

@@ -11,9 +11,9 @@ from keras import tree
 from keras_constraints import keras_internals
 from keras_constraints.auditing.audit import all_inputs, broken_rules
 from keras_constraints.auditing.projector import whole_groups
-from keras_constraints.core.relations import Relations
 from keras_constraints.data import arrays
 from keras_constraints.models.constrained_model import ConstrainedModel
+from keras_constraints.relations.relations import Relations
 
 _BATCH_SIZE, _MAX_TEXT_LENGTH = 512, 200
 
@@ -44,7 +44,7 @@ class AuditLogger(keras.callbacks.Callback):
         super().__init__()
         inputs = all_inputs(x, relations)
         self._folder = Path(log_dir, "validation")
-        self._rows = whole_groups(relations._components(), max_rows)
+        self._rows = whole_groups(relations.components(), max_rows)
         self._inputs = arrays.select(inputs, self._rows)
         self._relations = relations.subset(self._rows)
         self._writer: Any = None

@@ -10,10 +10,10 @@ from keras import tree
 from tensorboard.plugins import projector
 
 from keras_constraints.auditing.audit import all_inputs, as_constrained, embed
-from keras_constraints.core import validation
-from keras_constraints.core.relations import EQUIVALENT, Relations
 from keras_constraints.data import arrays
 from keras_constraints.models.distiller import Distiller
+from keras_constraints.relations import validation
+from keras_constraints.relations.relations import EQUIVALENT, Relations
 
 
 class EmbeddingProjector(keras.callbacks.Callback):
@@ -47,7 +47,7 @@ class EmbeddingProjector(keras.callbacks.Callback):
         rows = whole_groups(relations.classes, max_rows)
         self._folder, self._layer = Path(log_dir), layer
         self._inputs = arrays.select(all_inputs(x, relations), rows)
-        groups = np.where(relations._covered(EQUIVALENT), relations.classes, -1)[rows]
+        groups = np.where(relations.covered(EQUIVALENT), relations.classes, -1)[rows]
         named = [group if group >= 0 else "none" for group in groups]
         self._columns = {"row": rows, "group": named}
         if labels is not None:
@@ -63,7 +63,7 @@ class EmbeddingProjector(keras.callbacks.Callback):
         name = "phase_2" if distilling else "phase_1"
         trained = self.model.student if distilling else self.model
         model = as_constrained(trained, self._layer)
-        embeddings = embed(model, model._inputs().encoder_input(self._inputs), 512)
+        embeddings = embed(model, model.model_inputs().encoder_input(self._inputs), 512)
         self._folder.mkdir(parents=True, exist_ok=True)
         np.savetxt(self._folder / f"{name}.tsv", embeddings, "%.6g", "\t")
         lines = [self._columns, *zip(*self._columns.values(), strict=True)]

@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from keras_constraints.core.answers import (
+from keras_constraints.relations.relations import EQUIVALENT, Relations
+from keras_constraints.solvers.answers import (
     BATCH_VALUES,
     REGRESSION,
     Answer,
     Answers,
     count_breaks,
 )
-from keras_constraints.core.reconciling import reconcile_noisy
-from keras_constraints.core.relations import EQUIVALENT, Relations
+from keras_constraints.solvers.reconciling import reconcile_noisy
 
 NUM_WORST = 10
 
@@ -50,10 +50,10 @@ def count_broken_rules(
     # Equivalent rows may differ in their side inputs, and numbers are never equal.
     skipped = {EQUIVALENT} if has_side_inputs or kind == REGRESSION else set()
     found: dict[str, BrokenRules] = {}
-    for rows, stated in relations._in_batches(BATCH_VALUES // sample.size + 1):
-        among = stated._all_certain()
+    for rows, stated in relations.in_batches(BATCH_VALUES // sample.size + 1):
+        among = stated.all_certain()
         blank = np.broadcast_to(sample, (len(rows), sample.shape[1]))
-        grouped = not skipped and among._covered(EQUIVALENT).any()
+        grouped = not skipped and among.covered(EQUIVALENT).any()
         if not (grouped or len(Answers.read(blank, among, kind).rules)):
             continue
         answers = answer(rows)[0]

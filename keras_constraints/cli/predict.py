@@ -11,16 +11,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from keras_constraints.classification.reconciling import reconcile_table
+from keras_constraints.classification.task import NAME
 from keras_constraints.cli.options import add_command, read_vectors, table_from_options
-from keras_constraints.core.relations import Relations
 from keras_constraints.experiments import folders, start_tensorflow
+from keras_constraints.relations.relations import Relations
 from keras_constraints.storage import read_json
 from keras_constraints.storage.csv_output import write_csv
 from keras_constraints.tables import Table, TableError
 from keras_constraints.tables.errors import quote_some
 from keras_constraints.tables.formats.decoding import UnlessUnicode
-from keras_constraints.text.reconciling import reconcile_table
-from keras_constraints.text.task import NAME
 
 PROGRESS_ROWS = 50_000
 _RELATION_OPTIONS = "pairs", "yes_label", "group_column", "confidence"
@@ -47,7 +47,7 @@ def predict(args: argparse.Namespace) -> None:
     relations = _relations(table, fitted) if args.reconcile else None
     inputs = _inputs(table, args.vectors, fitted["vector_width"])
     start_tensorflow()
-    from keras_constraints.text.serving import classify, load_classifier
+    from keras_constraints.classification.serving import classify, load_classifier
 
     served = load_classifier(folder / folders.SAVED_MODEL)
     if relations is None:
@@ -79,7 +79,7 @@ def _relations(table: Table, fitted: dict[str, Any]) -> Relations:
             "second_label.",
             stacklevel=1,
         )
-    if not len(rules) and not len(relations._stated()):
+    if not len(rules) and not len(relations.stated_links()):
         warnings.warn(
             f"No rows of {table.path} are related, so --reconcile changes nothing. Add "
             "a group column, name it with --group-column, or give --pairs.",
@@ -96,7 +96,7 @@ def _reconciled(
     fitted: dict[str, Any],
 ) -> Iterator[tuple[str, float]]:
     """Reconciles all answers before it returns, so that an error leaves no output."""
-    from keras_constraints.text import serving
+    from keras_constraints.classification import serving
 
     names, multi_label = np.array(fitted["labels"], object), fitted["multi_label"]
     separator = serving.label_separator(served) if multi_label else ""

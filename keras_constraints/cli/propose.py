@@ -8,9 +8,9 @@ import numpy as np
 
 from keras_constraints.cli import options
 from keras_constraints.cli.options import add_options, read_vectors
-from keras_constraints.core.relations import EQUIVALENT
 from keras_constraints.experiments import start_tensorflow
 from keras_constraints.pretrained.files import ModelFiles
+from keras_constraints.relations.relations import EQUIVALENT
 from keras_constraints.storage.csv_output import write_csv
 from keras_constraints.tables import Table
 from keras_constraints.tables.table import TRAIN
@@ -27,7 +27,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def propose(args: argparse.Namespace) -> None:
-    from keras_constraints.frozen.proposals import propose_pairs
+    from keras_constraints.classification.proposals import propose_pairs
 
     if args.vectors and args.encoder:
         raise ValueError("--vectors would take the place of --encoder. Give only one.")
@@ -59,13 +59,13 @@ def propose(args: argparse.Namespace) -> None:
 
 def _vectors(args: argparse.Namespace, table: Table, rows: np.ndarray) -> np.ndarray:
     if args.vectors:
-        from keras_constraints.frozen.scaling import column_scaling, scaled
+        from keras_constraints.classification.scaling import column_scaling, scaled
 
         x, y = read_vectors(args.vectors, table)[rows], table.label_codes[rows]
         return scaled(x, *column_scaling(x, y, np.flatnonzero(y >= 0)))
     files = ModelFiles(args.encoder) if args.encoder else None
     start_tensorflow()
-    from keras_constraints.text.features import TextFeatures
+    from keras_constraints.classification.features import TextFeatures
 
     texts = [table.texts[row] for row in rows]
     return TextFeatures(texts, files).vectors(texts)

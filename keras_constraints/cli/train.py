@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_constraints import experiments
+from keras_constraints.classification import task as table_tasks
 from keras_constraints.cli import options
 from keras_constraints.cli.options import add_options
 from keras_constraints.experiments import METHODS, folders
@@ -15,7 +16,6 @@ from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.storage import lock_folder
 from keras_constraints.storage.hub import HUB
 from keras_constraints.tables import check_table
-from keras_constraints.text import task as table_tasks
 
 COMPARED_WEIGHTS = 0.03, 0.1, 0.3
 _TRAINING = {

@@ -11,8 +11,8 @@ import tensorflow as tf
 from keras import tree
 from scipy import sparse
 
-from keras_constraints.core import validation
-from keras_constraints.core.lazy import LazyArray
+from keras_constraints.lazy import LazyArray
+from keras_constraints.relations import validation
 
 DEFAULT_BATCH_SIZE = 32
 _HALF_PAIR = re.compile(r"[\ud800-\udfff]")
@@ -164,7 +164,7 @@ def select(structure: Any, rows: np.ndarray) -> Any:
     """As `take`, but a lazy array stays unread."""
 
     def of(leaf: Any) -> Any:
-        return leaf._select(rows) if isinstance(leaf, LazyArray) else leaf[rows]
+        return leaf.select(rows) if isinstance(leaf, LazyArray) else leaf[rows]
 
     return None if structure is None else tree.map_structure(of, structure)
 

@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 from keras import tree
 
-from keras_constraints.core.lazy import SharedArray
 from keras_constraints.data import arrays
+from keras_constraints.lazy import SharedArray
 
 # The model's own `x`.
 INPUTS = "paired_batch_inputs"

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from keras import tree
 
-from keras_constraints.core.fingerprints import row_checksums
 from keras_constraints.data import arrays
 from keras_constraints.data.array_source import ArraySource
 from keras_constraints.data.source import Block, Epochs, ModelInputs, Plan
 from keras_constraints.data.streams import Batch, Stream
+from keras_constraints.relations.fingerprints import row_checksums
 
 # After so many passes' worth of an endless dataset, a missing row will not come.
 _MAX_PASSES = 20

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from keras import tree
 
-from keras_constraints.core.relations import EQUIVALENT, OPERATIONS
-from keras_constraints.core.sampling import PartnerSampler
 from keras_constraints.data import arrays, batches
 from keras_constraints.data.source import Block, Plan
 from keras_constraints.data.training_data import TrainingData
 from keras_constraints.layers.constraint import Constraint
 from keras_constraints.layers.operations import Operations
+from keras_constraints.relations.relations import EQUIVALENT, OPERATIONS
+from keras_constraints.relations.sampling import PartnerSampler
 
 # Given encoder inputs and a seed, a random view of each row.
 View = Callable[[Any, int], Any]
@@ -74,7 +74,7 @@ class PartnerFeed:
         # A row must feel its lower and upper bounds alike, or it would drift away.
         self._sampler = PartnerSampler(relations, plan.visited, both_ends=also_draw)
         wanted = {*also_draw, *(constraint.relation for constraint in constraints)}
-        kinds = dict.fromkeys([EQUIVALENT] * bool(view) + relations._kinds())
+        kinds = dict.fromkeys([EQUIVALENT] * bool(view) + relations.kinds())
         self._drawn = [name for name in kinds if name in wanted - {OPERATIONS}]
         self._tagged = [c for c in constraints if isinstance(c, Operations)]
 
@@ -134,8 +134,8 @@ class PartnerFeed:
             }
         for layer in self._tagged:
             batch.setdefault(batches.TAGS, {})[layer.metric_prefix] = {
-                "partners": self._relations._tags(rows, layer.names or ()),
-                "present": self._relations._annotated[rows],
+                "partners": self._relations.operation_tags(rows, layer.names or ()),
+                "present": self._relations.annotated[rows],
             }
         return tree.lists_to_tuples((batch, *labels))
 

@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from keras_constraints.core.lazy import LazyArray
+from keras_constraints.lazy import LazyArray
 from keras_constraints.storage.hdf5 import staged_hdf5
 from keras_constraints.storage.versions import check_version
 

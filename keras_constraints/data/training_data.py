@@ -8,14 +8,14 @@ import numpy as np
 import tensorflow as tf
 from keras import tree
 
-from keras_constraints.core import validation
-from keras_constraints.core.fingerprints import row_checksums
-from keras_constraints.core.lazy import SparseArray, row_slices
-from keras_constraints.core.relations import Relations, check_relations
 from keras_constraints.data import arrays, streams
 from keras_constraints.data.array_source import ArraySource
 from keras_constraints.data.dataset_source import DatasetSource
 from keras_constraints.data.source import ModelInputs, Plan, Source
+from keras_constraints.lazy import SparseArray, row_slices
+from keras_constraints.relations import validation
+from keras_constraints.relations.fingerprints import row_checksums
+from keras_constraints.relations.relations import Relations, check_relations
 
 # The kinds of input that come in batches and hold their own labels.
 _STREAM_READERS = {
@@ -219,7 +219,7 @@ def _numeric_labels(y: Any, labelled: np.ndarray) -> Any:
 
     def fill(labels: Any) -> Any:
         if isinstance(labels, SparseArray):
-            return labels._select(places)
+            return labels.select(places)
         filled = labels[places]
         filled = np.array(filled.tolist()) if filled.dtype == object else filled
         if filled.dtype.kind not in "biuf" or np.isnan(filled).any():

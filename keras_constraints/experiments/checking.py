@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core.relations import (
+from keras_constraints.experiments import statistics, suspects
+from keras_constraints.experiments.methods import Method
+from keras_constraints.experiments.task import Task, held_out, right_rows
+from keras_constraints.experiments.trial import Trial
+from keras_constraints.relations.relations import (
     ENTAILS,
     EQUIVALENT,
     EXCLUDES,
     LABEL_RULES,
     Relations,
 )
-from keras_constraints.experiments import statistics, suspects
-from keras_constraints.experiments.methods import Method
-from keras_constraints.experiments.task import Task, held_out, right_rows
-from keras_constraints.experiments.trial import Trial
 
 BASELINE = "baseline"
 # Takes a method, the relations to train with, and a name for the attempt.
@@ -48,8 +48,8 @@ def kinds_in_use(task: Task, method: Method, relations: Relations) -> list[str]:
         read.add(EQUIVALENT)
     if method.phase_2 == "full" and len(task.train.scored) < len(task.train.y):
         read |= {EQUIVALENT, ENTAILS, EXCLUDES, LABEL_RULES}
-    whole = relations._all_certain()
-    return [kind for kind in [*whole._kinds(), *whole._rule_kinds()] if kind in read]
+    whole = relations.all_certain()
+    return [kind for kind in [*whole.kinds(), *whole.rule_kinds()] if kind in read]
 
 
 def train_checked(make_trial: MakeTrial, task: Task, method: Method) -> Checked:
@@ -76,19 +76,19 @@ def train_checked(make_trial: MakeTrial, task: Task, method: Method) -> Checked:
         lines.extend(suspects.describe(found, baseline.model, task))
         return np.flatnonzero(~found.kept).tolist()
 
-    links, dropped = stated._stated(), on_chief(dropped_links)
-    relations = stated._all_certain()
+    links, dropped = stated.stated_links(), on_chief(dropped_links)
+    relations = stated.all_certain()
     if dropped:
-        relations = stated._only(links[np.delete(np.arange(len(links)), dropped)])
+        relations = stated.with_links(links[np.delete(np.arange(len(links)), dropped)])
 
     best, kinds = baseline, kinds_of(relations)
-    guessed = not [*stated._kinds(), *stated._rule_kinds()]
+    guessed = not [*stated.kinds(), *stated.rule_kinds()]
     if kinds:
         best = _better(attempt(method, relations, ""), best, guessed)
     if best is baseline and len(kinds) > 1:
         for kind in kinds:
             name = re.sub(r"\W", "_", kind)
-            alone = attempt(method, relations._only_kind(kind), name)
+            alone = attempt(method, relations.only_kind(kind), name)
             best = _better(alone, best, guessed)
 
     used = kinds_of(best.relations)

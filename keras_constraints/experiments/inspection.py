@@ -10,16 +10,16 @@ from sklearn.manifold import TSNE
 
 from keras_constraints.auditing.audit import audit, embed
 from keras_constraints.auditing.projector import whole_groups
-from keras_constraints.core import graphs
-from keras_constraints.core.answers import BATCH_VALUES, REGRESSION
-from keras_constraints.core.lazy import in_slices
-from keras_constraints.core.reconciling import reconcile_noisy
 from keras_constraints.data import arrays, batches
 from keras_constraints.experiments.mistakes import MAX_TEXT_LENGTH, label_names
 from keras_constraints.experiments.outputs_file import ScratchArray
 from keras_constraints.experiments.task import DECISIONS, Split, Task
+from keras_constraints.lazy import in_slices
 from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.models.outputs import BINARY, CATEGORICAL
+from keras_constraints.relations import graphs
+from keras_constraints.solvers.answers import BATCH_VALUES, REGRESSION
+from keras_constraints.solvers.reconciling import reconcile_noisy
 
 AUDITED_ROWS, MAP_ROWS, MAP_ROWS_PER_GROUP = 10_000, 400, 5
 
@@ -28,7 +28,7 @@ def decision(model: ConstrainedModel, task: Task) -> str:
     """Which of DECISIONS the compiled loss, or else the labels, imply."""
     split = task.validation
     sample, y = _sample(model, split), next(in_slices(split.y, split.scored))
-    output, is_wide = model._describe(sample)[0], sample.size > 1
+    output, is_wide = model.describe_outputs(sample)[0], sample.size > 1
     if output.kind != REGRESSION and split.labelled is None and y.min() < 0:
         raise ValueError(
             f"`validation.y` holds {y.min()}, which is no class. Give the Split a "
@@ -54,13 +54,13 @@ def decision(model: ConstrainedModel, task: Task) -> str:
 def _sample(model: ConstrainedModel, split: Split) -> np.ndarray:
     """The outputs on one row."""
     x = arrays.select(arrays.as_arrays(split.x), np.arange(1))
-    return model._answering.predict(x, 1)
+    return model.batch_runner.predict(x, 1)
 
 
 def audit_split(model: ConstrainedModel, task: Task, split: Split) -> dict[str, Any]:
     """Audits the split, or if it is large, a sample of whole components."""
     relations = split.relations
-    rows = whole_groups(relations._components(), AUDITED_ROWS)
+    rows = whole_groups(relations.components(), AUDITED_ROWS)
     found = audit(
         model,
         arrays.select(arrays.as_arrays(split.x), rows),
@@ -85,7 +85,7 @@ def predict(
     sample = _sample(model, split)
     # Keras's `predict` reads lazy rows ahead, but has the model traced once more.
     is_lazy = arrays.is_lazy(x)
-    run = partial(model.predict, verbose=0) if is_lazy else model._answering.predict
+    run = partial(model.predict, verbose=0) if is_lazy else model.batch_runner.predict
     shape = len(split.y), *sample.shape[1:]
     outputs = ScratchArray(shape, sample.dtype, folder)
     outputs.decision = decision(model, task)
@@ -101,10 +101,10 @@ def reconciled(
     model: ConstrainedModel, outputs: ScratchArray, split: Split
 ) -> ScratchArray:
     sample = outputs[:1]
-    output = model._describe(sample)[0]
+    output = model.describe_outputs(sample)[0]
     result = ScratchArray(outputs.shape, outputs.dtype, outputs.folder)
     result.decision = outputs.decision
-    for rows, among in split.relations._in_batches(BATCH_VALUES // sample.size + 1):
+    for rows, among in split.relations.in_batches(BATCH_VALUES // sample.size + 1):
         result[rows] = output.reconciled(outputs[rows], among, reconcile_noisy)
     return result
 
@@ -128,7 +128,7 @@ def embedding_map(model: ConstrainedModel, split: Split) -> dict[str, Any]:
     grouped = few[np.bincount(classes)[classes[few]] > 1]
     few = grouped if len(grouped) >= MAP_ROWS else few
     rows = few[whole_groups(classes[few], MAP_ROWS)]
-    inputs = model._inputs().encoder_input(arrays.as_arrays(split.x))
+    inputs = model.model_inputs().encoder_input(arrays.as_arrays(split.x))
     embeddings = embed(model, arrays.select(inputs, rows), MAP_ROWS)
     if len(rows) < MAP_ROWS_PER_GROUP or not np.ptp(embeddings, axis=0).any():
         return {"points": [], "lines": []}

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core.lazy import row_slices
 from keras_constraints.experiments.outputs_file import ScratchArray
 from keras_constraints.experiments.task import (
     Split,
@@ -14,6 +13,7 @@ from keras_constraints.experiments.task import (
     predictions,
     right_rows,
 )
+from keras_constraints.lazy import row_slices
 
 MAX_CLASSES, MAX_CONFUSIONS, MAX_ERRORS = 100, 10, 20
 MAX_TEXT_LENGTH = 300

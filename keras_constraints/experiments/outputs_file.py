@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from keras_constraints.core.lazy import LazyArray, in_slices, row_slices
+from keras_constraints.lazy import LazyArray, in_slices, row_slices
 
 
 class ScratchArray(LazyArray):

@@ -7,13 +7,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from keras_constraints.core.relations import Relations
 from keras_constraints.experiments import folders
 from keras_constraints.experiments.methods import Method, as_method
 from keras_constraints.experiments.run_folder import RunFolder
 from keras_constraints.experiments.settings import run_settings
 from keras_constraints.experiments.task import Task
 from keras_constraints.experiments.verdicts import run_verdict
+from keras_constraints.relations.relations import Relations
 from keras_constraints.storage.files import explaining_full_disk
 
 

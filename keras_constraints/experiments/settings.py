@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core.fingerprints import fingerprint
-from keras_constraints.core.lazy import LazyArray, in_slices
 from keras_constraints.experiments.methods import Method
 from keras_constraints.experiments.task import Task, held_out, steps_per_epoch
+from keras_constraints.lazy import LazyArray, in_slices
+from keras_constraints.relations.fingerprints import fingerprint
 
 MAX_SEED = 2**32 - 1
 
@@ -49,10 +49,10 @@ def task_settings(task: Task) -> dict[str, Any]:
     for split in splits.values():
         relations, rows = split.relations, split.scored
         others = rows, relations.classes, *relations.pairs.values()
-        for array in chain(in_slices(split.y, rows), others, relations._rule_arrays()):
+        for array in chain(in_slices(split.y, rows), others, relations.rule_arrays()):
             digest.update(np.ascontiguousarray(array, "<f8").data)
-        operations = relations._operations
-        tags = operations.indptr, operations.indices, relations._annotated
+        operations = relations.operation_matrix
+        tags = operations.indptr, operations.indices, relations.annotated
         x = () if task._computed_inputs else split.x
         for part in _as_bytes((x, np.array(relations.operation_names), tags)):
             digest.update(part)

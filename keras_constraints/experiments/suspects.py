@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core import screening
-from keras_constraints.core.answers import BATCH_VALUES, REGRESSION, Answer
-from keras_constraints.core.links import ENTAILMENT, EXCLUSION, GROUP, KINDS
-from keras_constraints.core.rules import YES
 from keras_constraints.data import arrays
 from keras_constraints.experiments import inspection, mistakes
 from keras_constraints.experiments.task import Task, predictions
 from keras_constraints.models.constrained_model import ConstrainedModel
+from keras_constraints.relations.links import ENTAILMENT, EXCLUSION, GROUP, KINDS
+from keras_constraints.relations.rules import YES
+from keras_constraints.solvers import screening
+from keras_constraints.solvers.answers import BATCH_VALUES, REGRESSION, Answer
 from keras_constraints.storage.csv_output import write_csv
 
 MAX_SHOWN = 20
@@ -52,7 +52,7 @@ def describe(
     shown: dict[int, dict[str, str]] = {}
     x, size = arrays.as_arrays(train.x), task.prediction_batch_size
     for some in arrays.in_batches(np.unique(rows[dropped]), size):
-        outputs = model._answering.predict(arrays.select(x, some), size)
+        outputs = model.batch_runner.predict(arrays.select(x, some), size)
         decided = predictions(task, outputs, inspection.decision(model, task))
         cases = mistakes.describe_rows(task, train, some, decided)
         shown.update(zip(some, cases, strict=True))
@@ -83,10 +83,12 @@ def _label_rule(task: Task, kind: int, labels: np.ndarray) -> str:
 
 def _calibrated_answers(model: ConstrainedModel, task: Task) -> Answer | None:
     """Calibrated answers, or None if relations need not hold, as with side inputs."""
-    if model._layout.side:
+    if model.input_layout.side:
         return None
     answer, on_validation = (
-        model._answering.answerer(arrays.as_arrays(split.x), task.prediction_batch_size)
+        model.batch_runner.answerer(
+            arrays.as_arrays(split.x), task.prediction_batch_size
+        )
         for split in (task.train, task.validation)
     )
     if not (answer and on_validation):

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core.lazy import LazyArray, row_slices
-from keras_constraints.core.relations import Relations
-from keras_constraints.core.unlabelled import find_unlabelled
 from keras_constraints.experiments.outputs_file import ScratchArray
+from keras_constraints.lazy import LazyArray, row_slices
+from keras_constraints.relations.relations import Relations
+from keras_constraints.relations.unlabelled import find_unlabelled
 
 # The ways from outputs to predictions, by the names that `outputs.npz` records.
 DECISIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

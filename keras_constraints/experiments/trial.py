@@ -15,7 +15,6 @@ from keras_constraints.auditing.projector import EmbeddingProjector
 from keras_constraints.backend.tensorflow.workers import Workers
 from keras_constraints.callbacks.checkpoint import Checkpoint
 from keras_constraints.callbacks.keep_best import KeepBest
-from keras_constraints.core.relations import Relations
 from keras_constraints.data import arrays
 from keras_constraints.experiments import folders, inspection
 from keras_constraints.experiments.methods import Method
@@ -23,6 +22,7 @@ from keras_constraints.experiments.mistakes import find_mistakes
 from keras_constraints.experiments.outputs_file import ScratchArray, write_outputs
 from keras_constraints.experiments.task import Task, held_out, score, steps_per_epoch
 from keras_constraints.models.constrained_model import ConstrainedModel
+from keras_constraints.relations.relations import Relations
 
 PROJECTOR_ROWS = 2000
 
@@ -145,12 +145,12 @@ class Trial:
 
     def _distills(self) -> bool:
         train, kind = self.task.train, self.method.phase_2
-        relations = self.relations._all_certain()
+        relations = self.relations.all_certain()
         read = {layer.relation for layer in self.model.constraints}
-        if kind and read.intersection(relations._kinds()):
+        if kind and read.intersection(relations.kinds()):
             return True
         # Rules on answers alone need no constraint, only rows to teach.
-        has_rules = bool(relations._rule_kinds())
+        has_rules = bool(relations.rule_kinds())
         teaches = self.task.distill_arguments.get("teach", has_rules)
         return kind == "full" and bool(teaches) and len(train.scored) < len(train.y)
 

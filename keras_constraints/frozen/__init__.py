@@ -1,1 +1,1 @@
-"""Both phases on vectors that do not change, solved in NumPy without gradient steps."""
+"""Only a module path that stored estimators' pickles name."""

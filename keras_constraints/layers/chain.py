@@ -5,8 +5,8 @@ from typing import Any
 
 from keras import tree
 
-from keras_constraints.core.relations import ENTAILS, EQUIVALENT, OPERATIONS
 from keras_constraints.layers.constraint import Constraint, Tensor
+from keras_constraints.relations.relations import ENTAILS, EQUIVALENT, OPERATIONS
 
 # Layers that have not added their loss, each with its penalty for each row.
 Unweighted = list[tuple[Constraint, Tensor]]

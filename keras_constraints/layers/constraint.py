@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_constraints.core.relations import Relations
+from keras_constraints.relations.relations import Relations
 
 Tensor = Any
 # The mean over the first axis, of a batch that may be shared among replicas.

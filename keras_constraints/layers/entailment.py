@@ -6,8 +6,6 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_constraints.core.projection import check_norm_order, order_norms
-from keras_constraints.core.relations import ENTAILS, Relations
 from keras_constraints.layers.constraint import (
     BatchMean,
     Constraint,
@@ -15,6 +13,8 @@ from keras_constraints.layers.constraint import (
     Tensor,
     non_negative,
 )
+from keras_constraints.relations.relations import ENTAILS, Relations
+from keras_constraints.solvers.projection import check_norm_order, order_norms
 
 
 @keras.saving.register_keras_serializable("keras_constraints")

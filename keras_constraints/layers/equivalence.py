@@ -5,13 +5,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_constraints.core.relations import EQUIVALENT
 from keras_constraints.layers.constraint import (
     BatchMean,
     Constraint,
     DefaultWeight,
     Tensor,
 )
+from keras_constraints.relations.relations import EQUIVALENT
 
 
 @keras.saving.register_keras_serializable("keras_constraints")

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from keras_constraints.core import graphs
-from keras_constraints.core.relations import EQUIVALENT, OPERATIONS, Relations
-from keras_constraints.core.summary import giant_class_warnings
 from keras_constraints.layers import violations
 from keras_constraints.layers.chain import in_projection_order
 from keras_constraints.layers.constraint import Constraint
+from keras_constraints.relations import graphs
+from keras_constraints.relations.relations import EQUIVALENT, OPERATIONS, Relations
+from keras_constraints.relations.summary import giant_class_warnings
 
 MAX_ROUNDS = 10
 

@@ -9,20 +9,20 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_constraints.core import graphs
-from keras_constraints.core.relations import (
-    ABSENT,
-    OPERATIONS,
-    PRESENT,
-    UNKNOWN,
-    Relations,
-)
 from keras_constraints.layers.constraint import (
     BatchMean,
     Constraint,
     DefaultWeight,
     Tensor,
     non_negative,
+)
+from keras_constraints.relations import graphs
+from keras_constraints.relations.relations import (
+    ABSENT,
+    OPERATIONS,
+    PRESENT,
+    UNKNOWN,
+    Relations,
 )
 
 _CHUNK_ROWS = 4096
@@ -220,7 +220,7 @@ class Operations(Constraint):
         # A class may hold any number of rows, so those are taken in chunks too.
         for start in range(0, pairs.nnz, _CHUNK_ROWS):
             chunk = slice(start, start + _CHUNK_ROWS)
-            tags = relations._tags(pairs.col[chunk], self.names or ())
+            tags = relations.operation_tags(pairs.col[chunk], self.names or ())
             classes, firsts = np.unique(pairs.row[chunk], return_index=True)
             for found, tag in zip(votes, (PRESENT, ABSENT), strict=True):
                 found[classes] |= np.logical_or.reduceat(tags == tag, firsts)

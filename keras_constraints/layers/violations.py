@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from keras import ops
 
-from keras_constraints.core import graphs
-from keras_constraints.core.lazy import row_slices
-from keras_constraints.core.relations import EQUIVALENT, OPERATIONS, Relations
 from keras_constraints.layers.constraint import Constraint
 from keras_constraints.layers.operations import Operations
+from keras_constraints.lazy import row_slices
+from keras_constraints.relations import graphs
+from keras_constraints.relations.relations import EQUIVALENT, OPERATIONS, Relations
 
 NEIGHBOURS = 8
 
@@ -21,7 +21,7 @@ def cases(relation: str, relations: Relations) -> np.ndarray:
     pair of a small class, and a sample of a large one.
     """
     if relation == OPERATIONS:
-        return np.flatnonzero(relations._covered(OPERATIONS))[:, None]
+        return np.flatnonzero(relations.covered(OPERATIONS))[:, None]
     if relation != EQUIVALENT:
         return relations.pairs[relation]
     order = np.random.default_rng(0).permutation(relations.num_rows)
@@ -45,7 +45,7 @@ def violation_sizes(
         chunk = cases[part]
         if isinstance(layer, Operations):
             names = layer.names or relations.operation_names
-            second = relations._tags(chunk[:, 0], names)
+            second = relations.operation_tags(chunk[:, 0], names)
         else:
             second = embeddings_of(chunk[:, 1])
         ends = embeddings_of(chunk[:, 0]), second

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from keras import tree
 
-from keras_constraints.core.answers import Answer
-from keras_constraints.core.projection import check_embeddings
 from keras_constraints.data import arrays
 from keras_constraints.models.outputs import Output
+from keras_constraints.solvers.answers import Answer
+from keras_constraints.solvers.projection import check_embeddings
 
 
 class Answering:

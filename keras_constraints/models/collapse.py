@@ -7,10 +7,10 @@ import numpy as np
 from keras import tree
 from scipy import special
 
-from keras_constraints.core.answers import BATCH_VALUES, REGRESSION, SINGLE_LABEL
 from keras_constraints.data import arrays
 from keras_constraints.data.training_data import TrainingData
 from keras_constraints.models.answering import Answering
+from keras_constraints.solvers.answers import BATCH_VALUES, REGRESSION, SINGLE_LABEL
 
 _MAX_ROWS, _BATCH_SIZE = 1000, 256
 # The shares of the answers' variety that must remain, and how far the error may rise.
@@ -24,7 +24,7 @@ class CollapseCheck:
     """
 
     def __init__(self, answering: Answering, data: TrainingData) -> None:
-        source, self._answering = data.source, answering
+        source, self.batch_runner = data.source, answering
         first = answering.predict(arrays.take(source.sample.read()[0], slice(1)), 1)
         width = sum(values.size for values in tree.flatten(first))
         random, count = (
@@ -78,8 +78,8 @@ class CollapseCheck:
 
     def _decisions(self, x: Any) -> list[tuple[np.ndarray, str]]:
         """Each output's classes, yes/no answers or numbers, and which of those."""
-        outputs, found = self._answering.predict(x, _BATCH_SIZE), []
-        described = self._answering.describe(outputs)
+        outputs, found = self.batch_runner.predict(x, _BATCH_SIZE), []
+        described = self.batch_runner.describe(outputs)
         for output, values in zip(described, tree.flatten(outputs), strict=True):
             values = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
             values, kind = output.answers(values.astype("float32"))

@@ -17,7 +17,6 @@ from keras_constraints.backend.current import Trainer
 from keras_constraints.backend.tensors import as_tensors, text_as_tensors
 from keras_constraints.callbacks.keep_best import Patience
 from keras_constraints.callbacks.training_count import CountTraining, TrainingCount
-from keras_constraints.core.relations import EQUIVALENT, Relations, check_relations
 from keras_constraints.data import arrays, batches
 from keras_constraints.data.batches import INPUTS, is_paired
 from keras_constraints.data.source import ModelInputs, Source
@@ -52,6 +51,7 @@ from keras_constraints.models.outputs import (
 )
 from keras_constraints.models.phase import Phase, describe_objective
 from keras_constraints.models.pinned_encoder import PinnedEncoder, pin_encoder
+from keras_constraints.relations.relations import EQUIVALENT, Relations, check_relations
 
 FORMAT_VERSION = 2
 MIN_STEPS = phase_one.DELAY_STEPS + phase_one.WARMUP_STEPS
@@ -111,18 +111,18 @@ class ConstrainedModel(Trainer):
         self.output_loss = output_loss
         if hasattr(head, "output_names"):
             self.output_names = list(head.output_names)
-        self._layout = InputLayout.infer(encoder, head)
+        self.input_layout = InputLayout.infer(encoder, head)
         self._seen_inputs: SeenInputs | None = None
         self._trained = TrainingCount()
         self._terms = loss_terms.LossTerms()
         self._shares_side_inputs = (
             type(self).prepare_side_input is not ConstrainedModel.prepare_side_input
         )
-        self._answering = Answering(
+        self.batch_runner = Answering(
             self._numpy_function(lambda x: ops.cast(self._encode(x), "float32"), self),
             self._numpy_function(lambda e, side: self.call_head(e, [*side]), self),
-            lambda x: self._layout.split(x, self.encoder),
-            self._describe,
+            lambda x: self.input_layout.split(x, self.encoder),
+            self.describe_outputs,
         )
 
     @classmethod
@@ -144,7 +144,7 @@ class ConstrainedModel(Trainer):
         encoder, head, layout = cut(model, layer)
         kwargs.setdefault("dtype", model.dtype_policy)
         wrapper = cls(encoder, head, constraints, **kwargs)
-        wrapper._layout = layout
+        wrapper.input_layout = layout
         return wrapper
 
     def build(self, input_shape: Any = None) -> None:
@@ -169,7 +169,7 @@ class ConstrainedModel(Trainer):
         self, embeddings: Any, side: list[Any], training: bool | None = False
     ) -> Any:
         """The outputs, given embeddings and the list of the head's side inputs."""
-        head_input = self._layout.head_input(embeddings, side, self.head)
+        head_input = self.input_layout.head_input(embeddings, side, self.head)
         return self.head(head_input, training=training)
 
     def prepare_side_input(self, values: Any) -> Any:
@@ -252,9 +252,9 @@ class ConstrainedModel(Trainer):
                 "has none. Pass `relations=Relations(num_rows)`, or arrays."
             )
         has_kinds = views or (
-            relations and (is_dataset(x) or relations._all_certain()._kinds())
+            relations and (is_dataset(x) or relations.all_certain().kinds())
         )
-        lacks_labels = arrays.lacks_labels(y, self._inputs().has_classes)
+        lacks_labels = arrays.lacks_labels(y, self.model_inputs().has_classes)
         if not (ordered or arrays.is_lazy(x) or has_kinds or lacks_labels):
             return super().fit(
                 text_as_tensors(x),
@@ -272,7 +272,7 @@ class ConstrainedModel(Trainer):
         data = open_training_data(
             x,
             y,
-            self._inputs(),
+            self.model_inputs(),
             relations=relations,
             labelled=labelled,
             sample_weight=sample_weight,
@@ -362,7 +362,7 @@ class ConstrainedModel(Trainer):
         data = open_training_data(
             x,
             y,
-            self._inputs(),
+            self.model_inputs(),
             relations=relations,
             labelled=labelled,
             sample_weight=sample_weight,
@@ -454,16 +454,16 @@ class ConstrainedModel(Trainer):
         """
         require_tensorflow("`pin`")
         self._check_not_pinned("pin")
-        source = open_source(x, relations, self._inputs())
+        source = open_source(x, relations, self.model_inputs())
         width = self._build_on(source, for_training=False)
-        if relations._has_uncertain():
+        if relations.has_uncertain():
             x = source.all_rows()[0]
-            relations = preparing.screened_relations(self._answering, x, relations)
+            relations = preparing.screened_relations(self.batch_runner, x, relations)
         active = self._activate(relations, width)
         preparing.require_some(active, relations)
         inputs = source.encoder_inputs
-        covered = np.any([relations._covered(c.relation) for c in active], axis=0)
-        embeddings = self._answering.embeddings(inputs, batch_size)
+        covered = np.any([relations.covered(c.relation) for c in active], axis=0)
+        embeddings = self.batch_runner.embeddings(inputs, batch_size)
         project = partial(project_jointly, embeddings, relations, active)
         encoder = pin_encoder(
             self.encoder, inputs, np.flatnonzero(covered), project, batch_size
@@ -471,7 +471,7 @@ class ConstrainedModel(Trainer):
         model = ConstrainedModel(
             encoder, self.head, self.constraints, dtype=self.dtype_policy
         )
-        model._layout, model._seen_inputs = self._layout, self._seen_inputs
+        model.input_layout, model._seen_inputs = self.input_layout, self._seen_inputs
         model.built = True
         if self.compiled:
             arguments = keras_internals.compile_arguments(self)
@@ -517,7 +517,7 @@ class ConstrainedModel(Trainer):
             y = self.predict(x, batch_size, *args, **kwargs)
             flat = tree.flatten(y)
             check_relations(relations, len(flat[0]))
-            pairs = zip(self._describe(y), flat, strict=True)
+            pairs = zip(self.describe_outputs(y), flat, strict=True)
             return tree.pack_sequence_as(
                 y, [o.reconciled(v, relations) for o, v in pairs]
             )
@@ -550,13 +550,15 @@ class ConstrainedModel(Trainer):
                 "embedding" and "output", or several outputs by their names.
         """
         require_tensorflow("`export`")
-        parts = self.encoder, self.head, self._layout
+        parts = self.encoder, self.head, self.input_layout
         served = ServedModel(*parts, return_embedding, self.name)
         signature = input_signature or [serving_signature(*parts, self._seen_inputs)]
         path = os.fspath(filepath)
         if format == "tf_saved_model":
             loud = verbose is None or verbose
-            served.write_saved_model(path, signature, self._describe, loud, **kwargs)
+            served.write_saved_model(
+                path, signature, self.describe_outputs, loud, **kwargs
+            )
         else:
             served.write_other_format(path, format, verbose, signature, **kwargs)
 
@@ -583,7 +585,7 @@ class ConstrainedModel(Trainer):
             "agreement_weight": self.agreement_weight,
             "output_loss": serialize(self.output_loss),
             "shared_layers": shared_layers.shared_layer_names(self.encoder, self.head),
-            "layout": dataclasses.asdict(self._layout),
+            "layout": dataclasses.asdict(self.input_layout),
             "trained": dataclasses.astuple(self._trained),
         }
 
@@ -608,7 +610,7 @@ class ConstrainedModel(Trainer):
             config["encoder"], config["head"], shared
         )
         model = cls(**config)
-        model._layout = InputLayout(**layout)
+        model.input_layout = InputLayout(**layout)
         model._trained = TrainingCount(*trained)
         return model
 
@@ -624,20 +626,20 @@ class ConstrainedModel(Trainer):
     def _split(self, batch: dict[str, Any]) -> tuple[Any, list[Any]]:
         """A batch's encoder input and side inputs."""
         x = batches.model_inputs(batch, self.prepare_side_input)
-        own, side = self._layout.split(x, self.encoder)
+        own, side = self.input_layout.split(x, self.encoder)
         if batches.SUBSTITUTES in batch:
             own = tree.pack_sequence_as(own, batch[batches.SUBSTITUTES])
         return own, side
 
-    def _inputs(self) -> ModelInputs:
+    def model_inputs(self) -> ModelInputs:
         declared = tree.flatten(declared_inputs(self.encoder))
         outputs = getattr(self.head, "outputs", None)
         first = declared[0]
-        may_take_ids = len(self._layout.names) == 1 and (
+        may_take_ids = len(self.input_layout.names) == 1 and (
             first is None or (first.dtype != "string" and first.shape[1:] in ((), (1,)))
         )
         return ModelInputs(
-            lambda x: self._answering.split(x)[0],
+            lambda x: self.batch_runner.split(x)[0],
             may_take_ids,
             len(outputs) if outputs else None,
             takes_classes(keras_internals.compile_arguments(self)),
@@ -734,12 +736,14 @@ class ConstrainedModel(Trainer):
         )
         return {"agreement_loss": loss}
 
-    def _describe(self, outputs: Any) -> list[Output]:
+    def describe_outputs(self, outputs: Any) -> list[Output]:
         compiled = keras_internals.compile_arguments(self)
         return describe_outputs(outputs, self.head, compiled)
 
     def _divergence(self, first: Any, second: Any) -> Any:
-        return output_divergence(self._describe(first), self.output_loss, first, second)
+        return output_divergence(
+            self.describe_outputs(first), self.output_loss, first, second
+        )
 
     def _without_idle_metrics(
         self, logs: dict[str, Any], updated: list[str]
@@ -790,7 +794,7 @@ class ConstrainedModel(Trainer):
         """Held-out data in a form that Keras's `evaluate` takes."""
         if not isinstance(data, list | tuple):
             return data
-        has_classes = self._inputs().has_classes
+        has_classes = self.model_inputs().has_classes
         if len(data) > 1 and arrays.lacks_labels(data[1], has_classes):
             data = [*map(arrays.as_arrays, data)]
             rows = np.flatnonzero(arrays.has_label(data[1], has_classes))

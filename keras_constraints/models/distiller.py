@@ -9,7 +9,6 @@ from keras import ops, tree
 from keras_constraints import keras_internals
 from keras_constraints.backend.current import Trainer
 from keras_constraints.backend.tensorflow import replicas
-from keras_constraints.core.relations import EQUIVALENT
 from keras_constraints.data import batches
 from keras_constraints.layers.chain import apply_constraints
 from keras_constraints.layers.constraint import Constraint, non_negative
@@ -22,6 +21,7 @@ from keras_constraints.models import (
 from keras_constraints.models.loss_terms import Answered
 from keras_constraints.models.shared_layers import frozen_statistics
 from keras_constraints.models.teacher import TaughtLabels
+from keras_constraints.relations.relations import EQUIVALENT
 
 # A row is half as far from its class mean, squared, as from a partner. So 2 would
 # only hold phase 1's violation where it is.

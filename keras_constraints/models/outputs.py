@@ -9,10 +9,10 @@ import numpy as np
 from keras import losses, ops, tree
 from scipy import special
 
-from keras_constraints.core.answers import MULTI_LABEL, REGRESSION, SINGLE_LABEL
-from keras_constraints.core.reconciling import reconcile
-from keras_constraints.core.relations import Relations
 from keras_constraints.keras_internals import producer
+from keras_constraints.relations.relations import Relations
+from keras_constraints.solvers.answers import MULTI_LABEL, REGRESSION, SINGLE_LABEL
+from keras_constraints.solvers.reconciling import reconcile
 
 CATEGORICAL, BINARY = "categorical", "binary"
 
@@ -86,7 +86,7 @@ class Output:
             after = special.logit(after) if self.kind == BINARY else np.log(after)
         result = outputs.reshape(after.shape).copy()
         # A group's rows must end alike, even if only some of them had to move.
-        classes = relations._all_certain().classes
+        classes = relations.all_certain().classes
         moved = np.bincount(classes, moved)[classes] > 0
         result[moved] = after[moved]
         return result.reshape(outputs.shape)

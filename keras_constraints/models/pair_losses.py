@@ -9,14 +9,14 @@ from keras import ops, tree
 
 from keras_constraints import keras_internals
 from keras_constraints.backend.tensorflow.replicas import inner_optimizer
-from keras_constraints.core.answers import REGRESSION
-from keras_constraints.core.relations import ENTAILS, EQUIVALENT
-from keras_constraints.core.teaching import CONFIDENCE_POWER
 from keras_constraints.data import batches
 from keras_constraints.models import automatic_weights, loss_terms, partners
 from keras_constraints.models.automatic_weights import TaskLosses
 from keras_constraints.models.outputs import Output
 from keras_constraints.models.teacher import WAITING
+from keras_constraints.relations.relations import ENTAILS, EQUIVALENT
+from keras_constraints.solvers.answers import REGRESSION
+from keras_constraints.solvers.teaching import CONFIDENCE_POWER
 
 # Multiples of the blind loss, so that the scale of the user's loss does not matter.
 CONSISTENCY, BALANCE, TEACHING, CAP, ORDER = 1.4, 1.4, 0.14, 0.45, 14.0
@@ -67,7 +67,7 @@ def terms_and_weights(
     others = partners.borrowed_side_inputs(batch, side)
     answer = partial(model.call_head, side=others, training=progress is not None)
     outputs = answer(encoded.embeddings)
-    described, own = model._describe(outputs), _flat(outputs)
+    described, own = model.describe_outputs(outputs), _flat(outputs)
     # Agreement moves both rows alike, so one that knows nothing would mislead.
     terms = {name: (1 - unlabelled) * term for name, term in agreement.items()}
 

@@ -15,10 +15,10 @@ from keras_constraints.backend.trainer import BaseTrainer
 from keras_constraints.callbacks.checkpoint import PhaseCheckpoint, take_checkpoint
 from keras_constraints.callbacks.finite_loss import FiniteLoss
 from keras_constraints.callbacks.training_count import TrainingCount
-from keras_constraints.core.fingerprints import fingerprint
 from keras_constraints.data.partner_feed import PartnerFeed
 from keras_constraints.data.source import Plan
 from keras_constraints.data.training_data import TrainingData, is_dataset
+from keras_constraints.relations.fingerprints import fingerprint
 
 # The library's own callbacks that write files set `_writes_files`.
 _FILE_WRITERS = (

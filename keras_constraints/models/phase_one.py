@@ -7,9 +7,6 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.backend.tensors import as_tensors
-from keras_constraints.core.answers import REGRESSION
-from keras_constraints.core.relations import ENTAILS, EQUIVALENT
-from keras_constraints.core.sampling import count_unreached
 from keras_constraints.data import batches
 from keras_constraints.data.partner_feed import PartnerFeed
 from keras_constraints.data.source import Plan
@@ -17,6 +14,9 @@ from keras_constraints.data.training_data import TrainingData, spread_labels
 from keras_constraints.models import preparing, teacher
 from keras_constraints.models.phase import Phase
 from keras_constraints.models.views import as_view
+from keras_constraints.relations.relations import ENTAILS, EQUIVALENT
+from keras_constraints.relations.sampling import count_unreached
+from keras_constraints.solvers.answers import REGRESSION
 
 ALL, PAPER = "all", "paper"
 # The labels alone train for about so many steps, and then the warm-up takes so many.
@@ -49,8 +49,8 @@ def make_feed(
     """
     source, certain = data.source, data.relations.classes
     width = model._build_on(source, for_training=True)
-    data = preparing.screened(model._answering, data, is_trained=False)
-    relations, has_side = data.relations, bool(model._layout.side)
+    data = preparing.screened(model.batch_runner, data, is_trained=False)
+    relations, has_side = data.relations, bool(model.input_layout.side)
     active = model._activate(relations, width)
     view = as_view(views, source.encoder_inputs, model._numpy_function)
     settings = {"augment": augment, "views": views, "sampling": sampling}
@@ -58,7 +58,7 @@ def make_feed(
 
     x, y, *_ = *source.sample.read(), None
     outputs, known = model(as_tensors(x)), data.labelled
-    described = model._describe(outputs)
+    described = model.describe_outputs(outputs)
     is_regression = all(output.kind == REGRESSION for output in described)
     if sampling == PAPER:
         has_two_parts = False
@@ -67,11 +67,11 @@ def make_feed(
         has_two_parts = bool(view) or count_unreached(relations, known) > 0
     else:
         known = spread_labels(data, certain)
-        components = relations._components()
+        components = relations.components()
         related = np.bincount(components)[components] > 1
         for layer in active:
-            related |= relations._covered(layer.relation)
-        is_ordered = is_regression and ENTAILS in relations._kinds()
+            related |= relations.covered(layer.relation)
+        is_ordered = is_regression and ENTAILS in relations.kinds()
         has_two_parts = bool(view) or is_ordered or related[~known].any()
 
     plan = dataclasses.replace(plan, visited=known | has_two_parts)
@@ -101,7 +101,7 @@ def make_feed(
         ):
             delays = schedule[0], min(MAX_DELAY_STEPS, steps * (epochs // 2))
             spread = dataclasses.replace(data, labelled=known)
-            early = teacher.EarlyTeacher(model._answering, spread, phase, delays)
+            early = teacher.EarlyTeacher(model.batch_runner, spread, phase, delays)
             constants[batches.SHARES], teachers = early.label_shares(), [early]
             extras = {batches.TAUGHT: early.classes, batches.TRUST: early.trust}
     feed = PartnerFeed(

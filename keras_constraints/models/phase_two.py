@@ -17,8 +17,6 @@ from keras_constraints.backend.tensors import as_tensors
 from keras_constraints.callbacks.checkpoint import TARGETS_FILE
 from keras_constraints.callbacks.keep_best import KeepBest
 from keras_constraints.callbacks.training_count import CountTraining
-from keras_constraints.core.fingerprints import fingerprint
-from keras_constraints.core.relations import EQUIVALENT
 from keras_constraints.data import arrays, batches, targets_file
 from keras_constraints.data.array_source import ArraySource
 from keras_constraints.data.partner_feed import PartnerFeed, View
@@ -33,6 +31,8 @@ from keras_constraints.models.phase_two_optimizer import optimizer_like
 from keras_constraints.models.targets import open_targets
 from keras_constraints.models.teacher import Teacher, will_teach
 from keras_constraints.models.views import as_view
+from keras_constraints.relations.fingerprints import fingerprint
+from keras_constraints.relations.relations import EQUIVALENT
 
 FINE_TUNING_RATE_SHARE = 0.1
 _ENCODING_BATCH_SIZE = 512
@@ -71,26 +71,26 @@ def distill(
         )
     stated = data.relations
     width = model._build_on(data.source, for_training=True)
-    data = preparing.screened(model._answering, data, is_trained=True)
+    data = preparing.screened(model.batch_runner, data, is_trained=True)
     active = model._activate(data.relations, width)
     view = as_view(options.views, data.source.encoder_inputs, model._numpy_function)
     x, y, _ = keras.utils.unpack_x_y_sample_weight(data.source.sample.read())
     teach = options.teach is not False and bool(view or not data.labelled.all())
     if teach := teach and (y is not None or bool(options.teach)):
-        outputs, has_side = model(as_tensors(x)), bool(model._layout.side)
+        outputs, has_side = model(as_tensors(x)), bool(model.input_layout.side)
         teach = will_teach(
-            options.teach, has_side, model._describe(outputs), outputs, y
+            options.teach, has_side, model.describe_outputs(outputs), outputs, y
         )
-    if not (teach or view or active or stated._has_uncertain()):
+    if not (teach or view or active or stated.has_uncertain()):
         return _decline(model, data)
     check = None
     if y is None and not options.output_weight and arrays.is_lazy(data.x):
         # The head is never run, so its large side inputs need not be read.
         x = arrays.without_lazy_columns(data.x, keep=data.source.encoder_inputs)
-        source = open_source(x, data.relations, model._inputs())
+        source = open_source(x, data.relations, model.model_inputs())
         data = dataclasses.replace(data, source=source)
     elif options.keep_best:
-        check = CollapseCheck(model._answering, data)
+        check = CollapseCheck(model.batch_runner, data)
 
     with phase.workers.strategy.scope():
         weights = options.embedding_weight, options.output_weight
@@ -177,7 +177,7 @@ def _train(
 
     def project() -> tuple[np.ndarray, np.ndarray]:
         inputs, size = source.encoder_inputs, plan.batch_size or _ENCODING_BATCH_SIZE
-        embeddings = model._answering.embeddings(inputs, size)
+        embeddings = model.batch_runner.embeddings(inputs, size)
         identical = arrays.identical_rows(inputs)
         return project_jointly(embeddings, relations, active, identical)
 
@@ -189,14 +189,14 @@ def _train(
     constants: dict[str, Any] = {}
     if teach:
         with workers.strategy.scope():
-            teacher = Teacher(model._answering, data, phase)
+            teacher = Teacher(model.batch_runner, data, phase)
         distiller.taught = teacher.taught
         # It adds to an epoch's logs, so it comes before all that read them.
         callbacks.insert(0, teacher)
         extras[batches.TRUST] = teacher.trust
         reached = np.bincount(relations.classes, data.labelled)[relations.classes] > 0
         constants[batches.UNLABELLED] = 1 - reached.mean()
-        if teacher.num_classes and not model._layout.side:
+        if teacher.num_classes and not model.input_layout.side:
             constants[batches.SHARES] = teacher.label_shares()
     with open_targets(path, workers, origin, project) as targets:
         feed = PartnerFeed(

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from keras import tree
 
-from keras_constraints.core.relations import Relations
-from keras_constraints.core.screening import screen, undecided
-from keras_constraints.core.summary import giant_class_warnings
 from keras_constraints.data.training_data import TrainingData
 from keras_constraints.layers.constraint import Constraint
 from keras_constraints.layers.operations import Operations
 from keras_constraints.models.answering import Answering
+from keras_constraints.relations.relations import Relations
+from keras_constraints.relations.summary import giant_class_warnings
+from keras_constraints.solvers.screening import screen, undecided
 
 _SCREENING_BATCH_SIZE = 512
 
@@ -38,7 +38,7 @@ def screened_relations(
 def screened(
     answering: Answering, data: TrainingData, is_trained: bool
 ) -> TrainingData:
-    if not data.relations._has_uncertain():
+    if not data.relations.has_uncertain():
         return data
     x, y, *_ = *data.source.all_rows(), None
     labels = tree.flatten(y)[0], data.labelled
@@ -56,7 +56,7 @@ def active_constraints(
     """
     for text in giant_class_warnings(relations.classes):
         warnings.warn(text, stacklevel=5)
-    kinds = relations._kinds()
+    kinds = relations.kinds()
     active = [layer for layer in constraints if layer.relation in kinds]
     for layer in active:
         if not isinstance(layer, Operations):
@@ -78,7 +78,7 @@ def warn_of_waste(
     batch_size: int,
 ) -> None:
     """Points out what `fit` was given and cannot use."""
-    if constraints and data.relations._kinds() and not is_used:
+    if constraints and data.relations.kinds() and not is_used:
         warnings.warn(
             f"No constraint reads any of {data.relations!r}, so they have no "
             "effect. Add the matching constraint.",

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from keras_constraints.backend.tensorflow.workers import Workers
-from keras_constraints.core.lazy import LazyArray
 from keras_constraints.data import targets_file
+from keras_constraints.lazy import LazyArray
 
 
 @contextlib.contextmanager

@@ -11,14 +11,14 @@ from keras import ops, tree
 
 from keras_constraints import keras_internals
 from keras_constraints.backend.tensorflow.replicas import inner_optimizer
-from keras_constraints.core import teaching
-from keras_constraints.core.answers import BATCH_VALUES, SINGLE_LABEL
-from keras_constraints.core.lazy import LazyArray, SparseArray, in_slices
 from keras_constraints.data.arrays import class_numbers
 from keras_constraints.data.training_data import TrainingData
+from keras_constraints.lazy import LazyArray, SparseArray, in_slices
 from keras_constraints.models.answering import Answering
 from keras_constraints.models.outputs import BINARY, CATEGORICAL, Output
 from keras_constraints.models.phase import Phase
+from keras_constraints.solvers import teaching
+from keras_constraints.solvers.answers import BATCH_VALUES, SINGLE_LABEL
 
 # Where labels are sparse, a row can be taught this many, or as many as any row has.
 MAX_TAUGHT_LABELS = 32
@@ -103,7 +103,7 @@ class Teacher(keras.callbacks.Callback):
         size = BATCH_VALUES // sample.size + 1
         self._batches = [
             (rows, among)
-            for rows, among in data.relations._in_batches(size)
+            for rows, among in data.relations.in_batches(size)
             if not data.labelled[rows].all()
         ]
         # Loggers fix their columns in the first epoch.

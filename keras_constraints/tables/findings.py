@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core import graphs
-from keras_constraints.core.summary import NUM_EXAMPLES, giant_class_warnings
+from keras_constraints.relations import graphs
+from keras_constraints.relations.summary import NUM_EXAMPLES, giant_class_warnings
 from keras_constraints.tables import twins
 from keras_constraints.tables.errors import TableError, quote, quote_some
 from keras_constraints.tables.source import header_key

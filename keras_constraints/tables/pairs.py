@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_constraints.core.relations import ENTAILS, EQUIVALENT, EXCLUDES
-from keras_constraints.core.rules import YES, Rules
+from keras_constraints.relations.relations import ENTAILS, EQUIVALENT, EXCLUDES
+from keras_constraints.relations.rules import YES, Rules
 from keras_constraints.tables.errors import TableError, quote
 from keras_constraints.tables.names import na_remedy
 from keras_constraints.tables.records import Records, read_records

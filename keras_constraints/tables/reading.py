@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core.validation import NO_GROUP
+from keras_constraints.relations.validation import NO_GROUP
 from keras_constraints.tables import names
 from keras_constraints.tables.errors import TableError, quote
 from keras_constraints.tables.pairs import Pairs, read_pairs

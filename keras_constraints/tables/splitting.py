@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_constraints.core import graphs
-from keras_constraints.core.links import EQUIVALENT_PAIR, GROUP
+from keras_constraints.relations import graphs
+from keras_constraints.relations.links import EQUIVALENT_PAIR, GROUP
 from keras_constraints.tables import limits, twins
 from keras_constraints.tables.errors import quote
 from keras_constraints.tables.table import SPLITS, TEST, TRAIN, VALIDATION, Table
@@ -124,7 +124,7 @@ def _partitions(table: Table, rows: np.ndarray, quota: float) -> Iterator[np.nda
     kinds = np.unique(np.c_[stated, labels][labels >= 0], axis=0)[:, 0]
     is_chain = np.bincount(kinds, minlength=len(rows)) > 1
     is_chain = is_chain[stated] & (np.bincount(stated, labels >= 0) > quota)[stated]
-    links = table.relations_among(rows)._stated()
+    links = table.relations_among(rows).stated_links()
     certain = links[(links.kinds == GROUP) | (links.confidence == 1)].equivalent_pairs()
     firm = graphs.merge_partitions(graphs.components(len(rows), certain), same)
     units = graphs.compact(np.where(is_chain, firm, len(rows) + stated))[1]

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.core import validation
-from keras_constraints.core.links import Links
-from keras_constraints.core.relations import Relations
-from keras_constraints.core.rules import Rules
-from keras_constraints.core.unlabelled import find_unlabelled
+from keras_constraints.relations import validation
+from keras_constraints.relations.links import Links
+from keras_constraints.relations.relations import Relations
+from keras_constraints.relations.rules import Rules
+from keras_constraints.relations.unlabelled import find_unlabelled
 from keras_constraints.tables.errors import TableError, quote, quote_some
 from keras_constraints.tables.names import (
     KEEP_REMEDY,
@@ -90,7 +90,7 @@ class Table:
     @cached_property
     def relations(self) -> Relations:
         """The relations among all rows, whatever their split and confidence."""
-        return self.relations_among(np.arange(len(self)))._all_certain()
+        return self.relations_among(np.arange(len(self))).all_certain()
 
     def check_labels(self) -> None:
         """Refuses a label such as NA or -1, which could be a class or mean none."""
@@ -135,8 +135,8 @@ class Table:
         operations = [self.operations[row] for row in rows.tolist()]
         relations = Relations(len(rows), operations=operations)
         links = Links.of(groups, equivalent, rules, confidence)
-        relations._adopt(links.moved_to(positions))
-        relations._yes = yes
+        relations.set_links(links.moved_to(positions))
+        relations.yes_column = yes
         return relations
 
     def find_yes(self, label_names: Sequence[str], multi_label: bool) -> str | None:

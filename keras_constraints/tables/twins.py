@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from keras_constraints.core import graphs
+from keras_constraints.relations import graphs
 
 # In scripts without spaces, each character counts as a word.
 _WORD = re.compile(r"[^\W_\u0e00-\u0eff\u2e80-\U0002ffff]+|[^\W_]")

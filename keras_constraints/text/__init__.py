@@ -1,1 +1,1 @@
-"""The text classifier behind the command: its encoder, task and export."""
+"""Only a module path that stored estimators' pickles name."""

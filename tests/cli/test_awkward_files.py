@@ -8,9 +8,9 @@ import keras
 import numpy as np
 import pytest
 
+from keras_constraints.classification.serving import load_classifier
 from keras_constraints.cli.main import main
 from keras_constraints.models.distiller import Distiller
-from keras_constraints.text.serving import load_classifier
 
 LABELS = ["red", "sweet", "red|sweet"] * 12
 

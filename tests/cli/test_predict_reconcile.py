@@ -15,12 +15,12 @@ import tensorflow as tf
 from table_forms import write_clean
 
 import keras_constraints as kc
+from keras_constraints.classification import reconciling
+from keras_constraints.classification.serving import export_classifier
 from keras_constraints.cli.main import main
-from keras_constraints.core.answers import count_breaks
 from keras_constraints.experiments import folders
+from keras_constraints.solvers.answers import count_breaks
 from keras_constraints.storage import read_json, write_json
-from keras_constraints.text import reconciling
-from keras_constraints.text.serving import export_classifier
 
 PAIRS = "first,second,relation,first_label,second_label\n"
 

@@ -171,7 +171,9 @@ def test_a_finished_run_of_the_last_release_is_never_lost(tmp_path, monkeypatch)
         raise KeyboardInterrupt
 
     before = files()
-    monkeypatch.setattr("keras_constraints.frozen.solver.Solver.__init__", interrupt)
+    monkeypatch.setattr(
+        "keras_constraints.classification.solver.Solver.__init__", interrupt
+    )
     assert again("--overwrite") == 130
     assert files() == before
     table.write_text(table.read_text().replace("track", "pay", 1))

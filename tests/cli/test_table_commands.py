@@ -14,9 +14,9 @@ from keras import layers
 from table_forms import FORMS, write_clean
 
 import keras_constraints as kc
+from keras_constraints.classification.task import table_task
 from keras_constraints.cli.main import main
 from keras_constraints.tables import read_table
-from keras_constraints.text.task import table_task
 
 TOPICS = {
     "NA": "lost parcel delivery",

@@ -8,15 +8,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from keras_constraints import experiments
-from keras_constraints.core import lazy
-from keras_constraints.core.fingerprints import fingerprint
+from keras_constraints import experiments, lazy
+from keras_constraints.classification.task import table_task
 from keras_constraints.experiments import reports, suspects, trial
 from keras_constraints.experiments.settings import task_settings
 from keras_constraints.models.answering import Answering
 from keras_constraints.models.teacher import MAX_TAUGHT_LABELS, TaughtLabels
+from keras_constraints.relations.fingerprints import fingerprint
 from keras_constraints.tables import read_table
-from keras_constraints.text.task import table_task
 
 SPLITS = "train", "validation", "test"
 

@@ -10,12 +10,12 @@ import pytest
 import tensorflow as tf
 
 import keras_constraints as kc
+from keras_constraints.classification.task import table_task
 from keras_constraints.cli.main import main
 from keras_constraints.experiments.settings import task_settings
 from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.sklearn import ConstrainedClassifier
 from keras_constraints.tables import read_table
-from keras_constraints.text.task import table_task
 
 TOPICS = {"track": "where parcel", "pay": "refund money", "stop": "cancel order"}
 FILLERS = ["now", "today", "please", "again", "soon", "quick", "thanks", "sir"]

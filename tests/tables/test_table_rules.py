@@ -5,7 +5,7 @@ import pytest
 
 import keras_constraints as kc
 from keras_constraints.cli.main import main
-from keras_constraints.core.fingerprints import fingerprint
+from keras_constraints.relations.fingerprints import fingerprint
 from keras_constraints.tables import Columns, TableError, check_table, read_table
 
 HEADER = "first,second,relation,first_label,second_label\n"
@@ -76,9 +76,9 @@ def test_label_rules_follow_the_rows_and_the_models_columns(read):
     pairs = "b,c,entails,x,y\nc,b,excludes,y,y\na,b,entails,x,x\nb,c,entails,x,z\n"
     table = read(["z", "x", "y"], pairs)
     expected = kc.Relations(2, entails=[(1, 0, 1, 0)], excludes=[(0, 1, 0, 0)])
-    found = table.relations_among([2, 1], ["y", "x"])._rules
+    found = table.relations_among([2, 1], ["y", "x"]).rules
     for part in ("rows", "labels", "excludes"):
-        assert np.array_equal(getattr(found, part), getattr(expected._rules, part))
+        assert np.array_equal(getattr(found, part), getattr(expected.rules, part))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from keras import layers
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import keras_constraints as kc
-from keras_constraints.core import teaching
+from keras_constraints.solvers import teaching
 
 # Generated: each item is written in two alphabets, and only one has any labels.
 ITEMS, CLASSES = 30, 3

@@ -10,7 +10,7 @@ import tensorflow as tf
 import toys
 
 import keras_constraints as kc
-from keras_constraints.text.optimizer import FusedAdam
+from keras_constraints.classification.optimizer import FusedAdam
 
 TEXTS = ["red apple", "apple, red", "grüne Birne", ""]
 

@@ -1,0 +1,1 @@
+"""The classifier behind the table commands and the scikit-learn estimator."""

@@ -1,0 +1,65 @@
+"""Finds pairs of rows that probably mean the same, from their vectors."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import normalize
+
+from keras_constraints.relations import validation
+
+NEIGHBOURS = 2
+# Below 1, so that training still drops a pair that the answers speak against.
+MAX_CONFIDENCE = 0.99
+# Before any label is seen, the confidence at these similarities is a guess, which
+# counts as this many pairs.
+GUESSES, GUESSED_PAIRS = {0.3: 0.1, 0.6: 0.5, 0.9: 0.9}, 10
+
+
+def propose_pairs(
+    vectors: np.ndarray, labels: Sequence[Hashable | None]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows that are among each other's nearest, and how likely each pair is right.
+
+    That is the share of equally similar labelled rows that have the same label. Two
+    labelled rows are not proposed, as their labels say it already.
+
+    Args:
+        labels: None for a row without one.
+    """
+    vectors = normalize(vectors - vectors.mean(axis=0))
+    codes = validation.as_codes("labels", list(labels), len(vectors))
+    pairs, counts = _near_pairs(vectors)
+    pairs = pairs[(counts == 2) & (codes[pairs] < 0).any(axis=1)]
+    if not len(pairs):
+        return pairs, np.zeros(0)
+
+    labelled = np.flatnonzero(codes >= 0)
+    known = labelled[_near_pairs(vectors[labelled])[0]]
+    guessed, shares = np.array([*GUESSES.items()]).T
+    weights = GUESSED_PAIRS / len(shares) * np.r_[shares, 1 - shares]
+    model = LogisticRegression(C=100).fit(
+        np.r_[_similarity(vectors, known), guessed, guessed][:, None],
+        np.r_[np.equal(*codes[known].T), np.repeat([True, False], len(shares))],
+        np.r_[np.ones(len(known)), weights],
+    )
+    similarity = _similarity(vectors, pairs)
+    confidence = model.predict_proba(similarity[:, None])[:, 1].clip(0, MAX_CONFIDENCE)
+    order = np.lexsort([-similarity, -confidence])
+    return pairs[order], confidence[order]
+
+
+def _near_pairs(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row with its nearest, and whether one or both of a pair chose the other."""
+    if len(vectors) < 2:
+        return np.zeros((0, 2), int), np.zeros(0, int)
+    search = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(vectors) - 1))
+    nearest = search.fit(vectors).kneighbors(return_distance=False)
+    rows = np.repeat(np.arange(len(vectors)), nearest.shape[1])
+    pairs = np.sort(np.column_stack([rows, nearest.ravel()]), axis=1)
+    return np.unique(pairs, axis=0, return_counts=True)
+
+
+def _similarity(vectors: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", vectors[pairs[:, 0]], vectors[pairs[:, 1]])

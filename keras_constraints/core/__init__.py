@@ -1,1 +1,0 @@
-"""Relation data and exact projections, in NumPy and SciPy only."""

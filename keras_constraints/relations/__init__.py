@@ -1,0 +1,1 @@
+"""What the user stated about the rows, in NumPy and SciPy only."""

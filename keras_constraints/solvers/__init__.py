@@ -1,0 +1,1 @@
+"""Exact projections of embeddings and answers, in NumPy and SciPy only."""

@@ -1,0 +1,178 @@
+"""Reads a model's answers: their kind, the rules on them, and which of those break."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from keras_constraints.relations import graphs, validation
+from keras_constraints.relations.relations import (
+    ENTAILS,
+    EQUIVALENT,
+    EXCLUDES,
+    Relations,
+    check_relations,
+)
+from keras_constraints.relations.rules import YES, Rules
+
+SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
+KINDS = SINGLE_LABEL, MULTI_LABEL, REGRESSION
+# Wide enough for a softmax that was computed in half precision.
+SUM_TOLERANCE = 0.01
+# The number of values to reconcile at a time, so that memory follows rows plus labels.
+BATCH_VALUES = 2**23
+# Given row numbers, a model's answers as (rows, columns), and which of KINDS they are.
+Answer = Callable[[np.ndarray], tuple[np.ndarray, str]]
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A model's checked outputs, with the rules that apply to them.
+
+    Attributes:
+        values: Of shape (rows, labels). A lone probability of "yes" is column 1 of 2.
+        rules: Every label in them is a column of `values`.
+        num_skipped: The plain pairs that say nothing about answers of this kind.
+    """
+
+    values: np.ndarray
+    kind: str
+    rules: Rules
+    num_skipped: int
+
+    @classmethod
+    def read(cls, outputs: Any, relations: Relations, kind: str | None) -> "Answers":
+        values = _as_matrix(outputs)
+        check_relations(relations, len(values), "probabilities")
+        rules = relations.answer_rules()
+        _check_kind(values, rules, kind)
+        kind = kind or SINGLE_LABEL
+        if kind == SINGLE_LABEL and values.shape[1] == 1:
+            values = np.column_stack([1 - values, values])
+        width = values.shape[1]
+        _check_rules(rules, kind, width)
+
+        columns = list(range(width)) if kind == REGRESSION or width == 1 else []
+        if kind == SINGLE_LABEL and width == 2 and relations.yes_column is not None:
+            columns = [relations.yes_column]
+        pairs, rules = rules[rules.plain], rules[~rules.plain]
+        for column in columns:
+            rules += pairs.with_label(column)
+        skipped = not columns and relations.yes_column is not None
+        return cls(values, kind, rules, len(pairs) if skipped else 0)
+
+
+@dataclass(frozen=True)
+class Breaks:
+    """How the decisions fare under one kind of rule.
+
+    Attributes:
+        worst: The rows of the rules that the answers are furthest from, and how far.
+    """
+
+    checked: int
+    broken: int
+    worst: list[tuple[np.ndarray, float]]
+
+
+def count_breaks(
+    outputs: Any, relations: Relations, kind: str | None = None, num_worst: int = 10
+) -> dict[str, Breaks]:
+    """The breaks of "equivalent", "entails" and "excludes".
+
+    A group of n rows counts as n - 1 rules: each other row agrees with the first row
+    that makes the group's commonest decision. In regression, values are the decisions.
+    """
+    answers = Answers.read(outputs, relations, kind)
+    values, rules = answers.values, answers.rules
+    sizes = rules.excess(values)
+    if answers.kind == SINGLE_LABEL:
+        decisions = values.argmax(axis=1)
+        broken = rules.broken_by(decisions)
+    else:
+        decisions = values if answers.kind == REGRESSION else values > 0.5
+        broken = rules.excess(decisions) > 0
+
+    def tally(pairs: np.ndarray, broken: np.ndarray, sizes: np.ndarray) -> Breaks:
+        worst = np.flatnonzero(broken)[np.argsort(-sizes[broken], kind="stable")]
+        examples = [(pairs[n], max(float(sizes[n]), 0.0)) for n in worst[:num_worst]]
+        return Breaks(len(pairs), len(worst), examples)
+
+    found = {EQUIVALENT: tally(*_disagreements(values, decisions, relations.classes))}
+    for name, chosen in (ENTAILS, ~rules.excludes), (EXCLUDES, rules.excludes):
+        found[name] = tally(rules.rows[chosen], broken[chosen], sizes[chosen])
+    return found
+
+
+def _disagreements(
+    values: np.ndarray, decisions: np.ndarray, classes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row against its group's spokesman: the pair, whether it differs, how far."""
+    # `np.unique` spends long on each column, so eight labels share one.
+    keys = np.packbits(decisions, axis=-1) if decisions.dtype == bool else decisions
+    codes = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    camps = graphs.compact(classes * len(classes) + codes)[1]
+    order = np.argsort(-np.bincount(camps)[camps], kind="stable")
+    pairs = order[graphs.star_pairs(classes[order])]
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    first, second = pairs.T
+    gaps = abs(values[first].astype("float64") - values[second])
+    return pairs, codes[first] != codes[second], gaps.max(axis=1)
+
+
+def _as_matrix(outputs: Any) -> np.ndarray:
+    values = validation.as_array(outputs)
+    if values.dtype.kind in "OSU" or values.ndim not in (1, 2) or 0 in values.shape[1:]:
+        raise ValueError(
+            "`probabilities` must be numbers of shape (rows,) or (rows, labels). "
+            f"Received {values.dtype} values of shape {values.shape}."
+        )
+    values = values if values.dtype.kind == "f" else values.astype("float64")
+    values = values[:, None] if values.ndim == 1 else values
+    for row in np.flatnonzero(~np.isfinite(values).all(axis=1))[:1]:
+        raise ValueError(
+            f"The answer of row {row} holds NaN or infinity. Check that row's input, "
+            "and whether training diverged."
+        )
+    return values
+
+
+def _check_kind(values: np.ndarray, rules: Rules, kind: str | None) -> None:
+    if kind not in (None, *KINDS):
+        raise ValueError(f"`kind` must be one of {KINDS}. Received: kind={kind!r}")
+    if kind == REGRESSION:
+        return
+    for row, column in np.argwhere((values < 0) | (values > 1))[:1]:
+        raise ValueError(
+            f"The answer of row {row} holds {values[row, column]}, which is not a "
+            "probability. Apply a sigmoid or softmax to logits, or pass "
+            "kind='regression' for unbounded values."
+        )
+    if kind != MULTI_LABEL and values.shape[1] > 1:
+        sums = values.sum(axis=1, dtype="float64")
+        for row in np.flatnonzero(abs(sums - 1) > SUM_TOLERANCE)[:1]:
+            raise ValueError(
+                f"The probabilities of row {row} sum to {sums[row]:.4g}, not 1. Pass "
+                "kind='multi_label' if each column is a yes/no of its own."
+            )
+    if kind is None and values.shape[1] == 1 and rules.labels.max(initial=YES) == 0:
+        raise ValueError(
+            "With one column, the label 0 in a rule has two readings. Pass "
+            "kind='single_label' if it means no, or kind='multi_label' if it means "
+            "that column."
+        )
+
+
+def _check_rules(rules: Rules, kind: str, width: int) -> None:
+    for index, side in np.argwhere(rules.labels >= width)[:1]:
+        raise ValueError(
+            f"A rule gives row {rules.rows[index, side]} the label "
+            f"{rules.labels[index, side]}, but the answers have the labels 0 to "
+            f"{width - 1}. Use column numbers, counted from 0."
+        )
+    if kind == REGRESSION and rules.excludes.any():
+        raise ValueError(
+            "`excludes` has no meaning for kind='regression'. Leave it out, and use "
+            "`entails` to say that one value is at most another."
+        )

@@ -1,0 +1,140 @@
+"""The nearest values, or distributions, that obey the rules' inequalities."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
+
+from keras_constraints.relations import graphs
+from keras_constraints.relations.rules import Rules
+from keras_constraints.solvers.isotonic import isotonic_regression
+
+SUM_TOLERANCE = 1e-8
+MAX_NEWTON_STEPS, MAX_CG_STEPS = 300, 300
+
+
+def implications(rules: Rules, count: int) -> np.ndarray:
+    """Yes/no rules as pairs (larger, smaller), where node `count + i` is "not i".
+
+    Pair `len(rules) + r` is the contrapositive of rule r.
+    """
+    first = rules.rows[:, 0] + count * (rules.labels[:, 0] == 0)
+    second = rules.rows[:, 1] + count * ((rules.labels[:, 1] == 0) != rules.excludes)
+    pairs = np.column_stack([second, first])
+    return np.concatenate([pairs, (pairs[:, ::-1] + count) % (2 * count)])
+
+
+def nearest_probabilities(
+    values: np.ndarray, weights: np.ndarray, pairs: np.ndarray
+) -> np.ndarray:
+    """Isotonic regression of the values and their negations on `implications`.
+
+    The problem is its own mirror image, so its one solution is, too.
+    """
+    count = len(values)
+    blocks = graphs.components(2 * count, pairs)
+    # Of two components that mirror each other, one is enough.
+    solved = blocks <= np.roll(blocks, count)
+    fit = np.zeros(2 * count)
+    mirrored = np.concatenate([values - 0.5, 0.5 - values])[solved]
+    weights, pairs = np.tile(weights, 2)[solved], graphs.subgraph(pairs, solved)
+    fit[solved] = isotonic_regression(mirrored, weights, pairs)
+    copies = np.where(solved[:count] & solved[count:], 2, 1)
+    return np.clip(0.5 + (fit[:count] - fit[count:]) / copies, 0, 1)
+
+
+def nearest_distributions(
+    values: np.ndarray, weights: np.ndarray, rules: Rules, allowed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The nearest rows that obey and sum to 1, and a mask of those not found.
+
+    Shifting a row's values and then obeying the rules changes the row's sum. Damped
+    Newton steps find the shifts, which are the Lagrange multipliers of the sums.
+    Cells that are not `allowed` end at 0, and must be all that a label rules out.
+    """
+    settled = (allowed.sum(axis=1) == 1)[:, None] & allowed
+    lower, upper = settled.astype("float64"), allowed.astype("float64")
+    rules = rules[(lower < upper)[rules.rows, rules.labels].all(axis=1)]
+    result, rows = np.empty_like(values), np.arange(len(values))
+    blocks = graphs.components(len(values), rules.rows)
+    shifts, damping = np.zeros(len(values)), np.ones(len(values))
+    fit = _obey(values, weights, rules, lower, upper)
+    for _ in range(MAX_NEWTON_STEPS):
+        result[rows] = fit
+        off = abs(1 - fit.sum(axis=1)) > SUM_TOLERANCE
+        active = (np.bincount(blocks, off) > 0)[blocks]
+        rules = rules.among(active)
+        state = rows, blocks, values, weights, lower, upper, shifts, damping, fit
+        rows, blocks, values, weights, lower, upper, shifts, damping, fit = (
+            part[active] for part in state
+        )
+        if not len(rows):
+            break
+        missing = 1 - fit.sum(axis=1)
+        step = _newton_step(fit, weights, rules, blocks, damping)
+        moved = values + (shifts + step)[:, None]
+        trial = _obey(moved, weights, rules, lower, upper)
+        # The gain in the dual objective, as a share of what its slope promises.
+        change = ((trial - fit) * ((trial + fit) / 2 - moved)).sum(axis=1)
+        promised = np.bincount(blocks, weights * step * missing)[blocks]
+        gained = promised + np.bincount(blocks, weights * change)[blocks]
+        # Near the end, rounding hides the gain, but the slope still shows it.
+        slope = np.bincount(blocks, weights * step * (1 - trial.sum(axis=1)))[blocks]
+        gained = np.maximum(gained, slope)
+        better = (gained > 0.01 * promised) | (abs(slope) < 0.01 * promised)
+        shifts[better] += step[better]
+        fit[better] = trial[better]
+        damping *= np.where(better, np.where(gained > 0.4 * promised, 0.25, 1), 8)
+    unsolved = np.zeros(len(result), bool)
+    unsolved[rows] = True
+    return result, unsolved
+
+
+def _obey(
+    values: np.ndarray,
+    weights: np.ndarray,
+    rules: Rules,
+    lower: np.ndarray,
+    upper: np.ndarray,
+) -> np.ndarray:
+    width = values.shape[1]
+    cells, among = rules.on_cells(width)
+    fit = np.clip(values, lower, upper)
+    fit.flat[cells] = nearest_probabilities(
+        values.take(cells), weights[cells // width], implications(among, len(cells))
+    )
+    return fit
+
+
+def _newton_step(
+    fit: np.ndarray,
+    weights: np.ndarray,
+    rules: Rules,
+    blocks: np.ndarray,
+    damping: np.ndarray,
+) -> np.ndarray:
+    """The change of the shifts. Cells that a rule holds level move by their mean."""
+    count, width = fit.shape
+    missing = 1 - fit.sum(axis=1)
+    moving = (fit > 0) & (fit < 1)
+    cells, tight = rules[rules.excess(fit) > -1e-13].on_cells(width)
+    levels = graphs.components(2 * len(cells), implications(tight, len(cells)))
+    own, mirrored = levels.reshape(2, -1)
+    signs = np.sign(mirrored - own) * moving.take(cells)
+    rows, levels = cells // width, np.minimum(own, mirrored)
+    masses = np.bincount(levels, weights[rows])
+    entries = signs / np.sqrt(masses[levels]), (rows, levels)
+    members = sparse.csr_array(entries, shape=(count, len(masses)))
+    moving.flat[cells] = False
+
+    scales = np.sqrt(np.bincount(blocks, missing**2) / np.bincount(blocks).clip(1))
+    scales = scales[blocks]
+    diagonal = (moving.sum(axis=1) + damping * (abs(missing) + scales) / 4) / weights
+    transposed = members.T.tocsr()
+    hessian = linalg.LinearOperator(
+        (count, count), lambda x: diagonal * x + members @ (transposed @ x), dtype=float
+    )
+    jacobi = sparse.diags_array(1 / (diagonal + (members**2).sum(axis=1)))
+    # Each component is scaled, so that one tolerance suits them all.
+    right = missing / scales
+    step = linalg.cg(hessian, right, rtol=1e-6, maxiter=MAX_CG_STEPS, M=jacobi)[0]
+    return step * scales / weights

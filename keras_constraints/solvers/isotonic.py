@@ -1,0 +1,167 @@
+"""Orders on a directed graph: isotonic regression, and what known values imply."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
+
+from keras_constraints.relations import graphs
+from keras_constraints.solvers.closure import BATCH_NODES, heaviest_closure
+
+
+class _Part(NamedTuple):
+    """Nodes that no edge joins to any others. `edges` are positions among them.
+
+    Each split bounds both sides, so rounded capacities cannot break the order.
+    """
+
+    nodes: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    edges: np.ndarray
+
+    def select(self, places: np.ndarray, edges: np.ndarray) -> "_Part":
+        columns = self.nodes, self.values, self.weights, self.lower, self.upper
+        return _Part._make([*(column[places] for column in columns), edges])
+
+
+def isotonic_regression(
+    values: np.ndarray,
+    weights: np.ndarray,
+    pairs: np.ndarray,
+    bounds: tuple[np.ndarray, np.ndarray] | None = None,
+) -> np.ndarray:
+    """The weighted least-squares fit with `fit[a] >= fit[b]` for each pair (a, b).
+
+    `bounds` are each node's lower and upper one, and must obey the pairs themselves.
+    """
+    if bounds is not None:
+        lower, upper = _narrow(values, weights, pairs, *bounds)
+        first, second = pairs.T
+        pairs = pairs[lower[first] < upper[second]]
+        return np.clip(isotonic_regression(values, weights, pairs), lower, upper)
+    cycles = graphs.components(len(values), pairs, "strong")
+    cycle_weights = np.bincount(cycles, weights)
+    cycle_values = np.bincount(cycles, weights * values) / cycle_weights
+    edges = graphs.distinct_pairs(cycles[pairs])
+    return _fit_acyclic(cycle_values, cycle_weights, edges)[cycles]
+
+
+def _narrow(
+    values: np.ndarray,
+    weights: np.ndarray,
+    pairs: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Finds by bisection the two neighbouring bounds between which each node ends."""
+    levels = np.unique(np.concatenate([lower, upper, [-np.inf, np.inf]]))
+    free, pairs = lower < upper, graphs.distinct_pairs(pairs)
+    places = np.zeros(len(values), int)
+    for bit in reversed(range((len(levels) - 2).bit_length())):
+        middle = levels.take(places + 2**bit, mode="clip")
+        above = middle <= lower
+        doubtful = ~above & (middle < upper)
+        pairs = pairs[places[pairs[:, 0]] == places[pairs[:, 1]]]
+        above[doubtful] = heaviest_closure(
+            (weights * (values - middle))[doubtful], graphs.subgraph(pairs, doubtful)
+        )
+        places += above * 2**bit
+    return levels[places], levels[places + free]
+
+
+def _fit_acyclic(
+    values: np.ndarray, weights: np.ndarray, edges: np.ndarray
+) -> np.ndarray:
+    """Splits every connected block at its mean until it is ordered or level.
+
+    The nodes that end above a block's mean are its heaviest upward-closed set.
+    """
+    fit = np.empty_like(values)
+    bounds = np.full_like(fit, -np.inf), np.full_like(fit, np.inf)
+    pending = [_Part(np.arange(len(fit)), values, weights, *bounds, edges)]
+    while pending:
+        part = pending.pop()
+        fit[part.nodes] = clipped = np.clip(part.values, part.lower, part.upper)
+        premises, conclusions = part.edges.T
+        broken = premises[clipped[premises] < clipped[conclusions]]
+        if not len(broken):
+            continue
+        blocks = graphs.components(len(clipped), part.edges)
+        disordered = np.bincount(blocks[broken], minlength=blocks.max() + 1) > 0
+        active = disordered[blocks]
+        blocks = (np.cumsum(disordered) - 1)[blocks[active]]
+        part = part.select(np.flatnonzero(active), graphs.subgraph(part.edges, active))
+        for places, inner in graphs.component_batches(blocks, part.edges, BATCH_NODES):
+            numbers = blocks[places] - blocks[places[0]]
+            pending.append(_split(part.select(places, inner), numbers))
+    return fit
+
+
+def _split(part: _Part, blocks: np.ndarray) -> _Part:
+    """Cuts each block at its mean, or levels it if no cut improves the fit."""
+    _, values, weights, lower, upper, edges = part
+    means = np.bincount(blocks, weights * values) / np.bincount(blocks, weights)
+    above = heaviest_closure(weights * (values - means[blocks]), edges)
+    share_above = np.bincount(blocks, above) / np.bincount(blocks)
+    level = ((share_above == 0) | (share_above == 1))[blocks]
+    mean = np.clip(means[blocks], lower, upper)
+    return part._replace(
+        lower=np.where(above | level, mean, lower),
+        upper=np.where(~above | level, mean, upper),
+        edges=edges.compress(above[edges[:, 0]] == above[edges[:, 1]], axis=0),
+    )
+
+
+class Bounds:
+    """Each node's range, if `value[a] >= value[b]` for each pair (a, b).
+
+    Args:
+        known: Each node's value, or NaN.
+
+    Attributes:
+        conflicts: A mask of the pairs on a path between known values that are out of
+            order, with no other known value on it.
+    """
+
+    def __init__(self, known: np.ndarray, pairs: np.ndarray) -> None:
+        self._pairs = pairs
+        self.upper, self._from_above = _least_source(known, pairs)
+        negated, self._from_below = _least_source(-known, pairs[:, ::-1])
+        self.lower = -negated
+        self.conflicts = self.upper[pairs[:, 0]] < self.lower[pairs[:, 1]]
+
+    def chain(self) -> list[int]:
+        """The numbers of the pairs on one such path, from the smaller end on."""
+        start = int(self.conflicts.argmax())
+
+        def walk(steps: np.ndarray, side: int) -> list[int]:
+            path = [start]
+            while (step := steps[self._pairs[path[-1], side]]) >= 0:
+                path.append(step)
+            return path
+
+        return walk(self._from_below, 1)[::-1] + walk(self._from_above, 0)[1:]
+
+
+def _least_source(known: np.ndarray, arcs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least known value with a path to each node, and the last arc of that path."""
+    count, sources = len(known), np.flatnonzero(~np.isnan(known))
+    levels, ranks = np.unique(known[sources], return_inverse=True)
+    inner = graphs.distinct_pairs(arcs[np.isnan(known[arcs[:, 1]])])
+    # Starting at a higher value costs more than any path.
+    lengths = np.concatenate([np.ones(len(inner)), ranks * float(count) + 1])
+    tails = np.concatenate([inner[:, 0], np.full(len(sources), count)])
+    heads = np.concatenate([inner[:, 1], sources])
+    ends = tails.astype("int32"), heads.astype("int32")
+    graph = sparse.csr_array((lengths, ends), shape=(count + 1, count + 1))
+    distances, parents = csgraph.dijkstra(graph, True, count, return_predecessors=True)
+    reached = np.flatnonzero(np.isfinite(distances[:count]))
+    least, steps = np.full(count, np.inf), np.full(count, -1)
+    least[reached] = levels[(distances[reached].astype("int64") - 1) // max(count, 1)]
+    used = np.flatnonzero(parents[arcs[:, 1]] == arcs[:, 0])
+    steps[arcs[used, 1]] = used
+    return least, steps
