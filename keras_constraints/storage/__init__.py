@@ -1,8 +1,9 @@
-"""Atomic writes, format versions, locks, and the files of pretrained models.
+"""Atomic writes, format versions, digests, locks, and the files of pretrained models.
 
 Importing this does not import TensorFlow.
 """
 
+from keras_constraints.storage.digests import digest
 from keras_constraints.storage.files import check_whole_database, staged_file
 from keras_constraints.storage.folders import check_new_folder, staged_folder
 from keras_constraints.storage.hdf5 import staged_hdf5
@@ -16,6 +17,7 @@ __all__ = [
     "check_new_folder",
     "check_version",
     "check_whole_database",
+    "digest",
     "lock_file",
     "lock_folder",
     "model_folder",

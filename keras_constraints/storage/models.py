@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import json
 import os
 import re
@@ -10,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from keras_constraints.storage.digests import digest
 from keras_constraints.storage.hub import model_folder
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -60,21 +60,18 @@ class ModelFolder:
 
     @functools.cached_property
     def weights_digest(self) -> str:
-        whole = hashlib.sha256()
-        for path in self._weights:
-            with path.open("rb") as file:
-                hashlib.file_digest(file, lambda: whole)
-        return whole.hexdigest()
+        return digest(self._weights)
 
-    def with_settings(self, digest: str) -> str:
-        described = (digest + json.dumps(self.settings, sort_keys=True)).encode()
-        return hashlib.sha256(described).hexdigest() if self.settings else digest
+    def with_settings(self, of_files: str) -> str:
+        """Adds the `settings`, if there are any, to a digest of the model's files."""
+        described = (of_files + json.dumps(self.settings, sort_keys=True)).encode()
+        return digest(described) if self.settings else of_files
 
-    def restore(self, digest: str, stored: str) -> None:
-        """Goes on as when `stored` was taken: `digest`, with the settings or alone."""
-        if digest == stored:
+    def restore(self, of_files: str, stored: str) -> None:
+        """Checks a `stored` digest, and drops the settings if it was taken without."""
+        if of_files == stored:
             self.settings = {}
-        elif self.with_settings(digest) != stored:
+        elif self.with_settings(of_files) != stored:
             raise self.changed()
 
     def changed(self) -> ValueError:
