@@ -14,7 +14,7 @@ _ENDS, _LABELS = ("first", "second"), ("first_label", "second_label")
 
 
 def by_position(ids: Any, pairs: Any, labels: Sequence[Any] | None) -> dict[str, Any]:
-    """The arguments `equivalent`, `entails`, `excludes` and `confidence`."""
+    """Returns the arguments `equivalent`, `entails`, `excludes` and `confidence`."""
     positions: dict[Any, int] = {}
     for row, name in enumerate(ids):
         if positions.setdefault(name, row) != row:
@@ -33,9 +33,8 @@ def by_position(ids: Any, pairs: Any, labels: Sequence[Any] | None) -> dict[str,
                 f"{_RELATIONS}."
             )
         line = [_look_up(positions, pair, end, number, "ids") for end in _ENDS]
-        if relation != _RELATIONS[0]:
-            if pair.keys() & _LABELS:
-                line += [_look_up(columns, pair, n, number, "labels") for n in _LABELS]
+        if relation != _RELATIONS[0] and pair.keys() & _LABELS:
+            line += [_look_up(columns, pair, n, number, "labels") for n in _LABELS]
         elif pair.get("first_label") != pair.get("second_label"):
             raise ValueError(
                 f"Pair {number} is equivalent, but names two labels. Leave them out."
@@ -51,7 +50,7 @@ def by_position(ids: Any, pairs: Any, labels: Sequence[Any] | None) -> dict[str,
 
 
 def _records(pairs: Any) -> list[dict[str, Any]]:
-    """Each pair as a dict of the cells that are not empty."""
+    """Returns each pair as a dict of the cells that are not empty."""
     if hasattr(pairs, "columns") or hasattr(pairs, "keys"):
         headers = list(pairs.columns if hasattr(pairs, "columns") else pairs)
         names = [str(header).strip().casefold() for header in headers]

@@ -1,11 +1,12 @@
 """Small graph routines over arrays of row pairs."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
+
+NO_PAIRS = np.empty((0, 2), "int64")
 
 
 def adjacency(num_nodes: int, pairs: np.ndarray) -> sparse.csr_array:
@@ -41,10 +42,8 @@ def without_shortcuts(num_nodes: int, pairs: np.ndarray) -> np.ndarray:
 
 
 def stable_order(ids: np.ndarray) -> np.ndarray:
-    """A stable `argsort` of ids that are row or class numbers.
-
-    It sorts each id together with its position, and so reads memory in order.
-    """
+    """Returns the stable `argsort` of ids that are row or class numbers."""
+    # Sorting each id together with its position reads memory in order.
     bits = len(ids).bit_length()
     keys = ids.astype("int64") << bits
     keys |= np.arange(len(ids))
@@ -54,38 +53,25 @@ def stable_order(ids: np.ndarray) -> np.ndarray:
 
 
 def compact(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted distinct ids, and each id's place among them."""
+    """Returns the sorted distinct ids, and each id's place among them."""
     distinct, places = np.unique(ids, return_inverse=True)
     return distinct, places.reshape(ids.shape)
 
 
 def subgraph(pairs: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """The pairs among the nodes in the mask `kept`, renumbered."""
+    """Returns the pairs among the nodes in the mask `kept`, renumbered."""
     inside = kept[pairs[:, 0]] & kept[pairs[:, 1]]
     return (np.cumsum(kept) - 1)[pairs.compress(inside, axis=0)]
 
 
 def component_batches(
     blocks: np.ndarray, pairs: np.ndarray, size: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Whole components, about `size` nodes at a time, with their pairs renumbered.
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Cuts a graph into batches of whole components, of about `size` nodes each.
 
-    `blocks` numbers each node's component. A larger one ends its batch.
+    `blocks` numbers each node's component. Yields each batch's ascending nodes, the
+    numbers of its pairs, and those pairs as places among the nodes.
     """
-    counts = np.bincount(blocks)
-    firsts = np.cumsum(counts) - counts
-    bounds = [*firsts[np.diff(firsts // size, prepend=-1) > 0], len(blocks)]
-    nodes = stable_order(blocks)
-    pairs = distinct_pairs(_places(nodes)[pairs])
-    groups = np.split(pairs, np.searchsorted(pairs[:, 0], bounds[1:-1]))
-    for (start, end), group in zip(itertools.pairwise(bounds), groups, strict=False):
-        yield nodes[start:end], group - start
-
-
-def component_members(
-    blocks: np.ndarray, pairs: np.ndarray, size: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Whole components, about `size` nodes at a time: their nodes and pair numbers."""
     counts = np.bincount(blocks)
     batches = compact((np.cumsum(counts) - counts) // size)[1][blocks]
 
@@ -93,14 +79,15 @@ def component_members(
         ends = np.cumsum(np.bincount(ids, minlength=batches.max(initial=-1) + 1))
         return np.split(stable_order(ids), ends)[:-1]
 
-    return zip(members(batches), members(batches[pairs[:, 0]]), strict=True)
+    places, own_pairs = np.empty_like(blocks), members(batches[pairs[:, 0]])
+    for nodes, numbers in zip(members(batches), own_pairs, strict=True):
+        places[nodes] = np.arange(len(nodes))
+        yield nodes, numbers, places[pairs.take(numbers, axis=0)]
 
 
-def _places(order: np.ndarray) -> np.ndarray:
-    """The inverse of a permutation."""
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return places
+def whole_blocks(blocks: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """Marks all nodes that share a block with any of `nodes`, a mask or positions."""
+    return np.bincount(blocks[nodes], minlength=blocks.max(initial=0) + 1)[blocks] > 0
 
 
 def star_pairs(ids: np.ndarray) -> np.ndarray:
@@ -115,19 +102,16 @@ def merge_partitions(*partitions: np.ndarray) -> np.ndarray:
     return components(len(partitions[0]), pairs)
 
 
-def membership(classes: np.ndarray) -> sparse.csr_array:
-    """The (classes, rows) matrix whose product sums rows by class."""
-    return _membership_by_row(classes).tocsr()
-
-
-def _membership_by_row(classes: np.ndarray) -> sparse.csc_array:
-    """That matrix by columns, which needs no sorting and reads rows in order."""
+def membership(classes: np.ndarray, layout: str = "csr") -> sparse.sparray:
+    """Returns the (classes, rows) matrix whose product sums rows by class."""
     entries = np.ones(len(classes)), classes, np.arange(len(classes) + 1)
-    return sparse.csc_array(entries, shape=(classes.max(initial=-1) + 1, len(classes)))
+    shape = classes.max(initial=-1) + 1, len(classes)
+    return sparse.csc_array(entries, shape).asformat(layout)
 
 
 def class_means(values: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    means = _membership_by_row(classes) @ values
+    # By columns, the matrix needs no sorting and reads the rows in order.
+    means = membership(classes, "csc") @ values
     means /= np.bincount(classes)[:, None]
     return means
 
@@ -140,13 +124,13 @@ class ClassRings:
         self._members = order[stable_order(classes[order])]
         counts = np.bincount(classes)
         starts = (np.cumsum(counts) - counts)[classes]
+        places = np.empty_like(order)
+        places[self._members] = np.arange(len(order))
         # Side by side, a row's three numbers cost one read from memory.
-        self._seats = np.column_stack(
-            [starts, _places(self._members) - starts, counts[classes]]
-        )
+        self._seats = np.column_stack([starts, places - starts, counts[classes]])
         self.sizes = self._seats[:, 2]
 
     def step(self, rows: np.ndarray, distance: np.ndarray | int) -> np.ndarray:
-        """The classmate `distance` places after each row."""
+        """Returns the classmate `distance` places after each row."""
         starts, places, sizes = np.moveaxis(self._seats.take(rows, axis=0), -1, 0)
         return self._members[starts + (places + distance) % sizes]

@@ -1,13 +1,13 @@
 """Relations on answers one by one, as they were stated, each with a confidence."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from keras_constraints.relations import graphs
-from keras_constraints.relations.rules import YES, Rules
+from keras_constraints.relations.rules import YES, LabelledPairs, Rules
 
 # The arguments of `Relations` that a link can come from.
 KINDS = "groups", "equivalent", "entails", "excludes"
@@ -15,47 +15,34 @@ GROUP, EQUIVALENT_PAIR, ENTAILMENT, EXCLUSION = range(len(KINDS))
 
 
 @dataclass(frozen=True)
-class Links:
+class Links(LabelledPairs):
     """Pairs, rules, and each row's membership of a group.
+
+    A membership has its row twice in `rows`, and its group's number twice in `labels`.
 
     Attributes:
         kinds: Places in KINDS.
-        rows: The first and the second row. A membership has its row twice.
-        labels: Those of a rule. A membership has its group's number twice.
         confidence: The probability that the link is right, or NaN if none was given.
     """
 
     kinds: np.ndarray
-    rows: np.ndarray
-    labels: np.ndarray
     confidence: np.ndarray
 
     @classmethod
-    def of(
-        cls, groups: np.ndarray, equivalent: np.ndarray, rules: Rules, confidence: Any
-    ) -> "Links":
-        """Links from `groups` (-1 for none), pairs and rules, with confidences."""
+    def of(cls, kinds: Any, rows: np.ndarray, labels: Any = YES) -> "Links":
+        """Makes links without a confidence. One kind or label may stand for all."""
+        kinds, labels = np.full(len(rows), kinds, "int8"), np.full_like(rows, labels)
+        return cls(rows, labels, kinds, np.full(len(rows), np.nan))
+
+    @classmethod
+    def of_groups(cls, groups: np.ndarray) -> "Links":
+        """Makes a membership for each row from its group's number, or -1 for none."""
         rows = np.arange(len(groups))
-        kinds = [GROUP] * len(groups), [EQUIVALENT_PAIR] * len(equivalent)
-        labels = np.column_stack([groups, groups]), np.full_like(equivalent, YES)
-        links = cls(
-            np.concatenate([*kinds, ENTAILMENT + rules.excludes]).astype("int8"),
-            np.concatenate([np.column_stack([rows, rows]), equivalent, rules.rows]),
-            np.concatenate([*labels, rules.labels]),
-            np.broadcast_to(confidence, len(groups) + len(equivalent) + len(rules)),
-        )
-        return links[
-            (links.kinds != GROUP) | (links.labels[:, 0] >= 0)
-        ].without_singletons()
+        return cls.of(GROUP, np.column_stack([rows, rows]), groups[:, None])
 
-    def __len__(self) -> int:
-        return len(self.kinds)
-
-    def __getitem__(self, chosen: np.ndarray) -> "Links":
-        return Links(*(part[chosen] for part in self.arrays()))
-
-    def arrays(self) -> list[np.ndarray]:
-        return [self.kinds, self.rows, self.labels, self.confidence]
+    @classmethod
+    def of_rules(cls, rules: Rules) -> "Links":
+        return cls.of(ENTAILMENT + rules.excludes, rules.rows, rules.labels)
 
     @property
     def uncertain(self) -> np.ndarray:
@@ -67,37 +54,27 @@ class Links:
         directed = self[self.kinds >= ENTAILMENT]
         return Rules(directed.rows, directed.labels, directed.kinds == EXCLUSION)
 
-    def equivalent_pairs(self) -> np.ndarray:
-        """The equivalent pairs, and enough further pairs to join each group."""
-        members = self[self.kinds == GROUP]
+    def classes(self, num_rows: int) -> np.ndarray:
+        """Numbers the equivalence classes that the groups and pairs make."""
+        members, pairs = self[self.kinds == GROUP], self[self.kinds == EQUIVALENT_PAIR]
         stars = members.rows[graphs.star_pairs(members.labels[:, 0]), 0]
-        return np.concatenate([stars, self.rows[self.kinds == EQUIVALENT_PAIR]])
-
-    def moved_to(self, positions: np.ndarray) -> "Links":
-        """Renumbered, without the links on a row whose position is -1."""
-        rows = positions[self.rows]
-        return replace(self, rows=rows)[(rows >= 0).all(axis=1)].without_singletons()
+        return graphs.components(num_rows, np.concatenate([stars, pairs.rows]))
 
     def joining(self, classes: np.ndarray) -> "Links":
         """Adds pairs wherever the certain links leave a class in pieces."""
-        certain = self[~self.uncertain].equivalent_pairs()
-        pieces = graphs.components(len(classes), certain)
+        pieces = self[~self.uncertain].classes(len(classes))
         pairs = graphs.star_pairs(classes)
-        pairs = pairs[pieces[pairs[:, 0]] != pieces[pairs[:, 1]]]
-        further = Links.of(np.empty(0, int), pairs, Rules.none(), np.nan)
-        both = zip(self.arrays(), further.arrays(), strict=True)
-        return Links(*map(np.concatenate, both))
+        return self + Links.of(EQUIVALENT_PAIR, pairs[np.not_equal(*pieces[pairs].T)])
 
     def without_singletons(self) -> "Links":
-        """Drops the groups of one row, which say nothing."""
-        members = np.flatnonzero(self.kinds == GROUP)
-        groups = np.unique(self.labels[members, 0], return_inverse=True)[1]
-        alone = members[np.bincount(groups)[groups] == 1]
-        return self[np.delete(np.arange(len(self)), alone)]
+        """Drops the memberships of rows that are in no group, or alone in theirs."""
+        groups = np.where(self.kinds == GROUP, self.labels[:, 0], -1) + 1
+        is_shared = (groups > 0) & (np.bincount(groups)[groups] > 1)
+        return self[(self.kinds != GROUP) | is_shared]
 
 
 def as_confidence(given: Any, *counts: int) -> np.ndarray:
-    """One value for each entry of the KINDS, which have these `counts`, or NaN."""
+    """Returns one value or NaN for each entry of the KINDS, which have `counts`."""
     given = given if isinstance(given, Mapping) else dict.fromkeys(KINDS, given)
     for name in sorted(given.keys() - {*KINDS}):
         raise ValueError(f"`confidence` has the key {name!r}. Use those in {KINDS}.")

@@ -10,8 +10,9 @@ import numpy as np
 from keras_constraints.relations import graphs, validation
 from keras_constraints.relations import summary as summaries
 from keras_constraints.relations.by_ids import by_position
-from keras_constraints.relations.links import Links, as_confidence
-from keras_constraints.relations.rules import YES, Rules
+from keras_constraints.relations.graphs import NO_PAIRS
+from keras_constraints.relations.links import EQUIVALENT_PAIR, Links, as_confidence
+from keras_constraints.relations.rules import Rules
 
 EQUIVALENT, ENTAILS, OPERATIONS = "equivalent", "entails", "operations"
 EXCLUDES, LABEL_RULES = "excludes", "label_rules"
@@ -51,17 +52,19 @@ class Relations:
             but not `excludes=` or label rules.
         operation_names: The sorted names of all operations.
 
+    Those, `num_rows`, `from_ids`, `subset` and `summary` are for users. The other
+    names serve the library's own code, and may change in any release.
+
     Example:
         >>> relations = Relations(4, groups=["a", "a", None, None], entails=[(2, 3)])
         >>> relations.classes.tolist()
         [0, 0, 1, 2]
     """
 
-    # Exclusions and label rules speak of answers alone, not of embeddings.
-    rules = Rules.none()
     # Which of two columns plain pairs speak of. With None, they only order norms.
     yes_column: int | None = 1
-    # Kept only where a confidence was given, as they take much memory.
+    # Each statement apart, so that screening can drop one. `classes`, `pairs` and
+    # `rules` index the certain ones. Links are large, so only confidences keep them.
     links: Links | None = None
 
     def __init__(
@@ -82,28 +85,27 @@ class Relations:
                 f"Received: {num_rows!r:.60}"
             )
         self.num_rows = int(num_rows)
-        links = equivalent = validation.as_pairs(EQUIVALENT, equivalent, num_rows)
+        for name in {EQUIVALENT, ENTAILS, OPERATIONS}.intersection(pairs or {}):
+            raise ValueError(f"`pairs` cannot hold {name!r}. Pass it as `{name}=`.")
+        self.pairs = {
+            name: graphs.distinct_pairs(validation.as_pairs(name, values, num_rows))
+            for name, values in {ENTAILS: None, **(pairs or {})}.items()
+        }
+        equivalent = validation.as_pairs(EQUIVALENT, equivalent, num_rows)
         codes = np.empty(0, int)
         if groups is not None:
             codes = validation.as_groups("groups", groups, num_rows)
-            links = np.concatenate([links, graphs.star_pairs(codes)[codes >= 0]])
-        self.classes = graphs.components(num_rows, links)
-
-        for name in {EQUIVALENT, ENTAILS, OPERATIONS}.intersection(pairs or {}):
-            raise ValueError(f"`pairs` cannot hold {name!r}. Pass it as `{name}=`.")
-        lines = validation.as_rules(ENTAILS, entails, num_rows)
-        plain = lines[:, 2] == YES
-        self.pairs = {
-            name: graphs.distinct_pairs(validation.as_pairs(name, values, num_rows))
-            for name, values in {ENTAILS: lines[plain, :2], **(pairs or {})}.items()
-        }
+        entails = validation.as_rules(ENTAILS, entails, num_rows)
         excludes = validation.as_rules(EXCLUDES, excludes, num_rows)
-        self.rules = Rules.of(lines[~plain], excludes).distinct()
-        if confidence is not None:
-            counts = map(len, (codes, equivalent, lines, excludes))
-            confidence = as_confidence(confidence, *counts)
-            rules = Rules.of(lines, excludes)
-            self.set_links(Links.of(codes, equivalent, rules, confidence))
+        if confidence is None:
+            joins = np.concatenate([equivalent, graphs.star_pairs(codes)[codes >= 0]])
+            self._index(graphs.components(num_rows, joins), entails + excludes)
+        else:
+            links = Links.of_groups(codes) + Links.of(EQUIVALENT_PAIR, equivalent)
+            links += Links.of_rules(entails + excludes)
+            counts = map(len, (codes, equivalent, entails, excludes))
+            links.confidence[:] = as_confidence(confidence, *counts)
+            self.set_links(links.without_singletons())
         self.operation_names, self.operation_matrix, self.annotated = (
             validation.as_operations(operations, num_rows)
         )
@@ -118,7 +120,7 @@ class Relations:
         operations: Any = None,
         labels: Any = None,
     ) -> "Relations":
-        """Relations whose pairs name their rows by id, as data frames do.
+        """Makes relations from pairs that name their rows by id, as data frames do.
 
         Args:
             ids: Each row's id, in the order of the data.
@@ -137,7 +139,7 @@ class Relations:
         return cls(len(ids), groups, operations=operations, **arguments)
 
     def summary(self, labels: Any = None) -> summaries.Summary:
-        """Coverage, class sizes, cycles and, given labels, conflicts.
+        """Reports coverage, class sizes, cycles and, given labels, conflicts.
 
         Args:
             labels: A label per row (None, NaN, "" or -1 where it has none), or a
@@ -176,7 +178,7 @@ class Relations:
         )
 
     def subset(self, rows: Any) -> "Relations":
-        """The relations among `rows` (positions or a mask), renumbered in that order.
+        """Returns the relations among `rows` (positions or a mask), in that order.
 
         Two rows stay equivalent even if the chain that joined them is left out.
         """
@@ -189,9 +191,10 @@ class Relations:
             name: graphs.distinct_pairs(pairs[(pairs >= 0).all(axis=1)])
             for name, pairs in moved.items()
         }
-        subset.rules = self.rules.moved_to(positions).distinct()
-        links = self.links
-        subset.links = links and links.moved_to(positions).joining(subset.classes)
+        subset.rules = self.rules.renumber(positions).distinct()
+        if self.links:
+            links = self.links.renumber(positions).without_singletons()
+            subset.links = links.joining(subset.classes)
         subset.operation_matrix = self.operation_matrix[rows]
         subset.annotated = self.annotated[rows]
         return subset
@@ -201,28 +204,30 @@ class Relations:
         kinds = dict.fromkeys([*whole.kinds(), *whole.rule_kinds()])
         return f"Relations({self.num_rows} rows: {', '.join(kinds) or 'none'})"
 
-    def set_links(self, links: Links) -> None:
-        """Takes these in place of its own groups, equivalent pairs and rules."""
-        self.links, links = links, links[~links.uncertain]
-        self.classes = graphs.components(self.num_rows, links.equivalent_pairs())
-        rules = links.rules
+    def _index(self, classes: np.ndarray, rules: Rules) -> None:
         ordering = rules.plain & ~rules.excludes
-        entails = graphs.distinct_pairs(rules.rows[ordering])
-        self.pairs = {**self.pairs, ENTAILS: entails}
+        self.classes = classes
+        self.pairs = self.pairs | {ENTAILS: graphs.distinct_pairs(rules.rows[ordering])}
+        # Exclusions and label rules speak of answers alone, not of embeddings.
         self.rules = rules[~ordering].distinct()
 
+    def set_links(self, links: Links) -> None:
+        """Replaces the groups, equivalent pairs and rules with these links."""
+        self.links, certain = links, links[~links.uncertain]
+        self._index(certain.classes(self.num_rows), certain.rules)
+
     def stated_links(self) -> Links:
-        """Each link. Where those were not kept, each class stands for a group."""
+        """Returns the links. Where none were kept, each class stands for a group."""
         if self.links is not None:
             return self.links
-        groups = np.where(self.covered(EQUIVALENT), self.classes, -1)
-        return Links.of(groups, np.empty((0, 2), int), self.answer_rules(), np.nan)
+        groups = Links.of_groups(self.classes).without_singletons()
+        return groups + Links.of_rules(self.answer_rules())
 
     def has_uncertain(self) -> bool:
         return self.links is not None and bool(self.links.uncertain.any())
 
     def with_links(self, links: Links) -> "Relations":
-        """A copy with only these links, all taken as certain."""
+        """Returns a copy with only these links, all taken as certain."""
         changed = copy.copy(self)
         changed.set_links(replace(links, confidence=np.full(len(links), np.nan)))
         return changed
@@ -231,7 +236,7 @@ class Relations:
         return self.with_links(self.stated_links()) if self.has_uncertain() else self
 
     def only_kind(self, kind: str) -> "Relations":
-        """A copy with one of `kinds()` or `rule_kinds()` alone."""
+        """Returns a copy with one of `kinds()` or `rule_kinds()` alone."""
         rules, changed = self.rules, copy.copy(self)
         changed.links = None
         if kind != EQUIVALENT:
@@ -242,43 +247,38 @@ class Relations:
         return changed
 
     def answer_rules(self) -> Rules:
-        """Every directed rule on answers. Plain pairs have the label YES."""
-        pairs = self.pairs[ENTAILS]
-        plain = Rules(pairs, np.full_like(pairs, YES), np.zeros(len(pairs), bool))
-        return plain + self.rules
+        """Returns the plain entailments, and then all other rules."""
+        return Rules.of(self.pairs[ENTAILS]) + self.rules
 
     def components(self) -> np.ndarray:
-        """A number for each row, shared by rows that any chain of relations links."""
+        """Numbers the sets of rows that any chain of relations links."""
         if self.has_uncertain():
             return self.all_certain().components()
         links = graphs.star_pairs(self.classes), self.rules.rows, *self.pairs.values()
         return graphs.components(self.num_rows, np.concatenate(links))
 
     def in_batches(self, size: int) -> Iterator[tuple[np.ndarray, "Relations"]]:
-        """Whole components, about `size` rows at a time, with their relations."""
-        none = np.empty((0, 2), int)
-        for rows, _ in graphs.component_members(self.components(), none, size):
+        """Yields about `size` rows at a time, in whole components, with relations."""
+        for rows, *_ in graphs.component_batches(self.components(), NO_PAIRS, size):
             yield rows, self.subset(rows)
 
     def rule_kinds(self) -> dict[str, np.ndarray]:
-        """The rows of the plain exclusions and of the label rules, if there are any."""
+        """Returns the rows of the plain exclusions and of the label rules, if any."""
         rows, plain = self.rules.rows, self.rules.plain
         kinds = {EXCLUDES: rows[plain], LABEL_RULES: rows[~plain]}
         return {name: pairs for name, pairs in kinds.items() if len(pairs)}
 
     def rule_arrays(self) -> list[np.ndarray]:
-        """What a digest adds for exclusions, label rules and confidences, if any."""
-        rules, yes = (
-            self.rules,
-            np.array([-1 if self.yes_column is None else self.yes_column]),
-        )
-        parts = [rules.rows, rules.labels, rules.excludes, yes] if len(rules) else []
-        links = self.links
-        is_stated = links is not None and not np.isnan(links.confidence).all()
-        return parts + links.arrays() if links and is_stated else parts
+        """Returns what a digest needs of exclusions, label rules and confidences."""
+        rules, links = self.rules, self.links
+        yes = np.array([-1 if self.yes_column is None else self.yes_column])
+        parts = [rules.rows, rules.labels, rules.excludes, yes] if rules else []
+        if links and not np.isnan(links.confidence).all():
+            parts += [links.kinds, links.rows, links.labels, links.confidence]
+        return parts
 
     def covered(self, relation: str) -> np.ndarray:
-        """A mask of the rows that take part in a relation."""
+        """Marks the rows that take part in a relation."""
         if relation == EQUIVALENT:
             return np.bincount(self.classes)[self.classes] > 1
         if relation == OPERATIONS:
@@ -288,12 +288,12 @@ class Relations:
         return covered
 
     def kinds(self) -> list[str]:
-        """The relations for constraints on embeddings that cover at least one row."""
+        """Names the relations on embeddings that cover at least one row."""
         names = [EQUIVALENT, *self.pairs, OPERATIONS]
         return [name for name in names if self.covered(name).any()]
 
     def operation_tags(self, rows: np.ndarray, names: Sequence[str]) -> np.ndarray:
-        """PRESENT, ABSENT or UNKNOWN for each of the rows and operation names."""
+        """Returns PRESENT, ABSENT or UNKNOWN for each of the rows and operations."""
         own = {name: column for column, name in enumerate(self.operation_names)}
         shared = [column for column, name in enumerate(names) if name in own]
         tags = np.full((len(rows), len(names)), ABSENT, "int8")

@@ -1,7 +1,8 @@
 """Rules between answers, and the error for rules that cannot hold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -13,64 +14,56 @@ MAX_ROWS_SHOWN = 8
 
 
 @dataclass(frozen=True)
-class Rules:
-    """If the first row has its label, the second has its own, or lacks it.
+class LabelledPairs:
+    """Statements about two rows and a label of each, stored as parallel arrays.
 
-    Attributes:
-        rows: The first and the second row of each rule.
-        labels: Their labels, as column numbers.
-        excludes: Whether the second row lacks its label.
+    A subclass adds arrays of its own. Indexing selects statements, and `+` joins them.
     """
 
     rows: np.ndarray
     labels: np.ndarray
-    excludes: np.ndarray
-
-    @classmethod
-    def of(cls, entails: np.ndarray, excludes: np.ndarray) -> "Rules":
-        """Makes rules from lines of (first, second, first_label, second_label)."""
-        lines = np.concatenate([entails, excludes])
-        return cls(lines[:, :2], lines[:, 2:], np.arange(len(lines)) >= len(entails))
-
-    @classmethod
-    def none(cls) -> "Rules":
-        return cls.of(*np.empty((2, 0, 4), "int64"))
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, chosen: np.ndarray) -> "Rules":
-        return Rules(self.rows[chosen], self.labels[chosen], self.excludes[chosen])
+    def __getitem__(self, chosen: np.ndarray | list[int]) -> Self:
+        return type(self)(*(array[chosen] for array in vars(self).values()))
 
-    def __add__(self, other: "Rules") -> "Rules":
-        return Rules(
-            np.concatenate([self.rows, other.rows]),
-            np.concatenate([self.labels, other.labels]),
-            np.concatenate([self.excludes, other.excludes]),
-        )
+    def __add__(self, other: Self) -> Self:
+        both = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(*map(np.concatenate, both))
 
     @property
     def plain(self) -> np.ndarray:
+        """A mask of the pairs that name no labels."""
         return self.labels[:, 0] == YES
 
-    def renumber(self, numbers: np.ndarray) -> "Rules":
-        return Rules(numbers[self.rows], self.labels, self.excludes)
+    def with_label(self, label: int) -> Self:
+        return replace(self, labels=np.full_like(self.rows, label))
 
-    def moved_to(self, positions: np.ndarray) -> "Rules":
-        """Renumbered, without the rules on a row whose position is -1."""
-        return self.among(positions >= 0).renumber(positions[positions >= 0])
+    def renumber(self, numbers: np.ndarray) -> Self:
+        """Gives each row its new number, and drops the pairs of a row that gets -1."""
+        rows = numbers[self.rows]
+        return replace(self, rows=rows)[(rows[:, 0] >= 0) & (rows[:, 1] >= 0)]
 
-    def with_label(self, label: int) -> "Rules":
-        """The same rules, about one label of both rows."""
-        return Rules(self.rows, np.full_like(self.rows, label), self.excludes)
+    def among(self, kept: np.ndarray) -> Self:
+        """Returns the pairs among the rows in the mask `kept`, renumbered."""
+        return self.renumber(np.where(kept, np.cumsum(kept) - 1, -1))
 
-    def among(self, kept: np.ndarray) -> "Rules":
-        """The rules among the rows in the mask `kept`, renumbered."""
-        inside = kept[self.rows[:, 0]] & kept[self.rows[:, 1]]
-        return self[inside].renumber(np.cumsum(kept) - 1)
+
+@dataclass(frozen=True)
+class Rules(LabelledPairs):
+    """If the first row has its label, the second has its own or, if `excludes`, not."""
+
+    excludes: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray, excludes: bool = False) -> Self:
+        """Makes plain rules of one kind from pairs of rows."""
+        return cls(rows, np.full_like(rows, YES), np.full(len(rows), excludes))
 
     def distinct(self) -> "Rules":
-        """Sorted, without repeats, and without the rules that say nothing."""
+        """Sorts the rules, and drops repeats and those that say nothing."""
         cells = self.rows * (self.labels.max(initial=0) + 2) + self.labels
         swap = (self.excludes & (cells[:, 0] > cells[:, 1]))[:, None]
         rows, labels, cells = (
@@ -84,17 +77,17 @@ class Rules:
         return Rules(rows, labels, self.excludes)[order[new & useful[order]]]
 
     def on_cells(self, width: int) -> tuple[np.ndarray, "Rules"]:
-        """The flat positions of the cells named, and the rules as yes/no among them."""
+        """Returns the named cells' flat positions, and the yes/no rules among them."""
         cells, numbers = graphs.compact(self.rows * width + self.labels)
         return cells, Rules(numbers, np.ones_like(numbers), self.excludes)
 
     def excess(self, values: np.ndarray) -> np.ndarray:
-        """How far each inequality is from holding; 0 or less where it holds."""
+        """Measures how far each inequality is from holding; 0 or less if it holds."""
         first, second = values[self.rows, self.labels].astype("float64").T
         return first - np.where(self.excludes, 1 - second, second)
 
     def broken_by(self, chosen: np.ndarray) -> np.ndarray:
-        """A mask of the rules that one label for each row breaks."""
+        """Marks the rules that are broken if each row has its `chosen` label."""
         first, second = (chosen[self.rows] == self.labels).T
         return first & (second == self.excludes)
 
@@ -110,7 +103,7 @@ class Contradiction(ValueError):
         return self.describe()
 
     def describe(self, ids: Sequence[str] | None = None) -> str:
-        """The message, with the rows named by `ids` if those are given."""
+        """Returns the message, with the rows named by `ids` if those are given."""
         names = [str(row) if ids is None else repr(ids[row]) for row in self.rows]
         if len(names) > MAX_ROWS_SHOWN:
             half = MAX_ROWS_SHOWN // 2

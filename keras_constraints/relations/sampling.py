@@ -35,36 +35,28 @@ class PartnerSampler:
     def draw(
         self, relation: str, rows: np.ndarray, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns partners, present and reverse. A row without one gets itself."""
+        """Returns the partners (or the row itself), and masks: present, reversed."""
         if relation == EQUIVALENT:
             others = self._rings.sizes[rows] - 1
             distances = 1 + random.integers(np.maximum(others, 1))
-            return (
-                self._rings.step(rows, distances),
-                others > 0,
-                np.zeros(len(rows), bool),
-            )
+            partners = self._rings.step(rows, distances)
+            return partners, others > 0, np.zeros(len(rows), bool)
         starts, partners, reverse = self._links[relation]
         counts = starts[rows + 1] - starts[rows]
         present = counts > 0
-        picks = np.where(
-            present, starts[rows] + random.integers(np.maximum(counts, 1)), 0
-        )
-        return (
-            np.where(present, partners[picks], rows),
-            present,
-            present & reverse[picks],
-        )
+        picks = (starts[rows] + random.integers(np.maximum(counts, 1))) * present
+        partners = np.where(present, partners[picks], rows)
+        return partners, present, present & reverse[picks]
 
     def substitute(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Any row of each row's class, itself included."""
+        """Draws any row of each row's class, itself included."""
         return self._rings.step(rows, random.integers(self._rings.sizes[rows]))
 
 
 def count_unreached(relations: Relations, visited: np.ndarray) -> int:
-    """The related rows that are neither visited nor a partner of a row that is."""
+    """Counts the related rows that are neither visited nor a visited row's partner."""
     related = relations.covered(EQUIVALENT)
-    reached = (np.bincount(relations.classes, visited) > 0)[relations.classes]
+    reached = graphs.whole_blocks(relations.classes, visited)
     for pairs in [relations.rules.rows, *relations.pairs.values()]:
         related[pairs] = True
         reached[pairs[visited[pairs].any(axis=1)]] = True

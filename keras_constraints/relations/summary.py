@@ -89,7 +89,7 @@ def _label_codes(labels: Any, num_rows: int) -> np.ndarray:
 
 
 def label_conflicts(classes: np.ndarray, labels: Any) -> list[tuple[int, int]]:
-    """One pair of rows with different labels from each class that has any."""
+    """Finds one pair of rows with different labels from each class that has any."""
     codes = _label_codes(labels, len(classes))
     labelled = np.flatnonzero(codes >= 0)
     pairs = labelled[graphs.star_pairs(classes[labelled])]

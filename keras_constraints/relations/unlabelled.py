@@ -8,7 +8,7 @@ from keras_constraints.relations import validation
 
 
 def find_unlabelled(name: str, labels: Any, remedy: str | None = None) -> np.ndarray:
-    """A mask of the entries of `labels` that are missing, or a -1 that stands for that.
+    """Marks the entries of `labels` that are missing, or a -1 that stands for that.
 
     As in scikit-learn, -1 means no label among class numbers or names. It is a label
     beside 1 alone, and among negative or fractional numbers. Where it is text among

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from keras_constraints.relations.rules import YES
+from keras_constraints.relations.rules import Rules
 
 # What NumPy and pandas make of a missing value when they turn a column into text.
 NAN_AS_TEXT = {"nan", "<NA>"}
@@ -17,7 +17,7 @@ NO_GROUP = {-1, "-1", "-1.0", b"-1", b"", *NAN_AS_TEXT}
 
 
 def is_missing(value: Any) -> bool:
-    """True for None, NaN, pandas' NA and NaT, and the empty string."""
+    """Tells whether it is None, NaN, pandas' NA or NaT, or the empty string."""
     if isinstance(value, str):
         return not value
     if isinstance(value, float | np.floating):
@@ -26,7 +26,7 @@ def is_missing(value: Any) -> bool:
 
 
 def as_array(values: Any, dtype: Any = None) -> np.ndarray:
-    """Also of a PyTorch tensor, which NumPy cannot read while it carries gradients."""
+    """Converts to NumPy, even a PyTorch tensor that carries gradients."""
     # Asks the type, since a data frame's columns are attributes too.
     if hasattr(type(values), "detach"):
         values = values.detach().cpu()
@@ -74,7 +74,7 @@ def as_rows(name: str, values: Any, num_rows: int) -> np.ndarray:
 
 
 def as_subset(rows: Any, num_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """From positions or a mask: the rows, and each row's place among them or -1."""
+    """Reads positions or a mask as the rows, and each row's place among them or -1."""
     if np.asarray(rows).dtype == bool:
         rows = np.flatnonzero(as_mask("rows", rows, num_rows))
     rows = as_rows("rows", rows, num_rows)
@@ -106,8 +106,8 @@ def as_pairs(name: str, values: Any, num_rows: int) -> np.ndarray:
     return as_rows(name, pairs.reshape(-1, 2), num_rows)
 
 
-def as_rules(name: str, values: Any, num_rows: int) -> np.ndarray:
-    """Pairs and label rules as lines of four numbers; a pair's labels are YES."""
+def as_rules(name: str, values: Any, num_rows: int) -> Rules:
+    """Reads the pairs and label rules of the argument "entails" or "excludes"."""
     ruled, labels = np.empty(0, bool), np.empty(0)
     if isinstance(values, Iterable) and not hasattr(values, "shape"):
         values = list(values)
@@ -118,8 +118,7 @@ def as_rules(name: str, values: Any, num_rows: int) -> np.ndarray:
     elif np.ndim(values) == 2 and values.shape[1] == 4:
         values, labels = np.hsplit(np.asarray(values), 2)
         ruled = np.ones(len(values), bool)
-    pairs = as_pairs(name, values, num_rows)
-    lines = np.column_stack([pairs, np.full_like(pairs, YES)])
+    rules = Rules.of(as_pairs(name, values, num_rows), name == "excludes")
     if labels.size:
         if labels.dtype.kind not in "iu" or labels.min() < 0:
             wrong = labels.min() if labels.dtype.kind in "iu" else labels.flat[0]
@@ -127,12 +126,12 @@ def as_rules(name: str, values: Any, num_rows: int) -> np.ndarray:
                 f"The labels in `{name}` must be column numbers, counted from 0. "
                 f"Received {labels.dtype} values such as {wrong}."
             )
-        lines[ruled, 2:] = labels
-    return lines
+        rules.labels[ruled] = labels
+    return rules
 
 
 def as_weights(values: Any, num_rows: int) -> np.ndarray:
-    """Positive weights, scaled so that the largest is 1."""
+    """Checks that weights are positive, and scales them so that the largest is 1."""
     if values is None:
         return np.ones(num_rows)
     check_length("weights", values, num_rows)

@@ -57,8 +57,7 @@ class Answers:
         if kind == SINGLE_LABEL and width == 2 and relations.yes_column is not None:
             columns = [relations.yes_column]
         pairs, rules = rules[rules.plain], rules[~rules.plain]
-        for column in columns:
-            rules += pairs.with_label(column)
+        rules = sum(map(pairs.with_label, columns), rules)
         skipped = not columns and relations.yes_column is not None
         return cls(values, kind, rules, len(pairs) if skipped else 0)
 
@@ -79,7 +78,7 @@ class Breaks:
 def count_breaks(
     outputs: Any, relations: Relations, kind: str | None = None, num_worst: int = 10
 ) -> dict[str, Breaks]:
-    """The breaks of "equivalent", "entails" and "excludes".
+    """Counts the breaks of "equivalent", "entails" and "excludes".
 
     A group of n rows counts as n - 1 rules: each other row agrees with the first row
     that makes the group's commonest decision. In regression, values are the decisions.
@@ -108,7 +107,7 @@ def count_breaks(
 def _disagreements(
     values: np.ndarray, decisions: np.ndarray, classes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row against its group's spokesman: the pair, whether it differs, how far."""
+    """Compares rows with their group's commonest decision: pairs, breaks and gaps."""
     # `np.unique` spends long on each column, so eight labels share one.
     keys = np.packbits(decisions, axis=-1) if decisions.dtype == bool else decisions
     codes = np.unique(keys, axis=0, return_inverse=True)[1].ravel()

@@ -16,18 +16,13 @@ MAX_SEARCH_SECONDS = 60
 
 
 class Propagator:
-    """The labels that each row can still have, as the bits of an integer.
+    """Narrows down the labels that each row can have, from the mask `allowed`."""
 
-    Args:
-        known: Each row's label, or -1.
-    """
-
-    def __init__(self, rules: Rules, known: np.ndarray, width: int) -> None:
-        self.options = [(1 << width) - 1] * len(known)
-        self._known = np.flatnonzero(known >= 0).tolist()
-        for row, label in zip(self._known, known[self._known].tolist(), strict=True):
-            self.options[row] = 1 << label
-        self._rules = rules
+    def __init__(self, rules: Rules, allowed: np.ndarray) -> None:
+        self._rules, self._width = rules, allowed.shape[1]
+        # A row's labels are the bits of an integer.
+        packed = np.packbits(allowed, axis=1, bitorder="little")
+        self._options = [int.from_bytes(bits, "little") for bits in packed]
         self._reasons: dict[int, list[int]] = defaultdict(list)
         # A rule holds once either row is within its mask.
         self._watched: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
@@ -39,16 +34,20 @@ class Propagator:
             self._watched[first].append((unless, second, then, rule))
             self._watched[second].append((then, first, unless, rule))
 
-    def follow_labels(self) -> list[int]:
-        """Draws what the known labels imply, and returns the rules that cannot hold."""
+    def allowed(self) -> np.ndarray:
+        options = np.array(self._options, object)[:, None]
+        return (options >> np.arange(self._width).astype(object) & 1).astype(bool)
+
+    def follow(self, rows: list[int]) -> list[int]:
+        """Draws what these rows imply, and returns the rules that cannot hold."""
         trail: list[tuple[int, int, int]] = []
-        conflicts = list(dict.fromkeys(self._spread(self._known, trail)))
+        conflicts = list(dict.fromkeys(self._spread(rows, trail)))
         for row, _, rule in trail:
             self._reasons[row].append(rule)
         return conflicts
 
     def chain(self, conflict: int) -> list[int]:
-        """The rules that lead from known labels to one of those conflicts."""
+        """Returns the rules that lead from known labels to one of those conflicts."""
         chain, seen = deque([conflict]), {conflict}
         ends = self._rules.rows[conflict]
         for start, add in zip(ends, (chain.appendleft, chain.append), strict=True):
@@ -62,21 +61,21 @@ class Propagator:
 
     def assume(self, row: int, mask: int) -> bool:
         """Keeps a row within `mask`, unless what follows from that breaks a rule."""
-        before = self.options[row]
+        before = self._options[row]
         if before & mask in (0, before):
             return bool(before & mask)
-        self.options[row] &= mask
+        self._options[row] &= mask
         trail = [(row, before, -1)]
         if next(self._spread([row], trail), None) is None:
             return True
         for changed, options, _ in reversed(trail):
-            self.options[changed] = options
+            self._options[changed] = options
         return False
 
     def _spread(
         self, rows: list[int], trail: list[tuple[int, int, int]]
     ) -> Iterator[int]:
-        options, queue = self.options, deque(rows)
+        options, queue = self._options, deque(rows)
         while queue:
             row = queue.popleft()
             for mask, other, other_mask, rule in self._watched[row]:
@@ -92,39 +91,31 @@ class Propagator:
 
 
 def choose_labels(
-    costs: np.ndarray,
-    hints: np.ndarray,
-    rules: Rules,
-    allowed: np.ndarray,
-    thorough: bool,
+    costs: np.ndarray, hints: np.ndarray, rules: Rules, thorough: bool
 ) -> np.ndarray:
-    """The cheapest labels that obey the rules; -1 in a component that has none.
+    """Returns the cheapest labels that obey the rules; -1 in a component with none.
 
     A large component takes its labels greedily instead, the highest `hints` first.
     If that meets a dead end, the row gets -1, unless the search is `thorough`.
-    The arrays have the shape (rows, labels).
+    The arrays have the shape (rows, labels). An infinite cost rules a label out.
     """
     chosen = np.full(len(costs), -1)
     blocks = graphs.components(len(costs), rules.rows)
-    large = np.bincount(blocks[rules.rows[:, 0]], minlength=len(costs))[blocks]
-    large = large > MAX_EXACT_RULES
-    chosen[large] = _greedy(hints[large], rules.among(large), allowed[large])
-    unsolved = np.isin(blocks, blocks[chosen < 0]) & (thorough | ~large)
-    costs = np.where(allowed, costs, np.inf)
-    chosen[unsolved] = _cheapest(costs[unsolved], rules.among(unsolved), BATCH_ROWS)
+    sizes = np.bincount(blocks[rules.rows[:, 0]], minlength=len(costs))
+    large = sizes[blocks] > MAX_EXACT_RULES
+    chosen[large] = _greedy(hints[large], rules.among(large), costs[large] < np.inf)
+    unsolved = graphs.whole_blocks(blocks, chosen < 0) & (thorough | ~large)
+    # Components are solved in batches, and those of a batch that fails one by one.
+    for size in BATCH_ROWS, 1:
+        chosen[unsolved] = _cheapest(costs[unsolved], rules.among(unsolved), size)
+        unsolved &= chosen < 0
     return chosen
 
 
 def _greedy(hints: np.ndarray, rules: Rules, allowed: np.ndarray) -> np.ndarray:
     """Gives each row its best label that is left, or -1 at a dead end."""
-    count, width = hints.shape
-    propagator = Propagator(rules, np.full(count, -1), width)
-    propagator.options = [
-        int.from_bytes(bits, "little")
-        for bits in np.packbits(allowed, axis=1, bitorder="little")
-    ]
+    propagator, chosen = Propagator(rules, allowed), np.full(len(hints), -1)
     preferences = np.argsort(-hints, axis=1, kind="stable").tolist()
-    chosen = np.full(count, -1)
     for row in np.argsort(-hints.max(axis=1), kind="stable").tolist():
         for label in preferences[row]:
             if propagator.assume(row, 1 << label):
@@ -136,21 +127,16 @@ def _greedy(hints: np.ndarray, rules: Rules, allowed: np.ndarray) -> np.ndarray:
 
 
 def _cheapest(costs: np.ndarray, rules: Rules, size: int) -> np.ndarray:
-    """Solves batches of components, and those of a batch that fails one by one."""
     chosen = np.full(len(costs), -1)
     blocks = graphs.components(len(costs), rules.rows)
-    for rows, inside in graphs.component_members(blocks, rules.rows, size):
-        local = rules[inside]
-        local = Rules(np.searchsorted(rows, local.rows), local.labels, local.excludes)
+    for rows, numbers, ends in graphs.component_batches(blocks, rules.rows, size):
+        local = Rules(ends, rules.labels[numbers], rules.excludes[numbers])
         chosen[rows] = _solve(costs[rows], local, alone=size == 1)
-    unsolved = np.isin(blocks, blocks[chosen < 0])
-    if size > 1:
-        chosen[unsolved] = _cheapest(costs[unsolved], rules.among(unsolved), 1)
     return chosen
 
 
 def _solve(costs: np.ndarray, rules: Rules, alone: bool) -> np.ndarray:
-    """Each row's label by integer programming, or -1 for all if that fails."""
+    """Finds each row's label by integer programming, or -1 for all if that fails."""
     count, width = costs.shape
     # Of the labels that no rule names, only a row's cheapest can be chosen.
     candidates = np.zeros(costs.shape, bool)
@@ -174,14 +160,11 @@ def _solve(costs: np.ndarray, rules: Rules, alone: bool) -> np.ndarray:
         options={"mip_rel_gap": 0, "time_limit": MAX_SEARCH_SECONDS}
         | ({} if alone else {"node_limit": 1}),
     )
-    chosen = np.full(count, -1)
     if result.x is None and result.status == 1 and alone:
         raise ValueError(
             f"No classes that obey all {len(rules):,} rules among {count:,} rows "
             f"were found in {MAX_SEARCH_SECONDS} seconds. Look for wrong rules, or "
             "reconcile fewer rows at a time."
         )
-    if result.success or (alone and result.x is not None):
-        rows, labels = np.divmod(cells[result.x > 0.5], width)
-        chosen[rows] = labels
-    return chosen
+    is_solved = result.success or (alone and result.x is not None)
+    return cells[result.x > 0.5] % width if is_solved else np.full(count, -1)

@@ -17,7 +17,7 @@ _WORTHWHILE_SHARE = 0.9
 
 
 def heaviest_closure(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """A mask of the set with the most gain that holds `a` whenever it holds `b`.
+    """Marks the set with the most gain that holds `a` whenever it holds `b`.
 
     `edges` are distinct pairs (a, b). Of several such sets, this is the smallest.
     """
@@ -54,7 +54,7 @@ def _merge_ties(
 
 
 def _ties(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Pairs of nodes that end on one side. Two extra nodes are inside and outside.
+    """Pairs the nodes that end on one side. Two extra nodes are inside and outside.
 
     A gain is taken as soon as all that it needs is, and a loss only if something
     needs it. So a node with one such neighbour follows it, and one with none is
@@ -74,7 +74,7 @@ def _cut_by_component(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
     chosen, blocks = np.empty(len(gains), bool), graphs.components(len(gains), edges)
     totals = np.bincount(blocks, abs(gains))
     shares = gains / np.where(totals > 0, totals, 1)[blocks]
-    for nodes, inner in graphs.component_batches(blocks, edges, BATCH_NODES):
+    for nodes, _, inner in graphs.component_batches(blocks, edges, BATCH_NODES):
         chosen[nodes] = _minimum_cut(shares[nodes], _with_jumps(len(nodes), inner))
     return chosen
 

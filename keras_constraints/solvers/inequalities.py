@@ -13,7 +13,7 @@ MAX_NEWTON_STEPS, MAX_CG_STEPS = 300, 300
 
 
 def implications(rules: Rules, count: int) -> np.ndarray:
-    """Yes/no rules as pairs (larger, smaller), where node `count + i` is "not i".
+    """Turns yes/no rules into pairs (larger, smaller); node `count + i` is "not i".
 
     Pair `len(rules) + r` is the contrapositive of rule r.
     """
@@ -24,13 +24,13 @@ def implications(rules: Rules, count: int) -> np.ndarray:
 
 
 def nearest_probabilities(
-    values: np.ndarray, weights: np.ndarray, pairs: np.ndarray
+    values: np.ndarray, weights: np.ndarray, rules: Rules
 ) -> np.ndarray:
-    """Isotonic regression of the values and their negations on `implications`.
+    """Fits yes/no answers to the rules, by isotonic regression on `implications`.
 
     The problem is its own mirror image, so its one solution is, too.
     """
-    count = len(values)
+    count, pairs = len(values), implications(rules, len(values))
     blocks = graphs.components(2 * count, pairs)
     # Of two components that mirror each other, one is enough.
     solved = blocks <= np.roll(blocks, count)
@@ -45,26 +45,25 @@ def nearest_probabilities(
 def nearest_distributions(
     values: np.ndarray, weights: np.ndarray, rules: Rules, allowed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The nearest rows that obey and sum to 1, and a mask of those not found.
+    """Returns the nearest rows that obey and sum to 1, and a mask of those not found.
 
     Shifting a row's values and then obeying the rules changes the row's sum. Damped
     Newton steps find the shifts, which are the Lagrange multipliers of the sums.
     Cells that are not `allowed` end at 0, and must be all that a label rules out.
     """
-    settled = (allowed.sum(axis=1) == 1)[:, None] & allowed
-    lower, upper = settled.astype("float64"), allowed.astype("float64")
-    rules = rules[(lower < upper)[rules.rows, rules.labels].all(axis=1)]
+    undecided = allowed & (allowed.sum(axis=1, keepdims=True) > 1)
+    rules = rules[undecided[rules.rows, rules.labels].all(axis=1)]
     result, rows = np.empty_like(values), np.arange(len(values))
     blocks = graphs.components(len(values), rules.rows)
     shifts, damping = np.zeros(len(values)), np.ones(len(values))
-    fit = _obey(values, weights, rules, lower, upper)
+    fit = _obey(values, weights, rules, allowed)
     for _ in range(MAX_NEWTON_STEPS):
         result[rows] = fit
         off = abs(1 - fit.sum(axis=1)) > SUM_TOLERANCE
-        active = (np.bincount(blocks, off) > 0)[blocks]
+        active = graphs.whole_blocks(blocks, off)
         rules = rules.among(active)
-        state = rows, blocks, values, weights, lower, upper, shifts, damping, fit
-        rows, blocks, values, weights, lower, upper, shifts, damping, fit = (
+        state = rows, blocks, values, weights, allowed, shifts, damping, fit
+        rows, blocks, values, weights, allowed, shifts, damping, fit = (
             part[active] for part in state
         )
         if not len(rows):
@@ -72,7 +71,7 @@ def nearest_distributions(
         missing = 1 - fit.sum(axis=1)
         step = _newton_step(fit, weights, rules, blocks, damping)
         moved = values + (shifts + step)[:, None]
-        trial = _obey(moved, weights, rules, lower, upper)
+        trial = _obey(moved, weights, rules, allowed)
         # The gain in the dual objective, as a share of what its slope promises.
         change = ((trial - fit) * ((trial + fit) / 2 - moved)).sum(axis=1)
         promised = np.bincount(blocks, weights * step * missing)[blocks]
@@ -84,24 +83,17 @@ def nearest_distributions(
         shifts[better] += step[better]
         fit[better] = trial[better]
         damping *= np.where(better, np.where(gained > 0.4 * promised, 0.25, 1), 8)
-    unsolved = np.zeros(len(result), bool)
-    unsolved[rows] = True
-    return result, unsolved
+    return result, np.isin(np.arange(len(result)), rows)
 
 
 def _obey(
-    values: np.ndarray,
-    weights: np.ndarray,
-    rules: Rules,
-    lower: np.ndarray,
-    upper: np.ndarray,
+    values: np.ndarray, weights: np.ndarray, rules: Rules, allowed: np.ndarray
 ) -> np.ndarray:
-    width = values.shape[1]
-    cells, among = rules.on_cells(width)
-    fit = np.clip(values, lower, upper)
-    fit.flat[cells] = nearest_probabilities(
-        values.take(cells), weights[cells // width], implications(among, len(cells))
-    )
+    """Returns the nearest cells that obey the rules, whatever their rows sum to."""
+    cells, among = rules.on_cells(width := values.shape[1])
+    fit = np.clip(values, allowed & (allowed.sum(axis=1, keepdims=True) == 1), allowed)
+    own = values.take(cells), weights[cells // width]
+    fit.flat[cells] = nearest_probabilities(*own, among)
     return fit
 
 
@@ -112,7 +104,7 @@ def _newton_step(
     blocks: np.ndarray,
     damping: np.ndarray,
 ) -> np.ndarray:
-    """The change of the shifts. Cells that a rule holds level move by their mean."""
+    """Solves for the shifts' change. Cells that a rule holds level move as one."""
     count, width = fit.shape
     missing = 1 - fit.sum(axis=1)
     moving = (fit > 0) & (fit < 1)

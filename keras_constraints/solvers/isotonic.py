@@ -24,25 +24,13 @@ class _Part(NamedTuple):
     edges: np.ndarray
 
     def select(self, places: np.ndarray, edges: np.ndarray) -> "_Part":
-        columns = self.nodes, self.values, self.weights, self.lower, self.upper
-        return _Part._make([*(column[places] for column in columns), edges])
+        return _Part._make([*(column[places] for column in self[:-1]), edges])
 
 
 def isotonic_regression(
-    values: np.ndarray,
-    weights: np.ndarray,
-    pairs: np.ndarray,
-    bounds: tuple[np.ndarray, np.ndarray] | None = None,
+    values: np.ndarray, weights: np.ndarray, pairs: np.ndarray
 ) -> np.ndarray:
-    """The weighted least-squares fit with `fit[a] >= fit[b]` for each pair (a, b).
-
-    `bounds` are each node's lower and upper one, and must obey the pairs themselves.
-    """
-    if bounds is not None:
-        lower, upper = _narrow(values, weights, pairs, *bounds)
-        first, second = pairs.T
-        pairs = pairs[lower[first] < upper[second]]
-        return np.clip(isotonic_regression(values, weights, pairs), lower, upper)
+    """Fits by weighted least squares, with `fit[a] >= fit[b]` for each pair (a, b)."""
     cycles = graphs.components(len(values), pairs, "strong")
     cycle_weights = np.bincount(cycles, weights)
     cycle_values = np.bincount(cycles, weights * values) / cycle_weights
@@ -50,27 +38,29 @@ def isotonic_regression(
     return _fit_acyclic(cycle_values, cycle_weights, edges)[cycles]
 
 
-def _narrow(
+def bounded_isotonic_regression(
     values: np.ndarray,
     weights: np.ndarray,
     pairs: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Finds by bisection the two neighbouring bounds between which each node ends."""
+) -> np.ndarray:
+    """Fits within each node's bounds, which must obey the pairs themselves."""
+    # Bisection finds the two neighbouring bounds between which each node ends.
     levels = np.unique(np.concatenate([lower, upper, [-np.inf, np.inf]]))
-    free, pairs = lower < upper, graphs.distinct_pairs(pairs)
-    places = np.zeros(len(values), int)
+    places, edges = np.zeros(len(values), int), graphs.distinct_pairs(pairs)
     for bit in reversed(range((len(levels) - 2).bit_length())):
         middle = levels.take(places + 2**bit, mode="clip")
         above = middle <= lower
         doubtful = ~above & (middle < upper)
-        pairs = pairs[places[pairs[:, 0]] == places[pairs[:, 1]]]
+        edges = edges[places[edges[:, 0]] == places[edges[:, 1]]]
         above[doubtful] = heaviest_closure(
-            (weights * (values - middle))[doubtful], graphs.subgraph(pairs, doubtful)
+            (weights * (values - middle))[doubtful], graphs.subgraph(edges, doubtful)
         )
         places += above * 2**bit
-    return levels[places], levels[places + free]
+    lower, upper = levels[places], levels[places + (lower < upper)]
+    pairs = pairs[lower[pairs[:, 0]] < upper[pairs[:, 1]]]
+    return np.clip(isotonic_regression(values, weights, pairs), lower, upper)
 
 
 def _fit_acyclic(
@@ -94,10 +84,10 @@ def _fit_acyclic(
         disordered = np.bincount(blocks[broken], minlength=blocks.max() + 1) > 0
         active = disordered[blocks]
         blocks = (np.cumsum(disordered) - 1)[blocks[active]]
-        part = part.select(np.flatnonzero(active), graphs.subgraph(part.edges, active))
-        for places, inner in graphs.component_batches(blocks, part.edges, BATCH_NODES):
-            numbers = blocks[places] - blocks[places[0]]
-            pending.append(_split(part.select(places, inner), numbers))
+        places, inside = np.flatnonzero(active), graphs.subgraph(part.edges, active)
+        for nodes, _, inner in graphs.component_batches(blocks, inside, BATCH_NODES):
+            numbers = blocks[nodes] - blocks[nodes].min()
+            pending.append(_split(part.select(places[nodes], inner), numbers))
     return fit
 
 
@@ -135,7 +125,7 @@ class Bounds:
         self.conflicts = self.upper[pairs[:, 0]] < self.lower[pairs[:, 1]]
 
     def chain(self) -> list[int]:
-        """The numbers of the pairs on one such path, from the smaller end on."""
+        """Returns the numbers of the pairs on one such path, from its smaller end."""
         start = int(self.conflicts.argmax())
 
         def walk(steps: np.ndarray, side: int) -> list[int]:
@@ -148,7 +138,7 @@ class Bounds:
 
 
 def _least_source(known: np.ndarray, arcs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The least known value with a path to each node, and the last arc of that path."""
+    """Finds the least known value with a path to each node, and its last arc."""
     count, sources = len(known), np.flatnonzero(~np.isnan(known))
     levels, ranks = np.unique(known[sources], return_inverse=True)
     inner = graphs.distinct_pairs(arcs[np.isnan(known[arcs[:, 1]])])

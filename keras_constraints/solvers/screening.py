@@ -103,14 +103,14 @@ def screen(
 
 
 def undecided(answer: Answer) -> Answer:
-    """Answers of the same form that favour no label, as before any training."""
+    """Returns answers of the same form that favour no label, as before any training."""
     sample, kind = answer(np.arange(1))
     width = sample.shape[1]
     return lambda rows: (np.full((len(rows), width), 1 / max(width, 2)), kind)
 
 
 def with_labels(answers: np.ndarray, y: np.ndarray, labelled: np.ndarray) -> np.ndarray:
-    """The probabilities, with the label in place of each labelled row's."""
+    """Puts the label in place of each labelled row's probabilities."""
     y, width = y.reshape(len(y), -1), answers.shape[1]
     if y.shape[1] < width:
         # A loss may be told to ignore a class such as -1.
@@ -122,7 +122,7 @@ def with_labels(answers: np.ndarray, y: np.ndarray, labelled: np.ndarray) -> np.
 def calibrator(
     answers: np.ndarray, kind: str, truth: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Temperature scaling that makes these held-out answers as sure as they are right.
+    """Fits a temperature that makes held-out answers as sure as they are right.
 
     A model that is sure of its mistakes would have true relations dropped.
     """
@@ -165,11 +165,8 @@ class _Evidence:
 
         labels = links.labels[~equal]
         # Plain pairs speak of answers only where one of two columns means "yes".
-        yes = (
-            relations.yes_column
-            if size == 2 and (lone or kind == SINGLE_LABEL)
-            else None
-        )
+        is_binary = size == 2 and (lone or kind == SINGLE_LABEL)
+        yes = relations.yes_column if is_binary else None
         labels = np.ones_like(labels) if lone and kind == MULTI_LABEL else labels
         labels = np.where(labels == YES, YES if yes is None else yes, labels)
         applies = ((labels >= 0) & (labels < size)).all(axis=1)
@@ -231,7 +228,7 @@ class _Evidence:
         return self._ratios
 
     def ends_agree(self) -> np.ndarray:
-        """False where an equivalence would join rows whose best answers differ."""
+        """Marks all links but the equivalences between rows whose decisions differ."""
         first, second = self._beliefs().round(2).argmax(axis=-1)[self._ends]
         agree = np.ones(len(self._equal), bool)
         agree[self._equal] = (first == second).all(axis=1)
@@ -248,7 +245,7 @@ def _doubt(prior: np.ndarray | float, ratios: np.ndarray) -> np.ndarray:
 
 
 def _wrong_share(ratios: np.ndarray) -> float:
-    """The likeliest share of wrong links: where EM's step would leave it."""
+    """Finds the likeliest share of wrong links: where EM's step would leave it."""
 
     def step(share: float) -> float:
         expected = _doubt(share, ratios).sum() + FIRST_DOUBT * PRIOR_LINKS

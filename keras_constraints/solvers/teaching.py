@@ -18,7 +18,7 @@ def reconciled_labels(
     y: np.ndarray,
     labelled: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Labels of the same form as `y` that obey the rules, and how sure each is.
+    """Returns labels in the form of `y` that obey the rules, and their confidence.
 
     Args:
         answers: The model's probabilities or values, of shape (rows, columns).
@@ -33,13 +33,13 @@ def reconciled_labels(
         labelled = labelled & (known >= 0) & (known < answers.shape[1])
     weights = np.maximum(confidence(answers, kind) ** CONFIDENCE_POWER, 1e-12)
     agreed = reconcile_noisy(
-        answers, relations, y=known, labelled=labelled, weights=weights, kind=kind
+        answers, relations, kind, y=known, labelled=labelled, weights=weights
     )
     return decide(agreed, kind, y), confidence(agreed, kind)
 
 
 def decide(answers: np.ndarray, kind: str, y: np.ndarray) -> np.ndarray:
-    """The answers as labels of the same form as `y`."""
+    """Turns answers into labels of the same form as `y`."""
     if kind == REGRESSION:
         return answers
     if kind == MULTI_LABEL or answers.shape[1] == 1:
@@ -49,7 +49,7 @@ def decide(answers: np.ndarray, kind: str, y: np.ndarray) -> np.ndarray:
 
 
 def surest(labels: np.ndarray, confidence: np.ndarray, kind: str) -> np.ndarray:
-    """A mask of the surest rows of each class, so that no class crowds others out."""
+    """Marks the surest rows of each class, so that no class crowds others out."""
     if kind in (MULTI_LABEL, REGRESSION):
         classes = np.zeros(len(labels), int)
     else:
@@ -64,7 +64,7 @@ def surest(labels: np.ndarray, confidence: np.ndarray, kind: str) -> np.ndarray:
 
 
 def confidence(answers: np.ndarray, kind: str) -> np.ndarray:
-    """The probability of a row's decision; with several labels, of its least sure."""
+    """Returns each decision's probability; with several labels, the lowest of them."""
     if kind == REGRESSION:
         return np.ones(len(answers))
     if kind == MULTI_LABEL or answers.shape[1] == 1:

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from keras_constraints.relations.relations import ENTAILS, EQUIVALENT, EXCLUDES
+from keras_constraints.relations.graphs import NO_PAIRS
+from keras_constraints.relations.links import EQUIVALENT_PAIR, KINDS, Links
 from keras_constraints.relations.rules import YES, Rules
-from keras_constraints.tables.errors import TableError, quote
+from keras_constraints.tables.errors import TableError, quote, quote_some
 from keras_constraints.tables.names import na_remedy
 from keras_constraints.tables.records import Records, read_records
 from keras_constraints.tables.source import Source
@@ -17,7 +19,6 @@ from keras_constraints.tables.source import Source
 ROLES = ("first", "second", "relation")
 CONFIDENCE = "confidence"
 LABEL_ROLES = ("first_label", "second_label")
-RELATIONS = (EQUIVALENT, ENTAILS, EXCLUDES)
 
 
 @dataclass(frozen=True)
@@ -25,20 +26,53 @@ class Pairs:
     """A pairs file's content, with rows as positions in the table.
 
     Attributes:
-        rules: The entailments and exclusions. Their labels are places in `label_names`.
+        links: The equivalent pairs, then the rules. Labels are places in `label_names`.
         numbers: Where each rule is in the file.
-        confidence: That of each equivalent pair and then each rule, or NaN.
     """
 
-    path: Path = Path()
-    equivalent: np.ndarray = field(default_factory=lambda: np.empty((0, 2), "int64"))
-    rules: Rules = field(default_factory=Rules.none)
+    path: Path
+    links: Links
     label_names: Sequence[str] = ()
     numbers: Sequence[int] = ()
-    confidence: np.ndarray = field(default_factory=lambda: np.empty(0))
 
-    def error(self, rule: int, problem: str) -> TableError:
-        return TableError.at(self.path, self.numbers[rule], problem)
+    @cached_property
+    def equivalent(self) -> np.ndarray:
+        return self.links.rows[self.links.kinds == EQUIVALENT_PAIR]
+
+    @cached_property
+    def rules(self) -> Rules:
+        return self.links.rules
+
+    def on_columns(self, names: list[str], others: list[str], yes: str | None) -> Links:
+        """Returns the links for a model that has a column for each of the `names`.
+
+        Args:
+            others: The table's labels. A rule on one that the model lacks is left out.
+            yes: The label that plain pairs speak of, if that is clear.
+        """
+        rules, stated = self.rules, self.label_names
+        for rule in np.flatnonzero(rules.plain & rules.excludes & (yes is None))[:1]:
+            problem = (
+                "'excludes' says that two rows are not both yes, but it is unclear "
+                f"which of the labels {quote_some(names)} means yes. Name it with "
+                "--yes-label, or fill the columns first_label and second_label."
+            )
+            raise TableError.at(self.path, self.numbers[rule], problem)
+        columns = dict.fromkeys(others, -1) | {name: n for n, name in enumerate(names)}
+        unknown = [place for place, name in enumerate(stated) if name not in columns]
+        for rule, side in np.argwhere(np.isin(rules.labels, unknown))[:1]:
+            name = stated[rules.labels[rule, side]]
+            problem = (
+                f"the label {quote(name)} is not among {quote_some(names)}. Correct "
+                f"or delete the rule.{na_remedy(name)}"
+            )
+            raise TableError.at(self.path, self.numbers[rule], problem)
+        plain, named = self.links[self.links.plain], self.links[~self.links.plain]
+        labels = np.array([columns.get(name, -1) for name in stated], int)[named.labels]
+        return plain + replace(named, labels=labels)[(labels >= 0).all(axis=1)]
+
+
+NO_PAIRS_FILE = Pairs(Path(), Links.of(EQUIVALENT_PAIR, NO_PAIRS))
 
 
 def read_pairs(
@@ -49,15 +83,14 @@ def read_pairs(
     source = Source(path, headers, ROLES, table.encoding, table.na_values, None, False)
     records = read_records(source)
     table.warnings.extend(source.warnings)
-    relations = np.array(records.parse("relation", _relation), int)
-    equivalent, _, excludes = relations == np.arange(3)[:, None]
+    kinds = np.array(records.parse("relation", _kind), "int8")
+    equivalent = kinds == EQUIVALENT_PAIR
     rows = _rows(records, row_of_id, id_source)
     names, labels = _labels(records, equivalent)
-    rules = Rules(rows, labels, excludes)[~equivalent]
-    numbers = np.asarray(records.numbers)[~equivalent].tolist()
     confidence = np.array(records.parse(CONFIDENCE, _confidence), float)
-    confidence = confidence[np.argsort(~equivalent, kind="stable")]
-    return Pairs(path, rows[equivalent], rules, names, numbers, confidence)
+    links = Links(rows, np.where(equivalent[:, None], YES, labels), kinds, confidence)
+    numbers = np.asarray(records.numbers)[~equivalent].tolist()
+    return Pairs(path, links[equivalent] + links[~equivalent], names, numbers)
 
 
 def _confidence(cell: str) -> float:
@@ -73,13 +106,12 @@ def _confidence(cell: str) -> float:
     )
 
 
-def _relation(cell: str) -> int:
-    """The relation's place in RELATIONS."""
-    if cell.casefold() not in RELATIONS:
+def _kind(cell: str) -> int:
+    if cell.casefold() not in KINDS[EQUIVALENT_PAIR:]:
         raise ValueError(
             f"the relation is {quote(cell)}. Use 'equivalent', 'entails' or 'excludes'."
         )
-    return RELATIONS.index(cell.casefold())
+    return KINDS.index(cell.casefold())
 
 
 def _rows(records: Records, row_of_id: Mapping[str, int], id_source: str) -> np.ndarray:
@@ -90,10 +122,8 @@ def _rows(records: Records, row_of_id: Mapping[str, int], id_source: str) -> np.
         return row_of_id.get(name, row_of_id.get(name.removeprefix("'"), -1))
 
     rows = np.array([[*map(row_of, ids)] for ids in sides], "int64").T
-    unknown = np.argwhere(rows < 0)
-    if len(unknown):
-        index, side = unknown[0]
-        num_more = len(np.unique(unknown[:, 0])) - 1
+    for index, side in np.argwhere(rows < 0)[:1]:
+        num_more = (rows < 0).any(axis=1).sum() - 1
         more = f"; {num_more:,} more row(s) have unknown ids" if num_more else ""
         raise records.error(
             index,
@@ -104,7 +134,7 @@ def _rows(records: Records, row_of_id: Mapping[str, int], id_source: str) -> np.
 
 
 def _labels(records: Records, equivalent: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The labels' names, and each row's two as places among them, or YES."""
+    """Returns the labels' names, and each row's two as places among them, or YES."""
     sides = [records.cells(role) for role in LABEL_ROLES]
     names = sorted({*sides[0], *sides[1]} - {""})
     places = {"": YES} | {name: place for place, name in enumerate(names)}

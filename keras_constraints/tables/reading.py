@@ -11,7 +11,7 @@ import numpy as np
 from keras_constraints.relations.validation import NO_GROUP
 from keras_constraints.tables import names
 from keras_constraints.tables.errors import TableError, quote
-from keras_constraints.tables.pairs import Pairs, read_pairs
+from keras_constraints.tables.pairs import NO_PAIRS_FILE, read_pairs
 from keras_constraints.tables.records import Records, read_records
 from keras_constraints.tables.source import Columns, Source, header_key
 from keras_constraints.tables.table import TEST, TRAIN, VALIDATION, Table
@@ -70,7 +70,7 @@ def read_table(
         _check_none_label(records, labels, none_label)
     operations = names.read_names(records, "operations", SEPARATOR)
     groups = records.cells("group")
-    stated = Pairs()
+    stated = NO_PAIRS_FILE
     if pairs is not None and (need_labels or need_relations):
         id_source = f"the ids of {path}"
         if not any(records.cells("id")):
@@ -109,7 +109,7 @@ def read_table(
 def _wanted(
     path: Path, columns: Columns, need_labels: bool, need_relations: bool
 ) -> tuple[dict[str, str], list[str]]:
-    """The header of each role to read, and the roles that the file must have."""
+    """Returns the header of each role to read, and the roles that are required."""
     given = asdict(columns)
     read = given if need_labels else ["id", "text", *["group"] * need_relations]
     named = {role: given[role] for role in read if given[role] is not None}
@@ -146,7 +146,7 @@ def _check_none_label(records: Records, labels: list[Any], name: str) -> None:
 
 
 def _filled(records: Records, role: str, remedy: str) -> list[str]:
-    """A column that may have no empty cell."""
+    """Returns a column, and refuses an empty cell in it."""
     cells = records.cells(role)
     if count := cells.count(""):
         more = f", as in {count - 1:,} more row(s)" if count > 1 else ""

@@ -28,7 +28,7 @@ class _Unit(NamedTuple):
 
 
 def split_rows(table: Table) -> dict[str, np.ndarray]:
-    """The ascending positions of the rows in "train", "validation" and "test".
+    """Returns the ascending positions of the rows in "train", "validation" and "test".
 
     Any of them may hold unlabelled rows. Train and validation always hold labelled
     ones; test may be empty if the table has a split column.
@@ -50,7 +50,7 @@ def split_rows(table: Table) -> dict[str, np.ndarray]:
 
 
 def training_labels(table: Table, rows: dict[str, np.ndarray]) -> list[str]:
-    """The sorted labels of the training rows, if a classifier can have that many."""
+    """Returns the training rows' sorted labels, and refuses too few or too many."""
     table.check_labels()
     found = {name for row in rows[TRAIN].tolist() for name in table.labels[row]}
     names = sorted(name for name in found if name != table.none_label)
@@ -66,7 +66,7 @@ def training_labels(table: Table, rows: dict[str, np.ndarray]) -> list[str]:
 
 
 def text_key(text: str) -> str:
-    """The text without differences in case and spacing."""
+    """Returns the text without differences in case and spacing."""
     return " ".join(text.casefold().split())
 
 
@@ -109,7 +109,7 @@ def _hold_out(
 
 
 def _partitions(table: Table, rows: np.ndarray, quota: float) -> Iterator[np.ndarray]:
-    """Ids of the rows that must share a split, in ever smaller units.
+    """Yields ids of the rows that must share a split, in ever smaller units.
 
     A few false pairs can chain most rows together. They show in a unit that is too
     large to hold out and has several labels, and only such a unit is cut.
@@ -125,8 +125,8 @@ def _partitions(table: Table, rows: np.ndarray, quota: float) -> Iterator[np.nda
     is_chain = np.bincount(kinds, minlength=len(rows)) > 1
     is_chain = is_chain[stated] & (np.bincount(stated, labels >= 0) > quota)[stated]
     links = table.relations_among(rows).stated_links()
-    certain = links[(links.kinds == GROUP) | (links.confidence == 1)].equivalent_pairs()
-    firm = graphs.merge_partitions(graphs.components(len(rows), certain), same)
+    certain = links[(links.kinds == GROUP) | (links.confidence == 1)]
+    firm = graphs.merge_partitions(certain.classes(len(rows)), same)
     units = graphs.compact(np.where(is_chain, firm, len(rows) + stated))[1]
     pairs = np.r_[links.rows[links.kinds == EQUIVALENT_PAIR], similar]
     if units.max() > whole.max():

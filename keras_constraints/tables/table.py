@@ -9,17 +9,11 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.relations import validation
-from keras_constraints.relations.links import Links
+from keras_constraints.relations.links import ENTAILMENT, EXCLUSION, Links
 from keras_constraints.relations.relations import Relations
-from keras_constraints.relations.rules import Rules
 from keras_constraints.relations.unlabelled import find_unlabelled
 from keras_constraints.tables.errors import TableError, quote, quote_some
-from keras_constraints.tables.names import (
-    KEEP_REMEDY,
-    MISSING_NAMES,
-    na_flag,
-    na_remedy,
-)
+from keras_constraints.tables.names import KEEP_REMEDY, MISSING_NAMES, na_flag
 from keras_constraints.tables.pairs import Pairs
 
 SPLITS = TRAIN, VALIDATION, TEST = "train", "validation", "test"
@@ -112,7 +106,7 @@ class Table:
         label_names: Sequence[str] | None = None,
         multi_label: bool | None = None,
     ) -> Relations:
-        """The relations of `rows` (positions or a mask), as if there were no others.
+        """Returns the relations of `rows` (positions or a mask), ignoring all others.
 
         Unlike `relations.subset`, this breaks a chain of pairs that passes through
         another row, so nothing known about held-out rows can reach training.
@@ -125,22 +119,24 @@ class Table:
         rows, positions = validation.as_subset(rows, len(self))
         names = list(self.label_names if label_names is None else label_names)
         multi_label = self.multi_label if multi_label is None else multi_label
-        rules, places, yes = self._rules_for(names, multi_label)
-        equivalent, given = self.pairs.equivalent, self.pairs.confidence
-        given = np.r_[given[: len(equivalent)], given[len(equivalent) + places]]
-        confidence = np.r_[np.full(len(self), np.nan), given]
-        if self.confidence is not None:
-            confidence[np.isnan(confidence)] = self.confidence
+        relations = Relations(len(rows), operations=[self.operations[n] for n in rows])
+        yes = self.find_yes(names, multi_label)
+        links = self.pairs.on_columns(names, self.label_names, yes)
+        relations.yes_column = None if yes is None else names.index(yes)
+        if yes is not None and (multi_label or len(names) != 2):
+            # Plain pairs reach only one of two columns, so they become label rules.
+            plain, relations.yes_column = links[links.plain], None
+            spelled = plain[plain.kinds >= ENTAILMENT].with_label(names.index(yes))
+            links = plain[plain.kinds != EXCLUSION] + spelled + links[~links.plain]
         groups = validation.as_groups("groups", self.groups, len(self))
-        operations = [self.operations[row] for row in rows.tolist()]
-        relations = Relations(len(rows), operations=operations)
-        links = Links.of(groups, equivalent, rules, confidence)
-        relations.set_links(links.moved_to(positions))
-        relations.yes_column = yes
+        links = (Links.of_groups(groups) + links).renumber(positions)
+        if self.confidence is not None:
+            links.confidence[np.isnan(links.confidence)] = self.confidence
+        relations.set_links(links.without_singletons())
         return relations
 
     def find_yes(self, label_names: Sequence[str], multi_label: bool) -> str | None:
-        """The label that pairs without labels speak of: as named, or where plain."""
+        """Returns the label that plain pairs speak of, if it is named or obvious."""
         if self.yes_label is not None:
             if self.yes_label not in label_names:
                 raise self.error(
@@ -156,46 +152,3 @@ class Table:
             if beside is None or other.casefold() in beside:
                 found.append(name)
         return found[0] if len(found) == 1 else None
-
-    def _rules_for(
-        self, names: list[str], multi_label: bool
-    ) -> tuple[Rules, np.ndarray, int | None]:
-        """The rules on columns, their places in the file's, and which of two is yes."""
-        rules, yes = self.pairs.rules, self.find_yes(names, multi_label)
-        if yes is None:
-            for rule in np.flatnonzero(rules.plain & rules.excludes)[:1]:
-                raise self.pairs.error(
-                    rule,
-                    "'excludes' says that two rows are not both yes, but it is unclear "
-                    f"which of the labels {quote_some(names)} means yes. Name it with "
-                    "--yes-label, or fill the columns first_label and second_label.",
-                )
-        labelled, places = self._label_rules(names)
-        plain = np.flatnonzero(rules.plain)
-        if yes is None or (len(names) == 2 and not multi_label):
-            column = None if yes is None else names.index(yes)
-            return rules[plain] + labelled, np.r_[plain, places], column
-        ordering = plain[~rules.excludes[plain]]
-        spelled_out = rules[plain].with_label(names.index(yes))
-        every = rules[ordering] + spelled_out + labelled
-        return every, np.r_[ordering, plain, places], None
-
-    def _label_rules(self, names: list[str]) -> tuple[Rules, np.ndarray]:
-        """Renumbers label rules by `names`, without those on a label not among them."""
-        rules, stated = self.pairs.rules, self.pairs.label_names
-        columns = dict.fromkeys(self.label_names, -1)
-        columns |= {name: column for column, name in enumerate(names)}
-        unknown = [place for place, name in enumerate(stated) if name not in columns]
-        for rule, side in np.argwhere(np.isin(rules.labels, unknown))[:1]:
-            name = stated[rules.labels[rule, side]]
-            raise self.pairs.error(
-                rule,
-                f"the label {quote(name)} is not among {quote_some(names)}. Correct "
-                f"or delete the rule.{na_remedy(name)}",
-            )
-        places = np.flatnonzero(~rules.plain)
-        numbers = np.array([columns.get(name, -1) for name in stated], int)
-        labels = numbers[rules.labels[places]]
-        known = (labels >= 0).all(axis=1)
-        rules = rules[places]
-        return Rules(rules.rows, labels, rules.excludes)[known], places[known]
