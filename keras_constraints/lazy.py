@@ -67,7 +67,7 @@ class SharedArray(LazyArray):
         self.source, self.places = source, places
 
     def distinct(self, rows: slice | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The values that these rows have, and which of them each row has."""
+        """Returns the values that these rows have, and which of them each row has."""
         places, index = np.unique(self.places[rows], return_inverse=True)
         return self.source[places], index.astype("int32")
 

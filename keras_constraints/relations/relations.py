@@ -205,6 +205,7 @@ class Relations:
         return f"Relations({self.num_rows} rows: {', '.join(kinds) or 'none'})"
 
     def _index(self, classes: np.ndarray, rules: Rules) -> None:
+        """Stores what is certain, in the forms that training and solving read."""
         ordering = rules.plain & ~rules.excludes
         self.classes = classes
         self.pairs = self.pairs | {ENTAILS: graphs.distinct_pairs(rules.rows[ordering])}

@@ -29,8 +29,7 @@ class PartnerSampler:
             links = np.where(reverse[:, None], pairs[:, ::-1], pairs)
             order = graphs.stable_order(links[:, 0])
             counts = np.bincount(links[:, 0] + 1, minlength=relations.num_rows + 1)
-            starts = np.cumsum(counts)
-            self._links[name] = starts, links[order, 1], reverse[order]
+            self._links[name] = counts.cumsum(), links[order, 1], reverse[order]
 
     def draw(
         self, relation: str, rows: np.ndarray, random: np.random.Generator

@@ -107,7 +107,10 @@ def choose_labels(
     unsolved = graphs.whole_blocks(blocks, chosen < 0) & (thorough | ~large)
     # Components are solved in batches, and those of a batch that fails one by one.
     for size in BATCH_ROWS, 1:
-        chosen[unsolved] = _cheapest(costs[unsolved], rules.among(unsolved), size)
+        rows, left = np.flatnonzero(unsolved), rules.among(unsolved)
+        for some, own, ends in graphs.component_batches(blocks[rows], left.rows, size):
+            local = Rules(ends, left.labels[own], left.excludes[own])
+            chosen[rows[some]] = _solve(costs[rows[some]], local, alone=size == 1)
         unsolved &= chosen < 0
     return chosen
 
@@ -123,15 +126,6 @@ def _greedy(hints: np.ndarray, rules: Rules, allowed: np.ndarray) -> np.ndarray:
                 break
             if not propagator.assume(row, ~(1 << label)):
                 break
-    return chosen
-
-
-def _cheapest(costs: np.ndarray, rules: Rules, size: int) -> np.ndarray:
-    chosen = np.full(len(costs), -1)
-    blocks = graphs.components(len(costs), rules.rows)
-    for rows, numbers, ends in graphs.component_batches(blocks, rules.rows, size):
-        local = Rules(ends, rules.labels[numbers], rules.excludes[numbers])
-        chosen[rows] = _solve(costs[rows], local, alone=size == 1)
     return chosen
 
 

@@ -1,30 +1,11 @@
 """Orders on a directed graph: isotonic regression, and what known values imply."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
 from keras_constraints.relations import graphs
 from keras_constraints.solvers.closure import BATCH_NODES, heaviest_closure
-
-
-class _Part(NamedTuple):
-    """Nodes that no edge joins to any others. `edges` are positions among them.
-
-    Each split bounds both sides, so rounded capacities cannot break the order.
-    """
-
-    nodes: np.ndarray
-    values: np.ndarray
-    weights: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    edges: np.ndarray
-
-    def select(self, places: np.ndarray, edges: np.ndarray) -> "_Part":
-        return _Part._make([*(column[places] for column in self[:-1]), edges])
 
 
 def isotonic_regression(
@@ -70,40 +51,38 @@ def _fit_acyclic(
 
     The nodes that end above a block's mean are its heaviest upward-closed set.
     """
-    fit = np.empty_like(values)
-    bounds = np.full_like(fit, -np.inf), np.full_like(fit, np.inf)
-    pending = [_Part(np.arange(len(fit)), values, weights, *bounds, edges)]
+    # Each split bounds both sides, so rounded capacities cannot break the order.
+    lower, upper = np.full_like(values, -np.inf), np.full_like(values, np.inf)
+    # Nodes that no edge joins to any others, and their edges as places among them.
+    pending = [(np.arange(len(values)), edges)]
     while pending:
-        part = pending.pop()
-        fit[part.nodes] = clipped = np.clip(part.values, part.lower, part.upper)
-        premises, conclusions = part.edges.T
-        broken = premises[clipped[premises] < clipped[conclusions]]
-        if not len(broken):
+        nodes, edges = pending.pop()
+        fit = np.clip(values[nodes], lower[nodes], upper[nodes])
+        if not (broken := fit[edges[:, 0]] < fit[edges[:, 1]]).any():
             continue
-        blocks = graphs.components(len(clipped), part.edges)
-        disordered = np.bincount(blocks[broken], minlength=blocks.max() + 1) > 0
-        active = disordered[blocks]
-        blocks = (np.cumsum(disordered) - 1)[blocks[active]]
-        places, inside = np.flatnonzero(active), graphs.subgraph(part.edges, active)
-        for nodes, _, inner in graphs.component_batches(blocks, inside, BATCH_NODES):
-            numbers = blocks[nodes] - blocks[nodes].min()
-            pending.append(_split(part.select(places[nodes], inner), numbers))
-    return fit
+        blocks = graphs.components(len(nodes), edges)
+        active = graphs.whole_blocks(blocks, edges[broken, 0])
+        nodes, edges = nodes[active], graphs.subgraph(edges, active)
+        blocks = graphs.compact(blocks[active])[1]
+        for places, _, inner in graphs.component_batches(blocks, edges, BATCH_NODES):
+            some, numbers = nodes[places], blocks[places] - blocks[places].min()
+            means, above, level = _split(values[some], weights[some], numbers, inner)
+            means = np.clip(means, lower[some], upper[some])
+            lower[some[above | level]] = means[above | level]
+            upper[some[~above | level]] = means[~above | level]
+            uncut = above[inner[:, 0]] == above[inner[:, 1]]
+            pending.append((some, inner.compress(uncut, axis=0)))
+    return np.clip(values, lower, upper)
 
 
-def _split(part: _Part, blocks: np.ndarray) -> _Part:
-    """Cuts each block at its mean, or levels it if no cut improves the fit."""
-    _, values, weights, lower, upper, edges = part
+def _split(
+    values: np.ndarray, weights: np.ndarray, blocks: np.ndarray, edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns each node's block mean, and masks of those that end above and at it."""
     means = np.bincount(blocks, weights * values) / np.bincount(blocks, weights)
     above = heaviest_closure(weights * (values - means[blocks]), edges)
     share_above = np.bincount(blocks, above) / np.bincount(blocks)
-    level = ((share_above == 0) | (share_above == 1))[blocks]
-    mean = np.clip(means[blocks], lower, upper)
-    return part._replace(
-        lower=np.where(above | level, mean, lower),
-        upper=np.where(~above | level, mean, upper),
-        edges=edges.compress(above[edges[:, 0]] == above[edges[:, 1]], axis=0),
-    )
+    return means[blocks], above, ((share_above == 0) | (share_above == 1))[blocks]
 
 
 class Bounds:

@@ -124,7 +124,8 @@ class PooledAnswers:
         hard = _linked_to(among, among.broken_by(chosen), len(chosen))
         costs = _costs(odds[hard], weights[tied][hard])
         chosen[hard] = choose_labels(costs, odds[hard], among.among(hard), self._strict)
-        stuck = np.isin(rules.rows, np.flatnonzero(tied)[chosen < 0]).all(axis=1)
+        ends = np.isin(rules.rows, np.flatnonzero(tied)[chosen < 0])
+        stuck = ends[:, 0] & ends[:, 1]
         self._report_component(rules[stuck], stated[stuck])
         values[tied] = np.where(chosen == 1, 0.5 + margin, 0.5 - margin)
         return values

@@ -115,12 +115,11 @@ def _known_labels(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the labelled rows, and their labels in the form of answers."""
     count, width = answers.values.shape
-    if y is None:
-        if labelled is not None:
-            raise ValueError("`labelled` marks the rows of `y`. Pass `y` as well.")
-        return np.empty(0, int), np.empty((0, width))
-    validation.check_length("y", y, count)
-    rows = np.arange(count)
+    rows = np.arange(0 if y is None else count)
+    if y is not None:
+        validation.check_length("y", y, count)
+    elif labelled is not None:
+        raise ValueError("`labelled` marks the rows of `y`. Pass `y` as well.")
     if labelled is not None:
         rows = rows[validation.as_mask("labelled", labelled, count)]
     if not len(rows):

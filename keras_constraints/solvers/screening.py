@@ -80,17 +80,15 @@ def screen(
     is_open = np.isnan(stated) & doubt_all
     prior = np.where(is_open, FIRST_DOUBT, np.nan_to_num(stated))
     doubt, agree = prior, np.ones(len(links), bool)
-    sample, kind = answer(np.arange(1)) if answer and len(links) else (None, REGRESSION)
-    if answer and sample is not None and kind != REGRESSION:
+    if answer and links and answer(np.arange(1))[1] != REGRESSION:
 
-        def answers_of(rows: np.ndarray) -> np.ndarray:
-            answers = answer(rows)[0]
-            if y is None or labelled is None:
-                return answers
-            return with_labels(answers, y[rows], labelled[rows])
+        def best_known(rows: np.ndarray) -> tuple[np.ndarray, str]:
+            values, kind = answer(rows)
+            if y is not None and labelled is not None:
+                values = with_labels(values, y[rows], labelled[rows])
+            return values, kind
 
-        width = sample.shape[1]
-        evidence = _Evidence(answers_of, width, kind, relations, links, doubt_all)
+        evidence = _Evidence(best_known, links, relations.yes_column, doubt_all)
         for _ in range(ROUNDS):
             ratios = evidence.propagate(prior)
             doubt = _doubt(prior, ratios)
@@ -148,34 +146,27 @@ class _Evidence:
     """How much likelier the answers at each link's ends are if it is right."""
 
     def __init__(
-        self,
-        answers_of: Callable[[np.ndarray], np.ndarray],
-        width: int,
-        kind: str,
-        relations: Relations,
-        links: Links,
-        learn_shares: bool,
+        self, answer: Answer, links: Links, yes_column: int | None, learn_shares: bool
     ) -> None:
         self._equal = equal = links.kinds < ENTAILMENT
-        rows, ends = graphs.compact(links.rows)
-        lone = width == 1
-        size = max(width, 2)
+        (rows, ends), (sample, kind) = graphs.compact(links.rows), answer(np.arange(1))
+        lone, size = sample.shape[1] == 1, max(sample.shape[1], 2)
         columns = min(size, max(MAX_CELLS // (len(rows) + equal.sum()), MIN_COLUMNS))
         fold = graphs.membership(np.arange(size) % columns).T
 
         labels = links.labels[~equal]
         # Plain pairs speak of answers only where one of two columns means "yes".
-        is_binary = size == 2 and (lone or kind == SINGLE_LABEL)
-        yes = relations.yes_column if is_binary else None
+        has_yes = size == 2 and (lone or kind == SINGLE_LABEL)
         labels = np.ones_like(labels) if lone and kind == MULTI_LABEL else labels
-        labels = np.where(labels == YES, YES if yes is None else yes, labels)
+        if has_yes and yes_column is not None:
+            labels = np.where(labels == YES, yes_column, labels)
         applies = ((labels >= 0) & (labels < size)).all(axis=1)
         labels, rule_ends = labels.clip(0, size - 1), ends[~equal]
 
         own, cells = np.empty((len(rows), columns)), np.empty(labels.shape)
         shares = np.zeros(size)
         for part in row_slices((len(rows), size)):
-            values = np.asarray(answers_of(rows[part]), "float64")
+            values = np.asarray(answer(rows[part])[0], "float64")
             values = np.column_stack([1 - values, values]) if lone else values
             own[part], shares = values @ fold, shares + values.sum(axis=0) / len(rows)
             inside = (rule_ends >= part.start) & (rule_ends < part.stop)

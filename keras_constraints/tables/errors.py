@@ -23,7 +23,7 @@ class TableError(ValueError):
 
 
 def quote(value: str, longest: int = 40) -> str:
-    """A user's value, made short and safe for one line of a terminal."""
+    """Makes a user's value short and safe for one line of a terminal."""
     return repr(value if len(value) <= longest else value[:longest] + "...")
 
 

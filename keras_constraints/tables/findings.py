@@ -31,7 +31,7 @@ Json = dict[str, Any]
 
 
 def check_table(table: Table) -> Json:
-    """The fields of `check --json`, which docs/table-format.md describes."""
+    """Returns the fields of `check --json`, which docs/table-format.md describes."""
     classes = table.relations.classes
     overview = table.relations.summary()
     counts = Counter(name for names in table.labels for name in names)
@@ -130,7 +130,7 @@ def check_table(table: Table) -> Json:
 
 
 def _cases(found: Sized, examples: list[Json]) -> Json:
-    """How often something occurs, and the first few sets of rows where it does."""
+    """Reports how often something occurs, and the first few sets of rows."""
     return {"count": len(found), "examples": examples}
 
 
@@ -141,7 +141,7 @@ def _describe(table: Table, rows: np.ndarray) -> Json:
 def _disagreements(
     table: Table, classes: np.ndarray, field: str, values: list[Any], codes: np.ndarray
 ) -> Json:
-    """The classes whose rows differ in a value, shown by one row for each value."""
+    """Finds the classes whose rows differ in a value, and a row for each value."""
     known = np.flatnonzero(codes >= 0)
     combinations = classes[known] * len(table) + codes[known]
     witnesses = np.sort(known[np.unique(combinations, return_index=True)[1]])
@@ -155,7 +155,7 @@ def _disagreements(
 
 
 def _broken_rules(table: Table, yes: str | None) -> Json:
-    """The rules between two labelled rows that do not hold."""
+    """Finds the rules between two labelled rows that do not hold."""
     rules, names = table.pairs.rules, dict(enumerate(table.pairs.label_names))
     judged = table.labelled[rules.rows].all(axis=1)
     broken = []
@@ -177,7 +177,7 @@ def _broken_rules(table: Table, yes: str | None) -> Json:
 
 
 def _cycles(table: Table) -> Json:
-    """Sets of groups that entail each other, shown by the rows of those pairs."""
+    """Finds the sets of groups that entail each other, and those pairs' rows."""
     classes, entails = table.relations.classes, table.relations.pairs["entails"]
     cycle_of_class = graphs.components(classes.max() + 1, classes[entails], "strong")
     cycles = np.flatnonzero(np.bincount(cycle_of_class) > 1)

@@ -1,6 +1,7 @@
 """Cells that hold names: labels, operations and groups."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNOREC
 
 
 def read_names(records: Records, role: str, separator: str) -> list[tuple[str, ...]]:
-    """The sorted, distinct names in each cell; equal cells share one tuple."""
+    """Returns the sorted, distinct names in each cell; equal cells share one tuple."""
     cells = records.cells(role)
     items = {cell: _items(cell, separator) for cell in dict.fromkeys(cells)}
     if _are_vectors([found for found in items.values() if found]):
@@ -30,11 +31,7 @@ def read_names(records: Records, role: str, separator: str) -> list[tuple[str, .
             f"{quote(', '.join(items[cell]))}. Give the names of those that apply "
             'instead, joined by | or in JSON Lines as a list, such as ["a", "c"].',
         )
-    shared: dict[str, str] = {}
-    parsed = {
-        cell: tuple(sorted(shared.setdefault(name, name) for name in set(found)))
-        for cell, found in items.items()
-    }
+    parsed = {cell: tuple(sorted({*map(sys.intern, items[cell])})) for cell in items}
     return [parsed[cell] for cell in cells]
 
 
@@ -49,13 +46,13 @@ def placeholder_warnings(role: str, found: set[str], emptied: bool) -> Iterator[
 
 
 def na_remedy(value: str) -> str:
-    """A sentence to end a message with, if the value may stand for an empty cell."""
+    """Returns a message's last sentence, if the value may stand for an empty cell."""
     remedy = f" To read such cells as empty, add {na_flag(value)}"
     return remedy if value in MISSING_GROUPS else ""
 
 
 def na_flag(value: str) -> str:
-    """The flag that reads the value as an empty cell, as any shell takes it."""
+    """Returns the flag that reads the value as an empty cell, as any shell takes it."""
     typed = value if re.fullmatch(r"[\w/.-]+", value) else f'"{value}"'
     return f"--na-value{'=' if value.startswith('-') else ' '}{typed}"
 
@@ -67,7 +64,7 @@ def _items(cell: Any, separator: str) -> list[str]:
 
 
 def _are_vectors(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether places carry the meaning. Lists of class numbers are not vectors."""
+    """Tells whether places carry the meaning, unlike in lists of class numbers."""
     values = {item.casefold() for row in rows if len(row) > 1 for item in row}
     if not all(value in FLAGS or NUMBER.fullmatch(value) for value in values):
         return False

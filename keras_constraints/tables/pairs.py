@@ -43,6 +43,10 @@ class Pairs:
     def rules(self) -> Rules:
         return self.links.rules
 
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.links.confidence
+
     def on_columns(self, names: list[str], others: list[str], yes: str | None) -> Links:
         """Returns the links for a model that has a column for each of the `names`.
 

@@ -76,19 +76,18 @@ def read_table(
         if not any(records.cells("id")):
             id_source += f", which has no id column, and so the ids 1 to {len(texts)}"
         stated = read_pairs(Path(pairs), source, row_of_id, id_source)
-    odd_groups = names.MISSING_GROUPS.intersection(groups) - NO_GROUP
-    odd_operations = names.MISSING_NAMES.intersection(chain(*set(operations)))
-    odd_labels = names.MISSING_NAMES.intersection(chain(*set(labels))) - {none_label}
+    odd = {
+        "text": names.MISSING.intersection(texts),
+        "label": names.MISSING_NAMES.intersection(chain(*set(labels))) - {none_label},
+        "group": names.MISSING_GROUPS.intersection(groups) - NO_GROUP,
+        "operation": names.MISSING_NAMES.intersection(chain(*set(operations))),
+    }
     # Leaving out a relation costs little, but a false one misleads training.
-    empties, warnings = "" not in na_values, source.warnings
-    warnings += names.placeholder_warnings(
-        "text", names.MISSING.intersection(texts), False
-    )
-    warnings += names.placeholder_warnings("label", odd_labels, False)
-    warnings += names.placeholder_warnings("group", odd_groups, empties)
-    warnings += names.placeholder_warnings("operation", odd_operations, empties)
-    no_group = {"", *NO_GROUP, *(odd_groups if empties else ())}
-    no_operations = {(), *((name,) for name in odd_operations if empties)}
+    emptied = {} if "" in na_values else {r: odd[r] for r in ("group", "operation")}
+    for role, found in odd.items():
+        source.warnings.extend(names.placeholder_warnings(role, found, role in emptied))
+    no_group = {"", *NO_GROUP, *emptied.get("group", ())}
+    no_operations = {(), *((name,) for name in emptied.get("operation", ()))}
     return Table(
         path=path,
         ids=list(row_of_id),
@@ -99,7 +98,7 @@ def read_table(
         pairs=stated,
         split=_read_split(records, labels),
         yes_label=yes_label,
-        warnings=warnings,
+        warnings=source.warnings,
         none_label=none_label,
         confidence=confidence,
         na_values=na_values,

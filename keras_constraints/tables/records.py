@@ -42,7 +42,7 @@ class Records:
     columns: dict[str, list[Any]]
 
     def cells(self, role: str) -> list[Any]:
-        """A column, which is empty from top to bottom if the file lacks it."""
+        """Returns a column, which is empty from top to bottom if the file lacks it."""
         return self.columns.get(role) or [""] * len(self.numbers)
 
     def parse(self, role: str, convert: Callable[[str], Any]) -> list[Any]:

@@ -33,7 +33,7 @@ ROLES = tuple(column.name for column in fields(Columns))
 
 
 def header_key(name: object) -> str:
-    """A header without what people vary: case, padding and the word separator."""
+    """Strips a header of what people vary: case, padding and the word separator."""
     folded = unicodedata.normalize("NFKC", str(name)).casefold()
     return " ".join(folded.replace("_", " ").replace("\ufeff", "").split())
 
@@ -88,7 +88,7 @@ class Source:
         return complete, len(found | keys.intersection(ROLES)) if found else 0
 
     def leading_rows(self, rows: Iterable[Row]) -> list[Row]:
-        """The rows that could be the header, up to the first that plainly is."""
+        """Takes the rows that could be the header, up to the first that plainly is."""
         leading = []
         for row in islice(rows, limits.MAX_ROWS_ABOVE_HEADER + 1):
             leading.append(row)
@@ -97,7 +97,7 @@ class Source:
         return leading
 
     def locate(self, row: int, header: Sequence[object]) -> dict[str, int]:
-        """The position in `header` of each role that it has."""
+        """Finds the position in `header` of each role that it has."""
         keys, positions = list(map(header_key, header)), {}
         for role, name in self.headers.items():
             if (count := keys.count(header_key(name))) > 1:
@@ -151,7 +151,7 @@ class Source:
         return reading, index
 
     def _likeliest(self, rows: Sequence[Row]) -> int:
-        """The index of the row with the most known names; the first among equals.
+        """Finds the first of the rows with the most known names.
 
         Where none has them, the widest row is the one to show in the error.
         """

@@ -207,7 +207,7 @@ def test_na_as_a_confidence(save):
     with pytest.raises(TableError, match=r"row 2: the confidence .*--na-value NA"):
         read_table(**options)
     pairs = read_table(**options, na_values={"NA"}).pairs
-    np.testing.assert_equal(pairs.links.confidence, [np.nan, 0.9])
+    np.testing.assert_equal(pairs.confidence, [np.nan, 0.9])
 
 
 def test_a_repeated_json_key(save):

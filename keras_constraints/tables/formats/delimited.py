@@ -3,7 +3,6 @@
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import TextIO
 
 from keras_constraints.tables import limits
@@ -67,8 +66,11 @@ def read_delimited(source: Source) -> Rows:
 
 
 def _loose_rows(stream: TextIO, separator: str) -> Rows:
-    """The rows that are not blank. The wrong separator may well garble the quotes."""
-    _rewind(stream)
+    """Yields all filled rows, even if the wrong separator garbles their quotes."""
+    stream.seek(0)
+    # `--encoding utf-8` leaves the byte-order mark, which would hide an opening quote.
+    if stream.read(1) != "\ufeff":
+        stream.seek(0)
     with suppress(csv.Error):
         for number, cells in enumerate(_split(stream, separator, strict=False), 1):
             if not is_blank(cells):
@@ -78,9 +80,8 @@ def _loose_rows(stream: TextIO, separator: str) -> Rows:
 def _rows_below(
     source: Source, stream: TextIO, separator: str, number: int
 ) -> Iterator[tuple[int, Sequence[str], Sequence[str]]]:
-    """Each later row that is not blank: its number, cells and lines in the file."""
-    _rewind(stream)
-    next(islice(_split(stream, separator, strict=False), number - 1, None))
+    """Yields each later row that is not blank: its number, cells and lines."""
+    next(row for row, _ in _loose_rows(stream, separator) if row == number)
     lines: list[str] = []
 
     def remembered() -> Iterator[str]:
@@ -100,13 +101,6 @@ def _rows_below(
             "double quotes and double those inside it.",
             number + 1,
         ) from None
-
-
-def _rewind(stream: TextIO) -> None:
-    stream.seek(0)
-    # `--encoding utf-8` leaves the byte-order mark, which would hide an opening quote.
-    if stream.read(1) != "\ufeff":
-        stream.seek(0)
 
 
 def _split(lines: Iterable[str], separator: str, strict: bool) -> Iterator[list[str]]:

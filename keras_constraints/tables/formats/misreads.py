@@ -120,7 +120,7 @@ class ShiftedCells:
 
 
 def _between_quotes(place: int, rows: Sequence[Sequence[str]]) -> list[tuple[int, str]]:
-    """The filled cells of other columns between the quotes, with their places."""
+    """Returns the other columns' filled cells between the quotes, with places."""
     return [
         (column, cell.strip())
         for line, row in enumerate(rows)

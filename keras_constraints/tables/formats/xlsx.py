@@ -57,7 +57,7 @@ class Workbook:
         self._formats = self._number_formats(parts.get("styles", ""))
 
     def rows(self, sheet: Sheet) -> Rows:
-        """The rows that are not blank, with the saved result of each formula."""
+        """Yields the rows that are not blank, with the saved result of each formula."""
         number = 0
         for row in self._each(sheet.part, "row"):
             number = int(float(row.get("r", number + 1)))
@@ -73,7 +73,7 @@ class Workbook:
                 yield number, cells
 
     def merged_ranges(self, sheet: Sheet) -> Iterator[tuple[int, int, int]]:
-        """Each one's first column, counted from 0, and its first and last row."""
+        """Yields each merged range's column, counted from 0, and first and last row."""
         # They follow the rows, and parsing those twice would double the time.
         with self._open(sheet.part) as source:
             found = re.findall(rb"""mergeCell\s+ref=["']([\w:]+)""", source.read())
@@ -114,7 +114,7 @@ class Workbook:
         return str(int(value)).zfill(0 if code.strip("0") else len(code))
 
     def _number_formats(self, part: str) -> dict[str, str]:
-        """The format code of each cell style: all of a style that changes a value."""
+        """Reads each cell style's format code: all of a style that changes a value."""
         try:
             root = self._parse(part)
         except (KeyError, SyntaxError):
@@ -128,7 +128,7 @@ class Workbook:
         }
 
     def _links(self, part: str) -> dict[str, tuple[str, str]]:
-        """The kind and the name of each part that this one refers to, by its id."""
+        """Reads the kind and the name of each part that this one refers to, by id."""
         folder, name = posixpath.split(part)
         links = {}
         for link in self._parse(posixpath.join(folder, "_rels", f"{name}.rels")):
@@ -155,12 +155,12 @@ class Workbook:
 
 
 def _local(name: str) -> str:
-    """Without its namespace, which is all that differs in Strict OOXML."""
+    """Strips the namespace, which is all that differs in Strict OOXML."""
     return name.rpartition("}")[2]
 
 
 def _text(item: Element) -> str:
-    """Plain or rich text, without the pronunciation that Japanese cells carry."""
+    """Reads plain or rich text, without the pronunciation in Japanese cells."""
     runs = [item, *(child for child in item if _local(child.tag) == "r")]
     texts = (child.text for run in runs for child in run if _local(child.tag) == "t")
     return _unescape("".join(filter(None, texts)))
