@@ -62,7 +62,7 @@ def check_table(table: Table) -> Json:
         )
     # Hashes take less memory than a second copy of the texts.
     hashes = np.fromiter(map(hash, map(text_key, table.texts)), "int64")
-    copies = _disagreements(table, graphs.compact(hashes)[1], *known)
+    copies = _disagreements(table, graphs.star_pairs(hashes)[:, 0], *known)
     if count := copies["count"]:
         warnings.append(
             f"Identical texts have different labels in {count:,} case(s), such as the "

@@ -277,3 +277,10 @@ def test_a_text_in_quotes_is_not_suspected_of_having_slipped(tmp_path):
         path.write_text("\n".join([*rows, f"{text},cup,x"]))
         found = any("a part of the text" in one for one in read_table(path).warnings)
         assert found == warns
+
+
+def test_the_first_text_with_two_labels_is_the_example(tmp_path):
+    rows = [f"text {number},{label}\n" for number in range(200) for label in "ab"]
+    (path := tmp_path / "table.csv").write_text("text,label\n" + "".join(rows))
+    warnings = check_table(read_table(path))["warnings"]
+    assert any("200 case(s), such as the ids '1', '2'." in text for text in warnings)
