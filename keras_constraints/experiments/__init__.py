@@ -4,9 +4,24 @@ Importing this does not import TensorFlow.
 """
 
 from keras_constraints.backend.xla import xla_is_allowed
-from keras_constraints.experiments.commands import run_command, start_tensorflow
+from keras_constraints.experiments.commands import (
+    add_command,
+    command_parser,
+    run_command,
+    start_tensorflow,
+)
 from keras_constraints.experiments.comparison import compare
 from keras_constraints.experiments.methods import METHODS, Method
+from keras_constraints.experiments.options import (
+    above_zero,
+    add_option,
+    add_options,
+    add_run_options,
+    at_least,
+    folder_from_options,
+    number_type,
+    run_from_options,
+)
 from keras_constraints.experiments.run_folder import RunFolder
 from keras_constraints.experiments.running import run
 from keras_constraints.experiments.task import Split, Task
@@ -17,9 +32,19 @@ __all__ = [
     "RunFolder",
     "Split",
     "Task",
+    "above_zero",
+    "add_command",
+    "add_option",
+    "add_options",
+    "add_run_options",
+    "at_least",
+    "command_parser",
     "compare",
+    "folder_from_options",
+    "number_type",
     "run",
     "run_command",
+    "run_from_options",
     "start_tensorflow",
     "xla_is_allowed",
 ]

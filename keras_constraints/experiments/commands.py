@@ -7,13 +7,35 @@ import logging
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 # As shells report the signals: 128 plus SIGINT, and 128 plus SIGPIPE.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 _STDERR = 2
 _OBJECTS_PER_COLLECTION = 100_000
+
+
+def command_parser(
+    prog: str, description: str, *adders: Callable[[Any], None]
+) -> argparse.ArgumentParser:
+    """Returns a parser with subcommands. Each of the `adders` gets its subparsers."""
+    parser = argparse.ArgumentParser(prog=prog, description=description)
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    for add in adders:
+        add(subparsers)
+    return parser
+
+
+def add_command(
+    subparsers: Any, name: str, handler: Callable[..., Any], text: str, **more: Any
+) -> argparse.ArgumentParser:
+    """Adds a subcommand. The first line of `text` stands in the list of commands."""
+    helps = {"help": text.partition("\n")[0], "description": text}
+    parser = subparsers.add_parser(name, **helps | more)
+    parser.set_defaults(handler=handler)
+    return parser
 
 
 def run_command(
@@ -26,7 +48,12 @@ def run_command(
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A label in another script must not stop a report on a narrow console.
         sys.stdout.reconfigure(errors="backslashreplace")
-    warnings.formatwarning = lambda message, *_: f"{parser.prog}: warning: {message}\n"
+
+    def line(kind: str, message: object) -> str:
+        parts = (part.strip() for part in str(message).splitlines())
+        return f"{parser.prog}: {kind}: {' '.join(parts)}\n"
+
+    warnings.formatwarning = lambda message, *_: line("warning", message)
     try:
         args = parser.parse_args(argv)
         status = args.handler(args)
@@ -39,10 +66,10 @@ def run_command(
         print(f"{parser.prog}: interrupted", file=sys.stderr)
         return INTERRUPTED
     except (ValueError, OSError, FloatingPointError) as error:
-        message = " ".join(line.strip() for line in str(error).splitlines())
+        message = str(error)
         if isinstance(error, OSError) and error.filename and error.strerror:
-            message = " ".join(f"{error.filename}: {error.strerror}.".splitlines())
-        print(f"{parser.prog}: error: {message}", file=sys.stderr)
+            message = f"{error.filename}: {error.strerror}."
+        sys.stderr.write(line("error", message))
         return 1
     return status or 0
 
