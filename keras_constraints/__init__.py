@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from keras_constraints.losses import SmoothedCrossentropy
     from keras_constraints.metrics import RoundedAccuracy
     from keras_constraints.models.constrained_model import ConstrainedModel
+    from keras_constraints.models.unconstrained_model import UnconstrainedModel
     from keras_constraints.pretrained.loading import pretrained_encoder
 
 __version__ = "0.1.0"
@@ -42,6 +43,7 @@ __all__ = [
     "RoundedAccuracy",
     "SharedArray",
     "SmoothedCrossentropy",
+    "UnconstrainedModel",
     "audit",
     "normalize_texts",
     "pretrained_encoder",
@@ -62,6 +64,7 @@ _LAZY_NAMES = {
     "Operations": "layers.operations",
     "RoundedAccuracy": "metrics",
     "SmoothedCrossentropy": "losses",
+    "UnconstrainedModel": "models.unconstrained_model",
     "audit": "auditing.audit",
     "normalize_texts": "classification.normalization",
     "pretrained_encoder": "pretrained.loading",

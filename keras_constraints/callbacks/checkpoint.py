@@ -47,8 +47,8 @@ class Checkpoint(keras.callbacks.Callback):
 
     def on_train_begin(self, logs: Any = None) -> None:
         raise TypeError(
-            "`Checkpoint` is for a `ConstrainedModel`. For other models, use "
-            "`keras.callbacks.BackupAndRestore`."
+            "`Checkpoint` is for a `ConstrainedModel`. Wrap another model in "
+            "`UnconstrainedModel`, or use `keras.callbacks.BackupAndRestore`."
         )
 
 

@@ -85,12 +85,12 @@ def open_training_data(
     y: Any,
     model: ModelInputs,
     *,
-    relations: Relations | None,
-    labelled: Any,
-    sample_weight: Any,
-    class_weight: dict[int, float] | None,
-    batch_by: Any,
-    validation_split: float,
+    relations: Relations | None = None,
+    labelled: Any = None,
+    sample_weight: Any = None,
+    class_weight: dict[int, float] | None = None,
+    batch_by: Any = None,
+    validation_split: float = 0.0,
 ) -> TrainingData:
     """The arguments are those of `ConstrainedModel.fit`."""
     if is_dataset(x) and validation_split:

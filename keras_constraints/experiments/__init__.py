@@ -3,7 +3,12 @@
 Importing this does not import TensorFlow.
 """
 
-from keras_constraints.backend.xla import xla_is_allowed
+from keras_constraints.backend.xla import (
+    MIN_COMPILED_STEPS,
+    plan_blocks,
+    use_xla_for_training,
+    xla_is_allowed,
+)
 from keras_constraints.experiments.commands import run_command, start_tensorflow
 from keras_constraints.experiments.comparison import compare
 from keras_constraints.experiments.methods import METHODS, Method
@@ -13,13 +18,16 @@ from keras_constraints.experiments.task import Split, Task
 
 __all__ = [
     "METHODS",
+    "MIN_COMPILED_STEPS",
     "Method",
     "RunFolder",
     "Split",
     "Task",
     "compare",
+    "plan_blocks",
     "run",
     "run_command",
     "start_tensorflow",
+    "use_xla_for_training",
     "xla_is_allowed",
 ]
