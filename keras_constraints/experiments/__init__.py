@@ -3,7 +3,12 @@
 Importing this does not import TensorFlow.
 """
 
-from keras_constraints.backend.xla import xla_is_allowed
+from keras_constraints.backend.xla import (
+    MIN_COMPILED_STEPS,
+    plan_blocks,
+    use_xla_for_training,
+    xla_is_allowed,
+)
 from keras_constraints.experiments.commands import (
     add_command,
     command_parser,
@@ -11,6 +16,7 @@ from keras_constraints.experiments.commands import (
     start_tensorflow,
 )
 from keras_constraints.experiments.comparison import compare
+from keras_constraints.experiments.folders import SettingsMismatchError
 from keras_constraints.experiments.methods import METHODS, Method
 from keras_constraints.experiments.options import (
     above_zero,
@@ -28,8 +34,10 @@ from keras_constraints.experiments.task import Split, Task
 
 __all__ = [
     "METHODS",
+    "MIN_COMPILED_STEPS",
     "Method",
     "RunFolder",
+    "SettingsMismatchError",
     "Split",
     "Task",
     "above_zero",
@@ -42,9 +50,11 @@ __all__ = [
     "compare",
     "folder_from_options",
     "number_type",
+    "plan_blocks",
     "run",
     "run_command",
     "run_from_options",
     "start_tensorflow",
+    "use_xla_for_training",
     "xla_is_allowed",
 ]
