@@ -11,9 +11,14 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from keras_constraints.classification.classifier import activate
-from keras_constraints.classification.reduction import WIDTH, evenly, main_directions
-from keras_constraints.classification.scaling import column_scaling, scaled
+from keras_constraints.classification.decisions import chosen_labels
+from keras_constraints.classification.preprocessing import (
+    WIDTH,
+    column_scaling,
+    main_directions,
+    scaled,
+    subsample,
+)
 from keras_constraints.classification.solver import MAX_WIDTH, Rows, solve_on_all_rows
 from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.relations import validation
@@ -102,7 +107,7 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
             rows = np.flatnonzero(labelled)
             self._offsets, self._scales = column_scaling(features, targets, rows)
             if features.shape[1] > (WIDTH if sparse.issparse(X) else MAX_WIDTH):
-                sample = scaled(evenly(features), self._offsets, self._scales)
+                sample = scaled(subsample(features), self._offsets, self._scales)
                 self._directions = main_directions(sample)
         self._classifier = solve_on_all_rows(
             Rows(self._vectors(features), targets, labelled),
@@ -114,20 +119,21 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A column for each of `classes_`. One of several labels applies above 0.5."""
+        """Returns a column for each of `classes_`. Of several, all above 0.5 apply."""
         check_is_fitted(self, "_classifier")
         # In double precision, a row's answer does not depend on its batch.
         vectors = self._vectors(self._features(X, reset=False)).astype(float)
-        return activate(self._classifier.scores(vectors), self._multi_label)
+        return self._classifier.predict(vectors)
 
     def predict(self, X: Any) -> np.ndarray:
-        probabilities = self.predict_proba(X)
+        """Returns each row's class, or with several labels, a 1 or 0 for each."""
+        chosen = chosen_labels(self.predict_proba(X), self._multi_label, False)
         if self._multi_label:
-            return (probabilities > 0.5).astype(self._dtype)
-        return self.classes_[probabilities.argmax(axis=1)]
+            return chosen.astype(self._dtype)
+        return self.classes_[chosen.argmax(axis=1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on the rows that have a label."""
+        """Returns the accuracy on the rows that have a label."""
         predicted = self.predict(X)
         known, rows = _known_labels(y, len(predicted), self.no_label, self.classes_)
         weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
@@ -139,7 +145,7 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _features(self, X: Any, reset: bool) -> Any:
-        """The numbers in `X`, or the vectors of its texts."""
+        """Returns the numbers in `X`, or the vectors of its texts."""
         texts = _as_texts(X)
         if reset:
             self._texts = None
@@ -158,7 +164,7 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         return sparse.csr_array(X) if sparse.issparse(X) else X
 
     def _vectors(self, features: Any) -> np.ndarray:
-        """Scaled, dense, and narrow enough for the solver."""
+        """Makes the features scaled, dense, and narrow enough for the solver."""
         features = scaled(features, self._offsets, self._scales)
         if self._directions is not None:
             return features @ self._directions
@@ -166,7 +172,7 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
 
 
 def _as_texts(X: Any) -> list[str] | None:
-    """The texts in `X`, or None unless it is one column of strings."""
+    """Returns the texts in `X`, or None unless it is one column of strings."""
     if sparse.issparse(X):
         return None
     cells = np.asarray(X, object if isinstance(X, list | tuple) else None)
@@ -187,7 +193,7 @@ def _as_texts(X: Any) -> list[str] | None:
 def _known_labels(
     y: Any, num_rows: int, no_label: Any, classes: Any = None
 ) -> tuple[Any, np.ndarray]:
-    """The labels of the labelled rows, and a mask of those."""
+    """Returns the labels of the labelled rows, and a mask of those."""
     y = y.toarray() if sparse.issparse(y) else y
     # NumPy would turn a -1 among strings into a string.
     y = np.asarray(y, object if isinstance(y, list | tuple) else None)
@@ -215,7 +221,7 @@ def _known_labels(
 
 
 def _unlabelled(y: np.ndarray, no_label: Any, classes: Any) -> np.ndarray:
-    """A mask of the missing labels. Any `classes` tell what -1 meant in training."""
+    """Finds the missing labels. Any `classes` tell what -1 meant in training."""
     if no_label == "auto" and y.ndim == 1 and classes is None:
         texts = (str(label) for label in y if isinstance(label, str))
         for text in sorted(validation.NAN_AS_TEXT.intersection(texts)):

@@ -1,6 +1,6 @@
-"""The encoders that a table can be trained with, and the head on top of them."""
+"""The encoders that a table can be trained with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,11 @@ from keras_constraints.classification.normalization import TextNormalization
 from keras_constraints.data import arrays
 from keras_constraints.models.constrained_model import ConstrainedModel
 
-WIDTH, MAX_NGRAMS = 128, 30_000
-DROPOUT, VECTOR_DROPOUT = 0.3, 0.1
+WIDTH, DROPOUT, VECTOR_DROPOUT = 128, 0.3, 0.1
 
 
 def text_encoder(texts: Sequence[str], width: int = WIDTH) -> keras.Model:
-    """A new encoder of raw strings in any script: character n-grams and their pairs.
+    """Returns a new encoder of strings in any script, by their character n-grams.
 
     Args:
         texts: The training texts, which decide its vocabulary.
@@ -28,9 +27,7 @@ def text_encoder(texts: Sequence[str], width: int = WIDTH) -> keras.Model:
     """
     require_tensorflow("`text_encoder`")
     with arrays.explaining_text("texts", texts):
-        keys, rarity = learn_vocabulary(list(texts), MAX_NGRAMS)
-    if not len(keys):
-        raise ValueError("Every one of `texts` is empty. Pass the training texts.")
+        keys, rarity = learn_vocabulary(list(texts))
     text = keras.Input((), dtype="string", name="text")
     bag = NgramBag(len(keys), width, DROPOUT)
     bag.set_vocabulary(keys, rarity)
@@ -42,14 +39,14 @@ def text_encoder(texts: Sequence[str], width: int = WIDTH) -> keras.Model:
 
 
 def vector_encoder(vectors: np.ndarray, units: Any) -> keras.Model:
-    """A linear map of the standardized vectors."""
+    """Returns a linear map of the standardized vectors."""
     vector = keras.Input(vectors.shape[1:], name="vector")
     dropped = layers.Dropout(VECTOR_DROPOUT)(standardized(vector, vectors, units))
     return keras.Model(vector, layers.Dense(WIDTH)(dropped), name="encoder")
 
 
 def standardized(tensor: Any, vectors: np.ndarray, units: Any = 1.0) -> Any:
-    """Moved and scaled, so that the `vectors` get the mean 0 and about length 1."""
+    """Shifts and scales, so that the `vectors` get the mean 0 and about length 1."""
     mean, length = mean_and_length(vectors, units)
     # In one step, rounding would swamp a column of large, close numbers.
     centred = layers.Rescaling(1.0, (-mean).tolist())(tensor)
@@ -57,7 +54,7 @@ def standardized(tensor: Any, vectors: np.ndarray, units: Any = 1.0) -> Any:
 
 
 def saved_encoder(path: Path, sample: np.ndarray) -> keras.Model:
-    """The user's own model, on texts or vectors like those in `sample`."""
+    """Loads the user's own model, for texts or vectors like those in `sample`."""
     if not path.is_file():
         raise FileNotFoundError(
             f"{path} is not a file. Give --encoder a .keras file, a pretrained "
@@ -97,7 +94,7 @@ def normalizing(encoder: keras.Model) -> keras.Model:
     return keras.Model(text, encoder(TextNormalization()(text)), name=encoder.name)
 
 
-def head(width: int, num_labels: int, multi_label: bool) -> keras.Model:
-    embedding = keras.Input((width,), name="embedding")
-    scores = layers.Dense(num_labels, "sigmoid" if multi_label else "softmax")
-    return keras.Model(embedding, scores(embedding), name="head")
+def compile_for_saving(compile_model: Callable[[Any, int], None], model: Any) -> None:
+    """Compiles and builds the optimizer, or Keras would warn on loading."""
+    compile_model(model, 1)
+    model.optimizer.build(model.trainable_variables)

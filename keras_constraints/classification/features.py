@@ -11,10 +11,13 @@ from keras import layers
 from scipy import sparse
 
 from keras_constraints.classification.classifier import mean_and_length
-from keras_constraints.classification.encoders import MAX_NGRAMS
 from keras_constraints.classification.ngrams import NgramBag, learn_vocabulary, tf_idf
 from keras_constraints.classification.normalization import TextNormalization
-from keras_constraints.classification.reduction import WIDTH, evenly, main_directions
+from keras_constraints.classification.preprocessing import (
+    WIDTH,
+    main_directions,
+    subsample,
+)
 from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.pretrained.cache import BATCH_SIZE, cached_vectors
 from keras_constraints.pretrained.files import ModelFiles
@@ -38,10 +41,8 @@ class TextFeatures:
     def __init__(self, texts: Sequence[str], files: ModelFiles | None) -> None:
         self.name, texts = files and files.name, _encodable(texts)
         self._digest, self.own_width = files and files.digest, None
-        self._keys, self._rarity = learn_vocabulary(texts, MAX_NGRAMS)
-        if not len(self._keys):
-            raise ValueError("Every text is empty. Pass the training texts.")
-        sample = evenly(np.array(texts, object))
+        self._keys, self._rarity = learn_vocabulary(texts)
+        sample = subsample(np.array(texts, object))
         bags = self._bags(sample)
         width = NGRAM_WIDTH if files else WIDTH
         self._directions, self._scale = main_directions(bags, width), 1.0
@@ -55,7 +56,7 @@ class TextFeatures:
 
     @functools.cached_property
     def files(self) -> ModelFiles | None:
-        """Finds them by name after unpickling, which may be on another machine."""
+        """The encoder's files, found by name after unpickling on any machine."""
         files = ModelFiles(self.name) if self.name else None
         if files:
             files.restore(files.files_digest, str(self._digest))

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import linalg, optimize
 from threadpoolctl import ThreadpoolController
 
-from keras_constraints.classification.classifier import activate, crossentropy, nearness
+from keras_constraints.classification.classifier import activate, rbf_kernel
+from keras_constraints.classification.decisions import chosen_labels
 from keras_constraints.lazy import row_slices
 
 _THREADS = ThreadpoolController()
@@ -26,13 +27,13 @@ def logistic_heads(
     penalties: Sequence[float],
     multi_label: bool,
 ) -> Iterator[np.ndarray]:
-    """Logistic regression. Each penalty starts from the result of the one before."""
+    """Fits logistic regression with each penalty, starting from the one before."""
     inputs = np.hstack([embeddings, np.ones_like(embeddings[:, :1])])
     weights = np.zeros((inputs.shape[1], targets.shape[1]), inputs.dtype)
 
     def loss(flat: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
         tried = flat.reshape(weights.shape).astype(inputs.dtype)
-        value, slopes = crossentropy(inputs @ tried, targets, multi_label)
+        value, slopes = _crossentropy(inputs @ tried, targets, multi_label)
         gradient = inputs.T @ slopes
         gradient[:-1] += penalty * tried[:-1]
         return value + penalty / 2 * np.square(tried[:-1]).sum(), gradient.ravel()
@@ -51,29 +52,29 @@ def logistic_heads(
 def kernel_heads(
     embeddings: np.ndarray,
     targets: np.ndarray,
-    trust: np.ndarray,
+    sample_weight: np.ndarray,
     centres: np.ndarray,
     penalties: Sequence[float],
 ) -> Iterator[np.ndarray]:
-    """Kernel ridge regression, in which each row counts as much as its `trust`.
+    """Fits kernel ridge regression with each penalty.
 
     Args:
         centres: The positions of the rows that are centres.
     """
-    rows, used = np.flatnonzero(trust), np.flatnonzero(trust[centres])
+    rows, used = np.flatnonzero(sample_weight), np.flatnonzero(sample_weight[centres])
     mean, near = targets[rows].mean(axis=0), embeddings[centres[used]]
     if len(used) == len(rows):
         rows = centres[used]
-        matrix, right = nearness(near, near), targets[rows] - mean
-        ridge = np.diag(1 / trust[rows])
+        matrix, right = rbf_kernel(near, near), targets[rows] - mean
+        ridge = np.diag(1 / sample_weight[rows])
     else:
         # Nyström's approximation, whose equations need double precision.
         near = near.astype(float)
-        ridge = nearness(near, near) + 1e-5 * np.eye(len(used))
+        ridge = rbf_kernel(near, near) + 1e-5 * np.eye(len(used))
         matrix, right = np.zeros_like(ridge), np.zeros((len(used), len(mean)))
         for some in (rows[part] for part in row_slices((len(rows), len(used)))):
-            roots = np.sqrt(trust[some, None])
-            block = roots * nearness(embeddings[some].astype(float), near)
+            roots = np.sqrt(sample_weight[some, None])
+            block = roots * rbf_kernel(embeddings[some].astype(float), near)
             matrix += block.T @ block
             right += block.T @ (roots * (targets[some] - mean))
     width = embeddings.shape[1]
@@ -102,7 +103,7 @@ class Mixture:
 
 
 def mix(scores: np.ndarray, targets: np.ndarray, multi_label: bool) -> Mixture:
-    """What best explains the targets, from scores of shape (heads, rows, labels)."""
+    """Fits a mixture to the targets, from scores of shape (heads, rows, labels)."""
     num_heads, num_rows, _ = scores.shape
     means = scores.mean(axis=(1, 2) if multi_label else 2, keepdims=True, dtype=float)
     spreads = (scores - means).std(axis=(1, 2)).clip(1e-6)
@@ -125,18 +126,28 @@ def mix(scores: np.ndarray, targets: np.ndarray, multi_label: bool) -> Mixture:
     found = optimize.minimize(loss, start, jac=True, bounds=bounds)
     factors = found.x[:-1] / spreads
     shift = found.x[-1] - factors @ means.mean(axis=(1, 2))
-    mixed = np.tensordot(factors, scores, 1) + shift
+    mixed = activate(np.tensordot(factors, scores, 1) + shift, multi_label)
+    wrong = chosen_labels(mixed, multi_label, False) != targets
+    return Mixture(factors, shift, int((wrong if multi_label else wrong.any(1)).sum()))
+
+
+def _crossentropy(
+    scores: np.ndarray, targets: np.ndarray, multi_label: bool
+) -> tuple[float, np.ndarray]:
+    """Returns the loss, summed over the rows, and its gradient."""
     if multi_label:
-        wrong = (mixed > 0) != targets
+        totals = np.logaddexp(0, scores)
     else:
-        wrong = mixed.argmax(axis=1) != targets.argmax(axis=1)
-    return Mixture(factors, shift, int(wrong.sum()))
+        highest = scores.max(axis=1, keepdims=True)
+        totals = highest + np.log(np.exp(scores - highest).sum(axis=1, keepdims=True))
+    loss = totals.sum(dtype=float) - (targets * scores).sum(dtype=float)
+    return float(loss), np.exp(scores - totals) - targets
 
 
 def _brier_score(
     scores: np.ndarray, targets: np.ndarray, multi_label: bool
 ) -> tuple[float, np.ndarray]:
-    """The Brier score and its gradient. Crossentropy would cost right answers."""
+    """Returns the Brier score and its gradient. Crossentropy would cost accuracy."""
     answers = activate(scores, multi_label)
     errors = answers - targets
     own = answers * errors

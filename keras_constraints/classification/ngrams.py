@@ -14,7 +14,7 @@ from keras_constraints import keras_internals
 
 # Saved models depend on how texts become keys. To change that, add a new layer.
 LONGEST_NGRAM, MAX_CHARACTERS, KEY_RANGE = 5, 4000, 2**62
-_BATCH_SIZE, _VOCABULARY_TEXTS = 2048, 50_000
+MAX_NGRAMS, _BATCH_SIZE, _VOCABULARY_TEXTS = 30_000, 2048, 50_000
 # Each takes up to 40 bytes.
 _REMEMBERED_CHARACTERS = 4_000_000
 _TEXTS, _INTEGERS = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64)
@@ -107,7 +107,7 @@ def tf_idf(
     return rows, columns, values * tf.math.rsqrt(tf.gather(squares, rows))
 
 
-def learn_vocabulary(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.ndarray]:
+def learn_vocabulary(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """Returns the sorted keys of the n-grams in most texts, and each one's rarity."""
     texts = texts[:: len(texts) // _VOCABULARY_TEXTS + 1]
     found, counted = [np.zeros(0, "int64")], [np.zeros(0, "int64")]
@@ -121,7 +121,9 @@ def learn_vocabulary(texts: Sequence[str], limit: int) -> tuple[np.ndarray, np.n
             counted.append(np.bincount(by_text.indices))
     keys, places = np.unique(np.concatenate(found), return_inverse=True)
     counts = np.bincount(places, np.concatenate(counted))
-    kept = np.sort(np.argsort(-counts, kind="stable")[:limit])
+    if not len(keys):
+        raise ValueError("Every one of the texts is empty. Pass the training texts.")
+    kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_NGRAMS])
     # The root spares frequent words: in a short text, "who" or "when" may decide.
     return keys[kept], np.sqrt(1 + np.log((1 + len(texts)) / (1 + counts[kept])))
 
@@ -194,7 +196,9 @@ def _recall_ngrams(
 
 
 def _count_once(texts: Sequence[str], vocabulary: tf.Tensor) -> list[tf.Tensor]:
-    """Returns the vocabulary, the texts' sorted fingerprints, where each text's entries
+    """Counts the n-grams of the distinct texts, for `_recall_ngrams`.
+
+    Returns the vocabulary, the texts' sorted fingerprints, where each text's entries
     start, and the entries: the column and the count of each of its n-grams.
     """
     with tf.device("CPU:0"):

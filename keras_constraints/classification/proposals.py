@@ -20,7 +20,7 @@ GUESSES, GUESSED_PAIRS = {0.3: 0.1, 0.6: 0.5, 0.9: 0.9}, 10
 def propose_pairs(
     vectors: np.ndarray, labels: Sequence[Hashable | None]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows that are among each other's nearest, and how likely each pair is right.
+    """Pairs rows that are among each other's nearest, with a confidence for each.
 
     That is the share of equally similar labelled rows that have the same label. Two
     labelled rows are not proposed, as their labels say it already.
@@ -51,7 +51,7 @@ def propose_pairs(
 
 
 def _near_pairs(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row with its nearest, and whether one or both of a pair chose the other."""
+    """Pairs each row with its nearest, and counts how many of a pair chose it."""
     if len(vectors) < 2:
         return np.zeros((0, 2), int), np.zeros(0, int)
     search = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(vectors) - 1))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from keras_constraints.classification.classifier import chosen_labels
+from keras_constraints.classification.decisions import chosen_labels, confidence
 from keras_constraints.relations.relations import Relations
 from keras_constraints.relations.rules import Contradiction, Rules
 from keras_constraints.solvers.answers import MULTI_LABEL, SINGLE_LABEL, count_breaks
@@ -46,33 +46,28 @@ def reconcile_table(
         except Contradiction as error:
             raise ValueError(error.describe([ids[row] for row in rows])) from None
         among = found.relations if found else stated
-        if multi_label:
-            before, after = chosen_labels(alone, at_least_one), together > 0.5
-            if at_least_one:
-                after = _choose_several(together, answers.rules, among.classes)
-        else:
-            before = alone.argmax(axis=1)[:, None] == np.arange(num_labels)
-            after = together.argmax(axis=1)[:, None] == np.arange(num_labels)
-        lowest = np.where(after, together, 1).min(axis=1)
-        scores = np.where(after.any(axis=1), lowest, 1 - together.max(axis=1))
+        before = chosen_labels(alone, multi_label, at_least_one)
+        after = chosen_labels(together, multi_label, False)
+        if multi_label and at_least_one:
+            after = _choose_several(together, answers.rules, among.classes)
         counts["left out"] += int((~found.kept).sum()) if found else 0
         for name, chosen in {"before": before, "after": after}.items():
             breaks = count_breaks(chosen.astype("float32"), among, kind, 0).values()
             counts[name] += sum(one.broken for one in breaks)
         counts["rules"] += sum(one.checked for one in breaks)
-        yield from zip(rows, after, scores, strict=True)
+        yield from zip(rows, after, confidence(together, after), strict=True)
 
 
 def _choose_several(
     probabilities: np.ndarray, rules: Rules, classes: np.ndarray
 ) -> np.ndarray:
-    """The labels above one half, or else the best that breaks no rule, if any.
+    """Chooses the labels above one half, or else the best that breaks no rule.
 
     Those above one half must obey the rules, and the rows of a class must be equal.
     """
     values = probabilities[np.unique(classes, return_index=True)[1]]
     rules = rules.renumber(classes)
-    chosen, untried = values > 0.5, values.copy()
+    chosen, untried = chosen_labels(values, True, False), values.copy()
     cells = rules.rows, rules.labels
     # Of two new labels that exclude each other, the less probable one gives way.
     second_is_weaker = np.greater_equal(*values[cells].T)

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_constraints.classification.decisions import chosen_labels, confidence
 from keras_constraints.classification.normalization import normalize_texts
 from keras_constraints.models import pooling
 
@@ -31,17 +32,14 @@ def export_classifier(
 
     def answer(scores: tf.Tensor) -> dict[str, tf.Tensor]:
         labels = tf.broadcast_to(tf.constant(names), tf.shape(scores))
-        score = tf.reduce_max(scores, axis=1)
+        chosen = chosen_labels(scores, separator is not None, none is None, keras.ops)
         if separator is None:
-            label = tf.gather(tf.constant(names), tf.argmax(scores, axis=1))
+            label = tf.gather(names, tf.argmax(tf.cast(chosen, tf.int32), axis=1))
         else:
-            chosen = (scores > 0.5) | ((scores == score[:, None]) & (none is None))
             picked = tf.ragged.boolean_mask(labels, chosen)
             label = tf.strings.reduce_join(picked, axis=1, separator=separator)
-            lowest = tf.reduce_min(tf.where(chosen, scores, 1.0), axis=1)
-            has_any = tf.reduce_any(chosen, axis=1)
-            label = tf.where(has_any, label, none or "")
-            score = tf.where(has_any, lowest, 1 - score)
+            label = tf.where(tf.reduce_any(chosen, axis=1), label, none or "")
+        score = confidence(scores, chosen, keras.ops)
         return {"label": label, "score": score, "labels": labels, "scores": scores}
 
     def run(batch: tf.Tensor) -> tf.Tensor:

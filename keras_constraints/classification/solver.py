@@ -5,7 +5,6 @@ The embeddings cannot move, so the relations act on the answers alone.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,12 @@ from keras_constraints.classification import heads
 from keras_constraints.classification.classifier import (
     KernelClassifier,
     activate,
-    choose_thresholds,
     head_scores,
     mean_and_length,
 )
+from keras_constraints.classification.decisions import choose_thresholds
+from keras_constraints.experiments import Method
+from keras_constraints.experiments.checking import choose_relations
 from keras_constraints.relations import graphs
 from keras_constraints.relations.relations import OPERATIONS, Relations
 from keras_constraints.solvers import screening, teaching
@@ -27,7 +28,7 @@ from keras_constraints.solvers.answers import MULTI_LABEL, SINGLE_LABEL
 MAX_EXACT, CENTRES, MAX_WIDTH, MAX_CELLS = 5000, 3000, 4096, 2**25
 LOGISTIC_PENALTIES = 3.0, 0.1, 0.003
 KERNEL_PENALTIES, STUDENT_PENALTIES = (0.005, 0.1, 2.0), (0.005, 0.2)
-TRUST_IN_TAUGHT = 0.1
+PSEUDO_LABEL_WEIGHT = 0.1
 HELD_OUT_ONE_IN = 5
 
 
@@ -47,13 +48,18 @@ def can_solve(num_rows: int, width: int, num_labels: int) -> bool:
     return width <= MAX_WIDTH and max(num_rows, width) * num_labels <= MAX_CELLS
 
 
+def is_solved(method: Method) -> bool:
+    """Returns whether the solver can do the method, which must not move embeddings."""
+    return method.phase_2 == "full" or not (method.constrain or method.augment)
+
+
 def num_centres(num_rows: int) -> int:
-    """How many rows become centres: all, while the exact kernel costs less."""
+    """Returns how many rows become centres: all, while the exact kernel costs less."""
     return num_rows if num_rows <= MAX_EXACT else CENTRES
 
 
 class Solver:
-    """Fits a `KernelClassifier`: phase 1 on creation, and phase 2 in `teach`.
+    """Fits a `KernelClassifier`: phase 1 in `fit`, and phase 2 in `teach`.
 
     Args:
         validation: Labelled rows, on which all is chosen. If there are none, the
@@ -84,7 +90,7 @@ class Solver:
         choices: dict[str, Any] | None = None,
     ) -> None:
         self.choices = dict(choices or {})
-        self._train, self._multi_label = train, multi_label
+        self._train, self.multi_label = train, multi_label
         has_rows = len(validation.vectors) > 0
         self.validation = validation if has_rows else train[train.labelled]
         self._kind = MULTI_LABEL if multi_label else SINGLE_LABEL
@@ -97,24 +103,34 @@ class Solver:
         order = order[np.argsort(~train.labelled[order], kind="stable")]
         self._centres = np.sort(order[: num_centres(len(order))])
         self._points = self._embeddings[self._centres]
+        self._relations = relations or Relations(len(order))
+        self._stated, self._doubt_all = stated or self._relations, doubt_all
 
-        relations = relations or Relations(len(order))
-        self._relations = self._screened(relations, doubt_all)
-        self._spread_labels(stated or relations)
+    def fit(self) -> None:
+        """Screens doubtful relations, spreads the labels in groups, and fits heads."""
+        relations, train = self._relations, self._train
+        doubts_links = self._doubt_all and len(relations.stated_links())
+        if relations.has_uncertain() or doubts_links:
+            self._fit("screening")
+            answers = self.classifier.predict(train.vectors)
+            known = relations, train.targets, train.labelled, self._doubt_all
+            found = screening.screen(lambda rows: (answers[rows], self._kind), *known)
+            self._relations = found.relations
+        self._spread_labels()
         self._fit("phase 1")
 
     def teach(self) -> None:
         """Fits heads to the reconciled answers of any unlabelled rows."""
         if self._known.all():
             return
-        targets, trust = self._lessons(self._teachers_scores())
+        targets, sample_weight = self._pseudo_labels(self._teachers_scores())
         students = heads.kernel_heads(
-            self._embeddings, targets, trust, self._centres, STUDENT_PENALTIES
+            self._embeddings, targets, sample_weight, self._centres, STUDENT_PENALTIES
         )
         self._mix("phase 2", list(students), [self.classifier.weights])
 
     def _teachers_scores(self) -> np.ndarray:
-        """The scores that the unlabelled rows' targets are made from.
+        """Returns the scores that the pseudo-labels are made from.
 
         Phase 1's mixture is the best on a row alone. But a group follows its surest
         member, which the closest fit tells better, once taught by the surer groups.
@@ -126,48 +142,36 @@ class Solver:
         closest, centres = KERNEL_PENALTIES[:1], self._centres
         scale = self._once("teacher", lambda: self._mixture(self._kernels(closest)))
 
-        def scores(targets: np.ndarray, trust: np.ndarray) -> np.ndarray:
-            found = heads.kernel_heads(seen, targets, trust, centres, closest)
+        def scores(targets: np.ndarray, sample_weight: np.ndarray) -> np.ndarray:
+            found = heads.kernel_heads(seen, targets, sample_weight, centres, closest)
             return head_scores(seen, seen[centres], scale.of(list(found)))
 
         first = scores(self._targets, self._known.astype("float32"))
-        return scores(*self._lessons(first))
+        return scores(*self._pseudo_labels(first))
 
-    def _lessons(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Targets for every row that obey the rules, and how much each row counts."""
-        answers, train = activate(scores, self._multi_label), self._train
+    def _pseudo_labels(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns targets for every row that obey the rules, and their weights."""
+        answers, train = activate(scores, self.multi_label), self._train
         labels, confidence = teaching.reconciled_labels(
             answers, self._kind, self._relations, train.targets, train.labelled
         )
-        unknown, trust = ~self._known, self._known.astype("float32")
+        unknown, sample_weight = ~self._known, self._known.astype("float32")
         sure = teaching.surest(labels[unknown], confidence[unknown], self._kind)
-        trust[unknown] = TRUST_IN_TAUGHT * sure
-        return np.where(unknown[:, None], labels, self._targets), trust
+        sample_weight[unknown] = PSEUDO_LABEL_WEIGHT * sure
+        return np.where(unknown[:, None], labels, self._targets), sample_weight
 
-    def _screened(self, relations: Relations, doubt_all: bool) -> Relations:
-        if not (
-            relations.has_uncertain() or (doubt_all and len(relations.stated_links()))
-        ):
-            return relations
-        self._fit("screening")
-        train = self._train
-        answers = activate(self.classifier.scores(train.vectors), self._multi_label)
-        known = relations, train.targets, train.labelled, doubt_all
-        found = screening.screen(lambda rows: (answers[rows], self._kind), *known)
-        return found.relations
-
-    def _spread_labels(self, stated: Relations) -> None:
-        """A row without a label gets that of most of its labelled equivalents.
+    def _spread_labels(self) -> None:
+        """Gives a row without a label that of most of its labelled equivalents.
 
         Doubtful pairs are wrong just where it matters, so only the teacher uses them.
         """
-        both = np.column_stack([self._relations.classes, stated.classes])
+        both = np.column_stack([self._relations.classes, self._stated.classes])
         classes = np.unique(both, axis=0, return_inverse=True)[1].ravel()
         train, members = self._train, graphs.membership(classes)
         votes = (members @ (train.targets * train.labelled[:, None]))[classes]
         voters = (members @ train.labelled.astype(float))[classes]
         spread = 2 * votes > voters[:, None]
-        decided = voters > 0 if self._multi_label else spread.any(axis=1)
+        decided = voters > 0 if self.multi_label else spread.any(axis=1)
         self._known = train.labelled | decided
         self._targets = np.where(train.labelled[:, None], train.targets, spread)
 
@@ -177,7 +181,7 @@ class Solver:
             self._targets[self._known],
             len(self._mean) + len(self._centres) + 1,
             LOGISTIC_PENALTIES,
-            self._multi_label,
+            self.multi_label,
         )
         self._mix(stage, self._kernels(KERNEL_PENALTIES), list(logistic))
 
@@ -202,17 +206,17 @@ class Solver:
         self.errors = mixture.errors
         weights = mixture.of(offered[place])
         self.classifier = KernelClassifier(
-            self._mean, self._length, self._points, weights, self._multi_label
+            self._mean, self._length, self._points, weights, self.multi_label
         )
 
     def _mixture(self, some: list[np.ndarray]) -> heads.Mixture:
         embeddings = (self.validation.vectors - self._mean) / self._length
         together = head_scores(embeddings, self._points, np.hstack(some))
         scores = np.stack(np.split(together, len(some), axis=1))
-        return heads.mix(scores, self.validation.targets, self._multi_label)
+        return heads.mix(scores, self.validation.targets, self.multi_label)
 
     def _with_operations(self) -> np.ndarray:
-        """The embeddings, and operations. New rows have none, but a teacher's do."""
+        """Appends the operations, which training rows have and new rows lack."""
         annotated = self._relations.covered(OPERATIONS)
         if not ((annotated & self._known).any() and (annotated & ~self._known).any()):
             return self._embeddings
@@ -237,24 +241,30 @@ def solve_on_all_rows(
     own_width: int | None,
 ) -> KernelClassifier:
     """Chooses on held-out rows, whether to use the relations too, then fits on all."""
-    make = partial(
-        Solver, multi_label=multi_label, seed=seed, own_width=own_width, doubt_all=True
-    )
     held_out = _hold_out(rows, relations.classes, multi_label, seed)
     validation = rows[rows.labelled & held_out]
-    related = any(relations.summary().coverage.values())
-    tried = []
-    for some in [relations] * related + [Relations(relations.num_rows)]:
-        solver = make(rows[~held_out], validation, some.subset(~held_out))
-        solver.teach()
-        tried.append((solver, some))
-    best, some = min(tried, key=lambda one: one[0].errors)
+    options: dict[str, Any] = {"multi_label": multi_label, "seed": seed}
+    options |= {"own_width": own_width, "doubt_all": True}
 
-    final = make(rows, validation, some, choices=best.choices)
-    final.teach()
+    def solve(train: Rows, among: Relations, choices: Any = None) -> Solver:
+        solver = Solver(train, validation, among, choices=choices, **options)
+        solver.fit()
+        solver.teach()
+        return solver
+
+    def attempt(some: Relations, name: str = "") -> Solver:
+        return solve(rows[~held_out], some.subset(~held_out))
+
+    # Each solver screens the relations itself, and all kinds are tried as one.
+    kinds = ["all"] if any(relations.summary().coverage.values()) else []
+    baseline = attempt(Relations(relations.num_rows))
+    best, used = choose_relations(
+        baseline, relations, kinds, attempt, lambda s: -s.errors
+    )
+    final = solve(rows, used, best.choices)
     weights = final.classifier.weights.copy()
     if multi_label:
-        answers = activate(best.classifier.scores(best.validation.vectors), True)
+        answers = best.classifier.predict(best.validation.vectors)
         weights[-1] -= choose_thresholds(answers, best.validation.targets == 1, False)
     return replace(final.classifier, weights=weights)
 
@@ -262,7 +272,7 @@ def solve_on_all_rows(
 def _hold_out(
     rows: Rows, groups: np.ndarray, multi_label: bool, seed: int
 ) -> np.ndarray:
-    """A mask of whole groups, with some of each label but never its only one."""
+    """Returns a mask of whole groups: some of each label, but never its only one."""
     order = np.random.default_rng(seed).permutation(np.flatnonzero(rows.labelled))
     firsts = order[np.sort(np.unique(groups[order], return_index=True)[1])]
     labels = rows.targets[firsts].argmax(axis=1) * (not multi_label)

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from keras_constraints.cli.options import add_command, read_vectors, table_from_options
+from keras_constraints.cli import options
 from keras_constraints.tables import check_table
 from keras_constraints.tables.errors import quote
 
@@ -14,14 +14,14 @@ NUM_LABELS_SHOWN = 10
 
 def add_parser(subparsers: Any) -> None:
     summary = "report a table's labels, relations and problems, without training"
-    parser = add_command(subparsers, check, summary)
+    parser = options.add_table_command(subparsers, check, summary)
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
 def check(args: argparse.Namespace) -> None:
-    table = table_from_options(args)
+    table = options.table_from_options(args)
     if args.vectors:
-        read_vectors(args.vectors, table)
+        options.read_vectors(args.vectors, table)
     found = check_table(table)
     print(json.dumps(found, indent=2) if args.json else "\n".join(_lines(found)))
 

@@ -2,15 +2,19 @@
 
 import argparse
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keras_constraints.experiments import add_command, add_option, add_options
 from keras_constraints.tables import Columns, Table, read_table
 from keras_constraints.tables.source import ROLES
 
+_INPUTS = {
+    "table TABLE": "a CSV, TSV, JSON Lines or xlsx file",
+    "--vectors FILE": "a .npy file with a vector for each row, in place of the texts",
+}
 _READING = {
     "--pairs FILE": "pairs of ids, in the columns first, second, relation (equivalent, "
     "entails or excludes) and optionally first_label, second_label and confidence",
@@ -28,46 +32,31 @@ _LABELS = {
 MAX_VECTOR_BYTES = 8 * 1024**3
 
 
-def add_options(parser: Any, helps: Mapping[str, str], **more: Any) -> None:
-    """Adds options such as "--pairs FILE", where the value's name gives its type."""
-    types: dict[str, Any] = {"FILE": Path, "DIR": Path, "N": int, "P": _probability}
-    types |= {"W": _positive, "RATE": _positive}
-    for usage, about in helps.items():
-        flag, _, value = usage.partition(" ")
-        how = {"metavar": value, "type": types.get(value)}
-        how = how if value else {"action": "store_true"}
-        parser.add_argument(flag, help=about, **how, **more)
-
-
-def add_command(
+def add_table_command(
     subparsers: Any, handler: Any, summary: str, need_labels: bool = True
 ) -> argparse.ArgumentParser:
     """Adds a subcommand that reads a table, named after its `handler`.
 
     Without `need_labels`, it takes a run, and reads only ids, texts and relations.
     """
-    parser = subparsers.add_parser(handler.__name__, help=summary, description=summary)
-    parser.set_defaults(handler=handler)
+    parser = add_command(subparsers, handler.__name__, handler, summary)
     if not need_labels:
         about = "made by fit, or by compare, whose best method is used"
-        parser.add_argument("folder", type=Path, metavar="DIR", help=about)
-    about = "a CSV, TSV, JSON Lines or xlsx file"
-    parser.add_argument("table", type=Path, metavar="TABLE", help=about)
-    about = "a .npy file with a vector for each row, to use instead of the texts"
-    add_options(parser, {"--vectors FILE": about})
+        add_option(parser, "folder DIR", about)
+    add_options(parser, _INPUTS)
     group = parser.add_argument_group("reading the table")
     for role in ROLES if need_labels else ("id", "text", "group"):
         about = f"the header of the {role} column (default: {role})"
-        add_options(group, {f"--{role}-column NAME": about})
+        add_option(group, f"--{role}-column NAME", about)
     add_options(group, _READING | _LABELS if need_labels else _READING)
     about = "read cells with exactly this text, such as NA, as empty; may be repeated. "
     about += "With nothing after it, a label or group such as NA is a name"
-    add_options(group, {"--na-value TEXT": about}, action="append")
+    add_option(group, "--na-value TEXT", about, action="append")
     return parser
 
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:
-    """The given options that say how to read a file, for a run to remember."""
+    """Returns the given options that say how to read a file, for a run to store."""
     names = [*(f"{role}_column" for role in ROLES), "na_value", "encoding", "sheet"]
     given = {name: getattr(args, name, None) for name in names}
     return {name: value for name, value in given.items() if value is not None}
@@ -95,18 +84,6 @@ def table_from_options(
     for warning in () if need_labels else table.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     return table
-
-
-def _probability(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 1")
-    return float(text)
-
-
-def _positive(text: str) -> float:
-    if not 0 < float(text) < float("inf"):
-        raise argparse.ArgumentTypeError(f"{text} is not a positive number")
-    return float(text)
 
 
 def read_vectors(path: Path, table: Table) -> np.ndarray:

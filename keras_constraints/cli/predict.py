@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from keras_constraints.classification.reconciling import reconcile_table
 from keras_constraints.classification.task import NAME
-from keras_constraints.cli.options import add_command, read_vectors, table_from_options
+from keras_constraints.cli import options
 from keras_constraints.experiments import folders, start_tensorflow
 from keras_constraints.relations.relations import Relations
 from keras_constraints.storage import read_json
@@ -24,12 +24,11 @@ from keras_constraints.tables.formats.decoding import UnlessUnicode
 
 PROGRESS_ROWS = 50_000
 _RELATION_OPTIONS = "pairs", "yes_label", "group_column", "confidence"
-_Item = TypeVar("_Item")
 
 
 def add_parser(subparsers: Any) -> None:
     summary = "write id, prediction and score as CSV to standard output"
-    parser = add_command(subparsers, predict, summary, need_labels=False)
+    parser = options.add_table_command(subparsers, predict, summary, need_labels=False)
     about = "make the answers obey the table's groups and the --pairs"
     parser.add_argument("--reconcile", action="store_true", help=about)
 
@@ -59,7 +58,7 @@ def predict(args: argparse.Namespace) -> None:
     write_csv(sys.stdout, ["id", "prediction", "score"], rows)
 
 
-def _with_progress(items: Iterable[_Item], total: int) -> Iterator[_Item]:
+def _with_progress(items: Iterable[Any], total: int) -> Iterator[Any]:
     for done, item in enumerate(items):
         if done and not done % PROGRESS_ROWS:
             print(f"{done:,} of {total:,} rows", file=sys.stderr)
@@ -67,7 +66,7 @@ def _with_progress(items: Iterable[_Item], total: int) -> Iterator[_Item]:
 
 
 def _relations(table: Table, fitted: dict[str, Any]) -> Relations:
-    """The table's relations on the model's labels. Warns of those without effect."""
+    """Returns the relations on the model's labels, and warns of idle ones."""
     names, multi_label = fitted["labels"], fitted["multi_label"]
     relations = table.relations_among(np.arange(len(table)), names, multi_label)
     rules = table.pairs.rules
@@ -135,11 +134,9 @@ def _read_table(args: argparse.Namespace, fitted: dict[str, Any]) -> Table:
     if "encoding" in remembered:
         remembered["encoding"] = UnlessUnicode(remembered["encoding"])
     while True:
-        options = argparse.Namespace(**{**vars(args), **remembered, **given})
+        merged = argparse.Namespace(**vars(args) | remembered | given)
         try:
-            return table_from_options(
-                options, need_labels=False, need_relations=args.reconcile
-            )
+            return options.table_from_options(merged, False, args.reconcile)
         except TableError as error:
             if not remembered.pop(error.absent or "", None):
                 raise
@@ -150,7 +147,7 @@ def _inputs(table: Table, path: Path | None, width: int | None) -> np.ndarray:
         if path:
             raise ValueError("This model was fitted on texts. Leave out --vectors.")
         return np.array(table.texts, object)
-    vectors = read_vectors(path, table) if path else None
+    vectors = options.read_vectors(path, table) if path else None
     if vectors is None or vectors.shape[1] != width:
         raise ValueError(
             f"This model was fitted on vectors of width {width}. Give --vectors a .npy "

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.cli import options
-from keras_constraints.cli.options import add_options, read_vectors
-from keras_constraints.experiments import start_tensorflow
+from keras_constraints.experiments import add_option, start_tensorflow
 from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.relations.relations import EQUIVALENT
 from keras_constraints.storage.csv_output import write_csv
@@ -20,10 +19,10 @@ COLUMNS = "first", "second", "relation", "confidence", "first_text", "second_tex
 
 def add_parser(subparsers: Any) -> None:
     summary = "write pairs that probably mean the same as CSV to standard output"
-    parser = options.add_command(subparsers, propose, summary)
+    parser = options.add_table_command(subparsers, propose, summary)
     about = "hf://OWNER/NAME or a model's folder (default: only n-grams are compared)"
-    add_options(parser, {"--encoder NAME": about})
-    add_options(parser, {"--min-confidence P": "default: %(default)s"}, default=0.8)
+    add_option(parser, "--encoder NAME", about)
+    add_option(parser, "--min-confidence P", default=0.8)
 
 
 def propose(args: argparse.Namespace) -> None:
@@ -59,9 +58,12 @@ def propose(args: argparse.Namespace) -> None:
 
 def _vectors(args: argparse.Namespace, table: Table, rows: np.ndarray) -> np.ndarray:
     if args.vectors:
-        from keras_constraints.classification.scaling import column_scaling, scaled
+        from keras_constraints.classification.preprocessing import (
+            column_scaling,
+            scaled,
+        )
 
-        x, y = read_vectors(args.vectors, table)[rows], table.label_codes[rows]
+        x, y = options.read_vectors(args.vectors, table)[rows], table.label_codes[rows]
         return scaled(x, *column_scaling(x, y, np.flatnonzero(y >= 0)))
     files = ModelFiles(args.encoder) if args.encoder else None
     start_tensorflow()

@@ -1,17 +1,15 @@
 """`keras-constraints fit` and `compare`: train one classifier, or every method."""
 
 import argparse
-import dataclasses
 import sys
 from pathlib import Path
 from typing import Any
 
 from keras_constraints import experiments
 from keras_constraints.classification import task as table_tasks
+from keras_constraints.classification.solver import is_solved
 from keras_constraints.cli import options
-from keras_constraints.cli.options import add_options
-from keras_constraints.experiments import METHODS, folders
-from keras_constraints.experiments.task import held_out
+from keras_constraints.experiments import METHODS, add_option, add_options, folders
 from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.storage import lock_folder
 from keras_constraints.storage.hub import HUB
@@ -28,45 +26,30 @@ _TRAINING = {
     f"encoder, {table_tasks.OWN_ENCODER_LEARNING_RATE}, or with --fine-tune, "
     f"{table_tasks.FINE_TUNING_LEARNING_RATE}",
 }
-_FIT = {
-    "--weight W": f"of the constraints (default: {table_tasks.WEIGHT})",
-    "--no-check": "do not also train a model without relations, nor list suspect ones",
-}
-_AGAIN = {"--overwrite": "replace a run in DIR", "--resume": "go on with a run in DIR"}
 
 
 def add_parser(subparsers: Any) -> None:
-    one = options.add_command(subparsers, fit, "train a classifier and export it")
+    one = options.add_table_command(subparsers, fit, "train a classifier and export it")
     summary = "train by every method, and say whether the relations help"
-    many = options.add_command(subparsers, compare, summary)
+    many = options.add_table_command(subparsers, compare, summary)
     for parser in one, many:
-        add_options(parser, {"--out DIR": "the folder to write"}, required=True)
+        add_option(parser, "--out DIR", "the folder to write", required=True)
         add_options(parser, _TRAINING)
-    one.add_argument("--method", choices=METHODS, default="full", help="default: full")
-    add_options(one, {"--seed N": "default: 0"}, default=0)
-    add_options(one, _FIT)
-    add_options(one.add_mutually_exclusive_group(), _AGAIN)
+    add_option(one, "--weight W", f"of the constraints (default: {table_tasks.WEIGHT})")
+    experiments.add_run_options(one)
 
-    add_options(many, {"--seeds N": "default: 3"}, default=3)
+    add_option(many, "--seeds N", default=3)
     about = "gains are against the first (default: all, or baseline and full with a "
-    about += "pretrained encoder)"
-    add_options(many, {"--methods M": about}, nargs="+", choices=METHODS)
+    add_option(many, "--methods M...", about + "pretrained encoder)", choices=METHODS)
     about = f"to choose from on validation rows (default: {COMPARED_WEIGHTS})"
-    add_options(many, {"--weights W": about}, nargs="+")
+    add_option(many, "--weights W...", about)
 
 
 def fit(args: argparse.Namespace) -> None:
-    again = {"overwrite": args.overwrite, "resume": args.resume}
-    with experiments.RunFolder(args.out, **again):
+    with experiments.folder_from_options(args):
         task = _task(args, args.weight is not None)
-        method = METHODS[args.method]
-        method = dataclasses.replace(method, check=method.check and not args.no_check)
-        metrics = experiments.run(
-            task, args.out, method, args.seed, weight=args.weight, **again
-        )
-    if check := metrics.get("check"):
-        print(metrics["verdict"])
-    for name, split in held_out(task).items():
+        metrics = experiments.run_from_options(task, args)
+    for name, split in task.held_out.items():
         scores, audit = metrics[name], metrics["phases"][-1]["audit"][name]
         num_rows = len(split.scored)
         print(f"{name} accuracy: {scores['accuracy']:.1%} of {num_rows:,} rows")
@@ -80,7 +63,7 @@ def fit(args: argparse.Namespace) -> None:
             )
     if len(metrics["phases"]) > 1:
         print(f"kept: the weights of {metrics['kept']}")
-    if check and check["num_suspects"]:
+    if (metrics.get("check") or {}).get("num_suspects"):
         print(f"suspect relations: {args.out / folders.SUSPECTS}")
     print(f"model: {args.out / folders.SAVED_MODEL}")
     print(f"report: {args.out / folders.REPORT}")
@@ -96,7 +79,7 @@ def compare(args: argparse.Namespace) -> None:
         weights = {
             name: args.weights or COMPARED_WEIGHTS
             for name in methods
-            if not (task.settings["solved"] and table_tasks.is_solved(METHODS[name]))
+            if not (task.settings["solved"] and is_solved(METHODS[name]))
         }
         metrics = experiments.compare(
             task, args.out, methods, args.seeds, weights=weights
@@ -136,8 +119,6 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
     table = options.table_from_options(args)
     pretrained = ModelFiles(args.encoder) if _is_pretrained(args.encoder) else None
     own = Path(args.encoder) if args.encoder and not pretrained else None
-    if pretrained:
-        experiments.start_tensorflow()
     task = table_tasks.table_task(
         table,
         args.vectors and options.read_vectors(args.vectors, table),
@@ -158,7 +139,6 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
         print(f"warning: {note}", file=sys.stderr)
     rows = f"{len(task.train.y):,} rows, {len(task.train.scored):,} of them labelled"
     print(f"training on {rows}", file=sys.stderr)
-    experiments.start_tensorflow()
     if own:
         # A file that will not do is refused before anything is written.
         task.build()

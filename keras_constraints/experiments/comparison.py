@@ -13,14 +13,9 @@ from keras_constraints.experiments import folders, statistics
 from keras_constraints.experiments.methods import METHODS, Method, as_method
 from keras_constraints.experiments.outputs_file import ScratchArray, mean_outputs
 from keras_constraints.experiments.running import run
+from keras_constraints.experiments.scoring import right_rows, score
 from keras_constraints.experiments.settings import run_weight, task_settings
-from keras_constraints.experiments.task import (
-    Task,
-    held_out,
-    right_rows,
-    score,
-    steps_per_epoch,
-)
+from keras_constraints.experiments.task import Task
 from keras_constraints.experiments.verdicts import comparison_verdict
 from keras_constraints.storage import lock_folder, write_json
 
@@ -89,16 +84,18 @@ def compare(
         means = {n: results[n]["validation"]["accuracy"]["mean"] for n in names}
         metrics = {
             "seeds": seeds,
-            "split": held_out(task).popitem()[0],
+            "split": task.reported[0],
             "best": max(names, key=means.__getitem__),
             "methods": results,
         }
         metrics["verdict"] = comparison_verdict(metrics)
 
-        from keras_constraints.experiments.reports import write_comparison_report
+        from keras_constraints.experiments import reports
 
         firsts = {method: made[0].metrics for method, made in runs.items()}
-        write_comparison_report(folder, settings, metrics, firsts)
+        values = {"settings": settings, "metrics": metrics, "first_runs": firsts}
+        page = reports.render("comparison.html", **values)
+        (folder / folders.REPORT).write_text(page, "utf-8")
         write_json(folder / folders.METRICS, metrics, folders.COMPARISON)
     return metrics
 
@@ -120,12 +117,12 @@ class _Study:
         if self.verbose:
             accuracy = found["validation"]["accuracy"]
             print(f"{out}: validation accuracy {accuracy:.1%}", file=sys.stderr)
-        plain = {"steps": task.epochs * steps_per_epoch(task)}
+        plain = {"steps": task.epochs * task.epoch_steps}  # Older runs may not say.
         steps = (found.get("check") or plain | found)["steps"]
         return FinishedRun(out, weight, found, steps)
 
     def against(self, runs: Runs, method: Method, reference: Runs) -> dict[str, Any]:
-        """The gain over the `reference` method, and over that with as many steps."""
+        """Returns the gain over `reference`, and over that with as many steps."""
         task, result = self.task, {"gain": self._gain(runs, reference)}
         steps, fewer = (max(one.steps for one in made) for made in (runs, reference))
         if 0 < fewer < steps:
@@ -150,7 +147,7 @@ class _Study:
             "steps": max(one.steps for one in runs),
             "ensemble": {},
         }
-        for name, split in held_out(self.task).items():
+        for name, split in self.task.held_out.items():
             summary[name] = _over_seeds([one.metrics[name] for one in runs])
             summary["ensemble"][name] = score(self.task, self._mean(runs, name), split)
         # A run whose check kept the baseline has one phase, which stands for both.
@@ -162,7 +159,7 @@ class _Study:
         return summary
 
     def _gain(self, runs: Runs, others: Runs) -> dict[str, Any]:
-        name, split = held_out(self.task).popitem()
+        name, split = self.task.reported
         outputs = (self._mean([one], name) for one in [*runs, *others])
         rows = np.array([right_rows(self.task, one, split) for one in outputs])
         right, other = np.split(rows, [len(runs)])
@@ -177,7 +174,7 @@ class _Study:
 
 
 def _headlines(phase: dict[str, Any]) -> dict[str, float | None]:
-    """A phase's figures under flat names, such as "test/equivalent/agreement"."""
+    """Gives a phase's figures flat names, such as "test/equivalent/agreement"."""
     figures = {f"{s}/accuracy": v["accuracy"] for s, v in phase["scores"].items()}
     for split, audit in phase["audit"].items():
         figures[f"{split}/within_class_share"] = audit["within_class_share"]
@@ -193,6 +190,6 @@ def _headlines(phase: dict[str, Any]) -> dict[str, float | None]:
 
 
 def _over_seeds(figures: list[dict[str, Any]]) -> dict[str, Any]:
-    """The spread of each figure that all runs have. Earlier releases had fewer."""
+    """Returns the spread of each figure that all runs have; older ones have fewer."""
     keys = [key for key in figures[0] if all(key in one for one in figures)]
     return {key: statistics.spread([one[key] for one in figures]) for key in keys}

@@ -40,32 +40,32 @@ class Manifest:
     def migrate(self, patterns: Sequence[str]) -> None:
         """Writes the manifest of a run from before there were manifests."""
         if not self.exists and (self.folder / SETTINGS).exists():
-            self._write(patterns, guessed=True)
+            self.write(patterns, guessed=True)
 
     def files(self) -> list[str]:
-        """The recorded files that exist, with metrics.json and settings.json first."""
+        """Lists the recorded files that exist, metrics.json and settings.json first."""
         names = _matching(self.folder, self._read().get("files", ()))
         return sorted(names, key=lambda name: (name != METRICS, name != SETTINGS, name))
 
     def add(self, patterns: Sequence[str]) -> None:
         """Records files that are about to be written. Refuses if one is the user's."""
-        self._refuse_others(_matching(self.folder, patterns))
+        self.refuse_others(patterns)
         self.adopt(patterns, guessed=False)
 
     def adopt(self, patterns: Sequence[str], **more: Any) -> None:
         """Records files as the run's, even if they exist already."""
-        self._write([*self._read().get("files", ()), *patterns], **more)
+        self.write([*self._read().get("files", ()), *patterns], **more)
 
     def delete(self, prefix: str = "") -> None:
         """Deletes the files whose names start with `prefix`, and records the rest."""
         names = self.files()
-        self._write(map(glob.escape, names))
+        self.write(map(glob.escape, names))
         for name in names:
             if name.startswith(prefix):
                 if not name.endswith("/"):
                     (self.folder / name).unlink()
                 remove_empty_folders(self.folder, name)
-        self._write(map(glob.escape, self.files()))
+        self.write(map(glob.escape, self.files()))
 
     def discard(self) -> None:
         """Deletes the files, and the manifest too."""
@@ -76,9 +76,9 @@ class Manifest:
     def move_to(self, folder: Path) -> None:
         """Moves the run to a folder that has none, recording the move first."""
         names = list(map(glob.escape, self.files()))
-        Manifest(folder)._refuse_others(_matching(folder, names))
+        Manifest(folder).refuse_others(names)
         to = PurePath(os.path.relpath(folder, self.folder)).as_posix()
-        self._write(names, moving_to=to)
+        self.write(names, moving_to=to)
         self.finish_move()
 
     def finish_move(self) -> None:
@@ -93,17 +93,20 @@ class Manifest:
         names = self.files()
         for name in reversed(names) if record["moving_to"] == ".." else names:
             move_file(name, self.folder, target.folder)
-        target._write(record["files"], guessed=self.is_guessed)
+        target.write(record["files"], guessed=self.is_guessed)
         (self.folder / MANIFEST).unlink()
 
-    def _refuse_others(self, names: set[str]) -> None:
+    def refuse_others(self, patterns: Sequence[str]) -> None:
+        """Refuses patterns that match a file which the run did not write."""
+        names = _matching(self.folder, patterns)
         if others := {n for n in names if not n.endswith("/")} - {*self.files()}:
             raise _in_the_way(self.folder / min(others))
 
     def _read(self) -> dict[str, Any]:
         return read_json(self.folder / MANIFEST, _KIND) or {}
 
-    def _write(self, patterns: Iterable[str], **more: Any) -> None:
+    def write(self, patterns: Iterable[str], **more: Any) -> None:
+        """Replaces the record."""
         path = self.folder / MANIFEST
         if path.exists() and not self.exists:
             raise _in_the_way(path)
@@ -112,7 +115,7 @@ class Manifest:
 
 
 def list_files(folder: Path) -> list[str]:
-    """The files, links and empty folders at any depth, named as in a manifest."""
+    """Lists the files, links and empty folders at any depth, as a manifest does."""
     names = []
     for path in sorted(folder.rglob("*")):
         name = path.relative_to(folder).as_posix()
@@ -140,7 +143,7 @@ def remove_empty_folders(root: Path, name: str) -> None:
 
 
 def _matching(folder: Path, patterns: Iterable[str]) -> set[str]:
-    """The files that match, and any scratch copies left by a killed `staged_file`."""
+    """Finds the files that match, and scratch copies that a killed process left."""
     found = set()
     for pattern in patterns:
         path = PurePosixPath(pattern)

@@ -15,14 +15,16 @@ from keras_constraints.lazy import LazyArray, in_slices, row_slices
 
 
 class ScratchArray(LazyArray):
-    """Zeros at first, in a temporary file in `folder` that lasts as long as this.
+    """An array, of zeros at first, in a temporary file in `folder`.
 
     Attributes:
-        decision: Which of `task.DECISIONS` turns these outputs into predictions.
+        decision: Which of `scoring.DECISIONS` turns these outputs into predictions.
     """
 
-    def __init__(self, shape: Sequence[int], dtype: Any, folder: Path) -> None:
-        self.decision = "argmax"
+    def __init__(
+        self, shape: Sequence[int], dtype: Any, folder: Path, decision: str
+    ) -> None:
+        self.decision = decision
         file = self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, file.close)
         # Each read maps the file anew, so that its pages do not stay in the process.
@@ -37,7 +39,7 @@ class ScratchArray(LazyArray):
         _map(self._file, self.shape, self.dtype, "r+")[rows] = values
 
     def mapped(self) -> np.ndarray:
-        """All rows as a NumPy array, whose changes do not reach the file."""
+        """Returns all rows as a NumPy array, whose changes do not reach the file."""
         return np.asarray(_map(self._file, self.shape, self.dtype, "c"))
 
 
@@ -54,13 +56,14 @@ def write_outputs(path: Path, outputs: Mapping[str, ScratchArray]) -> None:
 
 
 def mean_outputs(paths: Sequence[Path], name: str, folder: Path) -> ScratchArray:
-    """The mean of one split's outputs in these files, kept in `folder`."""
+    """Returns the mean of one split's outputs in these files, kept in `folder`."""
     total = None
     for path in paths:
         with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as member:
             npy.read_magic(member)
             shape, _, dtype = npy.read_array_header_1_0(member)
-            total = ScratchArray(shape, dtype, folder) if total is None else total
+            if total is None:
+                total = ScratchArray(shape, dtype, folder, "argmax")
             total.decision = archive.comment.decode() or total.decision
             for some in row_slices(shape):
                 part = total[some]

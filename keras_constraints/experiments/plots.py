@@ -16,21 +16,24 @@ PANEL_WIDTH, PANEL_HEIGHT, COLUMNS = 3.6, 3.0, 4
 MARGIN, TITLE_HEIGHT, AXIS_WIDTH, AXIS_HEIGHT, LEGEND_LINE = 0.1, 0.35, 0.6, 0.55, 0.15
 
 
-def run_curves(metrics: Metrics) -> str:
-    names = list(dict.fromkeys(n for p in metrics["phases"] for n in p["history"]))
+def run_curves(phases: list[Metrics]) -> str | None:
+    """Plots a run's logs by epoch, unless it was solved and has none."""
+    names = list(dict.fromkeys(n for p in phases for n in p["history"]))
     panels = {
         "Accuracy": [name for name in names if name.endswith("accuracy")],
         "Loss terms": [name for name in names if name.endswith("loss")],
         "Violations by embeddings": [n for n in names if n.endswith("_violation")],
     }
     panels = {title: shown for title, shown in panels.items() if shown}
+    if not panels:
+        return None
     lines = max(map(len, panels.values())) // 2 + 1
     figure, axes = _panels(len(panels), AXIS_WIDTH, AXIS_HEIGHT + lines * LEGEND_LINE)
     for panel, (title, shown) in zip(axes, panels.items(), strict=True):
         for index, name in enumerate(shown):
-            _curve(panel, metrics, name, name, f"C{index}")
-        if len(metrics["phases"]) > 1:
-            switch = metrics["phases"][1]["epochs"][0] - 0.5
+            _curve(panel, phases, name, name, f"C{index}")
+        if len(phases) > 1:
+            switch = phases[1]["epochs"][0] - 0.5
             panel.axvline(switch, color="grey", linestyle=":")
         if title == "Loss terms":
             panel.set_yscale("log", nonpositive="mask")
@@ -44,11 +47,14 @@ def run_curves(metrics: Metrics) -> str:
     return _data_url(figure)
 
 
-def validation_curves(runs: dict[str, Metrics]) -> str:
+def validation_curves(runs: dict[str, Metrics]) -> str | None:
+    """Plots the validation accuracy of the runs that have epochs, if any do."""
+    if not any(run["phases"][0]["history"] for run in runs.values()):
+        return None
     figure = Figure((8, 3.6), layout="constrained")
     panel = figure.subplots()
     for index, (method, metrics) in enumerate(runs.items()):
-        _curve(panel, metrics, "val_accuracy", method, f"C{index}")
+        _curve(panel, metrics["phases"], "val_accuracy", method, f"C{index}")
     panel.set(xlabel="epoch", ylabel="validation accuracy")
     figure.legend(loc="outside right upper", fontsize=8)
     return _data_url(figure)
@@ -65,8 +71,8 @@ def maps(runs: dict[str, Metrics]) -> str:
     return _data_url(figure)
 
 
-def _curve(panel: Axes, metrics: Metrics, name: str, label: str, colour: str) -> None:
-    for number, phase in enumerate(metrics["phases"]):
+def _curve(panel: Axes, phases: Any, name: str, label: str, colour: str) -> None:
+    for number, phase in enumerate(phases):
         if name in phase["history"]:
             values = np.array(phase["history"][name], float)
             style = ".--" if number else ".-"
@@ -76,7 +82,7 @@ def _curve(panel: Axes, metrics: Metrics, name: str, label: str, colour: str) ->
 
 
 def _panels(count: int, left: float, below: float) -> tuple[Figure, list[Axes]]:
-    """Each panel has this many inches for its labels."""
+    """Lays out panels that have this many inches for their labels."""
     columns, rows = min(count, COLUMNS), -(-count // COLUMNS)
     step = PANEL_HEIGHT + below
     figure, axes = Figure((PANEL_WIDTH * columns, step * rows)), []

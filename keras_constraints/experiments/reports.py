@@ -1,39 +1,14 @@
-"""Writes `report.html`: one file, with no scripts and no links to the network."""
+"""Renders `report.html`: one file, with no scripts and no links to the network."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from keras_constraints.experiments import folders, plots
-from keras_constraints.experiments.folders import Json
+from keras_constraints.experiments import plots
 
 
-def write_run_report(folder: Path, settings: Json, metrics: Json) -> None:
-    curves, runs = plots.run_curves(metrics), {settings["method"]["name"]: metrics}
-    values = {"settings": settings, "metrics": metrics, "curves": curves}
-    page = _render("run.html", maps=plots.maps(runs), **values)
-    (folder / folders.REPORT).write_text(page, "utf-8")
-
-
-def write_comparison_report(
-    folder: Path, settings: Json, metrics: Json, first_runs: dict[str, Json]
-) -> None:
-    values = {"settings": settings, "metrics": metrics, "first_runs": first_runs}
-    curves, maps = plots.validation_curves(first_runs), plots.maps(first_runs)
-    page = _render("comparison.html", curves=curves, maps=maps, **values)
-    (folder / folders.REPORT).write_text(page, "utf-8")
-
-
-def summary_page(history: Mapping[str, Sequence[float]], **values: Any) -> str:
-    """The report of a run that has one phase and no audit."""
-    phase = {"history": history, "epochs": range(1, len(history["loss"]) + 1)}
-    curves = plots.run_curves({"phases": [phase]})
-    return _render("summary.html", curves=curves, **values)
-
-
-def _render(template: str, **values: Any) -> str:
+def render(template: str, **values: Any) -> str:
+    """Returns a report's page. The template calls `plots` for its figures."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("keras_constraints.experiments"),
         autoescape=True,
@@ -41,13 +16,13 @@ def _render(template: str, **values: Any) -> str:
         trim_blocks=True,
     )
     environment.filters["figure"] = _figure
-    page = environment.get_template(template).render(values)
+    page = environment.get_template(template).render(values, plots=plots)
     # The settings may hold a file name that is not UTF-8.
     return page.encode("utf-8", "backslashreplace").decode()
 
 
 def _figure(value: Any, name: str = "accuracy") -> str:
-    """A number or a spread over seeds, in percent if `name` says it is a share."""
+    """Formats a number or a spread over seeds, in percent if `name` is a share's."""
     spread = value if isinstance(value, dict) else {"mean": value, "std": None}
     mean, std = spread["mean"], spread["std"]
     if mean is None:

@@ -171,16 +171,17 @@ class RunFolder:
         scores: Mapping[str, Mapping[str, float]],
         history: Mapping[str, Sequence[float]],
     ) -> str:
-        """A page for `report.html`: rows of scores, training curves and the settings.
+        """Returns a page for `report.html`: scores, training curves and settings.
 
         Args:
             scores: For each row, such as "test", the same figures by name.
             history: As in `keras.callbacks.History`.
         """
-        from keras_constraints.experiments.reports import summary_page
+        from keras_constraints.experiments import reports
 
+        phase = {"history": history, "epochs": range(1, len(history["loss"]) + 1)}
         values = {"title": title, "settings": self._settings, "scores": scores}
-        return summary_page(history, **values)
+        return reports.render("summary.html", phases=[phase], **values)
 
     def _refuse_existing_run(self) -> None:
         if (self.path / METRICS).exists():
@@ -273,6 +274,6 @@ class RunFolder:
 
 
 def _event_files(process: int | str, logs: str = LOGS) -> list[str]:
-    """Patterns for the event files of a process, whose id is in their names."""
+    """Returns patterns for a process's event files, whose names hold its id."""
     name = f"events.out.tfevents.*.{process}.*.v2"
     return [f"{logs}/{split}/{name}" for split in ("train", "validation")]

@@ -13,7 +13,6 @@ from keras_constraints.experiments.run_folder import RunFolder
 from keras_constraints.experiments.settings import run_settings
 from keras_constraints.experiments.task import Task
 from keras_constraints.experiments.verdicts import run_verdict
-from keras_constraints.relations.relations import Relations
 from keras_constraints.storage.files import explaining_full_disk
 
 
@@ -53,14 +52,13 @@ def run(
 
     from keras_constraints.backend.choice import require_tensorflow
     from keras_constraints.backend.tensorflow.workers import Workers
-    from keras_constraints.experiments.checking import kinds_in_use, train_checked
-    from keras_constraints.experiments.reports import write_run_report
-    from keras_constraints.experiments.suspects import write_suspects
-    from keras_constraints.experiments.trial import Trial
+    from keras_constraints.experiments import reports
+    from keras_constraints.experiments.learners import Attempt
+    from keras_constraints.experiments.trial import Trial, checked_trial
 
     require_tensorflow("A run, which ends with an export,")
     workers = Workers(strategy or tf.distribute.get_strategy())
-    started, stated, checked = time.monotonic(), task.train.relations, None
+    started, stated, weight = time.monotonic(), task.train.relations, settings["weight"]
 
     def begin() -> dict[str, Any] | None:
         on_exit.enter_context(run_folder)
@@ -72,23 +70,14 @@ def run(
         is_plain = any(begun("phase-?.npz")) and not any(begun(f"{folders.ATTEMPT}*"))
         return method.check and not is_plain
 
-    def make_trial(method: Method, relations: Relations, name: str = "") -> Trial:
-        where = folder, verbose, workers
-        make = task._make_trial or Trial
-        made = make(task, method, settings["weight"], seed, *where, relations, name)
-        on_exit.callback(made.outputs.clear)  # They hold files in the folder open.
-        return made
-
     def describe() -> dict[str, Any]:
-        found = {**trial.metrics(), "check": checked and checked.record}
-        seconds = round(time.monotonic() - started, 1)
+        found, seconds = trial.metrics(), round(time.monotonic() - started, 1)
         return {**found, "verdict": run_verdict(found), "seconds": seconds}
 
     def save(staging: Path) -> None:
         trial.save(staging)
-        if checked:
-            write_suspects(staging / folders.SUSPECTS, checked.suspects)
-        write_run_report(staging, settings, metrics)
+        page = reports.render("run.html", settings=settings, metrics=metrics)
+        (staging / folders.REPORT).write_text(page, "utf-8")
 
     if not workers.all_agree(json.dumps(settings)):
         raise ValueError(
@@ -97,13 +86,12 @@ def run(
     with contextlib.ExitStack() as on_exit:
         if finished := workers.on_chief(begin):
             return finished
+        attempt = Attempt(
+            task, method, stated, weight, seed, folder, workers, on_exit, verbose
+        )
+        is_checked = workers.on_chief(checks) and task.kinds_in_use(method, stated)
         with explaining_full_disk(folder):
-            if workers.on_chief(checks) and kinds_in_use(task, method, stated):
-                checked = train_checked(make_trial, task, method)
-                trial = checked.trial
-            else:
-                trial = make_trial(method, stated)
-                trial.train()
+            trial = checked_trial(attempt) if is_checked else Trial(attempt)
         metrics = workers.on_chief(describe)
         workers.on_chief(lambda: run_folder.finish(metrics, save))
     return metrics

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -12,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.experiments.methods import Method
-from keras_constraints.experiments.task import Task, held_out, steps_per_epoch
+from keras_constraints.experiments.task import Split, Task
 from keras_constraints.lazy import LazyArray, in_slices
 from keras_constraints.relations.fingerprints import fingerprint
+from keras_constraints.storage.digests import digest, flatten
 
 MAX_SEED = 2**32 - 1
 
@@ -37,33 +37,23 @@ def run_settings(
 
 
 def run_weight(task: Task, method: Method, weight: float | None) -> float | None:
-    """The weight of the constraints, or None for a method without any."""
+    """Returns the weight of the constraints, or None for a method without any."""
     if not method.constrain:
         return None
     return float(task.weight if weight is None else weight)
 
 
 def task_settings(task: Task) -> dict[str, Any]:
-    splits = {"train": task.train, **held_out(task)}
-    digest = hashlib.sha256()
-    for split in splits.values():
-        relations, rows = split.relations, split.scored
-        others = rows, relations.classes, *relations.pairs.values()
-        for array in chain(in_slices(split.y, rows), others, relations.rule_arrays()):
-            digest.update(np.ascontiguousarray(array, "<f8").data)
-        operations = relations.operation_matrix
-        tags = operations.indptr, operations.indices, relations.annotated
-        x = () if task._computed_inputs else split.x
-        for part in _as_bytes((x, np.array(relations.operation_names), tags)):
-            digest.update(part)
+    splits = {"train": task.train, **task.held_out}
+    data = (_digested(split, task.digest_inputs) for split in splits.values())
     settings = {
         "task": task.name,
         "task_settings": dict(task.settings),
         "rows": {name: len(split.y) for name, split in splits.items()},
-        "data_sha256": digest.hexdigest(),
+        "data_sha256": digest(data),
         "epochs": task.epochs,
         "distill_epochs": task.distill_epochs,
-        "steps_per_epoch": steps_per_epoch(task),
+        "steps_per_epoch": task.epoch_steps,
         "batch_size": task.batch_size,
         "distill_arguments": as_json(task.distill_arguments),
     }
@@ -73,7 +63,7 @@ def task_settings(task: Task) -> dict[str, Any]:
 
 
 def as_json(value: Any) -> Any:
-    """A description that is the same for equal values, in any process.
+    """Returns a description that is the same for equal values, in any process.
 
     An array becomes its digest, a Keras object its class and config, and any other
     object the name of its function or class.
@@ -105,13 +95,13 @@ def _unnamed(config: Any) -> Any:
     return {key: _unnamed(part) for key, part in config.items() if key != "name"}
 
 
-def _as_bytes(x: Any) -> Iterator[bytes]:
-    """The values of nested arrays. Lazy ones are too large to read for this."""
-    parts = [x[key] for key in sorted(x)] if isinstance(x, dict) else x
-    if isinstance(parts, list | tuple):
-        for part in parts:
-            yield from _as_bytes(part)
-    elif not isinstance(x, LazyArray):
-        array = np.asarray(x)
-        is_text = array.dtype == object
-        yield repr(array.tolist()).encode() if is_text else array.tobytes()
+def _digested(split: Split, with_inputs: bool) -> Iterator[Any]:
+    """Yields a split's content. Lazy inputs are too large to read for this."""
+    relations, rows = split.relations, split.scored
+    others = rows, relations.classes, *relations.pairs.values()
+    for array in chain(in_slices(split.y, rows), others, relations.rule_arrays()):
+        yield np.asarray(array, "<f8")
+    if with_inputs:
+        yield (x for x in flatten(split.x) if not isinstance(x, LazyArray))
+    names, tags = np.array(relations.operation_names), relations.operation_matrix
+    yield names, tags.indptr, tags.indices, relations.annotated

@@ -11,7 +11,7 @@ MIN_GROUPS = 10
 
 
 def spread(values: Sequence[float | None]) -> dict[str, Any]:
-    """The mean and sample standard deviation; None where there are too few values."""
+    """Returns the mean and sample standard deviation, or None for too few values."""
     known = [value for value in values if value is not None]
     return {
         "mean": float(np.mean(known)) if known else None,
@@ -21,7 +21,7 @@ def spread(values: Sequence[float | None]) -> dict[str, Any]:
 
 
 def gain(right: np.ndarray, other: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
-    """The difference in accuracy, with a margin for the luck of seeds and of rows.
+    """Returns the gain in accuracy, with a margin for the luck of seeds and rows.
 
     Args:
         right: 1 or 0 for each seed and row, under one method.
@@ -38,7 +38,7 @@ def gain(right: np.ndarray, other: np.ndarray, groups: np.ndarray) -> dict[str, 
 def gain_of_one_seed(
     right: np.ndarray, other: np.ndarray, groups: np.ndarray, *luck: tuple[float, int]
 ) -> dict[str, Any]:
-    """The difference between two models, with a margin for the luck of the rows.
+    """Returns one model's gain over another, with a margin for the luck of rows.
 
     Each further source of `luck` is given as its variance and its sample size.
     """

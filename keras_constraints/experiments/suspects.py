@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.data import arrays
-from keras_constraints.experiments import inspection, mistakes
-from keras_constraints.experiments.task import Task, predictions
-from keras_constraints.models.constrained_model import ConstrainedModel
+from keras_constraints.experiments import scoring
+from keras_constraints.experiments.learners import Learner
+from keras_constraints.experiments.task import Task
 from keras_constraints.relations.links import ENTAILMENT, EXCLUSION, GROUP, KINDS
 from keras_constraints.relations.rules import YES
 from keras_constraints.solvers import screening
@@ -22,22 +22,19 @@ COLUMNS = (
 )
 
 
-def screen_training_rows(model: ConstrainedModel, task: Task) -> screening.Screening:
+def screen_training_rows(learner: Learner) -> screening.Screening:
     """Screens the training relations, doubting all that were not declared certain."""
-    train = task.train
+    train, answer = learner.task.train, _calibrated_answers(learner)
     labelled = np.isin(np.arange(len(train.y)), train.scored)
-    answer = _calibrated_answers(model, task)
     return screening.screen(answer, train.relations, train.y, labelled, doubt_all=True)
 
 
-def describe(
-    found: screening.Screening, model: ConstrainedModel, task: Task
-) -> list[dict[str, Any]]:
-    """The dropped links, most doubtful first.
+def describe(found: screening.Screening, learner: Learner) -> list[dict[str, Any]]:
+    """Describes the dropped links, most doubtful first.
 
     A row that is dropped from its group is shown beside the group's least doubtful.
     """
-    links, train = found.links, task.train
+    links, task, train = found.links, learner.task, learner.task.train
     rows, members = links.rows.copy(), np.flatnonzero(links.kinds == GROUP)
     members = members[np.lexsort([found.doubt[members], links.labels[members, 0]])]
     _, starts, places = np.unique(
@@ -52,9 +49,9 @@ def describe(
     shown: dict[int, dict[str, str]] = {}
     x, size = arrays.as_arrays(train.x), task.prediction_batch_size
     for some in arrays.in_batches(np.unique(rows[dropped]), size):
-        outputs = model.batch_runner.predict(arrays.select(x, some), size)
-        decided = predictions(task, outputs, inspection.decision(model, task))
-        cases = mistakes.describe_rows(task, train, some, decided)
+        outputs = learner.model.batch_runner.predict(arrays.select(x, some), size)
+        decided = scoring.predictions(task, outputs, learner.decision)
+        cases = scoring.describe_rows(task, train, some, decided)
         shown.update(zip(some, cases, strict=True))
     return [
         {
@@ -74,15 +71,16 @@ def write_suspects(path: Path, lines: list[dict[str, Any]]) -> None:
 
 
 def _label_rule(task: Task, kind: int, labels: np.ndarray) -> str:
-    """A label rule in words, or nothing for any other relation."""
+    """Puts a label rule into words. Any other relation gives no text."""
     if kind < ENTAILMENT or labels[0] == YES:
         return ""
-    (first,), (second,) = mistakes.label_names(task, labels)
+    (first,), (second,) = scoring.label_names(task, labels)
     return f"if {first} then {'not ' * int(kind == EXCLUSION)}{second}"
 
 
-def _calibrated_answers(model: ConstrainedModel, task: Task) -> Answer | None:
-    """Calibrated answers, or None if relations need not hold, as with side inputs."""
+def _calibrated_answers(learner: Learner) -> Answer | None:
+    """Calibrates the answers. With side inputs, relations need not hold for them."""
+    model, task = learner.model, learner.task
     if model.input_layout.side:
         return None
     answer, on_validation = (

@@ -8,18 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.experiments.outputs_file import ScratchArray
-from keras_constraints.lazy import LazyArray, row_slices
-from keras_constraints.relations.relations import Relations
+from keras_constraints.experiments.methods import Method
+from keras_constraints.lazy import LazyArray
+from keras_constraints.relations.relations import (
+    ENTAILS,
+    EQUIVALENT,
+    EXCLUDES,
+    LABEL_RULES,
+    Relations,
+)
 from keras_constraints.relations.unlabelled import find_unlabelled
-
-# The ways from outputs to predictions, by the names that `outputs.npz` records.
-DECISIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "argmax": lambda outputs: outputs.argmax(-1),
-    "probability": lambda outputs: outputs > 0.5,
-    "logit": lambda outputs: outputs > 0,
-    "round": np.rint,
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +59,10 @@ class Split:
             return np.arange(len(self.y))
         return np.flatnonzero(self.labelled)
 
+    @property
+    def has_unlabelled(self) -> bool:
+        return len(self.scored) < len(self.y)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task:
@@ -93,6 +95,11 @@ class Task:
             run folder. By default, `model.export`.
         settings: What else decides the result, as JSON values. A comparison resumes
             only with the same settings.
+        make_learner: Takes the place of `GradientLearner`, to train in another way.
+        choose_thresholds: Given the validation outputs and split, returns a logit for
+            each label. It is taken off the head's bias, so that 0.5 is the threshold.
+        digest_inputs: False if the last digits of `x` vary between runs. `settings`
+            must then digest what it was computed from.
     """
 
     name: str
@@ -119,10 +126,9 @@ class Task:
     label_names: Sequence[str] | None = None
     export: Callable[[Any, Path], None] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    # Takes the place of `Trial`, for a model that is trained in another way.
-    _make_trial: Callable[..., Any] | None = None
-    # Their last digits vary between runs, so `settings` must digest their source.
-    _computed_inputs: bool = False
+    make_learner: Callable[[Any], Any] | None = None
+    choose_thresholds: Callable[[Any, Split], np.ndarray] | None = None
+    digest_inputs: bool = True
 
     def __post_init__(self) -> None:
         if not 0 < self.distill_epochs < self.epochs:
@@ -130,7 +136,7 @@ class Task:
                 "Each phase needs an epoch, so 0 < distill_epochs < epochs. Received "
                 f"distill_epochs={self.distill_epochs} and epochs={self.epochs}."
             )
-        for name, split in {"train": self.train, **held_out(self)}.items():
+        for name, split in {"train": self.train, **self.held_out}.items():
             if split.y.dtype.kind in "OSUT":
                 cells = split.y[split.scored].ravel().tolist()
                 for cell in (one for one in cells if not isinstance(one, Real)):
@@ -139,49 +145,34 @@ class Task:
                         "names as `label_names`, and -1 where a row has no label."
                     )
 
+    @property
+    def held_out(self) -> dict[str, Split]:
+        """The splits to score, by name."""
+        splits = {"validation": self.validation, "test": self.test}
+        return {name: split for name, split in splits.items() if split is not None}
 
-def held_out(task: Task) -> dict[str, Split]:
-    """The splits to score. Reports use the last."""
-    splits = {"validation": task.validation, "test": task.test}
-    return {name: split for name, split in splits.items() if split is not None}
+    @property
+    def reported(self) -> tuple[str, Split]:
+        """The split that reports describe, and its name: test, or else validation."""
+        return self.held_out.popitem()
 
+    @property
+    def epoch_steps(self) -> int:
+        """`steps_per_epoch`, or its default."""
+        return self.steps_per_epoch or -(-len(self.train.scored) // self.batch_size)
 
-def steps_per_epoch(task: Task) -> int:
-    return task.steps_per_epoch or -(-len(task.train.scored) // task.batch_size)
+    def constraints_for(self, method: Method, weight: float | None) -> list[Any]:
+        """Returns the new constraints of a method."""
+        if weight is None or not method.constrain:
+            return []
+        return (method.constraints or self.constraints)(weight, method.project)
 
-
-def right_rows(task: Task, outputs: ScratchArray, split: Split) -> np.ndarray:
-    """1 or 0 for each labelled row."""
-
-    def right(rows: np.ndarray) -> np.ndarray:
-        y = split.y[rows]
-        if task.correct:
-            return task.correct(outputs[rows], y)
-        said = predictions(task, outputs[rows], outputs.decision)
-        same = said.reshape(len(y), -1) == as_predicted(y, said).reshape(len(y), -1)
-        return same.all(axis=1)
-
-    rows = split.scored
-    slices = row_slices((len(rows), *outputs.shape[1:]))
-    return np.concatenate([np.asarray(right(rows[some]), float) for some in slices])
-
-
-def predictions(task: Task, outputs: np.ndarray, decision: str) -> np.ndarray:
-    return np.asarray((task.decide or DECISIONS[decision])(outputs))
-
-
-def as_predicted(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    """Labels in the form of the predictions: one-hot, soft and ±1 ones are decided."""
-    if y.size > predicted.size:
-        return y.argmax(-1)
-    # A label of exactly one half is neither yes nor no.
-    return np.where(y == 0.5, y, y > 0.5) if predicted.dtype == bool else y
-
-
-def score(task: Task, outputs: ScratchArray, split: Split) -> dict[str, float | None]:
-    right = right_rows(task, outputs, split)
-    figures: dict[str, float | None] = {"accuracy": float(right.mean())}
-    for name, mask in split.subsets.items():
-        part = right[mask[split.scored]]
-        figures[f"accuracy_{name}"] = float(part.mean()) if len(part) else None
-    return figures | (task.measure(outputs.mapped(), split) if task.measure else {})
+    def kinds_in_use(self, method: Method, relations: Relations) -> list[str]:
+        """Returns the kinds of relation that can change what the method learns."""
+        read = {layer.relation for layer in self.constraints_for(method, self.weight)}
+        if method.agree or method.augment:
+            read.add(EQUIVALENT)
+        if method.phase_2 == "full" and self.train.has_unlabelled:
+            read |= {EQUIVALENT, ENTAILS, EXCLUDES, LABEL_RULES}
+        whole = relations.all_certain()
+        return [kind for kind in [*whole.kinds(), *whole.rule_kinds()] if kind in read]

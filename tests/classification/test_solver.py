@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from sklearn.kernel_ridge import KernelRidge
@@ -8,12 +9,16 @@ import keras_constraints as kc
 from keras_constraints.classification import heads
 from keras_constraints.classification.classifier import (
     activate,
-    choose_thresholds,
     head_scores,
 )
+from keras_constraints.classification.decisions import (
+    choose_thresholds,
+    chosen_labels,
+    confidence,
+)
 from keras_constraints.classification.proposals import propose_pairs
+from keras_constraints.classification.recipe import f1_of_sets
 from keras_constraints.classification.solver import Rows, Solver
-from keras_constraints.classification.task import f1_of_sets
 from keras_constraints.experiments import Split
 
 
@@ -31,6 +36,7 @@ def few(rows, count):
 
 def solved(train, validation, relations=None, **options):
     solver = Solver(train, validation, relations, multi_label=False, seed=0, **options)
+    solver.fit()
     solver.teach()
     return solver.classifier
 
@@ -49,10 +55,10 @@ def test_the_heads_are_scikit_learns():
 
     # With repeated rows, fewer centres lose nothing.
     x[110:] = x[:10]
-    trust = np.where(everyone % 3, 1, 0.1).astype("float32")
-    ridge = KernelRidge(alpha=2, kernel="rbf", gamma=0.5).fit(x, y - 0.25, trust)
+    weights = np.where(everyone % 3, 1, 0.1).astype("float32")
+    ridge = KernelRidge(alpha=2, kernel="rbf", gamma=0.5).fit(x, y - 0.25, weights)
     for centres in everyone, everyone[:110]:
-        (head,) = heads.kernel_heads(x, y, trust, centres, [2])
+        (head,) = heads.kernel_heads(x, y, weights, centres, [2])
         found = head_scores(x, x[centres], head)
         np.testing.assert_allclose(found, ridge.predict(x) + 0.25, atol=1e-4)
 
@@ -99,6 +105,24 @@ def test_without_validation_rows_the_training_rows_decide():
     assert accuracy(solved(few(train, 40), train[:0]), blobs(200, 2)) > 0.9
 
 
+@pytest.mark.parametrize("ops", [np, keras.ops])
+@pytest.mark.parametrize(
+    ("multi_label", "at_least_one", "expected", "scores"),
+    [
+        (False, False, [[0, 1, 0], [1, 0, 0]], [0.9, 0.3]),
+        (True, False, [[1, 1, 0], [0, 0, 0]], [0.6, 0.7]),
+        (True, True, [[1, 1, 0], [1, 0, 1]], [0.6, 0.3]),
+    ],
+)
+def test_arrays_and_tensors_get_the_same_labels(
+    ops, multi_label, at_least_one, expected, scores
+):
+    probabilities = ops.array([[0.6, 0.9, 0.5], [0.3, 0.1, 0.3]])
+    chosen = chosen_labels(probabilities, multi_label, at_least_one, ops)
+    np.testing.assert_array_equal(chosen, expected)
+    np.testing.assert_allclose(confidence(probabilities, chosen, ops), scores, 1e-6)
+
+
 def test_thresholds_undo_a_model_that_is_too_shy():
     rng = np.random.default_rng(0)
     truth = rng.random((2, 3000, 5)) < 0.2
@@ -109,7 +133,7 @@ def test_thresholds_undo_a_model_that_is_too_shy():
 
     split = Split(None, truth[1].astype(float), kc.Relations(3000))
     before, after = (
-        f1_of_sets(activate(logits[1] - shift, True), split, False)
+        f1_of_sets(activate(logits[1] - shift, True), split, lambda p: p > 0.5)
         for shift in (0, thresholds)
     )
     assert after["f1_micro"] > before["f1_micro"] + 0.1
@@ -122,6 +146,6 @@ def test_thresholds_undo_a_model_that_is_too_shy():
 def test_a_proposals_confidence_is_about_the_share_that_are_right(noise):
     rows = blobs(1200, 1, noise)
     y = rows.targets.argmax(1)
-    pairs, confidence = propose_pairs(rows.vectors, [*y[:400], *[None] * 800])
+    pairs, sure = propose_pairs(rows.vectors, [*y[:400], *[None] * 800])
     assert len(pairs) > 300 and (pairs >= 400).any(axis=1).all()
-    assert confidence.mean() == pytest.approx(np.equal(*y[pairs].T).mean(), abs=0.08)
+    assert sure.mean() == pytest.approx(np.equal(*y[pairs].T).mean(), abs=0.08)

@@ -57,8 +57,7 @@ def folder(tmp_path_factory):
     np.save(folder / "v.npy", VECTORS)
     write(folder / "t.xlsx")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reports, "write_run_report", lambda *_: None)
-        patch.setattr(reports, "write_comparison_report", lambda *_: None)
+        patch.setattr(reports, "render", lambda *_, **__: "")
         patch.setattr(inspection, "embedding_map", lambda *_: {})
         assert fit(folder, folder / "run") == 0
         yield folder

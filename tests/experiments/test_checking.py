@@ -4,7 +4,7 @@ import csv
 import dataclasses
 import json
 import shutil
-from types import SimpleNamespace
+from functools import partial
 
 import keras
 import numpy as np
@@ -14,7 +14,7 @@ from toys import MARKUP, UNCHECKED, toy_task
 
 import keras_constraints as kc
 from keras_constraints import experiments
-from keras_constraints.experiments import checking, folders, mistakes, statistics
+from keras_constraints.experiments import checking, folders, scoring, statistics
 from keras_constraints.experiments.outputs_file import ScratchArray
 from keras_constraints.experiments.settings import task_settings
 from keras_constraints.storage import write_json
@@ -145,13 +145,13 @@ def test_the_baseline_is_delivered_if_the_relations_hurt(tmp_path):
     [(0.9, False, True), (0.91, True, False), (0.92, True, True)],
 )
 def test_doubtful_relations_must_win_by_more_than_luck(accuracy, guessed, wins):
-    def trial(accuracy):
-        task = SimpleNamespace(validation=SimpleNamespace(scored=range(100)))
-        scores = {"validation": {"accuracy": accuracy}}
-        return SimpleNamespace(task=task, scores=lambda: scores)
-
-    new = trial(accuracy)
-    assert (checking._better(new, trial(0.9), guessed) is new) == wins
+    stated = kc.Relations(4, groups=[0, 0, 1, 1], confidence=0.9 if guessed else None)
+    margin = partial(checking.margin_of_luck, stated, 100)
+    # Each model is its own score.
+    best, used = checking.choose_relations(
+        0.9, stated, ["equivalent"], lambda *_: accuracy, float, margin
+    )
+    assert (best, used is stated) == (accuracy if wins else 0.9, wins)
 
 
 def test_a_check_resumes_to_the_same_result(moved, tmp_path):
@@ -175,9 +175,9 @@ def test_a_check_resumes_to_the_same_result(moved, tmp_path):
 def test_mistakes_by_class(tmp_path):
     y = np.array([0, 0, 0, 1, 1, -1])
     split = experiments.Split(None, y, kc.Relations(6), y > -2, ids=list("abcdef"))
-    outputs = ScratchArray((6, 2), "float32", tmp_path)
+    outputs = ScratchArray((6, 2), "float32", tmp_path, "argmax")
     outputs[:] = [[0.9, 0.1], [0.4, 0.6], [0.1, 0.9], [0, 1], [0, 1], [0.6, 0.4]]
-    found = mistakes.find_mistakes(toy_task(label_names=["x", "y"]), split, outputs)
+    found = scoring.find_mistakes(toy_task(label_names=["x", "y"]), split, outputs)
     assert found["classes"][:2] == [
         {"label": "x", "rows": 3, "precision": 1 / 2, "recall": 1 / 3, "f1": 2 / 5},
         {"label": "y", "rows": 2, "precision": 1 / 2, "recall": 1, "f1": 2 / 3},
@@ -192,10 +192,10 @@ def test_mistakes_by_class(tmp_path):
 def test_mistakes_with_labels_that_are_strings(tmp_path):
     names = np.array(["no", "yes"])
     split = experiments.Split(None, names[[0, 0, 1]], kc.Relations(3))
-    outputs = ScratchArray((3, 2), "float32", tmp_path)
+    outputs = ScratchArray((3, 2), "float32", tmp_path, "argmax")
     outputs[:] = [[0.9, 0.1], [0.4, 0.6], [0.1, 0.9]]
     task = toy_task(decide=lambda scores: names[scores.argmax(-1)])
-    found = mistakes.find_mistakes(task, split, outputs)
+    found = scoring.find_mistakes(task, split, outputs)
     assert found["confusions"] == [{"label": "no", "prediction": "yes", "rows": 1}]
 
 

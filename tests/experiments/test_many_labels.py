@@ -10,7 +10,7 @@ from scipy import sparse
 
 from keras_constraints import experiments, lazy
 from keras_constraints.classification.task import table_task
-from keras_constraints.experiments import reports, suspects, trial
+from keras_constraints.experiments import inspection, reports, suspects
 from keras_constraints.experiments.settings import task_settings
 from keras_constraints.models.answering import Answering
 from keras_constraints.models.teacher import MAX_TAUGHT_LABELS, TaughtLabels
@@ -41,9 +41,8 @@ def test_a_comparison_holds_no_splits_labels_or_outputs(tmp_path, monkeypatch):
     monkeypatch.setattr(lazy, "_SLICE_VALUES", batch_values)
     monkeypatch.setattr(suspects.screening, "MAX_CELLS", batch_values)
     # What has nothing to do with labels would only take time.
-    monkeypatch.setattr(trial.inspection, "embedding_map", lambda *_: {})
-    monkeypatch.setattr(reports, "write_run_report", lambda *_: None)
-    monkeypatch.setattr(reports, "write_comparison_report", lambda *_: None)
+    monkeypatch.setattr(inspection, "embedding_map", lambda *_: {})
+    monkeypatch.setattr(reports, "render", lambda *_, **__: "")
 
     def build():
         encoder = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])

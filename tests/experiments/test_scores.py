@@ -1,16 +1,20 @@
 """Accuracy follows the compiled loss, whatever the form of the labels."""
 
+import contextlib
+
 import keras
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from keras import layers, losses
 
 import keras_constraints as kc
 from keras_constraints import experiments
+from keras_constraints.backend.tensorflow.workers import Workers
 from keras_constraints.experiments import inspection, reports
-from keras_constraints.experiments.mistakes import find_mistakes
-from keras_constraints.experiments.task import score
+from keras_constraints.experiments.learners import Attempt, GradientLearner
+from keras_constraints.experiments.scoring import find_mistakes, score
 
 CLASSES = np.arange(12) % 3
 ONE_HOT, YES = np.eye(3)[CLASSES], (CLASSES > 0) * 1.0
@@ -44,9 +48,11 @@ def task_of(logits, y, activation, loss, **more):
 
 
 def answered(task, folder):
-    model = kc.ConstrainedModel(*task.build(), [])
-    task.compile(model, 1)
-    return inspection.predict(model, task, task.validation, folder)
+    where = folder, Workers(tf.distribute.get_strategy()), contextlib.ExitStack()
+    method, relations = experiments.METHODS["baseline"], task.train.relations
+    learner = GradientLearner(Attempt(task, method, relations, None, 0, *where))
+    task.compile(learner.model, 1)
+    return learner.predict(task.validation)
 
 
 @pytest.mark.parametrize(
@@ -83,8 +89,7 @@ def test_rows_without_a_label_are_not_scored(none, tmp_path):
 
 
 def test_runs_and_ensembles_are_scored_alike(tmp_path, monkeypatch):
-    monkeypatch.setattr(reports, "write_run_report", lambda *_: None)
-    monkeypatch.setattr(reports, "write_comparison_report", lambda *_: None)
+    monkeypatch.setattr(reports, "render", lambda *_, **__: "")
     monkeypatch.setattr(inspection, "embedding_map", lambda *_: {})
     loss = losses.BinaryCrossentropy(True)
     task = task_of(0.6 * YES - 0.3, YES, None, loss, export=lambda *_: None)

@@ -56,6 +56,10 @@ def test_a_frozen_encoder_with_several_labels_or_none(tiny_bert, tmp_path, capsy
     metrics = json.loads((out / "metrics.json").read_text())
     assert [*metrics["thresholds"]] == sorted(TOPICS)
     assert metrics["check"]["used"] == ["equivalent"]
+    # A solved head has no epochs to show, but its embeddings are in the projector.
+    assert [phase["epochs"] for phase in metrics["phases"]] == [[], []]
+    assert "<h2>Training" not in (out / "report.html").read_text("utf-8")
+    assert (out / "logs" / "projector_config.pbtxt").exists()
 
     # The run folder needs neither the model's folder nor the kept vectors.
     shutil.rmtree(model), shutil.rmtree(tmp_path / "assets")

@@ -1,26 +1,65 @@
-"""Where a model goes wrong: scores by class, confusions and the worst errors."""
+"""Scores outputs against labels, and finds where a model goes wrong."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from keras_constraints.experiments.outputs_file import ScratchArray
-from keras_constraints.experiments.task import (
-    Split,
-    Task,
-    as_predicted,
-    predictions,
-    right_rows,
-)
-from keras_constraints.lazy import row_slices
+from keras_constraints.experiments.task import Split, Task
+from keras_constraints.lazy import in_slices, row_slices
 
 MAX_CLASSES, MAX_CONFUSIONS, MAX_ERRORS = 100, 10, 20
 MAX_TEXT_LENGTH = 300
+# The ways from outputs to predictions, by the names that `outputs.npz` records.
+DECISIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "argmax": lambda outputs: outputs.argmax(-1),
+    "probability": lambda outputs: outputs > 0.5,
+    "logit": lambda outputs: outputs > 0,
+    "round": np.rint,
+}
+
+
+def right_rows(task: Task, outputs: ScratchArray, split: Split) -> np.ndarray:
+    """Returns 1 or 0 for each labelled row."""
+
+    def right(rows: np.ndarray) -> np.ndarray:
+        y = split.y[rows]
+        if task.correct:
+            return task.correct(outputs[rows], y)
+        said = predictions(task, outputs[rows], outputs.decision)
+        same = said.reshape(len(y), -1) == as_predicted(y, said).reshape(len(y), -1)
+        return same.all(axis=1)
+
+    rows = split.scored
+    slices = row_slices((len(rows), *outputs.shape[1:]))
+    return np.concatenate([np.asarray(right(rows[some]), float) for some in slices])
+
+
+def predictions(task: Task, outputs: np.ndarray, decision: str) -> np.ndarray:
+    return np.asarray((task.decide or DECISIONS[decision])(outputs))
+
+
+def as_predicted(y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Gives one-hot, soft and ±1 labels the form of the predictions."""
+    if y.size > predicted.size:
+        return y.argmax(-1)
+    # A label of exactly one half is neither yes nor no.
+    return np.where(y == 0.5, y, y > 0.5) if predicted.dtype == bool else y
+
+
+def score(task: Task, outputs: ScratchArray, split: Split) -> dict[str, float | None]:
+    right = right_rows(task, outputs, split)
+    figures: dict[str, float | None] = {"accuracy": float(right.mean())}
+    for name, mask in split.subsets.items():
+        part = right[mask[split.scored]]
+        figures[f"accuracy_{name}"] = float(part.mean()) if len(part) else None
+    return figures | (task.measure(outputs.mapped(), split) if task.measure else {})
 
 
 def find_mistakes(task: Task, split: Split, outputs: ScratchArray) -> dict[str, Any]:
-    """Scores by class, commonest first, with the confusions and the worst errors."""
+    """Returns scores by class, the commonest confusions and the worst errors."""
     rows, sizes = split.scored, []
     true: list[tuple[str, ...]] = []
     said: list[tuple[str, ...]] = []
@@ -52,7 +91,7 @@ def find_mistakes(task: Task, split: Split, outputs: ScratchArray) -> dict[str, 
 def describe_rows(
     task: Task, split: Split, rows: np.ndarray, decided: np.ndarray
 ) -> list[dict[str, str]]:
-    """Each row's id, text, label and prediction. An unlabelled row's label is ""."""
+    """Returns each row's id, text, label (empty if it has none) and prediction."""
     labelled, y = np.isin(rows, split.scored), np.asarray(split.y[rows])
     labels = iter(label_names(task, as_predicted(y[labelled], decided[labelled])))
     said = label_names(task, decided)
@@ -68,7 +107,7 @@ def describe_rows(
 
 
 def label_names(task: Task, labels: np.ndarray) -> list[tuple[str, ...]]:
-    """The names in each row, which holds one value or a 1 for each of its columns."""
+    """Names each row's labels, given as one value or as a 1 in their columns."""
     names = task.label_names
 
     def name(value: Any) -> str:
@@ -85,6 +124,16 @@ def label_names(task: Task, labels: np.ndarray) -> list[tuple[str, ...]]:
         or ("other" if row.any() else "no label",)
         for row in labels
     ]
+
+
+def shown_labels(task: Task, split: Split) -> Any:
+    """Names each row's label for the projector, unless they have no short form."""
+    if task.label_names is None and split.y.ndim > 1:
+        return None
+    labels = np.full(len(split.y), "none", object)
+    parts = in_slices(split.y, split.scored)
+    labels[split.scored] = [", ".join(n) for y in parts for n in label_names(task, y)]
+    return labels
 
 
 def _error_sizes(outputs: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Decides whether columns are in different units, and so must be standardized."""
+"""Scales columns that are in different units, and narrows wide features."""
 
 from typing import Any
 
@@ -6,17 +6,19 @@ import numpy as np
 from scipy import sparse
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.utils.extmath import randomized_svd, safe_sparse_dot
 
-from keras_constraints.classification.reduction import evenly
 from keras_constraints.lazy import in_slices
 
 # Spreads that differ by this factor usually come from different units.
 UNLIKE = 10
 PROBED_ROWS, NEIGHBOURS = 1000, 3
+# The directions are found from the products of this many rows with each other.
+MAX_ROWS, WIDTH = 3000, 1024
 
 
 def column_scaling(x: Any, y: Any, labelled: np.ndarray) -> tuple[np.ndarray, Any]:
-    """What to subtract from each column, and what to divide it by.
+    """Returns what to subtract from each column, and what to divide it by.
 
     In an embedding, a larger spread means a more important column, so all share one
     divisor. Spreads alone cannot tell that from different units, but labels can.
@@ -36,7 +38,7 @@ def column_scaling(x: Any, y: Any, labelled: np.ndarray) -> tuple[np.ndarray, An
     options = float(spreads.max()), np.where(varying, spreads, np.inf)
     unlike = bool(spreads.max() > UNLIKE * np.quantile(spreads[varying], 0.25))
     usual, other = options[unlike], options[not unlike]
-    rows = evenly(labelled, PROBED_ROWS)
+    rows = subsample(labelled, PROBED_ROWS)
     if len(rows) <= NEIGHBOURS:
         return offsets, usual
     first, second = (
@@ -56,8 +58,27 @@ def scaled(x: Any, offsets: Any, divisors: Any) -> Any:
     return ((x - offsets) / divisors).astype("float32")
 
 
+def subsample(rows: Any, limit: int = MAX_ROWS) -> Any:
+    """Returns at most `limit` of the rows, evenly spaced."""
+    count = rows.shape[0]
+    return rows[np.linspace(0, count - 1, min(count, limit)).round().astype(int)]
+
+
+def main_directions(features: Any, width: int = WIDTH) -> np.ndarray:
+    """Returns a matrix that keeps what it can of the rows' dot products, as in LSA.
+
+    With no more rows than `width`, nothing that could tell them apart is lost.
+    """
+    features = subsample(features).astype("float32")
+    products = safe_sparse_dot(features, features.T, dense_output=True)
+    width = min(width, len(products))
+    rows, squares, _ = randomized_svd(products, width, n_iter=1, random_state=0)
+    # Repeated rows leave directions that are only rounding errors.
+    return features.T @ (rows / np.sqrt(squares + 1e-5 * squares[0] + 1e-12))
+
+
 def _agreement(x: Any, y: Any, rows: np.ndarray) -> np.ndarray:
-    """For each of the rows in `x`, how far its nearest neighbours have its labels."""
+    """Measures how far the nearest neighbours of each row in `x` have its labels."""
     near = NearestNeighbors(n_neighbors=NEIGHBOURS).fit(x).kneighbors()[1]
     if y.ndim == 1:
         return (y[rows][near] == y[rows, None]).mean(axis=1)
