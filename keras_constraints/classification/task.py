@@ -80,7 +80,7 @@ def table_task(
     if pretrained:
         encoder = {"encoder": pretrained.name, "encoder_sha256": pretrained.digest}
         encoder["fine_tune"] = fine_tune
-    inputs = [json.dumps([table.texts, table.operations]).encode(), vectors]
+    inputs: list[Any] = [json.dumps([table.texts, table.operations]).encode(), vectors]
     inputs.append(encoder_path if encoder_path and encoder_path.is_file() else None)
     epochs = epochs or (FINE_TUNING_EPOCHS if fine_tune else EPOCHS)
     batch_size = 32 if num_rows <= 32 * MAX_STEPS_PER_EPOCH else 128

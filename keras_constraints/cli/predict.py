@@ -3,15 +3,12 @@
 import argparse
 import sys
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_constraints.classification.reconciling import reconcile_table
 from keras_constraints.classification.task import NAME
 from keras_constraints.cli import options
 from keras_constraints.experiments import folders, start_tensorflow
@@ -46,13 +43,19 @@ def predict(args: argparse.Namespace) -> None:
     relations = _relations(table, fitted) if args.reconcile else None
     inputs = _inputs(table, args.vectors, fitted["vector_width"])
     start_tensorflow()
-    from keras_constraints.classification.serving import classify, load_classifier
+    from keras_constraints.classification.predicting import ServedClassifier
 
-    served = load_classifier(folder / folders.SAVED_MODEL)
+    served = ServedClassifier(folder / folders.SAVED_MODEL, fitted)
     if relations is None:
-        answers = _with_progress(classify(served, inputs), len(table))
+        answers = _with_progress(served.classify(inputs), len(table))
     else:
-        answers = _reconciled(served, inputs, table, relations, fitted)
+        # All are reconciled first, so that an error leaves no output.
+        found = served.reconcile(inputs, relations, table.ids)
+        answers = (answer[1:] for answer in sorted(_with_progress(found, len(table))))
+        broken = "{before:,} of {rules:,} before reconciling, {after:,} after"
+        if served.counts["left out"]:
+            broken += ". Left out as doubtful: {left out:,}"
+        print(f"Rules broken: {broken}.".format_map(served.counts), file=sys.stderr)
     named = zip(table.ids, answers, strict=True)
     rows = ((name, label, f"{score:.6f}") for name, (label, score) in named)
     write_csv(sys.stdout, ["id", "prediction", "score"], rows)
@@ -85,32 +88,6 @@ def _relations(table: Table, fitted: dict[str, Any]) -> Relations:
             stacklevel=1,
         )
     return relations
-
-
-def _reconciled(
-    served: Any,
-    inputs: np.ndarray,
-    table: Table,
-    relations: Relations,
-    fitted: dict[str, Any],
-) -> Iterator[tuple[str, float]]:
-    """Reconciles all answers before it returns, so that an error leaves no output."""
-    from keras_constraints.classification import serving
-
-    names, multi_label = np.array(fitted["labels"], object), fitted["multi_label"]
-    separator = serving.label_separator(served) if multi_label else ""
-    labels, scores = np.empty(len(table), object), np.empty(len(table))
-    probabilities = partial(serving.probabilities, served, inputs)
-    none, counts = fitted.get("none_label"), Counter[str]()
-    answers = reconcile_table(
-        probabilities, relations, table.ids, len(names), multi_label, not none, counts
-    )
-    for row, chosen, score in _with_progress(answers, len(table)):
-        labels[row], scores[row] = separator.join(names[chosen]) or none or "", score
-    broken = "Rules broken: {before:,} of {rules:,} before reconciling, {after:,} after"
-    doubtful = ". Left out as doubtful: {left out:,}" if counts["left out"] else ""
-    print(f"{broken}{doubtful}.".format_map(counts), file=sys.stderr)
-    return zip(labels, scores, strict=True)
 
 
 def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pytest
 
-from keras_constraints.classification.serving import load_classifier
+from keras_constraints.classification.predicting import ServedClassifier
 from keras_constraints.cli.main import main
 from keras_constraints.models.distiller import Distiller
 
@@ -59,4 +59,4 @@ def test_a_run_is_interrupted_resumed_and_used(
 def test_an_empty_savedmodel_is_called_damaged(tmp_path):
     (tmp_path / "saved_model.pb").touch()
     with pytest.raises(ValueError, match=r"is missing or damaged\. Copy"):
-        load_classifier(tmp_path)
+        ServedClassifier(tmp_path, {"labels": ["a", "b"], "multi_label": False})

@@ -4,7 +4,6 @@ import csv
 import io
 import shutil
 import tarfile
-from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,7 +14,7 @@ import tensorflow as tf
 from table_forms import write_clean
 
 import keras_constraints as kc
-from keras_constraints.classification import reconciling
+from keras_constraints.classification import predicting
 from keras_constraints.classification.serving import export_classifier
 from keras_constraints.cli.main import main
 from keras_constraints.experiments import folders
@@ -81,7 +80,7 @@ def yes_first(*probabilities):
 
 @pytest.mark.parametrize("cells", [2, 1000])
 def test_groups_and_pairs_hold_in_batches_of_any_size(two, predict, monkeypatch, cells):
-    monkeypatch.setattr(reconciling, "BATCH_CELLS", cells)
+    monkeypatch.setattr(predicting, "BATCH_CELLS", cells)
     found, err = predict(
         two,
         yes_first(0.9, 0.2, 0.4, 0.3, 0.65, 0.6),
@@ -143,24 +142,28 @@ def test_the_best_label_is_added_only_if_it_breaks_no_rule(several, predict):
     assert "4 of 6 before reconciling, 0 after" in err
 
 
+@pytest.fixture(scope="module")
+def served(several):
+    settings = {"labels": ["x", "y", "z"], "multi_label": True}
+    return predicting.ServedClassifier(several / "saved_model", settings)
+
+
 @pytest.mark.parametrize("seed", range(20))
-def test_several_labels_never_break_random_rules(seed):
+def test_several_labels_never_break_random_rules(served, seed):
     rng = np.random.default_rng(seed)
     entails, excludes = rng.integers([12, 12, 3, 3], size=(2, 12, 4))
     groups = rng.integers(20, size=12)
     relations = kc.Relations(12, groups, entails=entails, excludes=excludes)
     scores = rng.integers(8, size=(12, 3)).astype("float32") / 10
-    answers = reconciling.reconcile_table(
-        scores.__getitem__, relations, "", 3, True, True, Counter()
-    )
-    chosen = np.array([labels for _, labels, _ in answers])
+    answers = sorted(served.reconcile(scores, relations, ids=""))
+    chosen = np.array([[name in label for name in "xyz"] for _, label, _ in answers])
     breaks = count_breaks(chosen, relations, "multi_label")
     assert not any(kind.broken for kind in breaks.values())
     assert chosen[kc.reconcile(scores, relations, kind="multi_label") > 0.5].all()
 
 
 def test_mistakes_are_named(two, predict, tmp_path, monkeypatch):
-    monkeypatch.setattr(reconciling, "BATCH_CELLS", 2)
+    monkeypatch.setattr(predicting, "BATCH_CELLS", 2)
     scores = yes_first(0.9, 0.2, 0.4)
     assert "Add --reconcile" in predict(two, scores, pairs=["a,b,entails,,"])[1]
     impossible = ["b,c,equivalent,,", "b,c,excludes,,", "b,c,excludes,false,false"]
