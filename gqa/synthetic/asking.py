@@ -1,12 +1,13 @@
 """Asks questions about one scene, and writes them as official records."""
 
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 from random import Random
 from typing import Any
 
 from gqa.synthetic import meanings
 from gqa.synthetic.meanings import YES_OR_NO, Meaning
-from gqa.synthetic.scenes import ATTRIBUTES, CATEGORY_OF, KIND_OF, ToyScene
+from gqa.synthetic.scenes import ATTRIBUTES, CATEGORY_OF, KIND_OF, VALUES_OF, ToyScene
 
 Record = dict[str, Any]
 
@@ -21,21 +22,21 @@ def ask(
 ) -> Iterator[tuple[str, Record, Record]]:
     """Yields id, record and choices of up to `count` questions and their partners."""
     balanced = _sample(scene, count, random)
-    entailed = _close(balanced, scene)
+    entailed = _entailments(balanced)
     forms: dict[Meaning, dict[str, str]] = {}
     for meaning in entailed:
-        wordings = meaning.wordings(scene)
+        wordings = meaning.wordings
         extra = random.choices(range(3), _PARAPHRASE_WEIGHTS)[0]
         number = min(1 + extra, len(wordings)) if meaning in balanced else 1
         forms[meaning] = {next(ids): text for text in random.sample(wordings, number)}
     for meaning, texts in forms.items():
-        shared = _describe(meaning, scene, image)
+        shared = _describe(meaning, image)
         # As in GQA, equivalents are listed among the entailed questions too.
         implied = meaning, *entailed[meaning]
         linked = [key for other in implied for key in forms[other]]
-        valid = meaning.valid_answers(scene)
+        valid = meaning.options or VALUES_OF.get(meaning.group, YES_OR_NO)
         # Any colour is valid for a choice of two colours; only those are plausible.
-        wider = ATTRIBUTES.get(meaning.group() or "", valid)
+        wider = ATTRIBUTES.get(meaning.group or "", valid)
         choices = {"valid": wider, "plausible": valid}
         for place, (key, text) in enumerate(texts.items()):
             record = {
@@ -50,18 +51,14 @@ def ask(
 
 
 def _sample(scene: ToyScene, count: int, random: Random) -> list[Meaning]:
-    """Aims at yes and no equally often, so that a wording says little of its answer."""
+    """Draws questions, with yes and no equally likely, so wordings give no hint."""
     kinds, weights = zip(*_kinds(scene, random), strict=True)
     chosen: list[Meaning] = []
     for draw in random.choices(kinds, weights, k=count):
         wanted = random.choice(YES_OR_NO)
         for _ in range(_ATTEMPTS):
             meaning = draw()
-            if isinstance(meaning, meanings.WhichThing):
-                suits = len(meaning.matches(scene)) == 1
-            else:
-                answer = meaning.answer(scene)
-                suits = answer == wanted or answer not in YES_OR_NO
+            suits = meaning.answer == wanted or meaning.answer not in ("", *YES_OR_NO)
             if suits and meaning not in chosen:
                 chosen.append(meaning)
                 break
@@ -73,49 +70,50 @@ def _kinds(scene: ToyScene, random: Random) -> list[tuple[Callable[[], Meaning],
     pick, present, names = random.choice, list(scene.things), list(CATEGORY_OF)
     kinds, values = list(ATTRIBUTES), list(KIND_OF)
     nouns = [*names, *CATEGORY_OF.values()]
+    categories = [CATEGORY_OF[name] for name in present]
 
-    def joined(kind: Any, pool: list[str], joint: str) -> Meaning:
+    def draw(kind: Any, *pools: list[str]) -> Meaning:
+        return kind(scene, *map(pick, pools))
+
+    def two(pool: list[str]) -> tuple[str, str]:
         first, second = random.sample(pool, 2)
-        return kind(first, joint, second)
+        return first, second
 
-    def alike() -> Meaning:
-        first, second = random.sample(present, 2)
-        return meanings.Alike(first, second, pick(kinds))
+    def beside(side: str) -> Meaning:
+        return meanings.beside(scene, *two(present), side)
 
     return [
-        (lambda: meanings.WhichAttribute(pick(present), pick(["color", *kinds])), 24),
-        (lambda: meanings.ChooseAttribute(pick(present), pick(kinds)), 10),
-        (lambda: meanings.WhichThing(CATEGORY_OF[pick(present)], pick(values)), 16),
-        (lambda: meanings.HasAttribute(pick(present), pick(values)), 12),
-        (lambda: meanings.Exists(pick(names)), 6),
-        (lambda: meanings.Exists(pick(nouns), pick(values)), 8),
-        (lambda: meanings.Exists(pick(nouns), pick(values), negated=True), 3),
-        (lambda: joined(meanings.Combined, names, "and"), 4),
-        (lambda: joined(meanings.Combined, names, "or"), 4),
-        (lambda: joined(meanings.Beside, present, pick(["left", "right"])), 6),
-        (alike, 4),
-        (meanings.WhichWeather, 3),
+        (lambda: draw(meanings.which_attribute, present, ["color", *kinds]), 24),
+        (lambda: draw(meanings.choose, present, kinds), 10),
+        (lambda: draw(meanings.which_thing, categories, values), 16),
+        (lambda: draw(meanings.has_attribute, present, values), 12),
+        (lambda: draw(meanings.exists, names), 6),
+        (lambda: draw(meanings.exists, nouns, values), 8),
+        (lambda: draw(partial(meanings.exists, negated=True), nouns, values), 3),
+        (lambda: meanings.combined(scene, *two(names), "and"), 4),
+        (lambda: meanings.combined(scene, *two(names), "or"), 4),
+        (lambda: beside(pick(["left", "right"])), 6),
+        (lambda: meanings.alike(scene, *two(present), pick(kinds)), 4),
+        (lambda: meanings.which_weather(scene), 3),
     ]
 
 
-def _close(start: list[Meaning], scene: ToyScene) -> dict[Meaning, list[Meaning]]:
+def _entailments(start: list[Meaning]) -> dict[Meaning, list[Meaning]]:
     """Finds all that follows from `start`, each with all that follows from it."""
-    direct: dict[Meaning, list[Meaning]] = {}
+    direct = cache(lambda meaning: dict.fromkeys(meaning.consequences()))
 
     def reach(meaning: Meaning) -> list[Meaning]:
         found = [meaning]
         for current in found:
-            if current not in direct:
-                direct[current] = current.consequences(scene)
-            found.extend(m for m in dict.fromkeys(direct[current]) if m not in found)
+            found.extend(other for other in direct(current) if other not in found)
         return found
 
     everything = dict.fromkeys(m for meaning in start for m in reach(meaning))
     return {meaning: reach(meaning)[1:] for meaning in everything}
 
 
-def _describe(meaning: Meaning, scene: ToyScene, image: str) -> Record:
-    program, answer = meaning.program(scene), meaning.answer(scene)
+def _describe(meaning: Meaning, image: str) -> Record:
+    program, answer = meaning.program, meaning.answer
     structural, semantic, detailed = meaning.types
     return {
         "imageId": image,
@@ -130,7 +128,7 @@ def _describe(meaning: Meaning, scene: ToyScene, image: str) -> Record:
             for operation, argument, inputs in program
         ),
         "types": {"detailed": detailed, "semantic": semantic, "structural": structural},
-        "groups": {"global": meaning.group(), "local": detailed},
+        "groups": {"global": meaning.group, "local": detailed},
     }
 
 

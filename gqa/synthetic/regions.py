@@ -20,7 +20,7 @@ _NOISE = 0.15
 
 
 class Detector:
-    """A region's vector is the sum of its concepts' random directions, plus noise."""
+    """Makes a region's vector by summing its concepts' random directions and noise."""
 
     def __init__(self, depth: int, num_regions: int, seed: int) -> None:
         self.depth, self.num_regions = depth, num_regions

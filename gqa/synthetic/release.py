@@ -36,7 +36,7 @@ class Settings:
 
 
 def synthesize(folder: Path, settings: Settings) -> dict[str, tuple[int, int]]:
-    """Writes them, and returns each tier's number of balanced questions and of all."""
+    """Writes the files, and counts each tier's balanced questions and all of them."""
     sizes = {tier: math.ceil(settings.images / n) for tier, n in _TIERS.items()}
     random, numbers, counts = Random(settings.seed), itertools.count(1), {}
     # Half begin with a zero, as in GQA, to catch code that reads ids as numbers.

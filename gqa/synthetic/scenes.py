@@ -17,12 +17,13 @@ ATTRIBUTES = {
 }
 KIND_OF = {value: kind for kind, values in ATTRIBUTES.items() for value in values}
 WEATHERS = ("sunny", "cloudy", "rainy")
+VALUES_OF: dict[Any, Any] = {**ATTRIBUTES, **CATEGORIES, "weather": WEATHERS}
 MIN_THINGS, MAX_THINGS = 3, 6
 
 
 @dataclass(frozen=True)
 class Thing:
-    """`options` has, per attribute, the true value and a false one in random order."""
+    """An object in a scene. `options` pair each true attribute with a false one."""
 
     id: str
     name: str
@@ -37,7 +38,7 @@ class Thing:
 
 @dataclass(frozen=True)
 class ToyScene:
-    """No two things share a name, so "the dog" is never ambiguous."""
+    """A scene in which no two things share a name, so "the dog" is unambiguous."""
 
     width: int
     height: int
