@@ -4,9 +4,8 @@ import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,9 +26,8 @@ _BATCH_SIZE, _BATCH_IMAGES, _CHUNK_ROWS = 2048, 64, 20_000
 _DECIMALS = 5
 
 
-@dataclass(frozen=True)
-class _Questions:
-    """Sorted by image. If `classes` of equivalents were asked for, they ascend too."""
+class _Questions(NamedTuple):
+    """Questions in the order of their images, and of any `classes` of equivalents."""
 
     ids: np.ndarray
     images: np.ndarray
@@ -67,9 +65,9 @@ def predict(
     if features:
         features.check(dict.fromkeys(questions.images))
     start_tensorflow()
-    from gqa.network.ensemble import load_ensemble
+    from gqa.network.networks import load_network
 
-    model = load_ensemble(runs, vocabulary)
+    network = load_network(vocabulary, runs)
     entry = _vqa_entry if all(map(is_vqa, question_files)) else _gqa_entry
     with ExitStack() as stack:
         files = (stack.enter_context(staged_file(path)) for path in outputs)
@@ -78,7 +76,7 @@ def predict(
             regions = None
             if features and vocabulary.regions:
                 regions = features.read(images.tolist(), vocabulary.regions.count)
-            scores, *weights = model(questions.tokens[rows], regions, index)
+            scores, *weights = network.answer(questions.tokens[rows], regions, index)
             choices = scores.argmax(-1)
             if classes is not None:
                 alone, choices = choices, _shared_choices(scores, classes[rows])
@@ -113,14 +111,9 @@ def _vqa_entry(key: str, answer: str) -> dict[str, Any]:
 
 def _shared_choices(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Chooses for each row the answer with the best mean score in its class."""
-    choices, numbers = scores.argmax(-1), classes - classes[0]
-    related = np.bincount(numbers)[numbers] > 1
-    if related.any():
-        relations = kc.Relations(related.sum(), groups=numbers[related])
-        # Each answer has a sigmoid of its own, so a row's scores need not sum to 1.
-        means = kc.reconcile(scores[related], relations, kind="multi_label")
-        choices[related] = means.argmax(-1)
-    return choices
+    starts = np.flatnonzero(np.diff(classes, prepend=-1))
+    totals = np.add.reduceat(scores, starts, dtype="float64")
+    return totals.argmax(-1)[classes - classes[0]]
 
 
 def _check_features(

@@ -1,1 +1,1 @@
-"""`python -m gqa`: one module per subcommand."""
+"""`python -m gqa`. Only a handler imports TensorFlow, so the others start at once."""

@@ -1,26 +1,24 @@
-"""Reads questions and their relations into one file for training.
-
-A split that has no file is held out from the training images, a tenth of them.
-"""
+"""The command that finds the files of each split, and prepares them."""
 
 import argparse
 from collections.abc import Iterator
-from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gqa.command import options
-from gqa.command.options import add_count, add_path, refuse
 from gqa.formats.json_files import locate
 from gqa.formats.tables import is_table
 from gqa.formats.vqa import is_vqa
 from gqa.outputs import reserve_file, warn
-from gqa.preparation.building import build
-from gqa.preparation.collecting import all_files, collect
-from gqa.preparation.from_table import collect_table
+from gqa.preparation.building import Settings
+from gqa.preparation.from_gqa import all_files, prepare_gqa
+from gqa.preparation.from_table import prepare_table
 from gqa.preparation.from_vqa import prepare_vqa
 from gqa.preparation.prepared import SPLITS, UNSEEN, Prepared, Rows, write_prepared
+from keras_constraints.experiments import add_option, at_least
 
 # The official name, then LXMERT's.
 _NAMES_IN_FOLDER = {
@@ -36,55 +34,68 @@ _VQA_NAMES = (
 )
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_commands(commands: Any) -> None:
+    parser = options.add_command(commands, prepare)
     text = (
         "the unzipped questions: its train, val and testdev become the splits. Or a "
         "table with the columns image, question and answer"
     )
-    add_path(parser, "folder FOLDER|TABLE", text, nargs="?")
-    add_path(parser, "--out FILE", required=True)
+    add_option(parser, "folder FOLDER|TABLE", text, type=Path, nargs="?")
+    options.add_output(parser)
     text = (
         "question files or folders of shards; for the VQA data set, its questions, "
         "annotations and any complementary pairs"
     )
     for split in SPLITS:
-        add_path(parser, f"--{split} PATH...", text, action="extend")
+        add_option(parser, f"--{split} PATH...", text, action="extend")
     text = 'where to find partners, apart from the "all" files beside "balanced" ones'
-    add_path(parser, "--all PATH...", text, action="extend")
+    add_option(parser, "--all PATH...", text, action="extend")
     text = "how often an operation must occur in training"
-    add_count(parser, "--min-operation-count", 1000, text)
-    add_count(parser, "--max-words", 14, "where questions are cut")
-    add_count(parser, "--seed", 0, "chooses held-out images", least=0)
-    options.add_overwrite(parser)
+    add_option(parser, "--min-operation-count N", text, default=1000)
+    add_option(parser, "--max-words N", "where questions are cut", default=14)
+    add_option(
+        parser, "--seed N", "chooses held-out images", type=at_least(0), default=0
+    )
     table = options.add_table_options(parser)
-    add_path(table, "--pairs FILE", "has columns first, second, relation")
+    add_option(table, "--pairs FILE", "has columns first, second, relation")
 
 
-def run(args: argparse.Namespace) -> None:
-    has_table = args.folder and is_table(args.folder)
-    prepared, held_out = (_from_table if has_table else _from_json)(args)
-    if not prepared.operations and prepared.splits["train"].annotated.any():
+def prepare(args: argparse.Namespace) -> None:
+    """Reads questions and their relations into one file for training.
+
+    A split that has no file is held out from the training images, a tenth of them.
+    """
+    table = args.folder if args.folder and is_table(args.folder) else None
+    if table:
+        options.refuse(
+            args, [*SPLITS, "all"], "is not for a table. Give that a split column."
+        )
+        inputs = [table, args.pairs or table]
+    else:
+        sources = _check_sources(args)
+        inputs = [path for paths in sources.values() for path in paths]
+        inputs += all_files(args.all or [], inputs)
+        held_out = {split: "image" for split in SPLITS if not sources[split]}
+    reading = options.table_options(args, inputs[:1])
+    settings = Settings(args.max_words, args.min_operation_count, args.seed)
+    with reserve_file(args.out, args.overwrite, inputs):
+        if table:
+            data, held_out = prepare_table(table, args.pairs, settings, **reading)
+        elif is_vqa(inputs[0]):
+            data = prepare_vqa(sources, settings)
+        else:
+            data = prepare_gqa(sources, args.all or [], settings)
+        write_prepared(args.out, data)
+    if not data.operations and data.splits["train"].annotated.any():
         warn(
             f"No operation occurs {args.min_operation_count:,} times in training. "
             "Lower --min-operation-count to train with operations."
         )
-    print(*_summary(prepared, held_out), f"Wrote {args.out}", sep="\n")
+    print(*_summary(data, held_out), f"Wrote {args.out}", sep="\n")
 
 
-def _from_table(args: argparse.Namespace) -> tuple[Prepared, dict[str, str]]:
-    refuse(args, [*SPLITS, "all"], "is not for a table. Give that a split column.")
-    path, reading = args.folder, options.table_options(args, [args.folder])
-    with reserve_file(args.out, args.overwrite, [path, args.pairs or path]):
-        found, held_out = collect_table(
-            path, args.pairs, args.max_words, args.seed, **reading
-        )
-        prepared = build(found, args.min_operation_count)
-        prepared = replace(prepared, source="table", na_values=reading["na_values"])
-        write_prepared(args.out, prepared)
-    return prepared, held_out
-
-
-def _from_json(args: argparse.Namespace) -> tuple[Prepared, dict[str, str]]:
+def _check_sources(args: argparse.Namespace) -> dict[str, list[Path]]:
+    """Returns the JSON files of each split."""
     sources = {split: _sources(args, split) for split in SPLITS}
     if not sources["train"]:
         place = f"{args.folder} has no {_NAMES_IN_FOLDER['train'][0]}. "
@@ -92,19 +103,10 @@ def _from_json(args: argparse.Namespace) -> tuple[Prepared, dict[str, str]]:
             f"{place if args.folder else ''}Give the folder of the official question "
             "files or a table, or name a file with --train."
         )
-    partners = args.all or []
-    inputs = [path for paths in sources.values() for path in paths]
-    for path in filter(is_table, inputs):
+    for path in filter(is_table, chain(*sources.values())):
         raise ValueError(f"{path} is a table. Give it alone, as `prepare {path}`.")
-    refuse(args, ["pairs", *options.TABLE_OPTIONS], "is only for a table.")
-    with reserve_file(args.out, args.overwrite, inputs + all_files(partners, inputs)):
-        if is_vqa(inputs[0]):
-            prepared = prepare_vqa(sources, args.max_words, args.seed)
-        else:
-            collection = collect(sources, partners, args.max_words, args.seed)
-            prepared = build(collection, args.min_operation_count)
-        write_prepared(args.out, prepared)
-    return prepared, {split: "image" for split in SPLITS if not sources[split]}
+    options.refuse(args, ["pairs"], "is only for a table.")
+    return sources
 
 
 def _sources(args: argparse.Namespace, split: str) -> list[Path]:

@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import ops
 
 import keras_constraints as kc
-from gqa.network.fast_model import FastModel
+from gqa.network.fast import FastModel
 from keras_constraints.experiments import xla_is_allowed
 
 
@@ -54,7 +54,7 @@ def compile_model(
     has_softmax: bool = False,
     has_credits: bool = False,
 ) -> None:
-    """Compiles it. With `has_credits`, a row's label is a credit for each answer."""
+    """Compiles a model. With `has_credits`, a row's label is a credit for each answer."""
     if has_credits:
         loss = "categorical_crossentropy" if has_softmax else soft_binary_crossentropy
         accuracy = keras.metrics.MeanMetricWrapper(credit_earned, name="accuracy")

@@ -9,13 +9,10 @@ import tensorflow as tf
 
 from gqa.network.butd import with_attention
 from gqa.network.decoding import decode_pictures
-from gqa.network.reading import Reader, numbering
+from gqa.network.networks import load_network
 from gqa.photographs.backbone import Backbone
-from gqa.text import PADDING, RESERVED, SEPARATORS, UNKNOWN
 from gqa.vocabulary import Vocabulary
 from keras_constraints import normalize_texts
-
-_SEPARATOR_PATTERN = "[" + "".join(f"\\x{byte:02x}" for byte in SEPARATORS) + "]"
 
 
 def export(
@@ -25,25 +22,26 @@ def export(
 
     With a backbone, they take the bytes of picture files in place of regions.
     """
-    archive = keras.export.ExportArchive()
-    read = _reader(vocabulary, archive)
+    archive, network = keras.export.ExportArchive(), load_network(vocabulary)
+    for resource in (*network.resources, model.encoder, model.head):
+        archive.track(resource)
 
     def answer(scores: tf.Tensor) -> dict[str, tf.Tensor]:
         best = tf.gather(vocabulary.answers, tf.argmax(scores, axis=-1))
         return {"answer": best, "scores": scores}
 
     def serve_blind(question: tf.Tensor) -> dict[str, tf.Tensor]:
-        own, *side = read(normalize_texts(question))
+        own, *side = network.read(normalize_texts(question))
         embedding = model.encoder(own)
         return answer(model.head([embedding, *side] if side else embedding))
 
     def serve(question: tf.Tensor, regions: tf.Tensor) -> dict[str, tf.Tensor]:
-        own, *side = read(normalize_texts(question))
+        own, *side = network.read(normalize_texts(question))
         scores, attention = head([model.encoder(own), regions[:, :count], *side])
         return {**answer(scores), "attention": attention}
 
     def serve_picture(question: tf.Tensor, image: tf.Tensor) -> dict[str, tf.Tensor]:
-        grids = network(decode_pictures(image))
+        grids = extract(decode_pictures(image))
         return serve(question, tf.reshape(grids, (-1, count, grids.shape[-1])))
 
     def serve_groups(*args: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -64,14 +62,12 @@ def export(
         if backbone:
             archive.track(backbone.model)
             # Traced here, it is not traced again for each endpoint and for saving.
-            pixels = tf.TensorSpec(backbone.model.input_shape)
-            network = tf.function(
-                backbone.model.call, autograph=False
-            ).get_concrete_function(pixels)
+            extract = tf.function(backbone.model.call, autograph=False)
+            extract = extract.get_concrete_function(
+                tf.TensorSpec(backbone.model.input_shape)
+            )
             endpoint, sight = serve_picture, tf.TensorSpec([None], tf.string, "image")
         signature.append(sight)
-    for resource in (model.encoder, model.head):
-        archive.track(resource)
     # Traced on a GPU, the GRU would become an operation that no CPU can serve.
     earlier = {gru: gru.use_cudnn for gru in model.encoder.layers if gru.name == "gru"}
     try:
@@ -84,24 +80,3 @@ def export(
     finally:
         for gru, setting in earlier.items():
             gru.use_cudnn = setting
-
-
-def _reader(
-    vocabulary: Vocabulary, archive: keras.export.ExportArchive
-) -> Callable[[tf.Tensor], tuple[Any, ...]]:
-    """Returns a function from questions to the encoder's and the head's inputs."""
-    if reading := vocabulary.reading:
-        reader = Reader(vocabulary.words, vocabulary.answers, reading.encoder)
-        for resource in filter(None, (reader.terms, reader.answers, reader.encoder)):
-            archive.track(resource)
-        return reader
-    table = numbering({w: n for n, w in enumerate(vocabulary.words, RESERVED)}, UNKNOWN)
-    archive.track(table)
-
-    def read(question: tf.Tensor) -> tuple[tf.Tensor]:
-        text = tf.strings.regex_replace(question, _SEPARATOR_PATTERN, " ")
-        words = tf.strings.split(tf.strings.lower(text))
-        tokens = words.with_flat_values(table.lookup(words.flat_values))
-        return (tokens.to_tensor(PADDING, shape=(None, vocabulary.max_words)),)
-
-    return read

@@ -1,23 +1,64 @@
-"""Applies the paper's appendix E, and builds vocabularies from training data alone."""
+"""Builds prepared data from any kind of file, as the paper's appendix E does."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 import keras_constraints as kc
-from gqa.preparation.collecting import PARTNER, Collection
 from gqa.preparation.ids import ABSENT
 from gqa.preparation.prepared import SPLITS, UNSEEN, Prepared, Rows
+from gqa.preparation.table import QuestionTable
 from gqa.text import PADDING, RESERVED, UNKNOWN
 
-_CHUNK_ROWS = 2**20
+PARTNER = -1
+_HELD_OUT_SHARE, _CHUNK_ROWS = 0.1, 2**20
 
 
-def build(collection: Collection, min_operation_count: int) -> Prepared:
-    table = collection.table
-    entails = _paper_entailments(collection)
-    trained = collection.splits == SPLITS.index("train")
-    members = {name: _members(collection, entails, name) for name in SPLITS}
+class Settings(NamedTuple):
+    max_words: int
+    min_operation_count: int
+    seed: int
+
+
+def hold_out(
+    splits: np.ndarray, images: np.ndarray, absent: list[str], seed: int, remedy: str
+) -> np.ndarray:
+    """Gives each absent split the training rows of a tenth of the images."""
+    splits = splits.astype("int8")
+    pool = np.random.default_rng(seed).permutation(np.unique(images[splits == 0]))
+    count = max(round(_HELD_OUT_SHARE * len(pool)), 1)
+    if len(pool) <= count * len(absent):
+        raise ValueError(
+            f"The training questions cover {len(pool)} image(s), too few to hold out "
+            f"a split. {remedy}"
+        )
+    for place, name in enumerate(absent):
+        chosen = pool[place * count : (place + 1) * count]
+        splits[(splits == 0) & np.isin(images, chosen)] = SPLITS.index(name)
+    return splits
+
+
+def build(
+    table: QuestionTable,
+    splits: np.ndarray,
+    pairs: dict[str, np.ndarray],
+    min_operation_count: int,
+) -> Prepared:
+    """Divides the rows among the splits, with vocabularies from training data alone.
+
+    `splits` has a position in SPLITS for each row, or PARTNER. `pairs` has the
+    "equivalent" and the "entailed" pairs of rows.
+    """
+    equivalent, entailed = pairs["equivalent"], pairs["entailed"]
+    entails = _paper_entailments(table, equivalent, entailed)
+    trained = splits == SPLITS.index("train")
+    members = {
+        name: _members(
+            splits, code, equivalent, entails if name == "train" else entailed
+        )
+        for code, name in enumerate(SPLITS)
+    }
 
     # Partners are encoded in training, so their words belong to the vocabulary.
     used = np.zeros(len(table.words), bool)
@@ -37,53 +78,51 @@ def build(collection: Collection, min_operation_count: int) -> Prepared:
     operations, operation_codes = _vocabulary(table.operations, frequent, 0, ABSENT)
 
     texts_of_rows = None if table.texts is None else np.array(table.texts, object)
-    splits = {}
+    built = {}
     for name, rows in members.items():
         places = np.full(table.num_rows, ABSENT, "int32")
         places[rows] = np.arange(len(rows))
-        own = collection.splits == SPLITS.index(name)
+        own = splits == SPLITS.index(name)
         labels = answer_codes[table.column("answers")[rows]]
-        implied = collection.pairs["entailed"]
         if name == "train":
-            labels[~own[rows]], implied = UNSEEN, implied[:0]
-        splits[name] = Rows(
+            labels[~own[rows]] = UNSEEN
+        built[name] = Rows(
             ids=table.column("ids")[rows],
             images=table.column("images")[rows],
             tokens=_tokens(table.column("tokens"), rows, word_codes),
             answers=labels,
             labelled=own[rows],
-            equivalent=_among(collection.pairs["equivalent"], own, places),
+            equivalent=_among(equivalent, own, places),
             entails=_among(entails, own, places),
-            implied=_among(implied, own, places),
+            implied=_among(entailed[:0] if name == "train" else entailed, own, places),
             annotated=table.column("annotated")[rows],
-            operations=_operation_pairs(collection, operation_codes, places),
+            operations=_operation_pairs(table, operation_codes, places),
             texts=None if texts_of_rows is None else texts_of_rows[rows],
         )
-    return Prepared(words, answers, operations, list(table.images), splits)
+    return Prepared(words, answers, operations, list(table.images), built)
 
 
-def _paper_entailments(collection: Collection) -> np.ndarray:
+def _paper_entailments(
+    table: QuestionTable, equivalent: np.ndarray, entailed: np.ndarray
+) -> np.ndarray:
     """Keeps the entailments that have one answer and are no equivalences."""
-    table, pairs = collection.table, collection.pairs
-    classes = kc.Relations(table.num_rows, equivalent=pairs["equivalent"]).classes
+    classes = kc.Relations(table.num_rows, equivalent=equivalent).classes
     answers = table.column("answers")
     kept = []
-    for piece in _pieces(pairs["entailed"]):
+    for piece in _pieces(entailed):
         first, second = piece.T
         same_answer = answers[first] == answers[second]
         kept.append(piece[same_answer & (classes[first] != classes[second])])
     return np.concatenate(kept)
 
 
-def _members(collection: Collection, entails: np.ndarray, name: str) -> np.ndarray:
+def _members(splits: np.ndarray, code: int, *links: np.ndarray) -> np.ndarray:
     """Returns a split's rows, then its partners, which belong to no other split."""
-    own = collection.splits == SPLITS.index(name)
-    entailed = entails if name == "train" else collection.pairs["entailed"]
-    linked = np.zeros(len(own), bool)
-    for pairs in (collection.pairs["equivalent"], entailed):
+    own, linked = splits == code, np.zeros(len(splits), bool)
+    for pairs in links:
         for piece in _pieces(pairs):
             linked[piece[own[piece[:, 0]], 1]] = True
-    partners = linked & (collection.splits == PARTNER)
+    partners = linked & (splits == PARTNER)
     return np.concatenate([np.flatnonzero(own), np.flatnonzero(partners)])
 
 
@@ -108,10 +147,10 @@ def _among(pairs: np.ndarray, own: np.ndarray, places: np.ndarray) -> np.ndarray
 
 
 def _operation_pairs(
-    collection: Collection, codes: np.ndarray, places: np.ndarray
+    table: QuestionTable, codes: np.ndarray, places: np.ndarray
 ) -> np.ndarray:
-    rows = places.repeat(collection.table.column("operation_counts"))
-    operations = codes[collection.table.column("operations")]
+    rows = places.repeat(table.column("operation_counts"))
+    operations = codes[table.column("operations")]
     kept = (rows != ABSENT) & (operations != ABSENT)
     return np.column_stack([rows[kept], operations[kept]])
 

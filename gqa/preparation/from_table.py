@@ -1,5 +1,6 @@
-"""Collects the questions of a user's table, with their relations."""
+"""Prepares the questions of a user's table, with their relations."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,17 @@ from gqa.formats import Question, Step
 from gqa.formats.questions import in_batches
 from gqa.formats.tables import QuestionSheet, read_sheet
 from gqa.outputs import warn
-from gqa.preparation.collecting import PARTNER, Collection, hold_out
-from gqa.preparation.prepared import SPLITS
+from gqa.preparation.building import PARTNER, Settings, build, hold_out
+from gqa.preparation.prepared import SPLITS, Prepared
 from gqa.preparation.table import Codes, QuestionTable
 
 
-def collect_table(
-    path: Path, pairs: Path | None, max_words: int, seed: int, **options: Any
-) -> tuple[Collection, dict[str, str]]:
-    """Returns them, and what each split that the table lacks was held out by."""
+def prepare_table(
+    path: Path, pairs: Path | None, settings: Settings, **options: Any
+) -> tuple[Prepared, dict[str, str]]:
+    """Returns the data, and what each split that the table lacks was held out by."""
     sheet = read_sheet(path, True, pairs, **options)
-    table = QuestionTable(max_words)
+    table = QuestionTable(settings.max_words)
     columns = sheet.table.texts, sheet.images, sheet.answers, sheet.table.operations
     questions = (
         Question(text, image, answer=answer, semantic=tuple(map(Step, steps or ())))
@@ -31,10 +32,11 @@ def collect_table(
     table.extend(in_batches(records), with_links=False)
     # A picture stays in one split, however its name is spelled.
     images = Codes().encode(map(PictureNames(sheet.images).fullest, sheet.images))
-    splits, held_out = _splits(sheet, images, seed)
+    splits, held_out = _splits(sheet, images, settings.seed)
     same = np.concatenate([_equivalents(sheet, splits, n) for n in range(len(SPLITS))])
     links = {"equivalent": same, "entailed": _entailments(sheet, splits)}
-    return Collection(table, splits, links), held_out
+    data = build(table, splits, links, settings.min_operation_count)
+    return replace(data, source="table", na_values=options["na_values"]), held_out
 
 
 def _splits(

@@ -10,8 +10,8 @@ import numpy as np
 from gqa.formats import vqa
 from gqa.formats.questions import Question
 from gqa.outputs import warn
-from gqa.preparation.building import build
-from gqa.preparation.collecting import collect
+from gqa.preparation.building import Settings
+from gqa.preparation.from_gqa import prepare_gqa
 from gqa.preparation.prepared import UNSEEN, Prepared, Rows
 from gqa.scoring.vqa import normalized, score, stripped
 
@@ -20,9 +20,7 @@ MAX_ANSWERS = 3000
 _MAX_CREDITED = 10
 
 
-def prepare_vqa(
-    sources: Mapping[str, Sequence[Path]], max_words: int, seed: int
-) -> Prepared:
+def prepare_vqa(sources: Mapping[str, Sequence[Path]], settings: Settings) -> Prepared:
     """Prepares each split's files of questions, annotations and pairs, in any order."""
     files: dict[str, list[Path]] = {split: [] for split in sources}
     gold: dict[str, vqa.Annotation] = {}
@@ -53,7 +51,7 @@ def prepare_vqa(
         ]
         return [(keys, questions)] if keys else []
 
-    data = build(collect(files, [], max_words, seed, read), min_operation_count=1)
+    data = prepare_gqa(files, [], settings, read)
     counts = np.bincount(data.splits["train"].answers)
     kept = np.sort(np.argsort(-counts, kind="stable")[:MAX_ANSWERS])
     answers = [data.answers[code] for code in kept]

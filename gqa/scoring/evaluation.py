@@ -1,25 +1,44 @@
-"""Reads the files of one evaluation, and computes every metric that they allow."""
+"""Computes every metric of GQA that the files allow, and lays them out."""
 
 import sys
-from collections.abc import Callable, Collection
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from gqa.formats import Question, read_scenes
 from gqa.formats.predictions import read_attentions, read_predictions
 from gqa.formats.questions import read_batches
-from gqa.formats.scenes import read_choices
+from gqa.formats.scenes import Choices, read_choices
 from gqa.outputs import warn
-from gqa.scoring import metrics
 from gqa.scoring.grounding import grounding
-from gqa.scoring.metrics import Unavailable
+from gqa.scoring.metrics import (
+    Unavailable,
+    breakdown,
+    breakdown_lines,
+    lacking,
+    percent,
+)
+
+_COMMON_ATTRIBUTES = ("color", "material", "shape")
+_UNCOUNTED_STEPS = ("exist", "query: name", "choose name")
+_METRICS = (
+    "binary open accuracy consistency validity plausibility grounding distribution"
+)
+_TABLES = {
+    "structural": "structural type",
+    "semantic": "semantic type",
+    "steps": "steps number",
+    "words": "words number",
+}
 
 
-@dataclass(frozen=True)
-class Request:
-    """The files to score. `map_size` is None for attention on objects."""
+@dataclass
+class Evaluation:
+    """Scores the balanced questions. `map_size` is None for attention on objects."""
 
     questions: Path
     predictions: Path
@@ -30,130 +49,196 @@ class Request:
     require_consistency: bool = False
     normalize: bool = False
 
+    def run(self, **table_options: Any) -> dict[str, Any]:
+        """Returns each metric by name, or None with a reason under "unavailable"."""
+        self._read_questions(table_options)
+        scored, gold = self._scored, self._gold
+        listed = {k: [o for o in q.entailed or () if o != k] for k, q in scored.items()}
+        links = {key: [o for o in some if o in gold] for key, some in listed.items()}
+        self._read_predictions(set(scored).union(*links.values()))
+        self._hits = [self._is_right(key) for key in scored]
+        measures: dict[str, Callable[[], Any]] = {
+            "binary": partial(self._accuracy_by_form, is_open=False),
+            "open": partial(self._accuracy_by_form, is_open=True),
+            "accuracy": partial(percent, self._hits, ""),
+            "consistency": partial(self._consistency, links),
+            "validity": partial(self._within_choices, "valid"),
+            "plausibility": partial(self._within_choices, "plausible"),
+            "grounding": self._grounding,
+            "distribution": self._distribution,
+            **{name: partial(self._breakdown, name) for name in _TABLES},
+        }
+        results: dict[str, Any] = {}
+        reasons = {}
+        for name, measure in measures.items():
+            try:
+                results[name] = measure()
+            except Unavailable as reason:
+                results[name], reasons[name] = None, str(reason)
+        present, total = (sum(map(len, found.values())) for found in (links, listed))
+        share = 100 * present / total if total else None
+        counts = {"present": present, "listed": total, "share": share}
+        results |= {"questions": len(scored), "links": counts}
+        return results | {"unavailable": reasons}
 
-def evaluate(request: Request, **table_options: Any) -> dict[str, Any]:
-    """Returns each metric by name, or None with a reason under "unavailable"."""
-    scored, gold = _read_gold(request.questions, table_options)
-    listed = {k: [o for o in q.entailed or () if o != k] for k, q in scored.items()}
-    links = {key: [o for o in others if o in gold] for key, others in listed.items()}
-    needed = set(scored).union(*links.values())
-    predicted = read_predictions(request.predictions, gold, needed)
-    if lacking := metrics.lacking(scored, predicted, "balanced questions"):
-        raise ValueError(
-            f"{request.predictions} has no prediction for {lacking}. Predict every "
-            f"balanced question in {request.questions}."
+    def _read_questions(self, table_options: dict[str, Any]) -> None:
+        """Reads the balanced questions, which are scored, and the answers to all."""
+        path, scored, gold = self.questions, {}, {}
+        for keys, questions in read_batches(path, **table_options):
+            for key, question in zip(keys, questions, strict=True):
+                if question.answer is None:
+                    raise ValueError(
+                        f"{path}: question {key!r} has no answer. Only the GQA server "
+                        "can score test, challenge and submission files; use val or "
+                        "testdev."
+                    )
+                # Millions of questions share a few thousand answers.
+                gold[key] = sys.intern(question.answer)
+                if question.is_balanced:
+                    scored[key] = question
+        if not scored:
+            raise ValueError(
+                f"{path} has no balanced questions. Only those are scored."
+            )
+        self._scored, self._gold = scored, gold
+
+    def _read_predictions(self, needed: Collection[str]) -> None:
+        scored, gold = self._scored, self._gold
+        self._predicted = given = read_predictions(self.predictions, gold, needed)
+        if missing := lacking(scored, given, "balanced questions"):
+            raise ValueError(
+                f"{self.predictions} has no prediction for {missing}. Predict every "
+                f"balanced question in {self.questions}."
+            )
+        if self.normalize:
+            self._predicted = {key: _normalized(text) for key, text in given.items()}
+        elif near := [
+            k for k in scored if given[k] != gold[k] == _normalized(given[k])
+        ]:
+            warn(
+                f"{len(near):,} of {len(scored):,} predictions count as wrong only for "
+                "capitals, outer spaces or a final full stop, such as "
+                f"{given[near[0]]!r} for {gold[near[0]]!r}. Matching is exact; pass "
+                "--normalize to accept them."
+            )
+
+    def _is_right(self, key: str) -> bool:
+        return self._predicted[key] == self._gold[key]
+
+    def _accuracy_by_form(self, is_open: bool) -> float:
+        """Scores open or binary questions. Officially, all but a `query` is binary."""
+        pairs = zip(self._kinds("structural"), self._hits, strict=True)
+        chosen = (hit for kind, hit in pairs if (kind == "query") == is_open)
+        return percent(chosen, "there are no questions of this kind")
+
+    def _consistency(self, links: dict[str, list[str]]) -> float:
+        """Averages, over right answers, the share of entailed ones that are right."""
+        entailed = dict.fromkeys(key for others in links.values() for key in others)
+        if not entailed:
+            raise Unavailable('the file holds no entailed questions; use an "all" file')
+        if missing := lacking(entailed, self._predicted, "entailed questions"):
+            if not self.require_consistency:
+                raise Unavailable(f"there is no prediction for {missing}")
+            raise ValueError(
+                f"{self.predictions} has no prediction for {missing}. Predict every "
+                f"question in {self.questions}, or leave out --consistency."
+            )
+        premises = (key for key in links if links[key] and self._is_right(key))
+        shares = (fmean(map(self._is_right, links[key])) for key in premises)
+        return percent(
+            shares, "no question that entails another was answered correctly"
         )
-    if request.normalize:
-        predicted = {key: normalize(answer) for key, answer in predicted.items()}
-    else:
-        _warn_of_near_misses(scored, predicted)
 
-    choices = read_choices(request.choices, scored) if request.choices else None
-
-    def within(field: str) -> float:
-        if choices is None:
+    @cached_property
+    def _choices(self) -> dict[str, Choices]:
+        if self.choices is None:
             raise Unavailable("there is no choices file; testdev has none")
-        return metrics.within_choices(scored, predicted, choices, field)
+        return read_choices(self.choices, self._scored)
 
-    def breakdown(name: str) -> dict[str, Any]:
-        return metrics.breakdown(metrics.kinds(scored, name), hits)
+    def _within_choices(self, field: str) -> float:
+        """Scores validity or plausibility, for the `field` "valid" or "plausible"."""
+        allowed = {key: getattr(lists, field) for key, lists in self._choices.items()}
+        for key, question in self._scored.items():
+            if question.types and "Common" in (question.types.detailed or ""):
+                allowed[key] = _COMMON_ATTRIBUTES
+        if n := (total := len(self._scored)) - len(allowed):
+            raise Unavailable(f"the choices lack {n:,} of the {total:,} questions")
+        return percent((self._predicted[key] in allowed[key] for key in allowed), "")
 
-    hits = [*metrics.hits(scored, predicted)]
-    measures: dict[str, Callable[[], Any]] = {
-        "binary": partial(metrics.accuracy_by_form, scored, predicted, is_open=False),
-        "open": partial(metrics.accuracy_by_form, scored, predicted, is_open=True),
-        "accuracy": partial(metrics.percent, hits, ""),
-        "consistency": partial(_consistency, request, links, gold, predicted),
-        "validity": partial(within, "valid"),
-        "plausibility": partial(within, "plausible"),
-        "grounding": partial(_grounding, request, scored, gold),
-        "distribution": partial(metrics.distribution, scored, predicted),
-        **{name: partial(breakdown, name) for name in metrics.BREAKDOWNS},
-    }
-    results: dict[str, Any] = {}
-    reasons = {}
-    for name, measure in measures.items():
-        try:
-            results[name] = measure()
-        except Unavailable as reason:
-            results[name], reasons[name] = None, str(reason)
-    present, total = (sum(map(len, found.values())) for found in (links, listed))
-    share = 100 * present / total if total else None
-    counts = {"present": present, "listed": total, "share": share}
-    return results | {"questions": len(scored), "links": counts, "unavailable": reasons}
+    def _grounding(self) -> float:
+        if self.attentions is None:
+            raise Unavailable("there is no attentions file; pass --attentions")
+        if self.scenes is None:
+            raise Unavailable("there are no scene graphs; testdev has none")
+        maps = read_attentions(self.attentions, self._gold, self._scored)
+        if missing := lacking(self._scored, maps, "balanced questions"):
+            raise ValueError(
+                f"{self.attentions} has no attention for {missing}. Write one for "
+                f"every balanced question in {self.questions}."
+            )
+        scenes = read_scenes(self.scenes, {q.image for q in self._scored.values()})
+        return grounding(self._scored, scenes, maps, self.attentions, self.map_size)
+
+    def _distribution(self) -> float:
+        """Averages the chi-square of predicted and true answers over global groups."""
+        expected: dict[str, Counter[Any]] = defaultdict(Counter)
+        observed: dict[str, Counter[Any]] = defaultdict(Counter)
+        for key, question in self._scored.items():
+            if question.groups and question.groups.overall is not None:
+                expected[question.groups.overall][question.answer] += 1
+                observed[question.groups.overall][self._predicted[key]] += 1
+        if not expected:
+            raise Unavailable("the questions have no global groups")
+        chi_squares = [
+            sum((observed[group][answer] - n) ** 2 / n for answer, n in counts.items())
+            for group, counts in expected.items()
+        ]
+        sizes = [counts.total() for counts in expected.values()]
+        return fmean(chi_squares, sizes) / 100
+
+    def _breakdown(self, name: str) -> dict[str, Any]:
+        return breakdown(self._kinds(name), self._hits)
+
+    def _kinds(self, name: str) -> list[Any]:
+        """Returns each question's row in one of the `_TABLES`."""
+        found = [_kind(question, name) for question in self._scored.values()]
+        if n := found.count(None):
+            needs = "programs" if name == "steps" else "types"
+            raise Unavailable(f"{n:,} of the {len(found):,} questions have no {needs}")
+        return found
 
 
-def normalize(answer: str) -> str:
+def _kind(question: Question, name: str) -> Any:
+    if name == "words":
+        return len(question.question.split())
+    if name == "steps" and question.semantic is not None:
+        texts = (f"{step.operation}: {step.argument}" for step in question.semantic)
+        return sum(not any(part in text for part in _UNCOUNTED_STEPS) for text in texts)
+    return getattr(question.types, name, None)
+
+
+def _normalized(answer: str) -> str:
     return answer.strip().rstrip(".").strip().lower()
 
 
-def _read_gold(
-    path: Path, table_options: dict[str, Any]
-) -> tuple[dict[str, Question], dict[str, str]]:
-    """Reads the balanced questions, which are scored, and the answers to all."""
-    scored, gold = {}, {}
-    for keys, questions in read_batches(path, **table_options):
-        for key, question in zip(keys, questions, strict=True):
-            if question.answer is None:
-                raise ValueError(
-                    f"{path}: question {key!r} has no answer. Only the GQA server can "
-                    "score test, challenge and submission files; use val or testdev."
-                )
-            # Millions of questions share a few thousand answers.
-            gold[key] = sys.intern(question.answer)
-            if question.is_balanced:
-                scored[key] = question
-    if not scored:
-        raise ValueError(f"{path} has no balanced questions. Only those are scored.")
-    return scored, gold
-
-
-def _warn_of_near_misses(scored: metrics.Questions, predicted: metrics.Answers) -> None:
-    near = [
-        key
-        for key, question in scored.items()
-        if predicted[key] != question.answer == normalize(predicted[key])
-    ]
-    if near:
-        warn(
-            f"{len(near):,} of {len(scored):,} predictions count as wrong only for "
-            "capitals, outer spaces or a final full stop, such as "
-            f"{predicted[near[0]]!r} for {scored[near[0]].answer!r}. Matching is "
-            "exact; pass --normalize to accept them."
-        )
-
-
-def _consistency(
-    request: Request,
-    links: dict[str, list[str]],
-    gold: metrics.Answers,
-    predicted: metrics.Answers,
-) -> float:
-    entailed = dict.fromkeys(other for others in links.values() for other in others)
-    if not entailed:
-        raise Unavailable('the file holds no entailed questions; use an "all" file')
-    if lacking := metrics.lacking(entailed, predicted, "entailed questions"):
-        if not request.require_consistency:
-            raise Unavailable(f"there is no prediction for {lacking}")
-        raise ValueError(
-            f"{request.predictions} has no prediction for {lacking}. Predict every "
-            f"question in {request.questions}, or leave out --consistency."
-        )
-    return metrics.consistency(links, gold, predicted)
-
-
-def _grounding(
-    request: Request, scored: metrics.Questions, known: Collection[str]
-) -> float:
-    if request.attentions is None:
-        raise Unavailable("there is no attentions file; pass --attentions")
-    if request.scenes is None:
-        raise Unavailable("there are no scene graphs; testdev has none")
-    attentions = read_attentions(request.attentions, known, scored)
-    if lacking := metrics.lacking(scored, attentions, "balanced questions"):
-        raise ValueError(
-            f"{request.attentions} has no attention for {lacking}. Write one for "
-            f"every balanced question in {request.questions}."
-        )
-    scenes = read_scenes(request.scenes, {q.image for q in scored.values()})
-    return grounding(scored, scenes, attentions, request.attentions, request.map_size)
+def report_lines(results: dict[str, Any], with_unavailable: bool) -> Iterator[str]:
+    """Lays out the results in the order and wording of the official script."""
+    reasons, links = results["unavailable"], results["links"]
+    for name in _METRICS.split():
+        if name in reasons:
+            if with_unavailable:
+                yield f"{name.capitalize()}: not available ({reasons[name]})"
+            continue
+        unit = " (lower is better)" if name == "distribution" else "%"
+        yield f"{name.capitalize()}: {results[name]:.2f}{unit}"
+        if name == "consistency" and links["present"] < links["listed"]:
+            yield (
+                f"  over the {links['present']:,} of {links['listed']:,} entailment "
+                f"links ({links['share']:.1f}%) whose questions are in the file; the "
+                'official figure needs the "all" file'
+            )
+    for name, title in _TABLES.items():
+        if name not in reasons:
+            yield from breakdown_lines(title, results[name])
+        elif with_unavailable:
+            yield f"\nAccuracy / {title}: not available ({reasons[name]})"

@@ -1,4 +1,4 @@
-"""How much attention falls on the objects that a question and its answer name."""
+"""Scores the attention on the objects that a question and its answer name."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from gqa.formats import Question, Scene
-from gqa.scoring.metrics import Questions, Unavailable, percent
+from gqa.scoring.metrics import Unavailable, percent
 
 
 def grounding(
-    questions: Questions,
+    questions: Mapping[str, Question],
     scenes: Mapping[str, Scene],
     attentions: Mapping[str, list[list[float]]],
     source: Path,

@@ -1,20 +1,80 @@
-"""Runs Table 2 and Figure 4 as comparisons, and sets out their results."""
+"""Runs the paper's Table 2 and Figure 4, with its own form of every step."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import keras_constraints as kc
 from gqa.formats import json_files
-from gqa.training.table2 import BASELINE_ROW, CURVE_ROW, ROWS, Row
-from keras_constraints.experiments import Task, compare
+from gqa.training import relations
+from gqa.training.relations import ENTAILMENT, EQUIVALENCE, OPERATIONS
+from keras_constraints.experiments import METHODS, Method, Task, compare
 from keras_constraints.storage import check_new_folder, staged_file
 
+BASELINE_ROW, CURVE_ROW = 1, 6
 RESULTS, TABLE, FIGURE = "ablation.json", "table2.md", "figure4.svg"
 FORMAT_VERSION = 1
-_CURVE_ROWS = (ROWS[BASELINE_ROW], ROWS[CURVE_ROW])
+_TITLES = {
+    "baseline": "baseline",
+    "augment": "data augmentation",
+    "symmetric": "soft, symmetric L2",
+    "soft": "soft",
+    "project": "soft + projection",
+    "distill-scratch": "distilled from scratch",
+    "distill": "distilled, fine-tuned",
+}
+_STAGES = ("soft", "project", "distill-scratch", "distill")
+_PLAN: list[tuple[tuple[str, ...], str]] = [
+    ((), "baseline"),
+    *(((EQUIVALENCE,), recipe) for recipe in ("augment", *_STAGES)),
+    *(((ENTAILMENT,), recipe) for recipe in ("symmetric", *_STAGES)),
+    *(((OPERATIONS,), recipe) for recipe in _STAGES),
+    ((EQUIVALENCE, ENTAILMENT), "distill"),
+    ((EQUIVALENCE, OPERATIONS), "distill"),
+    ((ENTAILMENT, OPERATIONS), "distill"),
+    ((EQUIVALENCE, ENTAILMENT, OPERATIONS), "distill"),
+]
 
 Results = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row of Table 2. `recipe` is a key of `METHODS`, or "symmetric" for row 7."""
+
+    number: int
+    relations: tuple[str, ...]
+    recipe: str
+
+    @property
+    def title(self) -> str:
+        parts = " + ".join(self.relations), _TITLES[self.recipe]
+        return ": ".join(filter(None, parts))
+
+    @property
+    def method(self) -> Method:
+        name = "-".join([f"{self.number:02}", *self.relations, self.recipe])
+        if self.recipe == "symmetric":
+            return Method(name, constraints=_symmetric_entailment)
+        constraints = partial(relations.make_constraints, self.relations, equalize=True)
+        return replace(
+            METHODS[self.recipe], name=name, constraints=constraints, check=False
+        )
+
+
+def _symmetric_entailment(scale: float, project: bool) -> list[Any]:
+    """Makes the equivalence regularizer for entailed pairs."""
+    weight = scale * relations.WEIGHTS[ENTAILMENT]
+    return [
+        kc.Equivalence(weight, project=project, relation="entails", name="symmetric")
+    ]
+
+
+ROWS = {number: Row(number, *entry) for number, entry in enumerate(_PLAN, 1)}
+_CURVE_ROWS = (ROWS[BASELINE_ROW], ROWS[CURVE_ROW])
 
 
 def check_folder(folder: Path) -> None:
@@ -26,7 +86,7 @@ def check_folder(folder: Path) -> None:
         check_new_folder(folder)
 
 
-def ablate(
+def run(
     task_for: Callable[[float], Task],
     folder: Path,
     rows: Sequence[Row],
@@ -34,9 +94,9 @@ def ablate(
     seeds: int,
     weights: Sequence[float],
 ) -> str:
-    """Runs it all, and returns the tables. `task_for` takes a share of the data."""
+    """Trains the rows, and returns the tables. `task_for` takes a share of the data."""
 
-    def run(task: Task, name: str, chosen: Sequence[Row]) -> Results:
+    def run_rows(task: Task, name: str, chosen: Sequence[Row]) -> Results:
         methods = [row.method for row in chosen]
         found = compare(task, folder / name, methods, seeds, weights=weights)["methods"]
         return {str(row.number): found[row.method.name] for row in chosen}
@@ -44,9 +104,11 @@ def ablate(
     whole = task_for(1.0)
     if not (folder / RESULTS).exists():
         _write(folder / RESULTS, json.dumps({"format_version": FORMAT_VERSION}))
-    table, curve = run(whole, "table2", rows), {}
+    table, curve = run_rows(whole, "table2", rows), {}
     for fraction in fractions:
-        curve[fraction] = run(task_for(fraction), f"figure4/{fraction}", _CURVE_ROWS)
+        curve[fraction] = run_rows(
+            task_for(fraction), f"figure4/{fraction}", _CURVE_ROWS
+        )
     lines = list(_table_lines(table))
     if curve:
         curve[1.0] = {str(row.number): table[str(row.number)] for row in _CURVE_ROWS}

@@ -6,10 +6,13 @@ from typing import Any, ClassVar
 
 @dataclass(frozen=True)
 class Recipe:
-    """The paper's model. The defaults are the paper's, where it gives any."""
+    """Settings of the paper's model, with the paper's defaults where it gives any."""
 
+    MODEL: ClassVar = "butd"
     LEARNING_RATES: ClassVar = {"adadelta": 1.0, "adam": 0.002}
     MIN_STEPS_PER_EPOCH: ClassVar = 1
+    # With automatic weights, it validates better if phase 1 does not project.
+    PROJECTS_BY_DEFAULT: ClassVar = False
 
     width: int = 512
     word_size: int = 300
@@ -28,10 +31,12 @@ class Recipe:
 
 @dataclass(frozen=True)
 class CompactRecipe(Recipe):
-    """The compact model. `encoder` names a pretrained text encoder."""
+    """Settings of the compact model. `encoder` names a pretrained text encoder."""
 
+    MODEL: ClassVar = "compact"
     LEARNING_RATES: ClassVar = {"adadelta": 1.0, "adam": 0.008}
     MIN_STEPS_PER_EPOCH: ClassVar = 24
+    PROJECTS_BY_DEFAULT: ClassVar = True
 
     width: int = 96
     optimizer: str = "adam"
@@ -51,4 +56,4 @@ class CompactRecipe(Recipe):
         }
 
 
-MODELS = {"butd": Recipe, "compact": CompactRecipe}
+MODELS = {recipe.MODEL: recipe for recipe in (Recipe, CompactRecipe)}

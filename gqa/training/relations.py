@@ -1,12 +1,13 @@
-"""The three relations: which of them prepared data has, and their constraints."""
+"""The three relations: the rows and constraints that they need, and how they hold."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import keras_constraints as kc
-from gqa.preparation.prepared import Rows
+from gqa.preparation.prepared import Prepared, Rows
 
 EQUIVALENCE, ENTAILMENT, OPERATIONS = "equivalence", "entailment", "operations"
 # The weights of section 4.2.
@@ -18,6 +19,7 @@ _REMEDIES = {
     OPERATIONS: "prepare it from official questions or a table's operations column, "
     "with a lower --min-operation-count",
 }
+_PAIRS = "equivalent", "entails", "implied", "complements"
 
 
 def available(rows: Rows) -> list[str]:
@@ -39,7 +41,7 @@ def require(rows: Rows, name: str, user: str) -> None:
 def make_constraints(
     names: Collection[str], scale: float | None, project: bool, equalize: bool = False
 ) -> list[Any]:
-    """`scale` multiplies the paper's weights, and None makes them automatic.
+    """Makes the layers, with `scale` times the paper's weights, or automatic ones.
 
     `equalize` is `kc.Entailment`'s.
     """
@@ -49,9 +51,7 @@ def make_constraints(
         OPERATIONS: (kc.Operations, {}),
     }
     return [
-        kind(
-            None if scale is None else scale * WEIGHTS[name], project=project, **options
-        )
+        kind(scale and scale * WEIGHTS[name], project=project, **options)
         for name, (kind, options) in kinds.items()
         if name in names
     ]
@@ -74,3 +74,67 @@ def _programs(rows: Rows, operations: list[str]) -> list[list[str] | None]:
     for row, name in zip(rows.operations[:, 0].tolist(), names, strict=True):
         programs[row].append(name)
     return programs
+
+
+def choose_rows(data: Prepared, names: Collection[str], share: float) -> Prepared:
+    """Keeps a share of the training questions, with their partners in `names`."""
+    train, validation, _ = data.splits.values()
+    # The share is the same for every seed, and lies within any larger one.
+    order = np.random.default_rng(0).permutation(np.flatnonzero(train.labelled))
+    own = np.zeros(len(train.ids), bool)
+    own[order[: max(round(share * len(order)), 1)]] = True
+    links = {EQUIVALENCE: train.equivalent, ENTAILMENT: train.entails}
+    train = _with_partners(train, own, *(links[n] for n in names if n in links))
+    # Its entailed questions would take gigabytes of scores in every run folder.
+    validation = _with_partners(validation, validation.labelled, validation.equivalent)
+    return replace(
+        data, splits={**data.splits, "train": train, "validation": validation}
+    )
+
+
+def _with_partners(rows: Rows, own: np.ndarray, *links: np.ndarray) -> Rows:
+    """Keeps the rows in the mask `own`, and as partners, those that they link to."""
+    kept = own.copy()
+    for pairs in links:
+        kept[pairs[own[pairs[:, 0]], 1]] = True
+    places = np.cumsum(kept) - 1
+
+    def select(name: str, values: np.ndarray) -> np.ndarray:
+        if name in _PAIRS:
+            return places[values[own[values[:, 0]] & kept[values[:, 1]]]]
+        if name == "operations":
+            steps = values[kept[values[:, 0]]]
+            return np.column_stack([places[steps[:, 0]], steps[:, 1]])
+        return values[kept]
+
+    columns = vars(rows) | {"labelled": own}
+    return Rows(**{k: select(k, v) for k, v in columns.items() if v is not None})
+
+
+def consistency(predicted: np.ndarray, rows: Rows) -> float | None:
+    """Computes the official metric, over the links that the prepared data holds."""
+    right = predicted == rows.answers
+    premises, conclusions = rows.implied[right[rows.implied[:, 0]]].T
+    if not len(premises):
+        return None
+    counts, hits = np.bincount(premises), np.bincount(premises, right[conclusions])
+    return float(np.mean(hits[counts > 0] / counts[counts > 0]))
+
+
+def agreement(predicted: np.ndarray, rows: Rows, classes: np.ndarray) -> float | None:
+    """Returns the share of equivalent pairs on one image that get the same answer."""
+
+    def count_pairs(*columns: np.ndarray) -> int:
+        sizes = np.unique(np.column_stack(columns), axis=0, return_counts=True)[1]
+        return int((sizes * (sizes - 1)).sum())
+
+    total = count_pairs(classes, rows.images)
+    return count_pairs(classes, rows.images, predicted) / total if total else None
+
+
+def complements_differ(predicted: np.ndarray, rows: Rows) -> float | None:
+    """Returns the share of VQA v2's complementary pairs that get different answers."""
+    if rows.complements is None or not len(rows.complements):
+        return None
+    first, second = predicted[rows.complements].T
+    return float(np.mean(first != second))

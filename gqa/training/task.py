@@ -1,6 +1,5 @@
 """Joins prepared data, features and a recipe into a `Task`. It imports TensorFlow."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -14,12 +13,14 @@ import numpy as np
 import keras_constraints as kc
 from gqa.features import FeatureStore
 from gqa.network import objective, serving
+from gqa.network.networks import NETWORKS
 from gqa.photographs.backbone import Backbone
 from gqa.preparation.prepared import UNSEEN, Prepared, Rows
-from gqa.training import measures, networks, relations, selecting
-from gqa.training.recipes import CompactRecipe, Recipe
+from gqa.training import relations
+from gqa.training.recipes import Recipe
 from gqa.vocabulary import Regions, write_vocabulary
 from keras_constraints.experiments import Split, Task
+from keras_constraints.storage import digest
 
 _NAMES = {"gqa": "GQA", "vqa": "VQA", "table": "visual questions"}
 # Features up to this size are read once and kept.
@@ -44,27 +45,25 @@ def make_task(
     A smaller `fraction` gets as many steps as the whole. With the features' `backbone`,
     the export takes pictures. With `automatic_weights`, a run's weight has no effect.
     """
-    chosen = selecting.choose_rows(data, names, fraction)
-    regions = None
+    num_questions = data.splits["train"].labelled.sum()
+    data, network = relations.choose_rows(data, names, fraction), NETWORKS[recipe.MODEL]
+    train, regions = data.splits["train"], None
     if features:
         count = features.num_regions
         count = count if features.map_size else min(count, recipe.max_regions)
         regions = Regions(count, features.depth, features.map_size, features.backbone)
-    images = _images(data, chosen, features, regions)
-    if is_compact := isinstance(recipe, CompactRecipe):
-        network = networks.compact_network(data, chosen, images, regions, recipe)
-    else:
-        network = networks.butd_network(data, chosen, images, regions, recipe)
+    images = _images(data, features, regions.count) if features and regions else {}
+    vocabulary, inputs, build = network.set_up(data, images, regions, recipe)
     splits = {}
-    for name, rows in chosen.items():
+    for name, rows in data.splits.items():
         # Held-out rows are audited on every relation, trained with or not.
         kinds = names if name == "train" else relations.WEIGHTS
         stated = relations.make_relations(rows, kinds, data.operations)
-        x, y = network.inputs[name], _targets(rows, len(data.answers))
+        x, y = inputs[name], _targets(rows, len(data.answers))
         splits[name] = Split(x, y, stated, rows.labelled, _Texts(rows, data.words))
-    steps, block = _plan_steps(recipe, data.splits["train"].labelled.sum(), regions)
+    steps, block = _plan_steps(recipe, num_questions, regions, network.has_fast_form)
     rate = recipe.learning_rate or recipe.LEARNING_RATES[recipe.optimizer]
-    has_credits = chosen["train"].credits is not None
+    has_credits = train.credits is not None
 
     def constraints(weight: float, project: bool) -> list[Any]:
         scale = None if automatic_weights else weight
@@ -73,33 +72,42 @@ def make_task(
     def compile_model(model: Any, total: int) -> None:
         options = recipe.adam_options(steps)
         optimizer = objective.make_optimizer(recipe.optimizer, rate, total, **options)
-        objective.compile_model(model, optimizer, block, is_compact, has_credits)
+        objective.compile_model(
+            model, optimizer, block, network.has_softmax, has_credits
+        )
 
     def export(model: Any, folder: Path) -> None:
-        write_vocabulary(folder, network.vocabulary)
-        serving.export(model, network.vocabulary, folder / "saved_model", backbone)
+        write_vocabulary(folder, vocabulary)
+        serving.export(model, vocabulary, folder / "saved_model", backbone)
 
     def measure(outputs: np.ndarray, split: Split) -> dict[str, float | None]:
-        rows = chosen["test" if split is splits["test"] else "validation"]
+        rows = data.splits["test" if split is splits["test"] else "validation"]
         predicted = outputs.argmax(-1)
         figures = {
-            "agreement": measures.agreement(predicted, rows, split.relations.classes),
-            "complements_differ": measures.complements_differ(predicted, rows),
+            "agreement": relations.agreement(predicted, rows, split.relations.classes),
+            "complements_differ": relations.complements_differ(predicted, rows),
         }
         figures = {name: value for name, value in figures.items() if value is not None}
         if split is splits["test"]:
-            figures["consistency"] = measures.consistency(predicted, rows)
+            figures["consistency"] = relations.consistency(predicted, rows)
         return figures
 
+    # Older folders record only the first digest. The second reads every image once.
+    names_json = msgspec.json.encode([data.words, data.operations])
+    first_region = features.read([data.images[train.images[0]]], 1) if features else b""
+    source = images["train"].source if images else ()
+    every_image = (source[row : row + 1] for row in range(len(source)))
     # Between sigmoids, the library averages its gap over answers; the loss sums.
-    gap_weight = 1.0 if is_compact else float(len(data.answers))
+    gap_weight = 1.0 if network.has_softmax else float(len(data.answers))
     return Task(
         name=_NAMES[data.source],
         train=splits["train"],
         validation=splits["validation"],
         test=splits["test"],
-        build=network.build,
-        make_model=None if is_compact else partial(objective.make_model, block),
+        build=build,
+        make_model=partial(objective.make_model, block)
+        if network.has_fast_form
+        else None,
         compile=compile_model,
         constraints=constraints,
         agreement_weight=gap_weight if relations.EQUIVALENCE in names else 0.0,
@@ -109,7 +117,7 @@ def make_task(
         distill_epochs=recipe.distill_epochs,
         batch_size=recipe.batch_size,
         steps_per_epoch=steps,
-        batch_by=chosen["train"].images if recipe.group_by_image else None,
+        batch_by=train.images if recipe.group_by_image else None,
         prediction_batch_size=min(
             recipe.batch_size * block, max(recipe.batch_size, 1024)
         ),
@@ -124,35 +132,27 @@ def make_task(
             "learning_rate": rate,
             "relations": list(names),
             "regions": msgspec.to_builtins(regions),
-            "inputs_sha256": _fingerprint(data, chosen["train"], features),
-            "features_sha256": _digest(images["train"].source) if images else None,
+            "inputs_sha256": digest(names_json, train.tokens, first_region),
+            "features_sha256": digest(every_image) if images else None,
             **({"automatic_weights": True} if automatic_weights else {}),
         },
     )
 
 
-def _images(
-    data: Prepared,
-    chosen: dict[str, Rows],
-    features: FeatureStore | None,
-    regions: Regions | None,
-) -> dict[str, kc.SharedArray]:
-    """Returns each split's regions, row by row. There are none for a blind model."""
-    if not (features and regions):
-        return {}
-    used = np.unique(np.concatenate([rows.images for rows in chosen.values()]))
+def _images(data: Prepared, features: FeatureStore, count: int) -> dict[str, Any]:
+    """Returns each split's regions, row by row, with `count` of them for an image."""
+    used = np.unique(np.concatenate([rows.images for rows in data.splits.values()]))
     images = np.array(data.images, object)[used]
     features.check(images)
+    shape = len(used), count, features.depth
     source: Any = kc.LazyArray(
-        (len(used), regions.count, regions.depth),
-        "float32",
-        lambda places: features.read(images[places], regions.count),
+        shape, "float32", lambda at: features.read(images[at], count)
     )
     if 4 * math.prod(source.shape) <= _CACHE_BYTES:
         source = source[:]
     return {
         name: kc.SharedArray(source, np.searchsorted(used, rows.images))
-        for name, rows in chosen.items()
+        for name, rows in data.splits.items()
     }
 
 
@@ -175,12 +175,14 @@ def _credit_earned(scores: np.ndarray, credits: np.ndarray) -> np.ndarray:
     return credits[np.arange(len(credits)), scores.argmax(-1)]
 
 
-def _plan_steps(recipe: Recipe, rows: int, regions: Regions | None) -> tuple[int, int]:
+def _plan_steps(
+    recipe: Recipe, rows: int, regions: Regions | None, can_compile: bool
+) -> tuple[int, int]:
     """Returns the steps per epoch, and a divisor of them to run per call."""
     one_pass = math.ceil(rows / recipe.batch_size)
     steps = recipe.steps_per_epoch or max(one_pass, recipe.MIN_STEPS_PER_EPOCH)
     # XLA stalls or fails on Adadelta's sparse update of the word vectors.
-    suits_xla = recipe.optimizer != "adadelta" and not isinstance(recipe, CompactRecipe)
+    suits_xla = recipe.optimizer != "adadelta" and can_compile
     if not suits_xla or steps * recipe.epochs < _MIN_COMPILED_STEPS:
         return steps, 1
     row_bytes = 4 * regions.count * regions.depth if regions else 1
@@ -189,23 +191,6 @@ def _plan_steps(recipe: Recipe, rows: int, regions: Regions | None) -> tuple[int
     blocks = math.ceil(steps / max(longest, 1))
     length = math.ceil(steps / blocks)
     return blocks * length, length
-
-
-def _fingerprint(data: Prepared, rows: Rows, features: FeatureStore | None) -> str:
-    """Digests the words and one region, which is all that older folders record."""
-    digest = hashlib.sha256(msgspec.json.encode([data.words, data.operations]))
-    digest.update(np.ascontiguousarray(rows.tokens).data)
-    if features:
-        digest.update(features.read([data.images[rows.images[0]]], 1).tobytes())
-    return digest.hexdigest()
-
-
-def _digest(features: Any) -> str:
-    """Digests every image that the run uses, at a fraction of one epoch's reading."""
-    digest = hashlib.sha256()
-    for start in range(len(features)):
-        digest.update(features[start : start + 1].data)
-    return digest.hexdigest()
 
 
 class _Texts(Sequence[str]):

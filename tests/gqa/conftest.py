@@ -1,5 +1,7 @@
 import json
 import os
+import sys
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +16,11 @@ class Outcome(NamedTuple):
     err: str
 
 
+def show_warning(*details):
+    """Prints a warning as Python does when pytest is not recording it."""
+    sys.stderr.write(warnings.formatwarning(*details[:4]))
+
+
 class Command:
     """Runs `python -m gqa` in this process."""
 
@@ -21,7 +28,9 @@ class Command:
         self._capsys = capsys
 
     def __call__(self, *words):
-        status = main([str(word) for word in words])
+        with warnings.catch_warnings():
+            warnings.showwarning = show_warning
+            status = main([str(word) for word in words])
         return Outcome(status, *self._capsys.readouterr())
 
     def succeeds(self, *words):

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from gqa.preparation.prepared import read_prepared
-from gqa.training import relations, table2
+from gqa.training import ablation, relations
 from gqa.training.task import Recipe, make_task
 
 
 def test_the_rows_are_the_papers():
     def describe(number):
-        method = table2.ROWS[number].method
+        method = ablation.ROWS[number].method
         layers = method.constraints(1.0, method.project) if method.constrain else []
         found = [(type(c).__name__, c.relation, c.weight, c.project) for c in layers]
         return found, method.phase_2
@@ -31,8 +31,8 @@ def test_the_rows_are_the_papers():
         *steps,
         *((layers, "paper") for layers in (a + b, a + c, b + c, a + b + c)),
     ]
-    assert [n for n, row in table2.ROWS.items() if row.method.augment] == [2]
-    assert table2.ROWS[9].method.constraints(1.0, True)[0].equalize
+    assert [n for n, row in ablation.ROWS.items() if row.method.augment] == [2]
+    assert ablation.ROWS[9].method.constraints(1.0, True)[0].equalize
 
 
 def test_a_share_keeps_the_steps_and_only_its_own_partners(prepared):

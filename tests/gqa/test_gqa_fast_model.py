@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 import keras_constraints as kc
-from gqa.network import attention, butd, objective
-from gqa.network.fast_model import FastModel
+from gqa.network import butd, objective
+from gqa.network.fast import FastModel, answer, project
 from gqa.predicting import batches_by_image
 
 pytestmark = pytest.mark.filterwarnings("ignore:Layer 'gru'", "ignore:After projection")
@@ -49,7 +49,7 @@ def test_scores_attention_and_gradients_match_the_layers():
         lambda: plain([encoder(TOKENS), tf.constant(REGIONS[INDEX])])
     )
     found = tf.function(with_gradients, autograph=False)(
-        lambda: attention.answer(
+        lambda: answer(
             head,
             fast.call_encoder(TOKENS),
             fast.prepare_side_input(tf.constant(REGIONS)),
@@ -77,8 +77,8 @@ def test_xla_is_left_out_where_it_is_switched_off(switch, monkeypatch):
         questions, head = tf.ones((ROWS, 8)), model.head
         with tf.GradientTape() as tape:
             tape.watch(questions)
-            images = attention.project(head, tf.constant(REGIONS))
-            seen, _ = attention.answer(head, questions, images, tf.constant(INDEX))
+            images = project(head, tf.constant(REGIONS))
+            seen, _ = answer(head, questions, images, tf.constant(INDEX))
         return tape.gradient(seen, questions)
 
     graph = tf.function(gradients, autograph=False).get_concrete_function().graph

@@ -1,12 +1,13 @@
 """`predict --reconcile`, with a stand-in whose score for "yes" is the question."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from gqa import predicting
-from gqa.network import ensemble
+from gqa.network import networks
 
 ANSWERS = ["yes", "no"]
 
@@ -24,8 +25,8 @@ def predict(gqa, write, tmp_path, monkeypatch):
         return [np.column_stack([tokens, np.full(len(tokens), 0.4)])]
 
     monkeypatch.setattr(predicting, "read_vocabulary", lambda folder: Vocabulary())
-    monkeypatch.setattr(ensemble, "load_run", lambda folder: None)
-    monkeypatch.setattr(ensemble, "Ensemble", lambda models: model)
+    network = SimpleNamespace(answer=model)
+    monkeypatch.setattr(networks, "load_network", lambda *arguments: network)
 
     def command(shards, *flags):
         paths = [write(f"{n}.json", shard) for n, shard in enumerate(shards)]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gqa.preparation.prepared import read_prepared
-from gqa.training.measures import agreement
+from gqa.training.relations import agreement
 
 
 @pytest.fixture

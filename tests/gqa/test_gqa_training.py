@@ -227,7 +227,8 @@ def test_the_export_pools_a_group(exported):
 
 
 def test_the_export_reads_words_as_training_does(spatial_run, exported):
-    from gqa.network.ensemble import Ensemble, load_run
+    from gqa.network.fast import Ensemble
+    from gqa.network.networks import load_run
     from gqa.vocabulary import read_vocabulary
 
     texts = ["Is the dog red?", "\t IS,  the-Dog\nRED !", "is the café\u00a0猫 É", ""]
@@ -265,7 +266,8 @@ def test_attention_maps_follow_the_official_layout(
 def test_an_ensemble_averages_scores(spatial_run, tmp_path):
     import keras
 
-    from gqa.network.ensemble import Ensemble, load_run
+    from gqa.network.fast import Ensemble
+    from gqa.network.networks import load_run
 
     model = keras.saving.load_model(spatial_run / "model.keras", compile=False)
     tokens = np.array([[2, 3, 4], [5, 0, 0]], "int32")

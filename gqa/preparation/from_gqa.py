@@ -1,4 +1,4 @@
-"""Reads each split's questions, and then the partners that they link to."""
+"""Prepares GQA's files: each split's questions, and the partners that they link to."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,21 +10,10 @@ from gqa.formats import read_questions
 from gqa.formats.json_files import locate
 from gqa.formats.questions import Batch, in_batches, read_batches
 from gqa.outputs import warn
+from gqa.preparation.building import PARTNER, Settings, build, hold_out
 from gqa.preparation.ids import ABSENT, IdIndex
-from gqa.preparation.prepared import SPLITS
+from gqa.preparation.prepared import SPLITS, Prepared
 from gqa.preparation.table import RELATIONS, QuestionTable
-
-PARTNER = -1
-HELD_OUT_SHARE = 0.1
-ReadBatches = Callable[[Path], Iterable[Batch]]
-
-
-class Collection(NamedTuple):
-    """`splits` has a position in SPLITS per row, or PARTNER; `pairs` join rows."""
-
-    table: QuestionTable
-    splits: np.ndarray
-    pairs: dict[str, np.ndarray]
 
 
 class _File(NamedTuple):
@@ -33,22 +22,25 @@ class _File(NamedTuple):
     end: int
 
 
-def collect(
+def prepare_gqa(
     sources: Mapping[str, Sequence[Path]],
     partner_files: Sequence[Path],
-    max_words: int,
-    seed: int,
-    read: ReadBatches = read_batches,
-) -> Collection:
-    """Reads all splits. One without files is held out from the training images."""
-    table, files = _read_splits(sources, max_words, read)
+    settings: Settings,
+    read: Callable[[Path], Iterable[Batch]] = read_batches,
+) -> Prepared:
+    """Prepares all splits. One without files is held out from the training images."""
+    table, files = QuestionTable(settings.max_words), []
+    for split, paths in sources.items():
+        for path in paths:
+            _add_file(table, path, read(path))
+            files.append(_File(path, split, table.num_rows))
     index = IdIndex(table.column("ids"))
     _check_distinct(table, index, files)
     counts = np.diff([0, *(file.end for file in files)])
     splits = np.repeat([SPLITS.index(file.split) for file in files], counts)
     absent = [name for name in SPLITS if not sources.get(name)]
     remedy = f"Pass {' and '.join(f'--{name}' for name in absent)}."
-    splits = hold_out(splits, table.column("images"), absent, seed, remedy)
+    splits = hold_out(splits, table.column("images"), absent, settings.seed, remedy)
     _warn_of_shared_images(splits, table.column("images"))
 
     searched = all_files(partner_files, [file.path for file in files])
@@ -58,27 +50,22 @@ def collect(
     for relation in RELATIONS:
         pairs[relation], lost[relation] = _resolve(table.links.pop(relation), index)
     _warn_of_lost_links(files, pairs, lost, searched)
-    partners = np.full(table.num_rows - len(splits), PARTNER, "int8")
-    return Collection(table, np.concatenate([splits, partners]), pairs)
+    # Their memory is needed for building.
+    del index, lost
+    splits = np.pad(splits, (0, table.num_rows - len(splits)), constant_values=PARTNER)
+    return build(table, splits, pairs, settings.min_operation_count)
 
 
-def _read_splits(
-    sources: Mapping[str, Sequence[Path]], max_words: int, read: ReadBatches
-) -> tuple[QuestionTable, list[_File]]:
-    table, files = QuestionTable(max_words), []
-    for split, paths in sources.items():
-        for path in paths:
-            start = table.num_rows
-            table.extend(read(path), with_links=True)
-            if table.num_rows == start:
-                raise ValueError(f"{path} holds no questions. Name another file.")
-            for row in np.flatnonzero(table.column("answers") == 0)[:1]:
-                raise ValueError(
-                    f"{path}: question {table.column('ids')[row].decode()!r} has no "
-                    "answer. Files without answers go straight to `predict`."
-                )
-            files.append(_File(path, split, table.num_rows))
-    return table, files
+def _add_file(table: QuestionTable, path: Path, batches: Iterable[Batch]) -> None:
+    start = table.num_rows
+    table.extend(batches, with_links=True)
+    if table.num_rows == start:
+        raise ValueError(f"{path} holds no questions. Name another file.")
+    for row in np.flatnonzero(table.column("answers") == 0)[:1]:
+        raise ValueError(
+            f"{path}: question {table.column('ids')[row].decode()!r} has no answer. "
+            "Files without answers go straight to `predict`."
+        )
 
 
 def _check_distinct(table: QuestionTable, index: IdIndex, files: list[_File]) -> None:
@@ -89,24 +76,6 @@ def _check_distinct(table: QuestionTable, index: IdIndex, files: list[_File]) ->
             f"again in {second}. Give each question once; pass files that only "
             "supply partners with --all."
         )
-
-
-def hold_out(
-    splits: np.ndarray, images: np.ndarray, absent: list[str], seed: int, remedy: str
-) -> np.ndarray:
-    """Gives each absent split the training rows of a tenth of the images."""
-    splits = splits.astype("int8")
-    pool = np.random.default_rng(seed).permutation(np.unique(images[splits == 0]))
-    count = max(round(HELD_OUT_SHARE * len(pool)), 1)
-    if len(pool) <= count * len(absent):
-        raise ValueError(
-            f"The training questions cover {len(pool)} image(s), too few to hold out "
-            f"a split. {remedy}"
-        )
-    for place, name in enumerate(absent):
-        chosen = pool[place * count : (place + 1) * count]
-        splits[(splits == 0) & np.isin(images, chosen)] = SPLITS.index(name)
-    return splits
 
 
 def _warn_of_shared_images(splits: np.ndarray, images: np.ndarray) -> None:
