@@ -1,66 +1,70 @@
 """The command `python -m arith`."""
 
 import argparse
-import dataclasses
+import os
 import sys
 from pathlib import Path
+from typing import Any
 
-from arith import study
-from arith.recipes import DEFAULT_RECIPE, RECIPES
-from arith.task import make_task
+from arith.data import MAX_EXAMPLES
+from arith.study import run_study
+from arith.task import DEFAULT_RECIPE, RECIPES, make_task
 from keras_constraints import experiments
+from keras_constraints.experiments import METHODS, add_command, add_option, number_type
 
-
-def train(args: argparse.Namespace) -> None:
-    out = args.out or Path("runs", f"arith-{args.method}-{args.examples}-{args.seed}")
-    again = {"overwrite": args.overwrite, "resume": args.resume}
-    with experiments.RunFolder(out, **again):
-        task = make_task(args.examples, args.annotated, args.recipe, args.steps)
-        method = experiments.METHODS[args.method]
-        method = dataclasses.replace(method, check=method.check and not args.no_check)
-        experiments.start_tensorflow()
-        metrics = experiments.run(
-            task, out, method, args.seed, weight=args.weight, **again
-        )
-    if metrics.get("check"):
-        print(metrics["verdict"])
-    test = metrics["test"]
-    unseen = test["accuracy_unseen"]
-    print(
-        f"{args.method}: test accuracy {test['accuracy']:.1%}"
-        + ("" if unseen is None else f", and {unseen:.1%} on unseen sequences")
-        + f". The run is in {out}"
-    )
+_SIZE = number_type(int, lambda n: 0 < n <= MAX_EXAMPLES, f"from 1 to {MAX_EXAMPLES}")
+_RECIPE: Any = {"text": "%(choices)s", "choices": RECIPES, "default": DEFAULT_RECIPE}
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="python -m arith",
-        description="Learn to apply additions and multiplications to a digit.",
-    )
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    one = commands.add_parser("train", help="train one model into a run folder")
-    one.set_defaults(handler=train)
-    add, methods = one.add_argument, experiments.METHODS
-    add("--examples", type=int, default=20_000, help="to train on (default: 20000)")
-    add("--method", choices=methods, default="full", help="default: full")
-    add("--seed", type=int, default=0, help="default: 0")
-    add("--out", type=Path, metavar="DIR", help="default: a new folder under runs/")
-    share = "the share of training sequences whose equivalents are known (default: 1)"
-    add("--annotated", type=float, default=1.0, metavar="SHARE", help=share)
-    add("--steps", type=int, help="in both phases (default: the recipe's)")
-    add("--weight", type=float, help="of the equivalence regularizer")
-    add("--no-check", action="store_true", help="train no model without the relations")
-    again = one.add_mutually_exclusive_group()
-    again.add_argument("--overwrite", action="store_true", help="replace a run in DIR")
-    again.add_argument("--resume", action="store_true", help="go on with a run in DIR")
+    text = "Learn to apply additions and multiplications to a digit."
+    return experiments.command_parser("python -m arith", text, _add_train, _add_study)
 
-    many = commands.add_parser("study", help="compare all methods over a grid")
-    study.add_options(many)
-    for command in (one, many):
-        add, shown = command.add_argument, "default: %(default)s"
-        add("--recipe", choices=RECIPES, default=DEFAULT_RECIPE, help=shown)
-    return parser
+
+def _add_train(commands: Any) -> None:
+    parser = add_command(commands, "train", train, "train one model into a run folder")
+    add_option(parser, "--examples N", "to train on", type=_SIZE, default=20_000)
+    add_option(parser, "--out DIR", "default: a new folder under runs/")
+    text = "the share of training sequences whose equivalents are known"
+    add_option(parser, "--annotated P", text, default=1.0)
+    add_option(parser, "--recipe RECIPE", **_RECIPE)
+    add_option(parser, "--steps N", "in both phases (default: the recipe's)")
+    add_option(parser, "--weight W", "of the equivalence regularizer", type=float)
+    experiments.add_run_options(parser)
+
+
+def _add_study(commands: Any) -> None:
+    parser = add_command(
+        commands, "study", run_study, "compare all methods over a grid"
+    )
+    add_option(parser, "--out DIR", "resumed if it exists", default=Path("runs/study"))
+    text = "training set sizes; weights are tuned, and shares varied, at the first"
+    sizes = [20_000, 2000, 100_000]
+    add_option(parser, "--examples N...", text, type=_SIZE, default=sizes)
+    text = "shares of annotated sequences, besides 1"
+    add_option(parser, "--annotated P", text, nargs="*", default=[0.25, 0.5])
+    add_option(parser, "--methods M...", choices=METHODS, default=[*METHODS])
+    text = "to choose from on validation data"
+    add_option(parser, "--weights W...", text, type=float, default=[1, 3, 10, 30])
+    add_option(parser, "--recipe RECIPE", **_RECIPE)
+    add_option(parser, "--seeds N", "of each method", default=3)
+    add_option(parser, "--steps N", "of each run of the grid", default=6000)
+    text = "comparisons at once, on one core each"
+    add_option(parser, "--jobs N", text, default=min(os.cpu_count() or 1, 4))
+    add_option(parser, "--grid-only", "skip the comparison at full length")
+
+
+def train(args: argparse.Namespace) -> None:
+    name = f"arith-{args.method}-{args.examples}-{args.seed}"
+    args.out = args.out or Path("runs", name)
+    with experiments.folder_from_options(args):
+        experiments.start_tensorflow()
+        task = make_task(args.examples, args.annotated, args.recipe, args.steps)
+        test = experiments.run_from_options(task, args)["test"]
+    text = f"{args.method}: test accuracy {test['accuracy']:.1%}"
+    if (unseen := test["accuracy_unseen"]) is not None:
+        text += f", and {unseen:.1%} on unseen sequences"
+    print(f"{text}. The run is in {args.out}")
 
 
 if __name__ == "__main__":

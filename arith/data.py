@@ -1,8 +1,8 @@
 """Generates every instance of the task, its equivalence classes and the splits."""
 
 import itertools
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +14,11 @@ MAX_LENGTH = 3
 # Token 0 pads a short sequence on the left.
 TOKENS = ["", *(f"{digit:+d}" for digit in DIGITS), *(f"*{digit}" for digit in DIGITS)]
 HELD_OUT = 20_000
+_NUM_SEQUENCES = sum((len(TOKENS) - 1) ** n for n in range(1, MAX_LENGTH + 1))
+MAX_EXAMPLES = _NUM_SEQUENCES * len(DIGITS) - 2 * HELD_OUT
 
 
-@dataclass(frozen=True)
-class Sequences:
+class Sequences(NamedTuple):
     """Every sequence of one to three operations. Each computes `slope * x + offset`."""
 
     tokens: np.ndarray
@@ -55,13 +56,7 @@ def make_splits(examples: int, annotated: float = 1.0) -> tuple[Split, Split, Sp
         examples: The number of training instances. A smaller set is part of a larger.
         annotated: The share of the training sequences whose class is given.
     """
-    count = len(all_sequences().tokens)
-    available = count * len(DIGITS) - 2 * HELD_OUT
-    if not 1 <= examples <= available:
-        raise ValueError(f"--examples must be from 1 to {available}, not {examples}.")
-    if not 0 <= annotated <= 1:
-        raise ValueError(f"--annotated must be a share from 0 to 1, not {annotated}.")
-    random = np.random.default_rng(0)
+    count, random = _NUM_SEQUENCES, np.random.default_rng(0)
     validation, test, rest = np.split(
         random.permutation(count * len(DIGITS)), [HELD_OUT, 2 * HELD_OUT]
     )

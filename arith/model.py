@@ -13,7 +13,7 @@ WIDTH = 64
 
 
 def build_parts(output_scale: float) -> tuple[keras.Model, keras.Model]:
-    """The encoder and the head. Stock layers only, so any Keras can load them."""
+    """Builds the encoder and the head from stock layers, which any Keras can load."""
     operations = keras.Input((MAX_LENGTH,), dtype="int32", name="operations")
     vectors = layers.Embedding(len(TOKENS), WIDTH)(operations)
     encoder = keras.Model(operations, layers.GRU(WIDTH, unroll=True)(vectors))
@@ -28,7 +28,7 @@ def build_parts(output_scale: float) -> tuple[keras.Model, keras.Model]:
 
 
 def make_model(encoder: keras.Model, *args: Any, **kwargs: Any) -> Any:
-    """A `ConstrainedModel` that computes `build_parts`'s encoder in half the time."""
+    """Makes a `ConstrainedModel` that runs `build_parts`'s encoder in half the time."""
     model: Any = kc.ConstrainedModel(encoder, *args, **kwargs)
     # Set on the instance, as a subclass's `.keras` file would need `arith` to open.
     model.call_encoder = partial(_encode, encoder)
@@ -36,7 +36,7 @@ def make_model(encoder: keras.Model, *args: Any, **kwargs: Any) -> Any:
 
 
 def _encode(encoder: keras.Model, tokens: Any, training: bool | None = False) -> Any:
-    """There are fewer tokens than rows, so what one token decides is looked up."""
+    """Runs the GRU, and looks up what one token decides: there are few tokens."""
     table, cell = encoder.layers[1].embeddings, encoder.layers[2].cell
     input_bias, state_bias = ops.unstack(cell.bias)
     first, *later = ops.unstack(ops.cast(tokens, "int32"), MAX_LENGTH, axis=1)

@@ -1,63 +1,40 @@
-"""Figure 3 of the paper: every method, over the examples and the annotated share."""
+"""Repeats the paper's Figure 3: every method, by examples and by annotated share."""
 
 import argparse
+import contextlib
 import multiprocessing
 import os
 import threading
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from arith.data import make_splits
-from arith.figure import Cell, write_summary
 from arith.task import make_task
 from keras_constraints import experiments, storage
 
 # At full length only `soft`, the strongest rival, has its weight tuned.
 LONG_METHODS = ("baseline", "augment", "soft", "full")
+Methods = dict[str, Any]
+FIGURES = {"accuracy": "all test instances", "accuracy_unseen": "unseen sequences"}
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(handler=run_study)
+class Cell(NamedTuple):
+    """One comparison of the study. `steps` is None for the recipe's own number."""
 
-    def add(flag: str, default: Any, text: str, **options: Any) -> None:
-        """Adds an option whose type, and whether it is a list, follow its default."""
-        kind: dict[str, Any] = {"type": type(default)}
-        if isinstance(default, list):
-            kind = {"nargs": "+", "type": type(default[0])}
-        text += " (default: %(default)s)"
-        parser.add_argument(flag, default=default, help=text, **kind | options)
+    examples: int
+    annotated: float
+    steps: int | None
 
-    add("--out", Path("runs/study"), "resumed if it exists", metavar="DIR")
-    sizes = "training set sizes; weights are tuned, and shares varied, at the first"
-    add("--examples", [20_000, 2000, 100_000], sizes, metavar="N")
-    shares = "shares of annotated sequences, besides 1"
-    add("--annotated", [0.25, 0.5], shares, nargs="*", metavar="SHARE")
-    methods = [*experiments.METHODS]
-    add("--methods", methods, "to compare", choices=methods, metavar="M")
-    weights = "to choose from on validation data"
-    add("--weights", [1, 3, 10, 30], weights, type=float, metavar="W")
-    add("--seeds", 3, "of each method")
-    add("--steps", 6000, "of each run of the grid")
-    add("--jobs", min(os.cpu_count() or 1, 4), "comparisons at once, on one core each")
-    parser.add_argument(
-        "--grid-only", action="store_true", help="skip the comparison at full length"
-    )
+    @property
+    def name(self) -> str:
+        length = f"steps-{self.steps}" if self.steps else "full-length"
+        return f"examples-{self.examples}-annotated-{self.annotated}-{length}"
 
 
 def run_study(args: argparse.Namespace) -> None:
-    with storage.lock_folder(args.out):
-        _run_grid(args)
-
-
-def _run_grid(args: argparse.Namespace) -> None:
-    if args.jobs < 1:
-        raise ValueError(f"--jobs must be at least 1, not {args.jobs}.")
     first = Cell(args.examples[0], 1.0, args.steps)
     grid = {Cell(examples, 1.0, args.steps) for examples in args.examples}
     grid |= {Cell(first.examples, share, args.steps) for share in args.annotated}
-    for cell in grid:
-        make_splits(cell.examples, cell.annotated)
 
     # A model this small runs fastest as one single-threaded process for each core.
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1")
@@ -67,10 +44,10 @@ def _run_grid(args: argparse.Namespace) -> None:
     )
 
     def start(cell: Cell, methods: Any, weights: Any) -> Any:
-        common = args.out, args.recipe, args.seeds
-        return pool.submit(_compare, cell, tuple(methods), weights, *common)
+        return pool.submit(_compare, args, cell, tuple(methods), weights)
 
-    try:
+    with storage.lock_folder(args.out), contextlib.ExitStack() as on_exit:
+        on_exit.callback(pool.shutdown, cancel_futures=True)
         jobs = {first: start(first, args.methods, args.weights)}
         if not args.grid_only:
             long = Cell(first.examples, 1.0, None)
@@ -83,9 +60,7 @@ def _run_grid(args: argparse.Namespace) -> None:
             methods = [m for m in tuned if m != "baseline" or cell.annotated == 1]
             jobs[cell] = start(cell, methods or tuned, tuned)
         results = {cell: job.result()["methods"] for cell, job in jobs.items()}
-    finally:
-        pool.shutdown(cancel_futures=True)
-    print(write_summary(args.out, results, first))
+        print(_write_summary(args.out, results, first))
 
 
 def _end_with_parent() -> None:
@@ -99,9 +74,80 @@ def _end_with_parent() -> None:
     threading.Thread(target=watch, args=[parent], daemon=True).start()
 
 
-def _compare(
-    cell: Cell, methods: Any, weights: Any, out: Path, recipe: str, seeds: int
-) -> dict[str, Any]:
-    task = make_task(cell.examples, cell.annotated, recipe, cell.steps)
+def _compare(args: argparse.Namespace, cell: Cell, methods: Any, weights: Any) -> Any:
     experiments.start_tensorflow()
-    return experiments.compare(task, out / cell.name, methods, seeds, weights=weights)
+    task = make_task(cell.examples, cell.annotated, args.recipe, cell.steps)
+    folder = args.out / cell.name
+    return experiments.compare(task, folder, methods, args.seeds, weights=weights)
+
+
+def _write_summary(out: Path, results: dict[Cell, Methods], first: Cell) -> str:
+    """Writes `figure.png` and `results.md`, and returns the latter's text."""
+    grid = {cell: methods for cell, methods in results.items() if cell.steps}
+    by_size = {c.examples: m for c, m in grid.items() if c.annotated == 1}
+    # The baseline is run once, and stands for every share.
+    by_share = {
+        cell.annotated: {**results[first], **methods}
+        for cell, methods in grid.items()
+        if cell.examples == first.examples
+    }
+    _draw(out / "figure.png", by_size, by_share, first.examples)
+    columns = {f"{size:,}": by_size[size] for size in sorted(by_size)}
+    for share in sorted(set(by_share) - {1}):
+        columns[f"{first.examples:,}, {share:.0%} annotated"] = by_share[share]
+    tables = {
+        f"Test accuracy on {{}}, by examples, after {first.steps:,} steps": columns
+    }
+    for cell in results.keys() - grid.keys():
+        tables["At full length, on {}"] = {f"{cell.examples:,}": results[cell]}
+    sections = [
+        f"{caption.format(title)}:\n\n{_table(table, key)}"
+        for caption, table in tables.items()
+        for key, title in FIGURES.items()
+    ]
+    text = "\n\n".join([*sections, f"Each comparison's report.html is under {out}."])
+    (out / "results.md").write_text(text + "\n", "utf-8")
+    return text
+
+
+def _table(columns: dict[str, Methods], key: str) -> str:
+    rows = [["method", *columns], ["---"] * (1 + len(columns))]
+    for method in next(iter(columns.values())):
+        spreads = (methods[method]["test"][key] for methods in columns.values())
+        rows.append([method, *map(_percent, spreads)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _percent(spread: dict[str, Any]) -> str:
+    known = [spread[name] for name in ("mean", "std") if spread[name] is not None]
+    return " ± ".join(f"{100 * value:.1f}" for value in known) or "none"
+
+
+def _draw(
+    path: Path, by_size: dict[int, Methods], by_share: dict[float, Methods], size: int
+) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((12, 3.8), layout="constrained")
+    panels = figure.subplots(1, 3, sharey=True)
+    cells_of_panels: list[dict[Any, Methods]] = [by_size, by_size, by_share]
+    keys = [*FIGURES, "accuracy"]
+    for panel, cells, key in zip(panels, cells_of_panels, keys, strict=True):
+        places = sorted(cells)
+        for method in cells[places[0]]:
+            spreads = {x: cells[x][method]["test"][key] for x in places}
+            known = {x: s for x, s in spreads.items() if s["mean"] is not None}
+            means = [100 * s["mean"] for s in known.values()]
+            errors = [100 * (s["std"] or 0) for s in known.values()]
+            panel.errorbar([*known], means, errors, fmt=".-", capsize=2, label=method)
+        if cells is by_size:
+            panel.set(xscale="log", xlabel="training examples", title=FIGURES[key])
+            panel.minorticks_off()
+            panel.set_xticks(places, [f"{x:,}" for x in places])
+        else:
+            panel.set(xlabel="share of sequences annotated", title=f"{size:,} examples")
+            panel.set_xticks(places)
+        panel.grid(alpha=0.3)
+    panels[0].set(ylabel="test accuracy (%)", ylim=(0, 100))
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
+    figure.savefig(path, dpi=110)

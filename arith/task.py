@@ -1,16 +1,63 @@
-"""The arithmetic problem as a `Task` for the library's experiments."""
+"""The arithmetic problem as a `Task`. Within a recipe, all methods train alike."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import keras_constraints as kc
 from arith.data import make_splits
-from arith.recipes import DEFAULT_RECIPE, RECIPES
-from keras_constraints.experiments import Task, xla_is_allowed
+from keras_constraints.experiments import (
+    Task,
+    plan_blocks,
+    xla_is_allowed,
+)
 
+WARMUP_STEPS = 200
 EPOCHS, DISTILL_EPOCHS = 20, 2
-STEPS_PER_EXECUTION = 100
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of training.
+
+    Attributes:
+        peak_rate: Adam's, which then decays to 0. None for the paper's Adadelta
+            and squared error.
+        output_scale: What the last layer's output is multiplied by.
+        weight: Of the equivalence regularizer.
+    """
+
+    peak_rate: float | None
+    output_scale: float
+    weight_decay: float | None = None
+    batch_size: int = 128
+    steps: int = 60_000
+    weight: float = 3
+
+    def optimizer_and_loss(self, steps: int) -> tuple[Any, Any]:
+        import keras
+
+        if self.peak_rate is None:
+            return keras.optimizers.Adadelta(1.0, rho=0.95, epsilon=1e-6), "mse"
+        warmup = min(WARMUP_STEPS, steps // 10 + 1)
+        rate = keras.optimizers.schedules.CosineDecay(
+            self.peak_rate / warmup,
+            max(steps - warmup, 1),
+            warmup_target=self.peak_rate,
+            warmup_steps=warmup,
+        )
+        optimizer = keras.optimizers.Adam(rate, weight_decay=self.weight_decay)
+        return optimizer, keras.losses.Huber(0.5)
+
+
+# The one under which the baseline validates best, so that no gain comes cheap.
+DEFAULT_RECIPE = "adamw"
+RECIPES = {
+    "adam": Recipe(peak_rate=0.01, output_scale=30),
+    "adamw": Recipe(peak_rate=0.005, output_scale=100, weight_decay=0.03),
+    "paper": Recipe(peak_rate=None, output_scale=1, batch_size=64, weight=5),
+}
 
 
 def make_task(
@@ -19,29 +66,19 @@ def make_task(
     recipe_name: str = DEFAULT_RECIPE,
     steps: int | None = None,
 ) -> Task:
-    """`steps` counts both phases, and is rounded up to fill the epochs."""
+    """Makes the task. `steps` counts both phases, and is rounded up to fill epochs."""
+    from arith.model import build_parts, make_model
+
     recipe = RECIPES[recipe_name]
-    if steps is not None and steps < 1:
-        raise ValueError(f"--steps must be at least 1, not {steps}.")
     steps_per_epoch = -(-(steps or recipe.steps) // EPOCHS)
     train, validation, test = make_splits(examples, annotated)
-
-    def build() -> tuple[Any, Any]:
-        from arith.model import build_parts
-
-        return build_parts(recipe.output_scale)
-
-    def make_model(*args: Any, **kwargs: Any) -> Any:
-        from arith import model
-
-        return model.make_model(*args, **kwargs)
 
     def compile_model(model: Any, steps: int) -> None:
         model.compile(
             *recipe.optimizer_and_loss(steps),
             metrics=[kc.RoundedAccuracy()],
             jit_compile=xla_is_allowed(),
-            steps_per_execution=_block_length(steps_per_epoch),
+            steps_per_execution=plan_blocks(steps_per_epoch, min_steps=26)[1],
         )
 
     return Task(
@@ -49,7 +86,7 @@ def make_task(
         train=train,
         validation=validation,
         test=test,
-        build=build,
+        build=lambda: build_parts(recipe.output_scale),
         make_model=make_model,
         compile=compile_model,
         constraints=lambda weight, project: [kc.Equivalence(weight, project=project)],
@@ -62,9 +99,3 @@ def make_task(
         decide=np.rint,
         settings={"examples": examples, "annotated": annotated, "recipe": recipe_name},
     )
-
-
-def _block_length(steps_per_epoch: int) -> int:
-    """A divisor of the epoch, so that no shorter last block needs compiling too."""
-    lengths = range(STEPS_PER_EXECUTION, STEPS_PER_EXECUTION // 4, -1)
-    return next((n for n in lengths if steps_per_epoch % n == 0), STEPS_PER_EXECUTION)

@@ -13,11 +13,11 @@ import keras_constraints as kc
 from gqa.features import FeatureStore
 from gqa.formats import read_questions
 from gqa.formats.json_files import in_chunks
-from gqa.formats.tables import is_table
+from gqa.formats.questions import is_table
 from gqa.formats.vqa import is_vqa
 from gqa.outputs import json_stream, warn
-from gqa.preparation.ids import as_bytes
 from gqa.preparation.table import Codes
+from gqa.text import as_bytes
 from gqa.vocabulary import Vocabulary, read_vocabulary
 from keras_constraints.experiments import start_tensorflow
 from keras_constraints.storage import staged_file
@@ -87,9 +87,8 @@ def predict(
             if write_maps and features:
                 for place, image in enumerate(images):
                     kept = questions.balanced[rows] & (index == place)
-                    write_maps[0](
-                        [*_maps(image, ids[kept], weights[0][kept], features)]
-                    )
+                    maps = _maps(image, ids[kept], weights[0][kept], features)
+                    write_maps[0]([*maps])
     if classes is not None:
         sizes = np.bincount(classes)
         print(

@@ -7,7 +7,7 @@ from typing import Any
 
 from gqa.command import options
 from gqa.formats.json_files import locate
-from gqa.formats.tables import is_table
+from gqa.formats.questions import is_table
 from gqa.scoring import vqa
 from gqa.scoring.evaluation import Evaluation, report_lines
 from keras_constraints.experiments import add_option, add_options

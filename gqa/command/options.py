@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gqa.features import FeatureStore, open_features
-from gqa.formats.tables import is_table
+from gqa.formats.questions import is_table
 from keras_constraints import experiments
 
 FEATURES = "a file from `extract` or `convert`, or the folder of official features"

@@ -10,7 +10,7 @@ import numpy as np
 
 from gqa.command import options
 from gqa.formats.json_files import locate
-from gqa.formats.tables import is_table
+from gqa.formats.questions import is_table
 from gqa.formats.vqa import is_vqa
 from gqa.outputs import reserve_file, warn
 from gqa.preparation.building import Settings
@@ -18,7 +18,7 @@ from gqa.preparation.from_gqa import all_files, prepare_gqa
 from gqa.preparation.from_table import prepare_table
 from gqa.preparation.from_vqa import prepare_vqa
 from gqa.preparation.prepared import SPLITS, UNSEEN, Prepared, Rows, write_prepared
-from keras_constraints.experiments import add_option, at_least
+from keras_constraints.experiments import add_option
 
 # The official name, then LXMERT's.
 _NAMES_IN_FOLDER = {
@@ -53,9 +53,7 @@ def add_commands(commands: Any) -> None:
     text = "how often an operation must occur in training"
     add_option(parser, "--min-operation-count N", text, default=1000)
     add_option(parser, "--max-words N", "where questions are cut", default=14)
-    add_option(
-        parser, "--seed N", "chooses held-out images", type=at_least(0), default=0
-    )
+    add_option(parser, "--seed SEED", "chooses held-out images", default=0)
     table = options.add_table_options(parser)
     add_option(table, "--pairs FILE", "has columns first, second, relation")
 
@@ -67,9 +65,8 @@ def prepare(args: argparse.Namespace) -> None:
     """
     table = args.folder if args.folder and is_table(args.folder) else None
     if table:
-        options.refuse(
-            args, [*SPLITS, "all"], "is not for a table. Give that a split column."
-        )
+        reason = "is not for a table. Give that a split column."
+        options.refuse(args, [*SPLITS, "all"], reason)
         inputs = [table, args.pairs or table]
     else:
         sources = _check_sources(args)

@@ -180,18 +180,15 @@ def ablate(args: argparse.Namespace) -> None:
     rows = [ROWS[n] for n in sorted(numbers | {CURVE_ROW} if fractions else numbers)]
     with lock_folder(args.out), features_from(args) as features:
         data = read_prepared(args.data)
+        own = data.splits["train"]
         for row in rows:
             for name in row.relations:
-                relations.require(
-                    data.splits["train"], name, f"Row {row.number} of --rows"
-                )
+                relations.require(own, name, f"Row {row.number} of --rows")
         recipe = recipe_from(args, data, features)
         experiments.start_tensorflow()
         from gqa.training.task import make_task
 
-        names = relations.available(data.splits["train"])
-        task_for = partial(make_task, data, features, recipe, names)
-        print(
-            ablation.run(task_for, args.out, rows, fractions, args.seeds, args.weights)
-        )
-    print(f"Wrote {args.out}; see {args.out / 'table2' / 'report.html'}")
+        task_for = partial(make_task, data, features, recipe, relations.available(own))
+        plan = rows, fractions, args.seeds, args.weights
+        text = ablation.run(task_for, args.out, *plan)
+    print(f"{text}\nWrote {args.out}; see {args.out / 'table2' / 'report.html'}")

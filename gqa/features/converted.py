@@ -1,6 +1,12 @@
-"""Features converted from TSV: every image's regions end to end, without padding."""
+"""Converts the TSV features of bottom-up-attention and LXMERT, and reads the result.
 
+It holds every image's regions end to end, without padding.
+"""
+
+import base64
+import codecs
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
@@ -8,7 +14,6 @@ import h5py
 import numpy as np
 
 from gqa.features.store import FeatureStore
-from gqa.features.tsv import BrokenLine, Detections, read_tsv
 from gqa.formats.stored import StoredFormat
 from gqa.outputs import warn
 from keras_constraints.storage import staged_hdf5
@@ -16,40 +21,47 @@ from keras_constraints.storage import staged_hdf5
 FORMAT = StoredFormat("gqa converted features", 1, "convert")
 _REGIONS_PER_CHUNK = 36
 _LINES_FOR_DEPTH = 8
+# The positions of width and height by the number of columns: LXMERT swaps them.
+_SIZE_COLUMNS = {6: (1, 2), 10: (2, 1)}
+_MAX_ID_BYTES = 255
 
 
 class ConvertedFeatures(FeatureStore):
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._file = FORMAT.open(path)
-        self._features, self._boxes = self._file["features"], self._file["boxes"]
-        self._starts = self._file["starts"][()]
-        names = self._file["images"].asstr()[()]
+        super().__init__(path)
+        file = self.enter_context(FORMAT.open(path))
+        self._features, self._boxes = file["features"], file["boxes"]
+        self._starts, names = file["starts"][()], file["images"].asstr()[()]
         self._rows = {image: row for row, image in enumerate(names)}
         self.images = self._rows.keys()
         self.depth = self._features.shape[1]
         self.num_regions = int(np.diff(self._starts).max())
 
     def regions(self, image: str, limit: int) -> np.ndarray:
-        start, end = self._span(image)
-        return self._read(self._features, start, min(end, start + limit))
+        return self._read(self._features, image, limit)
 
     def boxes(self, image: str) -> np.ndarray:
-        return self._read(self._boxes, *self._span(image))
+        return self._read(self._boxes, image, self.num_regions)
 
-    def close(self) -> None:
-        self._file.close()
-
-    def _span(self, image: str) -> tuple[int, int]:
-        row = self._rows[image]
-        return self._starts[row], self._starts[row + 1]
-
-    def _read(self, dataset: h5py.Dataset, start: int, end: int) -> np.ndarray:
+    def _read(self, dataset: h5py.Dataset, image: str, limit: int) -> np.ndarray:
+        start, end = self._starts[self._rows[image] :][:2]
         try:
-            return dataset[start:end]
+            return dataset[start : min(end, start + limit)]
         except OSError as error:
             remedy = "Run `python -m gqa convert` again."
             raise ValueError(f"{self.path} is damaged: {error}. {remedy}") from None
+
+
+@dataclass
+class Line:
+    """One image's line. If it has no `problem`, it has `arrays` by dataset name."""
+
+    where: str
+    image: str
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    problem: str = ""
+    # In a line of one column, the id may be cut too.
+    has_whole_id: bool = True
 
 
 def convert(sources: Sequence[Path], path: Path) -> int:
@@ -60,13 +72,13 @@ def convert(sources: Sequence[Path], path: Path) -> int:
         FORMAT.stamp(file)
         for line in _of_one_depth(chain.from_iterable(map(read_tsv, sources))):
             check()
-            if isinstance(line, BrokenLine):
+            if line.problem:
                 broken.append(line)
             elif line.image in ends:
                 repeats.append(line.where)
             else:
-                _append(file, "boxes", line.boxes)
-                ends[line.image] = _append(file, "features", line.features)
+                for name, rows in line.arrays.items():
+                    ends[line.image] = _append(file, name, rows)
         _check_none_missing(broken, ends)
         file["starts"] = np.array([0, *ends.values()], "int64")
         file.create_dataset("images", data=list(ends), dtype=h5py.string_dtype())
@@ -83,27 +95,73 @@ def convert(sources: Sequence[Path], path: Path) -> int:
     return len(ends)
 
 
-def _of_one_depth(
-    lines: Iterator[Detections | BrokenLine],
-) -> Iterator[Detections | BrokenLine]:
+def read_tsv(path: Path) -> Iterator[Line]:
+    found, num_columns = False, max(_SIZE_COLUMNS)
+    with path.open("rb") as stream:
+        for number, line in enumerate(stream, 1):
+            cells = line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")
+            if cells == [b""] or (not found and cells[-1] == b"features"):
+                continue
+            found, where = True, f"{path}, line {number}"
+            try:
+                parsed = Line(where, *_parse(cells))
+            except ValueError as error:
+                # Such a line is not one image's beginning, and may hide another.
+                if len(cells) > num_columns or len(cells[0]) > _MAX_ID_BYTES:
+                    raise ValueError(f"{where} {error}") from None
+                image = cells[0].decode(errors="replace").strip()
+                yield Line(where, image, {}, str(error), len(cells) > 1)
+            else:
+                num_columns = len(cells)
+                yield parsed
+    if not found:
+        raise ValueError(f"{path} holds no images. Download it again.")
+
+
+def _parse(cells: list[bytes]) -> tuple[str, dict[str, np.ndarray]]:
+    """Returns the id, the features and the boxes, whose corners are scaled to 0..1."""
+    if len(cells) not in _SIZE_COLUMNS:
+        raise ValueError(
+            f"has {len(cells)} tab-separated column(s). Give the 6 of "
+            "bottom-up-attention or the 10 of LXMERT, whole and unzipped."
+        )
+    try:
+        width, height = (float(cells[place]) for place in _SIZE_COLUMNS[len(cells)])
+        count = int(cells[-3])
+        if not (count > 0 and width > 0 and height > 0):
+            raise ValueError("its size and its number of boxes must be above 0")
+        boxes = _floats(cells[-2]).reshape(count, 4) / ([width, height] * 2)
+        features = _floats(cells[-1]).reshape(count, -1)
+        return cells[0].decode().strip(), {"boxes": boxes, "features": features}
+    except ValueError as error:
+        raise ValueError(
+            f"is damaged or cut short: {error}. Download the file again."
+        ) from None
+
+
+def _floats(cell: bytes) -> np.ndarray:
+    values = np.frombuffer(base64.b64decode(cell, validate=True), "<f4")
+    if not np.isfinite(values).all():
+        raise ValueError("it holds NaN or infinity")
+    return values
+
+
+def _of_one_depth(lines: Iterator[Line]) -> Iterator[Line]:
     """Marks a line as broken if it was cut where it still parses."""
     first = list(islice(lines, _LINES_FOR_DEPTH))
-    depths = [line.features.shape[1] for line in first if isinstance(line, Detections)]
-    depth = max(depths, default=0)
+    depth = max((x.arrays["features"].shape[1] for x in first if x.arrays), default=0)
     for line in chain(first, lines):
-        if isinstance(line, Detections):
-            own = line.features.shape[1]
-            depth = depth or own
-            if own != depth:
-                problem = (
-                    f"has {own} values per region, and other lines have {depth}. "
-                    "Convert whole files, from one detector at a time."
-                )
-                line = BrokenLine(line.where, line.image, problem)
+        own = line.arrays["features"].shape[1] if line.arrays else depth
+        if own != (depth := depth or own):
+            line.problem = (
+                f"has {own} values per region, and other lines have {depth}. "
+                "Convert whole files, from one detector at a time."
+            )
+            line.arrays = {}
         yield line
 
 
-def _check_none_missing(broken: Sequence[BrokenLine], images: Collection[str]) -> None:
+def _check_none_missing(broken: Sequence[Line], images: Collection[str]) -> None:
     for line in broken:
         if line.image not in images and (
             line.has_whole_id or not any(name.startswith(line.image) for name in images)

@@ -40,15 +40,52 @@ def is_sqlite(path: Path) -> bool:
         return stream.read(16) == b"SQLite format 3\0"
 
 
+class _Database:
+    """Opens a store, checks its format, and reads its `backbone`."""
+
+    def __init__(self, path: Path, mode: str) -> None:
+        self.path, self._lock = path, threading.Lock()
+        address = f"{path.resolve().as_uri()}?mode={mode}"
+        with _explaining(path):
+            # tf.data reads batches on its own threads.
+            self._link = sqlite3.connect(address, uri=True, check_same_thread=False)
+        self._link.create_function("intact", 4, _is_intact)
+        try:
+            with _explaining(path):
+                check_whole_database(self._link, path)
+            match self.query("SELECT * FROM about"):
+                case [(name, int(version), network, digest, *more)] if name == FORMAT:
+                    check_version(path, version, FORMAT_VERSION)
+                    colours, config = more or (version == 2, "")
+                    self.backbone = BackboneId(network, digest, bool(colours), config)
+                case _:
+                    raise ValueError(f"{path} was not made by `python -m gqa extract`.")
+        except ValueError:
+            self.close()
+            raise
+
+    def query(self, statement: str, *values: Any) -> list[Any]:
+        with _explaining(self.path), self._lock:
+            return self._link.execute(statement, values).fetchall()
+
+    def change(self, statement: str, rows: Iterable[Any]) -> None:
+        with _explaining(self.path), self._link:
+            self._link.executemany(statement, rows)
+
+    def close(self) -> None:
+        self._link.close()
+
+
 class ExtractedFeatures(FeatureStore):
-    """An image is named by its file, as `PictureNames` allows."""
+    """Reads a picture's grid by the name of its file, as `PictureNames` allows."""
 
     images: PictureNames
     map_size: int
     _if_missing = "Run `extract` on their folder with this --out, or leave them out."
 
     def __init__(self, path: Path) -> None:
-        self.path, self._file = path, _Database(path, "ro")
+        super().__init__(path)
+        self._file = self.enter_context(contextlib.closing(_Database(path, "ro")))
         self.backbone = self._file.backbone
         paths = self._file.query("SELECT path FROM pictures ORDER BY path")
         self.images = PictureNames(name for (name,) in paths)
@@ -75,9 +112,6 @@ class ExtractedFeatures(FeatureStore):
         y, x = np.divmod(np.arange(self.num_regions), self.map_size)
         return np.column_stack([x, y, x + 1, y + 1]) / self.map_size
 
-    def close(self) -> None:
-        self._file.close()
-
     def _cells(self, name: str) -> np.ndarray:
         match self._file.query("SELECT * FROM pictures WHERE path = ?", name):
             case [(_, _, side, grid, *crc)] if _is_intact(name, side, grid, *crc):
@@ -85,11 +119,10 @@ class ExtractedFeatures(FeatureStore):
         raise ValueError(f"{self.path}: the features of {name} are damaged. {_REMEDY}")
 
 
-class FeatureWriter:
+class FeatureWriter(_Database):
     """Adds to the store at `path`. With `replace`, or if there is none, starts one."""
 
     def __init__(self, path: Path, backbone: BackboneId, replace: bool) -> None:
-        self.path = path
         if replace or not path.exists():
             with (
                 staged_file(path) as scratch,
@@ -100,44 +133,41 @@ class FeatureWriter:
                 new.executescript(_TABLES)
                 about = FORMAT, FORMAT_VERSION, *msgspec.structs.astuple(backbone)
                 new.execute("INSERT INTO about VALUES (?, ?, ?, ?, ?, ?)", about)
-        self._file = _Database(path, "rw")
-        if not backbone.fits(self._file.backbone):
+        super().__init__(path, "rw")
+        if not backbone.fits(self.backbone):
             self.close()
             raise ValueError(
-                f"{path} was made with {self._file.backbone}, not {backbone}. Choose "
+                f"{path} was made with {self.backbone}, not {backbone}. Choose "
                 "another name, or pass --overwrite."
             )
-        self._file.query(_SOURCES)
-        if ("crc",) not in self._file.query(_COLUMNS):
-            self._file.query("ALTER TABLE pictures ADD COLUMN crc")
+        self.query(_SOURCES)
+        if ("crc",) not in self.query(_COLUMNS):
+            self.query("ALTER TABLE pictures ADD COLUMN crc")
 
     def sources(self) -> dict[str, Path]:
         """Returns the folder in which each picture was last seen."""
-        rows = self._file.query("SELECT path, folder FROM sources")
+        rows = self.query("SELECT path, folder FROM sources")
         return {path: Path(os.fsdecode(folder)) for path, folder in rows}
 
     def set_source(self, paths: Iterable[str], folder: Path) -> None:
         rows = ((path, os.fsencode(folder)) for path in paths)
-        self._file.change("REPLACE INTO sources VALUES (?, ?)", rows)
+        self.change("REPLACE INTO sources VALUES (?, ?)", rows)
 
     def digests(self) -> dict[str, str]:
         """Returns the SHA-256 of each picture's file, unless its grid is damaged."""
         intact = "SELECT path, sha256 FROM pictures WHERE intact(path, side, grid, crc)"
-        return dict(self._file.query(intact))
+        return dict(self.query(intact))
 
     def add(self, pictures: Iterable[tuple[str, str | None, np.ndarray]]) -> None:
-        """Takes each picture's path, digest and grid of shape (side, side, depth)."""
+        """Stores each picture's path, digest and grid of shape (side, side, depth)."""
         rows = []
         for path, digest, grid in pictures:
             stored = len(grid), grid.astype(_VALUE_TYPE).tobytes()
             rows.append((path, digest, *stored, _checksum(path, *stored)))
-        self._file.change("REPLACE INTO pictures VALUES (?, ?, ?, ?, ?)", rows)
+        self.change("REPLACE INTO pictures VALUES (?, ?, ?, ?, ?)", rows)
 
     def remove(self, paths: Iterable[str]) -> None:
-        self._file.change("DELETE FROM pictures WHERE path = ?", zip(paths))
-
-    def close(self) -> None:
-        self._file.close()
+        self.change("DELETE FROM pictures WHERE path = ?", zip(paths))
 
 
 def recorded_backbone(path: Path) -> BackboneId:
@@ -157,40 +187,6 @@ def _checksum(path: str, side: int, grid: bytes) -> int:
 
 def _is_intact(path: str, side: int, grid: Any, crc: int | None = None) -> bool:
     return isinstance(grid, bytes) and crc in (None, _checksum(path, side, grid))
-
-
-class _Database:
-    def __init__(self, path: Path, mode: str) -> None:
-        self._path, self._lock = path, threading.Lock()
-        address = f"{path.resolve().as_uri()}?mode={mode}"
-        with _explaining(path):
-            # tf.data reads batches on its own threads.
-            self._link = sqlite3.connect(address, uri=True, check_same_thread=False)
-        self._link.create_function("intact", 4, _is_intact)
-        try:
-            with _explaining(path):
-                check_whole_database(self._link, path)
-            match self.query("SELECT * FROM about"):
-                case [(name, int(version), network, digest, *more)] if name == FORMAT:
-                    check_version(path, version, FORMAT_VERSION)
-                    colours, config = more or (version == 2, "")
-                    self.backbone = BackboneId(network, digest, bool(colours), config)
-                case _:
-                    raise ValueError(f"{path} was not made by `python -m gqa extract`.")
-        except ValueError:
-            self.close()
-            raise
-
-    def query(self, statement: str, *values: Any) -> list[Any]:
-        with _explaining(self._path), self._lock:
-            return self._link.execute(statement, values).fetchall()
-
-    def change(self, statement: str, rows: Iterable[Any]) -> None:
-        with _explaining(self._path), self._link:
-            self._link.executemany(statement, rows)
-
-    def close(self) -> None:
-        self._link.close()
 
 
 @contextlib.contextmanager

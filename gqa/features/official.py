@@ -1,5 +1,6 @@
 """The official HDF5 features: objects or spatial grids, in shards or merged."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated
@@ -32,13 +33,10 @@ class OfficialFeatures(FeatureStore):
     """Opens a shard when it is first needed, so a part of the download will do."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._stem = path.name.removesuffix(MERGED_INFO_SUFFIX).removesuffix(
-            INFO_SUFFIX
-        )
+        super().__init__(path)
+        self._stem = re.sub(rf"({MERGED_INFO_SUFFIX}|{INFO_SUFFIX})$", "", path.name)
         self._entries = json_files.read(path, dict[str, _Entry], _EXPECTED)
         self.images = self._entries.keys()
-        self._files: dict[str, h5py.File] = {}
         self._features: dict[str, h5py.Dataset] = {}
         if not self.images:
             raise ValueError(f"{path} lists no images. Give {_EXPECTED}.")
@@ -76,27 +74,19 @@ class OfficialFeatures(FeatureStore):
         name, row = self._place(image)
         if self.map_size:
             return self._dataset(name)[row].reshape(self.depth, -1).T[:limit]
-        return self._dataset(name)[row, : min(self._count(image), limit)]
+        count = self._entries[image].objects_num or 0
+        return self._dataset(name)[row, : min(count, limit)]
 
     def boxes(self, image: str) -> np.ndarray:
         name, row = self._place(image)
-        entry = self._entries[image]
-        self._dataset(name)
-        if not (entry.width and entry.height and "bboxes" in self._files[name]):
+        entry, file = self._entries[image], self._dataset(name).parent
+        if not (entry.width and entry.height and "bboxes" in file):
             raise ValueError(
                 f"{self.path}: image {image!r} has no boxes or no size. Use the "
                 "official object features."
             )
-        corners = self._files[name]["bboxes"][row, : self._count(image)]
+        corners = file["bboxes"][row, : entry.objects_num or 0]
         return corners / ([entry.width, entry.height] * 2)
-
-    def close(self) -> None:
-        self._features.clear()
-        while self._files:
-            self._files.popitem()[1].close()
-
-    def _count(self, image: str) -> int:
-        return self._entries[image].objects_num or 0
 
     def _place(self, image: str) -> tuple[str, int]:
         """Looks up an image's file and row. Shards differ in length."""
@@ -113,8 +103,8 @@ class OfficialFeatures(FeatureStore):
     def _dataset(self, name: str) -> h5py.Dataset:
         if name not in self._features:
             path = self.path.with_name(name)
-            self._files[name] = open_hdf5(path, _REMEDY)
-            if not isinstance(self._files[name].get("features"), h5py.Dataset):
+            dataset = self.enter_context(open_hdf5(path, _REMEDY)).get("features")
+            if not isinstance(dataset, h5py.Dataset):
                 raise ValueError(f"{path} has no dataset 'features'. {_REMEDY}")
-            self._features[name] = self._files[name]["features"]
+            self._features[name] = dataset
         return self._features[name]

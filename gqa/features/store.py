@@ -1,9 +1,9 @@
 """The base class of the readers of image features."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
 
 import msgspec
 import numpy as np
@@ -33,8 +33,8 @@ class BackboneId(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"{self.name} ({colours} colour columns, {digests})"
 
 
-class FeatureStore(ABC):
-    """Region features by image id. Nothing is read until it is asked for.
+class FeatureStore(ExitStack):
+    """Reads region features by image id, on demand. Use it in a `with` block.
 
     Attributes:
         path: The file that lists the images.
@@ -45,13 +45,16 @@ class FeatureStore(ABC):
         backbone: What `extract` made them with, or None for published features.
     """
 
-    path: Path
     images: Collection[str]
     depth: int
     num_regions: int
     map_size: int | None = None
     backbone: BackboneId | None = None
     _if_missing = "Use features that cover every split, keyed by GQA's image ids."
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
 
     @abstractmethod
     def regions(self, image: str, limit: int) -> np.ndarray:
@@ -60,9 +63,6 @@ class FeatureStore(ABC):
     @abstractmethod
     def boxes(self, image: str) -> np.ndarray:
         """Returns each real object's corners x0, y0, x1, y1, scaled to 0..1."""
-
-    @abstractmethod
-    def close(self) -> None: ...
 
     def check(self, images: Collection[str]) -> None:
         """Raises unless all of these images can be read."""
@@ -90,9 +90,3 @@ class FeatureStore(ABC):
                     )
                 batch[place, : len(regions)] = regions
         return batch
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        self.close()

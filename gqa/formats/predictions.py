@@ -83,8 +83,12 @@ def _answers(path: Path) -> tuple[list[Any], list[Any]]:
         items = json_files.decode(data, list[_Prediction], path, _PREDICTIONS)
         unit, numbers = "entry", range(1, len(items) + 1)
     else:
-        lines = dict(_lines(path, data))
-        unit, numbers, items = "line", list(lines), list(lines.values())
+        lines = {n: s for n, s in enumerate(bytes(data).splitlines(), 1) if s.strip()}
+        unit, numbers = "line", list(lines)
+        items = [
+            json_files.decode(line, _Prediction, f"{path}, line {n}", _PREDICTIONS)
+            for n, line in lines.items()
+        ]
     keys = [i.question_id if i.official_id is None else i.official_id for i in items]
     answers = [i.text if i.prediction is None else i.prediction for i in items]
     if None in answers and all(i.official_id is None for i in items):
@@ -103,13 +107,6 @@ def _answers(path: Path) -> tuple[list[Any], list[Any]]:
         lacking = "question id" if keys[row] is None else "answer"
         raise ValueError(f"{where} has no {lacking}. Give {_PREDICTIONS}.")
     return keys, answers
-
-
-def _lines(path: Path, data: memoryview) -> Iterator[tuple[int, _Prediction]]:
-    for number, line in enumerate(bytes(data).splitlines(), 1):
-        if line.strip():
-            where = f"{path}, line {number}"
-            yield number, json_files.decode(line, _Prediction, where, _PREDICTIONS)
 
 
 def _match(
@@ -144,7 +141,6 @@ def _match(
 
 def _spellings(known: Collection[str]) -> dict[int, list[str]]:
     spellings = defaultdict(list)
-    for key in known:
-        if key.isdecimal():
-            spellings[int(key)].append(key)
+    for key in filter(str.isdecimal, known):
+        spellings[int(key)].append(key)
     return spellings

@@ -1,15 +1,22 @@
 """Reads question files: GQA's, LXMERT's lists, the VQA data set's, and tables."""
 
+import contextlib
+import logging
+import re
 from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
-from gqa.formats import json_files, tables, vqa
+from gqa.formats import json_files, vqa
 from gqa.outputs import warn
+from keras_constraints.tables import Columns, Table, TableError, read_table
 
 _EXPECTED = "a GQA question file or an LXMERT question list"
+_SUFFIXES = {".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".xls"}
+# The library's messages offer flags that rename columns, which this command lacks.
+_COLUMN_FLAG = re.compile(r", or name the right one with --\w+-column")
 
 
 class Step(msgspec.Struct, gc=False):
@@ -81,7 +88,7 @@ def read_batches(
 ) -> Iterator[Batch]:
     """Yields batches, which spares a step for each question. Holds one shard."""
     for shard in json_files.shards(path):
-        if tables.is_table(shard):
+        if is_table(shard):
             yield from in_batches(_read_table(shard, need_labels, **table_options))
         elif vqa.is_vqa(shard):
             if need_labels:
@@ -108,7 +115,7 @@ def _read_table(
     path: Path, need_labels: bool, **options: Any
 ) -> Iterator[tuple[str, Question]]:
     """Yields every row, or with `need_labels` the answered ones of any test split."""
-    table, images, answers = tables.read_sheet(path, need_labels, **options)
+    table, images, answers = read_sheet(path, need_labels, **options)
     kept = table.labelled | (not need_labels)
     if table.split is not None and "test" in table.split:
         kept &= table.split == "test"
@@ -139,3 +146,53 @@ def _read_list(
         if wanted is None or key in wanted:
             answer = max(item.label, key=item.label.__getitem__, default=None)
             yield key, Question(item.sent, item.img_id, answer=answer)
+
+
+class QuestionSheet(NamedTuple):
+    """A table, with each row's image, and its answer or None."""
+
+    table: Table
+    images: list[str]
+    answers: list[str | None]
+
+
+def is_table(path: Path) -> bool:
+    if path.suffix.lower() not in _SUFFIXES or not path.is_file():
+        return False
+    if path.suffix.lower() in (".jsonl", ".ndjson"):
+        return True
+    # GQA's own JSON is read under any name.
+    with path.open("rb") as stream:
+        return stream.read(64).lstrip(b"\xef\xbb\xbf \t\r\n")[:1] not in (b"{", b"[")
+
+
+def read_sheet(
+    path: Path, need_labels: bool, pairs: Path | None = None, **options: Any
+) -> QuestionSheet:
+    """Reads a table with `read_table`'s `options`, and lower-cases the answers."""
+
+    def read(column: str, label: str | None, **more: Any) -> Table:
+        columns = Columns(text=column, label=label)
+        try:
+            return read_table(path, columns, **more, **options)
+        except TableError as error:
+            problem = _COLUMN_FLAG.sub("", str(error))
+            raise TableError(problem.replace("the text ", f"the {column} ")) from None
+
+    relations = {"pairs": pairs, "need_relations": True, "label_separator": ""}
+    table = read("question", "answer", need_labels=need_labels, **relations)
+    # The reader takes one column of text at a time, and has given its warnings.
+    logger = logging.getLogger("keras_constraints.tables")
+    with contextlib.ExitStack() as restore:
+        restore.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
+        images = read("image", None, need_labels=False).texts
+    for doubt in table.warnings:
+        warn(doubt)
+    for key, labels in zip(table.ids, table.labels, strict=True):
+        if len(labels) > 1:
+            raise TableError(f"{path}: question {key!r} has several answers. Give one.")
+    answers = [
+        " ".join(one[0].lower().split()) if one else None for one in table.labels
+    ]
+    return QuestionSheet(table, images, answers)

@@ -8,7 +8,7 @@ from keras import ops
 
 import keras_constraints as kc
 from gqa.network.fast import FastModel
-from keras_constraints.experiments import xla_is_allowed
+from keras_constraints.experiments import use_xla_for_training
 
 
 @keras.saving.register_keras_serializable("gqa")
@@ -54,7 +54,7 @@ def compile_model(
     has_softmax: bool = False,
     has_credits: bool = False,
 ) -> None:
-    """Compiles a model. With `has_credits`, a row's label is a credit for each answer."""
+    """Compiles a model. With `has_credits`, a label is a credit for each answer."""
     if has_credits:
         loss = "categorical_crossentropy" if has_softmax else soft_binary_crossentropy
         accuracy = keras.metrics.MeanMetricWrapper(credit_earned, name="accuracy")
@@ -73,8 +73,4 @@ def compile_model(
         jit_compile=False,
     )
     if steps_per_execution > 1:
-        # XLA is for training alone: validation and prediction take less time than
-        # compiling them would, so their functions are made first.
-        model.make_test_function()
-        model.make_predict_function()
-        model.jit_compile = xla_is_allowed()
+        use_xla_for_training(model)

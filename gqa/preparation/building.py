@@ -1,18 +1,18 @@
 """Builds prepared data from any kind of file, as the paper's appendix E does."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 import keras_constraints as kc
-from gqa.preparation.ids import ABSENT
-from gqa.preparation.prepared import SPLITS, UNSEEN, Prepared, Rows
-from gqa.preparation.table import QuestionTable
+from gqa.preparation.prepared import SPLITS, UNSEEN, Prepared, Rows, linked, pieces
+from gqa.preparation.table import ABSENT, QuestionTable
 from gqa.text import PADDING, RESERVED, UNKNOWN
 
 PARTNER = -1
-_HELD_OUT_SHARE, _CHUNK_ROWS = 0.1, 2**20
+_HELD_OUT_SHARE = 0.1
 
 
 class Settings(NamedTuple):
@@ -52,17 +52,16 @@ def build(
     """
     equivalent, entailed = pairs["equivalent"], pairs["entailed"]
     entails = _paper_entailments(table, equivalent, entailed)
-    trained = splits == SPLITS.index("train")
-    members = {
-        name: _members(
-            splits, code, equivalent, entails if name == "train" else entailed
-        )
-        for code, name in enumerate(SPLITS)
-    }
+    trained, members = splits == SPLITS.index("train"), []
+    for code in range(len(SPLITS)):
+        # A split's rows come first, and then its partners, which are in no other.
+        own, links = splits == code, entailed if code else entails
+        partners = linked(own, equivalent, links) & (splits == PARTNER)
+        members.append(np.r_[np.flatnonzero(own), np.flatnonzero(partners)])
 
     # Partners are encoded in training, so their words belong to the vocabulary.
     used = np.zeros(len(table.words), bool)
-    for rows in _pieces(members["train"]):
+    for rows in pieces(members[0]):
         used[table.column("tokens")[rows]] = True
     used[PADDING] = False
     texts = (word.decode() for word in table.words)
@@ -72,33 +71,36 @@ def build(
     counts = np.bincount(table.column("answers")[trained], minlength=len(table.answers))
     answers, answer_codes = _vocabulary(table.answers, counts > 0, 0, UNSEEN)
 
-    steps = table.column("operations")[trained.repeat(table.column("operation_counts"))]
-    counts = np.bincount(steps, minlength=len(table.operations))
+    steps, lengths = table.column("operations"), table.column("operation_counts")
+    counts = np.bincount(
+        steps[trained.repeat(lengths)], minlength=len(table.operations)
+    )
     frequent = counts >= min_operation_count
     operations, operation_codes = _vocabulary(table.operations, frequent, 0, ABSENT)
 
-    texts_of_rows = None if table.texts is None else np.array(table.texts, object)
-    built = {}
-    for name, rows in members.items():
-        places = np.full(table.num_rows, ABSENT, "int32")
-        places[rows] = np.arange(len(rows))
-        own = splits == SPLITS.index(name)
-        labels = answer_codes[table.column("answers")[rows]]
-        if name == "train":
-            labels[~own[rows]] = UNSEEN
-        built[name] = Rows(
-            ids=table.column("ids")[rows],
-            images=table.column("images")[rows],
-            tokens=_tokens(table.column("tokens"), rows, word_codes),
-            answers=labels,
-            labelled=own[rows],
-            equivalent=_among(equivalent, own, places),
-            entails=_among(entails, own, places),
-            implied=_among(entailed[:0] if name == "train" else entailed, own, places),
-            annotated=table.column("annotated")[rows],
-            operations=_operation_pairs(table, operation_codes, places),
-            texts=None if texts_of_rows is None else texts_of_rows[rows],
-        )
+    word_codes = word_codes.astype(np.min_scalar_type(word_codes.max()))
+    owners = np.arange(table.num_rows, dtype="int32").repeat(lengths)
+    steps = operation_codes[steps]
+    every = Rows(
+        ids=table.column("ids"),
+        images=table.column("images"),
+        tokens=np.concatenate([word_codes[p] for p in pieces(table.column("tokens"))]),
+        answers=answer_codes[table.column("answers")],
+        labelled=splits != PARTNER,
+        equivalent=equivalent,
+        entails=entails,
+        implied=entailed,
+        annotated=table.column("annotated"),
+        operations=np.column_stack([owners, steps])[steps != ABSENT],
+        texts=None if table.texts is None else np.array(table.texts, object),
+    )
+    # Training sees neither its partners' answers nor the unfiltered entailments.
+    known = np.where(trained, every.answers, UNSEEN)
+    seen = replace(every, answers=known, implied=entailed[:0])
+    built = {
+        name: (every if code else seen).take(members[code], splits == code)
+        for code, name in enumerate(SPLITS)
+    }
     return Prepared(words, answers, operations, list(table.images), built)
 
 
@@ -109,21 +111,11 @@ def _paper_entailments(
     classes = kc.Relations(table.num_rows, equivalent=equivalent).classes
     answers = table.column("answers")
     kept = []
-    for piece in _pieces(entailed):
+    for piece in pieces(entailed):
         first, second = piece.T
         same_answer = answers[first] == answers[second]
         kept.append(piece[same_answer & (classes[first] != classes[second])])
     return np.concatenate(kept)
-
-
-def _members(splits: np.ndarray, code: int, *links: np.ndarray) -> np.ndarray:
-    """Returns a split's rows, then its partners, which belong to no other split."""
-    own, linked = splits == code, np.zeros(len(splits), bool)
-    for pairs in links:
-        for piece in _pieces(pairs):
-            linked[piece[own[piece[:, 0]], 1]] = True
-    partners = linked & (splits == PARTNER)
-    return np.concatenate([np.flatnonzero(own), np.flatnonzero(partners)])
 
 
 def _vocabulary(
@@ -134,27 +126,3 @@ def _vocabulary(
     codes = np.full(len(kept), other_code, "int32")
     codes[[code for _, code in entries]] = first_code + np.arange(len(entries))
     return [name for name, _ in entries], codes
-
-
-def _tokens(tokens: np.ndarray, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    narrow = codes.astype(np.min_scalar_type(codes.max()))
-    return np.concatenate([narrow[tokens[piece]] for piece in _pieces(rows)])
-
-
-def _among(pairs: np.ndarray, own: np.ndarray, places: np.ndarray) -> np.ndarray:
-    renumbered = (places[piece[own[piece[:, 0]]]] for piece in _pieces(pairs))
-    return np.concatenate([piece[piece[:, 1] != ABSENT] for piece in renumbered])
-
-
-def _operation_pairs(
-    table: QuestionTable, codes: np.ndarray, places: np.ndarray
-) -> np.ndarray:
-    rows = places.repeat(table.column("operation_counts"))
-    operations = codes[table.column("operations")]
-    kept = (rows != ABSENT) & (operations != ABSENT)
-    return np.column_stack([rows[kept], operations[kept]])
-
-
-def _pieces(array: np.ndarray) -> list[np.ndarray]:
-    """Cuts it into one or more pieces, which keep temporary arrays small."""
-    return np.array_split(array, len(array) // _CHUNK_ROWS + 1)

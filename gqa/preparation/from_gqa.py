@@ -11,9 +11,8 @@ from gqa.formats.json_files import locate
 from gqa.formats.questions import Batch, in_batches, read_batches
 from gqa.outputs import warn
 from gqa.preparation.building import PARTNER, Settings, build, hold_out
-from gqa.preparation.ids import ABSENT, IdIndex
 from gqa.preparation.prepared import SPLITS, Prepared
-from gqa.preparation.table import RELATIONS, QuestionTable
+from gqa.preparation.table import ABSENT, RELATIONS, IdIndex, QuestionTable
 
 
 class _File(NamedTuple):

@@ -9,8 +9,7 @@ import numpy as np
 import keras_constraints as kc
 from gqa.features.names import PictureNames
 from gqa.formats import Question, Step
-from gqa.formats.questions import in_batches
-from gqa.formats.tables import QuestionSheet, read_sheet
+from gqa.formats.questions import QuestionSheet, in_batches, read_sheet
 from gqa.outputs import warn
 from gqa.preparation.building import PARTNER, Settings, build, hold_out
 from gqa.preparation.prepared import SPLITS, Prepared

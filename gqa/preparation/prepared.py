@@ -6,14 +6,16 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from gqa.formats import spans
 from gqa.formats.stored import StoredFormat
+from gqa.text import END_CHARACTER, joined
 from keras_constraints.storage import staged_hdf5
 
 FORMAT = StoredFormat("gqa prepared data", 1, "prepare")
 SPLITS = ("train", "validation", "test")
 UNSEEN = -1
 _VOCABULARIES = ("words", "answers", "operations", "images")
+_PAIRS = "equivalent", "entails", "implied", "complements"
+_CHUNK_ROWS = 2**20
 _COMPRESSION = {"compression": "gzip", "compression_opts": 1, "shuffle": True}
 
 
@@ -54,6 +56,38 @@ class Rows:
     credits: np.ndarray | None = None
     complements: np.ndarray | None = None
 
+    def take(self, rows: np.ndarray, own: np.ndarray) -> "Rows":
+        """Keeps these rows. Those outside the mask `own` become mere partners."""
+        places = np.full(len(own), -1, "int32")
+        places[rows] = np.arange(len(rows))
+
+        def select(name: str, values: np.ndarray) -> np.ndarray:
+            if name in _PAIRS:
+                pairs = (places[some[own[some[:, 0]]]] for some in pieces(values))
+                return np.concatenate([some[some[:, 1] >= 0] for some in pairs])
+            if name == "operations":
+                steps = values[places[values[:, 0]] >= 0]
+                steps[:, 0] = places[steps[:, 0]]
+                return steps
+            return values[rows]
+
+        columns = vars(self) | {"labelled": own}
+        return Rows(**{k: select(k, v) for k, v in columns.items() if v is not None})
+
+
+def linked(own: np.ndarray, *links: np.ndarray) -> np.ndarray:
+    """Returns a mask of the rows that those in the mask `own` link to."""
+    found = np.zeros(len(own), bool)
+    for pairs in links:
+        for some in pieces(pairs):
+            found[some[own[some[:, 0]], 1]] = True
+    return found
+
+
+def pieces(array: np.ndarray) -> list[np.ndarray]:
+    """Cuts an array into one or more pieces, which keep temporary arrays small."""
+    return np.array_split(array, len(array) // _CHUNK_ROWS + 1)
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -80,7 +114,7 @@ def write_prepared(path: Path, prepared: Prepared) -> None:
                 if array is None:
                     continue
                 if name == "texts":
-                    array = np.frombuffer(spans.joined(array.tolist()), "uint8")
+                    array = np.frombuffer(joined(array.tolist()), "uint8")
                 # The library's own guess cuts across rows, which is slow.
                 shape = min(len(array), 2**15), *array.shape[1:]
                 layout = _COMPRESSION | {"chunks": shape if array.size else True}
@@ -106,5 +140,5 @@ def _read_rows(group: h5py.Group) -> Rows:
     arrays = {name: group[name][()] for name in Rows.__annotations__ if name in group}
     if "texts" in arrays:
         text = arrays["texts"].tobytes().decode(errors="surrogateescape")
-        arrays["texts"] = np.array(text.split(spans.END_CHARACTER)[:-1], object)
+        arrays["texts"] = np.array(text.split(END_CHARACTER)[:-1], object)
     return Rows(**arrays)

@@ -2,26 +2,21 @@
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Annotated, Any
 
-from gqa.formats import Question, read_scenes
+import msgspec
+import numpy as np
+
+from gqa.formats import Question, json_files
 from gqa.formats.predictions import read_attentions, read_predictions
 from gqa.formats.questions import read_batches
-from gqa.formats.scenes import Choices, read_choices
 from gqa.outputs import warn
-from gqa.scoring.grounding import grounding
-from gqa.scoring.metrics import (
-    Unavailable,
-    breakdown,
-    breakdown_lines,
-    lacking,
-    percent,
-)
+from gqa.scoring.metrics import breakdown, breakdown_lines, lacking
 
 _COMMON_ATTRIBUTES = ("color", "material", "shape")
 _UNCOUNTED_STEPS = ("exist", "query: name", "choose name")
@@ -34,6 +29,40 @@ _TABLES = {
     "steps": "steps number",
     "words": "words number",
 }
+Extent = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Unavailable(Exception):
+    """A metric cannot be computed from these files. The message says why."""
+
+
+def _percent(scores: Iterable[float], if_none: str) -> float:
+    values = list(scores)
+    if not values:
+        raise Unavailable(if_none)
+    return 100 * fmean(values)
+
+
+class SceneObject(msgspec.Struct, gc=False):
+    """A box in pixels, measured from the top left."""
+
+    x: float
+    y: float
+    w: float
+    h: float
+    name: str = ""
+    attributes: tuple[str, ...] = ()
+
+
+class Scene(msgspec.Struct, gc=False):
+    width: Extent
+    height: Extent
+    objects: dict[str, SceneObject]
+
+
+class Choices(msgspec.Struct, gc=False):
+    valid: tuple[str, ...]
+    plausible: tuple[str, ...]
 
 
 @dataclass
@@ -60,7 +89,7 @@ class Evaluation:
         measures: dict[str, Callable[[], Any]] = {
             "binary": partial(self._accuracy_by_form, is_open=False),
             "open": partial(self._accuracy_by_form, is_open=True),
-            "accuracy": partial(percent, self._hits, ""),
+            "accuracy": partial(_percent, self._hits, ""),
             "consistency": partial(self._consistency, links),
             "validity": partial(self._within_choices, "valid"),
             "plausibility": partial(self._within_choices, "plausible"),
@@ -129,7 +158,7 @@ class Evaluation:
         """Scores open or binary questions. Officially, all but a `query` is binary."""
         pairs = zip(self._kinds("structural"), self._hits, strict=True)
         chosen = (hit for kind, hit in pairs if (kind == "query") == is_open)
-        return percent(chosen, "there are no questions of this kind")
+        return _percent(chosen, "there are no questions of this kind")
 
     def _consistency(self, links: dict[str, list[str]]) -> float:
         """Averages, over right answers, the share of entailed ones that are right."""
@@ -145,7 +174,7 @@ class Evaluation:
             )
         premises = (key for key in links if links[key] and self._is_right(key))
         shares = (fmean(map(self._is_right, links[key])) for key in premises)
-        return percent(
+        return _percent(
             shares, "no question that entails another was answered correctly"
         )
 
@@ -153,7 +182,8 @@ class Evaluation:
     def _choices(self) -> dict[str, Choices]:
         if self.choices is None:
             raise Unavailable("there is no choices file; testdev has none")
-        return read_choices(self.choices, self._scored)
+        expected = "a GQA choices file"
+        return json_files.read_members(self.choices, Choices, expected, self._scored)
 
     def _within_choices(self, field: str) -> float:
         """Scores validity or plausibility, for the `field` "valid" or "plausible"."""
@@ -163,9 +193,10 @@ class Evaluation:
                 allowed[key] = _COMMON_ATTRIBUTES
         if n := (total := len(self._scored)) - len(allowed):
             raise Unavailable(f"the choices lack {n:,} of the {total:,} questions")
-        return percent((self._predicted[key] in allowed[key] for key in allowed), "")
+        return _percent((self._predicted[key] in allowed[key] for key in allowed), "")
 
     def _grounding(self) -> float:
+        """Scores the attention on the objects that a question and its answer name."""
         if self.attentions is None:
             raise Unavailable("there is no attentions file; pass --attentions")
         if self.scenes is None:
@@ -177,7 +208,12 @@ class Evaluation:
                 f"every balanced question in {self.questions}."
             )
         scenes = read_scenes(self.scenes, {q.image for q in self._scored.values()})
-        return grounding(self._scored, scenes, maps, self.attentions, self.map_size)
+        scores = []
+        for key, question in self._scored.items():
+            regions = _regions(key, question, scenes)
+            cells = _cells(maps[key], self.map_size, f"{self.attentions}, id {key!r}")
+            scores.append(_overlap(regions, *cells))
+        return 100 * fmean(scores)
 
     def _distribution(self) -> float:
         """Averages the chi-square of predicted and true answers over global groups."""
@@ -242,3 +278,64 @@ def report_lines(results: dict[str, Any], with_unavailable: bool) -> Iterator[st
             yield from breakdown_lines(title, results[name])
         elif with_unavailable:
             yield f"\nAccuracy / {title}: not available ({reasons[name]})"
+
+
+def read_scenes(path: Path, wanted: Container[str] | None = None) -> dict[str, Scene]:
+    """Reads scene graphs, by image id."""
+    return json_files.read_members(path, Scene, "a GQA scene graph file", wanted)
+
+
+def _overlap(regions: np.ndarray, cells: np.ndarray, weights: np.ndarray) -> float:
+    """Sums each cell's weight times the share of it that the regions cover."""
+    low = np.maximum(regions[:, None, :2], cells[None, :, :2])
+    high = np.minimum(regions[:, None, 2:], cells[None, :, 2:])
+    overlaps = np.prod(np.maximum(high - low, 0), axis=-1).sum(axis=0)
+    areas = np.prod(cells[:, 2:] - cells[:, :2], axis=-1)
+    # A padded box has no area, and so covers nothing.
+    return np.sum(weights * overlaps / np.where(areas > 0, areas, 1))
+
+
+def _regions(key: str, question: Question, scenes: Mapping[str, Scene]) -> np.ndarray:
+    """Returns the named objects' scaled corners. Officially, repeats count."""
+    if question.annotations is None:
+        raise Unavailable(f"question {key!r} has no annotations")
+    if question.image not in scenes:
+        raise Unavailable(f"the scene graphs lack image {question.image!r}")
+    scene, named = scenes[question.image], question.annotations
+    corners = []
+    for name in (*named.question.values(), *named.full_answer.values()):
+        if name not in scene.objects:
+            raise Unavailable(
+                f"the scene graph of image {question.image!r} lacks object {name!r}"
+            )
+        box = scene.objects[name]
+        corners.append([box.x, box.y, box.x + box.w, box.y + box.h])
+    return np.reshape(corners, (-1, 4)) / ([scene.width, scene.height] * 2)
+
+
+def _cells(
+    attention: list[list[float]], map_size: int | None, where: str
+) -> tuple[np.ndarray, np.ndarray]:
+    lengths = {len(row) for row in attention}
+    if map_size is None:
+        if lengths - {5}:
+            raise ValueError(
+                f"{where}: --objectFeatures needs rows of [x0, y0, x1, y1, weight]. "
+                "Leave it out for spatial maps."
+            )
+        rows = np.reshape(attention, (-1, 5))
+        # Detectors' boxes may pass the edge a little, but pixels pass it by far.
+        if rows[:, :4].max(initial=0) > 2:
+            raise ValueError(
+                f"{where}: the boxes are in pixels. Divide them by the image's width "
+                "and height."
+            )
+        return rows[:, :4], rows[:, 4]
+    if lengths != {map_size} or len(attention) != map_size:
+        raise ValueError(
+            f"{where}: the attention is not a {map_size} x {map_size} map. Pass "
+            "--mapSize, or --objectFeatures for rows of [x0, y0, x1, y1, weight]."
+        )
+    # Officially, a map's first index is horizontal.
+    starts = np.indices((map_size, map_size)).reshape(2, -1).T
+    return np.hstack([starts, starts + 1]) / map_size, np.ravel(attention)

@@ -6,17 +6,6 @@ from statistics import fmean
 from typing import Any
 
 
-class Unavailable(Exception):
-    """A metric cannot be computed from these files. The message says why."""
-
-
-def percent(scores: Iterable[float], lacking: str) -> float:
-    values = list(scores)
-    if not values:
-        raise Unavailable(lacking)
-    return 100 * fmean(values)
-
-
 def breakdown(kinds: Iterable[Any], scores: Iterable[float]) -> dict[str, Any]:
     """Returns the accuracy and the count of each kind of question."""
     groups = defaultdict(list)

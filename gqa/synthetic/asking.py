@@ -79,9 +79,6 @@ def _kinds(scene: ToyScene, random: Random) -> list[tuple[Callable[[], Meaning],
         first, second = random.sample(pool, 2)
         return first, second
 
-    def beside(side: str) -> Meaning:
-        return meanings.beside(scene, *two(present), side)
-
     return [
         (lambda: draw(meanings.which_attribute, present, ["color", *kinds]), 24),
         (lambda: draw(meanings.choose, present, kinds), 10),
@@ -92,7 +89,7 @@ def _kinds(scene: ToyScene, random: Random) -> list[tuple[Callable[[], Meaning],
         (lambda: draw(partial(meanings.exists, negated=True), nouns, values), 3),
         (lambda: meanings.combined(scene, *two(names), "and"), 4),
         (lambda: meanings.combined(scene, *two(names), "or"), 4),
-        (lambda: beside(pick(["left", "right"])), 6),
+        (lambda: meanings.beside(scene, pick(["left", "right"]), *two(present)), 6),
         (lambda: meanings.alike(scene, *two(present), pick(kinds)), 4),
         (lambda: meanings.which_weather(scene), 3),
     ]

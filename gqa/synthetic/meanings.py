@@ -142,7 +142,7 @@ def combined(scene: ToyScene, first: str, second: str, joint: str) -> Meaning:
     )
 
 
-def beside(scene: ToyScene, first: str, second: str, side: str) -> Meaning:
+def beside(scene: ToyScene, side: str, first: str, second: str) -> Meaning:
     argument = f"{second},to the {side} of,o {_ids(scene, second)}"
     orders = (second, first), (first, second)
     return Meaning(
@@ -153,7 +153,7 @@ def beside(scene: ToyScene, first: str, second: str, side: str) -> Meaning:
             f"Is the {first} to the {side} of the {second}?",
             f"Does the {first} stand {side} of the {second}?",
         ],
-        lambda: [beside(scene, *order, OPPOSITE[side]) for order in orders],
+        lambda: [beside(scene, OPPOSITE[side], *order) for order in orders],
     )
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from gqa.outputs import json_stream
 from gqa.synthetic.asking import ask
 from gqa.synthetic.regions import MAP_SIZE, Detector, shard_writer
-from gqa.synthetic.scenes import MAX_THINGS, ToyScene, random_scene
+from gqa.synthetic.scenes import MAX_THINGS, random_scene
 from keras_constraints.storage import staged_folder
 
 # Raise this whenever the same settings give other data: results depend on it.
@@ -39,6 +39,8 @@ def synthesize(folder: Path, settings: Settings) -> dict[str, tuple[int, int]]:
     """Writes the files, and counts each tier's balanced questions and all of them."""
     sizes = {tier: math.ceil(settings.images / n) for tier, n in _TIERS.items()}
     random, numbers, counts = Random(settings.seed), itertools.count(1), {}
+    depth, most = settings.feature_size, settings.regions
+    detector = Detector(depth, most, settings.seed)
     # Half begin with a zero, as in GQA, to catch code that reads ids as numbers.
     ids = (f"{number % 2}{number:07}" for number in itertools.count())
 
@@ -47,12 +49,20 @@ def synthesize(folder: Path, settings: Settings) -> dict[str, tuple[int, int]]:
         name = f"{stem}.json" if shard is None else f"{stem}/{stem}_{shard}.json"
         return stack.enter_context(json_stream(scratch / name, b"{}"))
 
+    def open_shards(kind: str, **shapes: tuple[int, ...]) -> Callable[..., None]:
+        total = sum(sizes.values())
+        return stack.enter_context(shard_writer(scratch / kind, total, **shapes))
+
     def write_image(tier: str, shard: int | None) -> tuple[int, int]:
         # Train and val come from Visual Genome, whose ids have no letter.
         number, has_graph = next(numbers), tier in ("train", "val")
         image = str(number) if has_graph else f"n{number}"
         scene = random_scene(random, number * MAX_THINGS)
-        write_features(image, scene)
+        features, corners = detector.detect(scene)
+        size = {"width": scene.width, "height": scene.height}
+        add_objects(image, features, corners, objectsNum=len(features), **size)
+        if settings.spatial:
+            add_grid(image, detector.grid(scene))
         asked = list(ask(scene, image, settings.questions_per_image, ids, random))
         hidden = {key: {k: one[k] for k in _HIDDEN_RECORD} for key, one, _ in asked}
         records = hidden if tier == "test" else {key: one for key, one, _ in asked}
@@ -67,7 +77,9 @@ def synthesize(folder: Path, settings: Settings) -> dict[str, tuple[int, int]]:
         return len(balanced), len(records)
 
     with staged_folder(folder) as scratch, ExitStack() as stack:
-        write_features = _feature_writer(scratch, settings, sum(sizes.values()), stack)
+        add_objects = open_shards("objects", features=(most, depth), bboxes=(most, 4))
+        if settings.spatial:
+            add_grid = open_shards("spatial", features=(depth, MAP_SIZE, MAP_SIZE))
         for tier, size in sizes.items():
             shards = (place * _TRAIN_SHARDS // size for place in range(size))
             found = [write_image(tier, n if tier == "train" else None) for n in shards]
@@ -75,24 +87,3 @@ def synthesize(folder: Path, settings: Settings) -> dict[str, tuple[int, int]]:
         note = {"generated_by": "gqa synth", "version": GENERATOR_VERSION}
         (scratch / "generated.json").write_text(json.dumps(note | asdict(settings)))
     return counts
-
-
-def _feature_writer(
-    folder: Path, settings: Settings, num_images: int, stack: ExitStack
-) -> Callable[[str, ToyScene], None]:
-    def shards(kind: str, **shapes: tuple[int, ...]) -> Callable[..., None]:
-        return stack.enter_context(shard_writer(folder / kind, num_images, **shapes))
-
-    def write(image: str, scene: ToyScene) -> None:
-        features, corners = detector.detect(scene)
-        size = {"width": scene.width, "height": scene.height}
-        add_objects(image, features, corners, objectsNum=len(features), **size)
-        if settings.spatial:
-            add_grid(image, detector.grid(scene))
-
-    depth, regions = settings.feature_size, settings.regions
-    detector = Detector(depth, regions, settings.seed)
-    add_objects = shards("objects", features=(regions, depth), bboxes=(regions, 4))
-    if settings.spatial:
-        add_grid = shards("spatial", features=(depth, MAP_SIZE, MAP_SIZE))
-    return write

@@ -1,7 +1,7 @@
 """Runs the paper's Table 2 and Figure 4, with its own form of every step."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -109,15 +109,15 @@ def run(
         curve[fraction] = run_rows(
             task_for(fraction), f"figure4/{fraction}", _CURVE_ROWS
         )
-    lines = list(_table_lines(table))
+    text = _table_2(table)
     if curve:
         curve[1.0] = {str(row.number): table[str(row.number)] for row in _CURVE_ROWS}
-        lines += ["", *_curve_lines(curve)]
+        text += f"\n\n{_figure_4_table(curve)}"
         _draw(folder / FIGURE, curve)
     results = {"format_version": FORMAT_VERSION, "table2": table, "figure4": curve}
     _write(folder / RESULTS, json.dumps(results, indent=1))
-    _write(folder / TABLE, "\n".join(lines))
-    return "\n".join(lines)
+    _write(folder / TABLE, text)
+    return text
 
 
 def _write(path: Path, text: str) -> None:
@@ -125,30 +125,29 @@ def _write(path: Path, text: str) -> None:
         scratch.write_text(text + "\n", "utf-8")
 
 
-def _table_lines(table: Results) -> Iterator[str]:
-    columns = ["validation", "ensemble", "test", "ensemble", "test consistency"]
-    yield from _header("row", "method", *columns)
+def _table_2(table: Results) -> str:
+    names = "validation", "ensemble", "test", "ensemble", "test consistency"
+    lines = [["row", "method", *names]]
     for number, result in table.items():
         cells = [number, ROWS[int(number)].title]
         for split in ("validation", "test"):
             ensemble = result["ensemble"][split]["accuracy"]
             cells += [_spread(result[split]["accuracy"]), f"{100 * ensemble:.1f}"]
-        yield _line(*cells, _spread(result["test"]["consistency"]))
+        lines.append([*cells, _spread(result["test"]["consistency"])])
+    return _markdown(lines)
 
 
-def _curve_lines(curve: dict[float, Results]) -> Iterator[str]:
-    yield from _header("questions", *(f"row {row.number}, test" for row in _CURVE_ROWS))
+def _figure_4_table(curve: dict[float, Results]) -> str:
+    lines = [["questions", *(f"row {row.number}, test" for row in _CURVE_ROWS)]]
     for fraction, results in curve.items():
         cells = (_spread(result["test"]["accuracy"]) for result in results.values())
-        yield _line(f"{100 * fraction:g}%", *cells)
+        lines.append([f"{100 * fraction:g}%", *cells])
+    return _markdown(lines)
 
 
-def _header(*names: str) -> list[str]:
-    return [_line(*names), "|---" * len(names) + "|"]
-
-
-def _line(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
+def _markdown(lines: list[list[str]]) -> str:
+    header, *body = (f"| {' | '.join(cells)} |" for cells in lines)
+    return "\n".join([header, "|---" * len(lines[0]) + "|", *body])
 
 
 def _spread(figure: dict[str, float | None]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import keras_constraints as kc
-from gqa.preparation.prepared import Prepared, Rows
+from gqa.preparation.prepared import Prepared, Rows, linked
 
 EQUIVALENCE, ENTAILMENT, OPERATIONS = "equivalence", "entailment", "operations"
 # The weights of section 4.2.
@@ -19,16 +19,11 @@ _REMEDIES = {
     OPERATIONS: "prepare it from official questions or a table's operations column, "
     "with a lower --min-operation-count",
 }
-_PAIRS = "equivalent", "entails", "implied", "complements"
 
 
 def available(rows: Rows) -> list[str]:
-    data = {
-        EQUIVALENCE: rows.equivalent,
-        ENTAILMENT: rows.entails,
-        OPERATIONS: rows.operations,
-    }
-    return [name for name, pairs in data.items() if len(pairs)]
+    data = rows.equivalent, rows.entails, rows.operations
+    return [name for name, pairs in zip(WEIGHTS, data, strict=True) if len(pairs)]
 
 
 def require(rows: Rows, name: str, user: str) -> None:
@@ -84,31 +79,15 @@ def choose_rows(data: Prepared, names: Collection[str], share: float) -> Prepare
     own = np.zeros(len(train.ids), bool)
     own[order[: max(round(share * len(order)), 1)]] = True
     links = {EQUIVALENCE: train.equivalent, ENTAILMENT: train.entails}
-    train = _with_partners(train, own, *(links[n] for n in names if n in links))
+    partners = linked(own, *(links[name] for name in names if name in links))
+    train = train.take(np.flatnonzero(own | partners), own)
     # Its entailed questions would take gigabytes of scores in every run folder.
-    validation = _with_partners(validation, validation.labelled, validation.equivalent)
+    own = validation.labelled
+    rows = np.flatnonzero(own | linked(own, validation.equivalent))
+    validation = validation.take(rows, own)
     return replace(
         data, splits={**data.splits, "train": train, "validation": validation}
     )
-
-
-def _with_partners(rows: Rows, own: np.ndarray, *links: np.ndarray) -> Rows:
-    """Keeps the rows in the mask `own`, and as partners, those that they link to."""
-    kept = own.copy()
-    for pairs in links:
-        kept[pairs[own[pairs[:, 0]], 1]] = True
-    places = np.cumsum(kept) - 1
-
-    def select(name: str, values: np.ndarray) -> np.ndarray:
-        if name in _PAIRS:
-            return places[values[own[values[:, 0]] & kept[values[:, 1]]]]
-        if name == "operations":
-            steps = values[kept[values[:, 0]]]
-            return np.column_stack([places[steps[:, 0]], steps[:, 1]])
-        return values[kept]
-
-    columns = vars(rows) | {"labelled": own}
-    return Rows(**{k: select(k, v) for k, v in columns.items() if v is not None})
 
 
 def consistency(predicted: np.ndarray, rows: Rows) -> float | None:
@@ -132,9 +111,16 @@ def agreement(predicted: np.ndarray, rows: Rows, classes: np.ndarray) -> float |
     return count_pairs(classes, rows.images, predicted) / total if total else None
 
 
-def complements_differ(predicted: np.ndarray, rows: Rows) -> float | None:
-    """Returns the share of VQA v2's complementary pairs that get different answers."""
-    if rows.complements is None or not len(rows.complements):
-        return None
-    first, second = predicted[rows.complements].T
-    return float(np.mean(first != second))
+def measure(
+    predicted: np.ndarray, rows: Rows, stated: kc.Relations, with_consistency: bool
+) -> dict[str, float | None]:
+    """Returns the figures beside accuracy that the rows allow, as shares."""
+    figures: dict[str, float | None] = {}
+    if (share := agreement(predicted, rows, stated.classes)) is not None:
+        figures["agreement"] = share
+    if rows.complements is not None and len(rows.complements):
+        first, second = predicted[rows.complements].T
+        figures["complements_differ"] = float(np.mean(first != second))
+    if with_consistency:
+        figures["consistency"] = consistency(predicted, rows)
+    return figures

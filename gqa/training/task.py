@@ -19,16 +19,12 @@ from gqa.preparation.prepared import UNSEEN, Prepared, Rows
 from gqa.training import relations
 from gqa.training.recipes import Recipe
 from gqa.vocabulary import Regions, write_vocabulary
-from keras_constraints.experiments import Split, Task
+from keras_constraints.experiments import MIN_COMPILED_STEPS, Split, Task, plan_blocks
 from keras_constraints.storage import digest
 
 _NAMES = {"gqa": "GQA", "vqa": "VQA", "table": "visual questions"}
 # Features up to this size are read once and kept.
 _CACHE_BYTES = 2**27
-# Small steps are run many at a time, up to this many bytes of features.
-_BLOCK_BYTES, _MAX_BLOCK_STEPS = 2**25, 100
-# XLA pays back its seconds of compiling only on a run of at least this many steps.
-_MIN_COMPILED_STEPS = 500
 
 
 def make_task(
@@ -54,7 +50,7 @@ def make_task(
         regions = Regions(count, features.depth, features.map_size, features.backbone)
     images = _images(data, features, regions.count) if features and regions else {}
     vocabulary, inputs, build = network.set_up(data, images, regions, recipe)
-    splits = {}
+    splits: dict[str, Any] = {}
     for name, rows in data.splits.items():
         # Held-out rows are audited on every relation, trained with or not.
         kinds = names if name == "train" else relations.WEIGHTS
@@ -63,7 +59,8 @@ def make_task(
         splits[name] = Split(x, y, stated, rows.labelled, _Texts(rows, data.words))
     steps, block = _plan_steps(recipe, num_questions, regions, network.has_fast_form)
     rate = recipe.learning_rate or recipe.LEARNING_RATES[recipe.optimizer]
-    has_credits = train.credits is not None
+    has_softmax, has_credits = network.has_softmax, train.credits is not None
+    make_model, size = partial(objective.make_model, block), recipe.batch_size
 
     def constraints(weight: float, project: bool) -> list[Any]:
         scale = None if automatic_weights else weight
@@ -72,25 +69,16 @@ def make_task(
     def compile_model(model: Any, total: int) -> None:
         options = recipe.adam_options(steps)
         optimizer = objective.make_optimizer(recipe.optimizer, rate, total, **options)
-        objective.compile_model(
-            model, optimizer, block, network.has_softmax, has_credits
-        )
+        objective.compile_model(model, optimizer, block, has_softmax, has_credits)
 
     def export(model: Any, folder: Path) -> None:
         write_vocabulary(folder, vocabulary)
         serving.export(model, vocabulary, folder / "saved_model", backbone)
 
     def measure(outputs: np.ndarray, split: Split) -> dict[str, float | None]:
-        rows = data.splits["test" if split is splits["test"] else "validation"]
-        predicted = outputs.argmax(-1)
-        figures = {
-            "agreement": relations.agreement(predicted, rows, split.relations.classes),
-            "complements_differ": relations.complements_differ(predicted, rows),
-        }
-        figures = {name: value for name, value in figures.items() if value is not None}
-        if split is splits["test"]:
-            figures["consistency"] = relations.consistency(predicted, rows)
-        return figures
+        is_test = split is splits["test"]
+        rows = data.splits["test" if is_test else "validation"]
+        return relations.measure(outputs.argmax(-1), rows, split.relations, is_test)
 
     # Older folders record only the first digest. The second reads every image once.
     names_json = msgspec.json.encode([data.words, data.operations])
@@ -98,16 +86,12 @@ def make_task(
     source = images["train"].source if images else ()
     every_image = (source[row : row + 1] for row in range(len(source)))
     # Between sigmoids, the library averages its gap over answers; the loss sums.
-    gap_weight = 1.0 if network.has_softmax else float(len(data.answers))
+    gap_weight = 1.0 if has_softmax else float(len(data.answers))
     return Task(
         name=_NAMES[data.source],
-        train=splits["train"],
-        validation=splits["validation"],
-        test=splits["test"],
+        **splits,
         build=build,
-        make_model=partial(objective.make_model, block)
-        if network.has_fast_form
-        else None,
+        make_model=make_model if network.has_fast_form else None,
         compile=compile_model,
         constraints=constraints,
         agreement_weight=gap_weight if relations.EQUIVALENCE in names else 0.0,
@@ -115,12 +99,10 @@ def make_task(
         distill_arguments={"output_weight": gap_weight, "teach": False},
         epochs=recipe.epochs,
         distill_epochs=recipe.distill_epochs,
-        batch_size=recipe.batch_size,
+        batch_size=size,
         steps_per_epoch=steps,
         batch_by=train.images if recipe.group_by_image else None,
-        prediction_batch_size=min(
-            recipe.batch_size * block, max(recipe.batch_size, 1024)
-        ),
+        prediction_batch_size=min(size * block, max(size, 1024)),
         decide=lambda outputs: outputs.argmax(-1),
         correct=_credit_earned if has_credits else None,
         measure=measure,
@@ -142,12 +124,10 @@ def make_task(
 def _images(data: Prepared, features: FeatureStore, count: int) -> dict[str, Any]:
     """Returns each split's regions, row by row, with `count` of them for an image."""
     used = np.unique(np.concatenate([rows.images for rows in data.splits.values()]))
-    images = np.array(data.images, object)[used]
-    features.check(images)
+    ids = np.array(data.images, object)[used]
+    features.check(ids)
     shape = len(used), count, features.depth
-    source: Any = kc.LazyArray(
-        shape, "float32", lambda at: features.read(images[at], count)
-    )
+    source: Any = kc.LazyArray(shape, "float32", lambda n: features.read(ids[n], count))
     if 4 * math.prod(source.shape) <= _CACHE_BYTES:
         source = source[:]
     return {
@@ -183,14 +163,10 @@ def _plan_steps(
     steps = recipe.steps_per_epoch or max(one_pass, recipe.MIN_STEPS_PER_EPOCH)
     # XLA stalls or fails on Adadelta's sparse update of the word vectors.
     suits_xla = recipe.optimizer != "adadelta" and can_compile
-    if not suits_xla or steps * recipe.epochs < _MIN_COMPILED_STEPS:
+    if not suits_xla or steps * recipe.epochs < MIN_COMPILED_STEPS:
         return steps, 1
     row_bytes = 4 * regions.count * regions.depth if regions else 1
-    longest = min(_BLOCK_BYTES // (recipe.batch_size * row_bytes), _MAX_BLOCK_STEPS)
-    # A shorter last block would be compiled too, so the epoch is rounded up.
-    blocks = math.ceil(steps / max(longest, 1))
-    length = math.ceil(steps / blocks)
-    return blocks * length, length
+    return plan_blocks(steps, recipe.batch_size * row_bytes, round_up=True)
 
 
 class _Texts(Sequence[str]):

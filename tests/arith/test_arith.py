@@ -28,6 +28,7 @@ def test_the_counts_of_sequences_and_classes():
     sequences = data.all_sequences()
     assert len(np.unique(sequences.tokens, axis=0)) == 38 + 38**2 + 38**3 == 56_354
     assert sequences.classes.max() + 1 == 5669
+    assert data.MAX_EXAMPLES == 56_354 * 19 - 40_000
 
 
 def test_targets_and_classes_against_applying_the_operations():
@@ -80,11 +81,10 @@ def test_the_papers_recipe():
 @pytest.mark.parametrize(
     "option", ["--examples=0", "--examples=2000000", "--annotated=2", "--steps=0"]
 )
-def test_bad_options_get_one_line(option, capsys, tmp_path):
-    arguments = ["train", option, "--out", str(tmp_path / "run")]
-    assert experiments.run_command(build_parser(), arguments) == 1
-    assert option.split("=")[0] in capsys.readouterr().err
-    assert not (tmp_path / "run").exists()
+def test_a_number_out_of_range_is_a_usage_error(option, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        experiments.run_command(build_parser(), ["train", option])
+    assert f"argument {option.split('=')[0]}: give " in capsys.readouterr().err
 
 
 @pytest.mark.slow

@@ -8,9 +8,8 @@ import pytest
 from gqa.formats import Question, Step, read_questions
 from gqa.formats.json_files import BATCH_SIZE
 from gqa.formats.questions import in_batches
-from gqa.preparation.ids import ABSENT, IdIndex, as_bytes
-from gqa.preparation.table import Codes, QuestionTable, operation_name
-from gqa.text import PADDING, SEPARATORS, word_matrix
+from gqa.preparation.table import ABSENT, Codes, IdIndex, QuestionTable, operation_name
+from gqa.text import PADDING, SEPARATORS, as_bytes, word_matrix
 
 
 def random_texts(symbols, count, longest, seed=0):

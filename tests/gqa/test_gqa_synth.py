@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import RidgeClassifier
 
 from gqa.features import open_features
-from gqa.formats import read_scenes
+from gqa.scoring.evaluation import read_scenes
 from gqa.synthetic.asking import SYNONYMS
 from gqa.synthetic.scenes import ATTRIBUTES, CATEGORY_OF
 
