@@ -24,6 +24,10 @@ _OF_TRAINING = {"distill_epochs", "distill_arguments", "loss"}
 _DERIVED = {"rows", "data_sha256", "steps_per_epoch", "batch_size", *_OF_TRAINING}
 
 
+class SettingsMismatchError(ValueError):
+    """A folder cannot be resumed, as it was made with other data or settings."""
+
+
 def check_kind(folder: Path, kind: str) -> None:
     """Refuses a folder that is neither new, empty, nor of this kind."""
     if os.fsencode(folder) != str(folder).encode("utf-8", "replace"):
@@ -44,7 +48,7 @@ def check_kind(folder: Path, kind: str) -> None:
 
 
 def changed_settings(folder: Path, settings: Json, kind: str) -> tuple[list[str], bool]:
-    """The settings that differ from the folder's, and whether it is an old table's."""
+    """Returns the settings that differ, and whether the folder is an old table's."""
     saved = read_json(folder / SETTINGS, kind) or settings
     ignored = {"versions", *(key for key in _OPTIONAL if saved.get(key) is None)}
     old, new = (one.get("task_settings", {}) for one in (saved, settings))
@@ -66,7 +70,7 @@ def check_same_settings(folder: Path, settings: Json, kind: str) -> bool:
     changed, is_older = changed_settings(folder, settings, kind)
     may_restart = is_older and not (folder / METRICS).exists()
     if {*changed} - (_DERIVED if may_restart else set()):
-        raise ValueError(
+        raise SettingsMismatchError(
             f"{folder} was made with other data or settings ({', '.join(changed)}). "
             "Choose another folder."
         )
@@ -74,6 +78,6 @@ def check_same_settings(folder: Path, settings: Json, kind: str) -> bool:
 
 
 def _is_empty(folder: Path) -> bool:
-    """Whether it holds at most what a command leaves if killed as it begins."""
+    """Returns whether it holds at most what a command leaves if killed at once."""
     leftovers = LOCK, f".{SETTINGS}.*partial", f".{MANIFEST}.*partial"
     return all(any(map(entry.match, leftovers)) for entry in folder.iterdir())
