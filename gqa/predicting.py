@@ -1,5 +1,6 @@
 """Answers the questions of any file, and writes the official JSON."""
 
+import functools
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
@@ -68,7 +69,7 @@ def predict(
     from gqa.network.networks import load_network
 
     network = load_network(vocabulary, runs)
-    entry = _vqa_entry if all(map(is_vqa, question_files)) else _gqa_entry
+    entry = functools.partial(_entry, all(map(is_vqa, question_files)))
     with ExitStack() as stack:
         files = (stack.enter_context(staged_file(path)) for path in outputs)
         write, *write_maps = (stack.enter_context(json_stream(f, b"[]")) for f in files)
@@ -99,11 +100,9 @@ def predict(
     return len(questions.ids)
 
 
-def _gqa_entry(key: str, answer: str) -> dict[str, Any]:
-    return {"questionId": key, "prediction": answer}
-
-
-def _vqa_entry(key: str, answer: str) -> dict[str, Any]:
+def _entry(for_vqa: bool, key: str, answer: str) -> dict[str, Any]:
+    if not for_vqa:
+        return {"questionId": key, "prediction": answer}
     is_number = key.isdecimal() and str(int(key)) == key
     return {"question_id": int(key) if is_number else key, "answer": answer}
 

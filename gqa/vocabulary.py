@@ -31,7 +31,7 @@ class Reading(msgspec.Struct, frozen=True):
 
 
 class Vocabulary(msgspec.Struct, frozen=True):
-    """`answers` names the columns of the scores. `regions` is None if blind."""
+    """A run's words, its scores' `answers`, and unless it is blind, its `regions`."""
 
     words: list[str]
     answers: list[str]

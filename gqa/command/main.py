@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
-from gqa.command import ask, evaluate, features, prepare, training
+from gqa.command import ask, evaluate, inputs, training
 from gqa.command.options import add_command, flag_of
-from gqa.synthetic.regions import MIN_REGIONS
 from gqa.synthetic.release import Settings, synthesize
+from gqa.synthetic.scenes import MIN_REGIONS
 from keras_constraints.experiments import (
     add_option,
     at_least,
@@ -55,7 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
         "Visual question answering on your own photographs, GQA or the VQA data set. "
         "Run it as `python -m gqa`."
     )
-    adders = (m.add_commands for m in (features, prepare, training, ask, evaluate))
+    adders = (m.add_commands for m in (inputs, training, ask, evaluate))
     return command_parser("gqa", text, *adders, _add_commands)
 
 

@@ -119,8 +119,8 @@ def train(args: argparse.Namespace) -> None:
     with contextlib.nullcontext() if os.environ.get("TF_CONFIG") else folder:
         try:
             _train(args)
-        except ValueError as error:
-            if not args.resume or args.weight or "other data" not in str(error):
+        except experiments.SettingsMismatchError as error:
+            if not args.resume or args.weight:
                 raise
             hint = "If it began with the paper's weights, pass --weight 1, or its own."
             raise ValueError(f"{error} {hint}") from None

@@ -27,6 +27,8 @@ _MAX_ID_BYTES = 255
 
 
 class ConvertedFeatures(FeatureStore):
+    """Reads the file that `convert` writes."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         file = self.enter_context(FORMAT.open(path))

@@ -33,7 +33,7 @@ class BackboneId(msgspec.Struct, frozen=True, omit_defaults=True):
         return f"{self.name} ({colours} colour columns, {digests})"
 
 
-class FeatureStore(ExitStack):
+class FeatureStore(ExitStack[None]):
     """Reads region features by image id, on demand. Use it in a `with` block.
 
     Attributes:

@@ -9,7 +9,7 @@ from keras_constraints.storage import check_version
 
 
 class StoredFormat(NamedTuple):
-    """`name` is written into users' files and must never change."""
+    """Stamps and opens one kind of file. `name` is stored, and must never change."""
 
     name: str
     version: int

@@ -144,7 +144,7 @@ def _after(data: tf.Tensor, pattern: str) -> tf.Tensor:
 
 
 def _bytes(data: tf.Tensor) -> tf.Tensor:
-    """Returns them as integers, followed by enough zeros to read a palette."""
+    """Returns the bytes as integers, followed by enough zeros to read a palette."""
     return tf.cast(tf.io.decode_raw(data + "\0" * 1024, tf.uint8), tf.int32)
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
+from msgspec.structs import replace
 
 from gqa.features.store import BackboneId
 from gqa.network import butd, compact, fast
@@ -16,7 +17,7 @@ from gqa.network.reading import MAX_WORDS, Reader, learn_terms, numbering
 from gqa.photographs.backbone import full_name
 from gqa.preparation.prepared import Prepared
 from gqa.text import PADDING, RESERVED, SEPARATORS, UNKNOWN
-from gqa.vocabulary import Reading, Regions, Vocabulary
+from gqa.vocabulary import Reading, Vocabulary
 
 # So many training images' regions give the features' mean and spread.
 _SAMPLE_IMAGES = 256
@@ -36,7 +37,7 @@ class Network(ABC):
 
     Attributes:
         has_softmax: False if each answer has a sigmoid of its own.
-        has_fast_form: Whether it trains as a `FastModel`, or else in XLA blocks.
+        has_fast_form: Whether it can train as a `FastModel`, and in XLA blocks.
         resources: What an export must track for `read`.
     """
 
@@ -46,10 +47,11 @@ class Network(ABC):
 
     @staticmethod
     @abstractmethod
-    def set_up(
-        data: Prepared, images: dict, regions: Regions | None, recipe: Any
-    ) -> Setup:
-        """Prepares training. `images` has each split's regions, unless it is blind."""
+    def set_up(data: Prepared, known: Vocabulary, images: dict, recipe: Any) -> Setup:
+        """Prepares training, from the data's own vocabulary, `known`.
+
+        `images` has each split's regions, and is empty for a blind model.
+        """
 
     @abstractmethod
     def read(self, questions: tf.Tensor) -> tuple[Any, ...]:
@@ -79,27 +81,20 @@ class Butd(Network):
         self.resources = [self._codes]
 
     @staticmethod
-    def set_up(
-        data: Prepared, images: dict, regions: Regions | None, recipe: Any
-    ) -> Setup:
+    def set_up(data: Prepared, known: Vocabulary, images: dict, recipe: Any) -> Setup:
         def build() -> tuple[Any, Any]:
-            depth, width = regions.depth if regions else None, recipe.width
+            depth, width = known.regions.depth if known.regions else None, recipe.width
             return (
                 butd.build_encoder(RESERVED + len(data.words), recipe.word_size, width),
                 butd.build_head(width, depth, len(data.answers)),
             )
 
         # Columns that hold only padding would cost the GRU a step each.
-        filled = np.any(
-            [(r.tokens != PADDING).any(0) for r in data.splits.values()], axis=0
-        )
+        filled = [(rows.tokens != PADDING).any(0) for rows in data.splits.values()]
         inputs: dict[str, Any] = {}
         for name, rows in data.splits.items():
-            tokens = rows.tokens[:, : max(filled.sum(), 1)].astype("int32")
+            tokens = rows.tokens[:, : max(np.any(filled, 0).sum(), 1)].astype("int32")
             inputs[name] = (tokens, images[name]) if images else tokens
-        known = Vocabulary(
-            data.words, data.answers, len(filled), regions, data.na_values
-        )
         return Setup(known, inputs, build)
 
     def read(self, questions: tf.Tensor) -> tuple[Any, ...]:
@@ -127,18 +122,15 @@ class Compact(Network):
         self.resources = [*filter(None, (reader.terms, reader.answers, reader.encoder))]
 
     @staticmethod
-    def set_up(
-        data: Prepared, images: dict, regions: Regions | None, recipe: Any
-    ) -> Setup:
+    def set_up(data: Prepared, known: Vocabulary, images: dict, recipe: Any) -> Setup:
         texts = {n: r.texts for n, r in data.splits.items() if r.texts is not None}
         if not texts:
             raise ValueError(
                 "The compact model needs the questions' text, which this prepared file "
                 "lacks. Run `prepare` again, on at most a million questions."
             )
-        pretrained = (
-            BackboneId(full_name(recipe.encoder), "") if recipe.encoder else None
-        )
+        source, regions = recipe.encoder, known.regions
+        pretrained = BackboneId(full_name(source), "") if source else None
         terms, width = learn_terms(texts["train"]), recipe.width
         reader, inputs = Reader(terms, data.answers, pretrained), {}
         for name in texts:
@@ -151,9 +143,8 @@ class Compact(Network):
             (_, meanings), _ = reader.arrays(np.array(data.answers, object))
         if images:
             places = np.unique(images["train"].places)
-            sample = images["train"].source[
-                places[:: len(places) // _SAMPLE_IMAGES + 1]
-            ]
+            stride = len(places) // _SAMPLE_IMAGES + 1
+            sample = images["train"].source[places[::stride]]
             sample = sample[sample.any(axis=-1)]
 
         def build() -> tuple[Any, Any]:
@@ -162,8 +153,9 @@ class Compact(Network):
                 compact.build_head(width, regions, sample, len(data.answers), meanings),
             )
 
-        known = terms, data.answers, MAX_WORDS, regions, data.na_values
-        return Setup(Vocabulary(*known, Reading(pretrained)), inputs, build)
+        reading = Reading(pretrained)
+        known = replace(known, words=terms, max_words=MAX_WORDS, reading=reading)
+        return Setup(known, inputs, build)
 
     def read(self, questions: tf.Tensor) -> tuple[Any, ...]:
         return self._reader(questions)

@@ -1,5 +1,6 @@
 """The SavedModel: from a raw question and a picture, or its regions, to an answer."""
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -62,21 +63,17 @@ def export(
         if backbone:
             archive.track(backbone.model)
             # Traced here, it is not traced again for each endpoint and for saving.
-            extract = tf.function(backbone.model.call, autograph=False)
-            extract = extract.get_concrete_function(
-                tf.TensorSpec(backbone.model.input_shape)
-            )
+            pixels = tf.TensorSpec(backbone.model.input_shape)
+            call = tf.function(backbone.model.call, autograph=False)
+            extract = call.get_concrete_function(pixels)
             endpoint, sight = serve_picture, tf.TensorSpec([None], tf.string, "image")
         signature.append(sight)
-    # Traced on a GPU, the GRU would become an operation that no CPU can serve.
-    earlier = {gru: gru.use_cudnn for gru in model.encoder.layers if gru.name == "gru"}
-    try:
-        for gru in earlier:
+    with contextlib.ExitStack() as restore:
+        # Traced on a GPU, the GRU would become an operation that no CPU can serve.
+        for gru in (layer for layer in model.encoder.layers if layer.name == "gru"):
+            restore.callback(setattr, gru, "use_cudnn", gru.use_cudnn)
             gru.use_cudnn = False
         traced = archive.add_endpoint("serve", endpoint, signature)
         groups = tf.TensorSpec([None], tf.string, "groups")
         archive.add_endpoint("serve_groups", serve_groups, [*signature, groups])
         archive.write_out(str(path), verbose=False)
-    finally:
-        for gru, setting in earlier.items():
-            gru.use_cudnn = setting

@@ -79,8 +79,9 @@ def build(
     operations, operation_codes = _vocabulary(table.operations, frequent, 0, ABSENT)
 
     word_codes = word_codes.astype(np.min_scalar_type(word_codes.max()))
-    owners = np.arange(table.num_rows, dtype="int32").repeat(lengths)
-    steps = operation_codes[steps]
+    owners = np.arange(table.num_rows, dtype="int32")
+    steps = np.column_stack([owners.repeat(lengths), operation_codes[steps]])
+    steps = steps[steps[:, 1] != ABSENT]
     every = Rows(
         ids=table.column("ids"),
         images=table.column("images"),
@@ -91,7 +92,7 @@ def build(
         entails=entails,
         implied=entailed,
         annotated=table.column("annotated"),
-        operations=np.column_stack([owners, steps])[steps != ABSENT],
+        operations=steps,
         texts=None if table.texts is None else np.array(table.texts, object),
     )
     # Training sees neither its partners' answers nor the unfiltered entailments.

@@ -91,7 +91,7 @@ def pieces(array: np.ndarray) -> list[np.ndarray]:
 
 @dataclass(frozen=True)
 class Prepared:
-    """`source` is the kind of file that it was made from: "gqa", "table" or "vqa"."""
+    """Vocabularies and splits. The files' `source` was "gqa", "table" or "vqa"."""
 
     words: list[str]
     answers: list[str]

@@ -16,7 +16,6 @@ from gqa.formats import Question, json_files
 from gqa.formats.predictions import read_attentions, read_predictions
 from gqa.formats.questions import read_batches
 from gqa.outputs import warn
-from gqa.scoring.metrics import breakdown, breakdown_lines, lacking
 
 _COMMON_ATTRIBUTES = ("color", "material", "shape")
 _UNCOUNTED_STEPS = ("exist", "query: name", "choose name")
@@ -339,3 +338,27 @@ def _cells(
     # Officially, a map's first index is horizontal.
     starts = np.indices((map_size, map_size)).reshape(2, -1).T
     return np.hstack([starts, starts + 1]) / map_size, np.ravel(attention)
+
+
+def breakdown(kinds: Iterable[Any], scores: Iterable[float]) -> dict[str, Any]:
+    """Returns the accuracy and the count of each kind of question."""
+    groups = defaultdict(list)
+    for kind, score in zip(kinds, scores, strict=True):
+        groups[kind].append(score)
+    return {
+        str(kind): {"accuracy": 100 * fmean(group), "count": len(group)}
+        for kind, group in sorted(groups.items())
+    }
+
+
+def breakdown_lines(title: str, rows: dict[str, Any]) -> Iterator[str]:
+    yield f"\nAccuracy / {title}:"
+    for kind, row in rows.items():
+        yield f"  {kind}: {row['accuracy']:.2f}% ({row['count']} questions)"
+
+
+def lacking(needed: Collection[str], given: Collection[str], noun: str) -> str:
+    """Counts the needed ids that are not given. Returns "" if there are none."""
+    if not (missing := [key for key in needed if key not in given]):
+        return ""
+    return f"{len(missing):,} of the {len(needed):,} {noun}, such as {missing[0]!r}"

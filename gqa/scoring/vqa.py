@@ -9,7 +9,7 @@ from typing import Any
 
 from gqa.formats import vqa
 from gqa.formats.predictions import read_predictions
-from gqa.scoring.metrics import breakdown, breakdown_lines, lacking
+from gqa.scoring.evaluation import breakdown, breakdown_lines, lacking
 
 _PUNCTUATION = ';/[]"{}()=+\\_-><@`,?!'
 _THOUSANDS, _FULL_STOP = re.compile(r"\d,\d"), re.compile(r"\.(?!\d)")

@@ -4,22 +4,24 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from random import Random
 from typing import Any
 
+import h5py
+import numpy as np
+
 from gqa.outputs import json_stream
 from gqa.synthetic.asking import ask
-from gqa.synthetic.regions import MAP_SIZE, Detector, shard_writer
-from gqa.synthetic.scenes import MAX_THINGS, random_scene
+from gqa.synthetic.scenes import MAP_SIZE, MAX_THINGS, Detector, random_scene
 from keras_constraints.storage import staged_folder
 
 # Raise this whenever the same settings give other data: results depend on it.
 GENERATOR_VERSION = 1
-_TRAIN_SHARDS = 10
+_TRAIN_SHARDS, _FEATURE_SHARDS = 10, 16
 # Each has the training images' number over this.
 _TIERS = {"train": 1, "val": 5, "testdev": 5, "test": 20}
 _HIDDEN_RECORD = ("question", "imageId", "isBalanced")
@@ -51,7 +53,7 @@ def synthesize(folder: Path, settings: Settings) -> dict[str, tuple[int, int]]:
 
     def open_shards(kind: str, **shapes: tuple[int, ...]) -> Callable[..., None]:
         total = sum(sizes.values())
-        return stack.enter_context(shard_writer(scratch / kind, total, **shapes))
+        return stack.enter_context(_shard_writer(scratch / kind, total, **shapes))
 
     def write_image(tier: str, shard: int | None) -> tuple[int, int]:
         # Train and val come from Visual Genome, whose ids have no letter.
@@ -87,3 +89,33 @@ def synthesize(folder: Path, settings: Settings) -> dict[str, tuple[int, int]]:
         note = {"generated_by": "gqa synth", "version": GENERATOR_VERSION}
         (scratch / "generated.json").write_text(json.dumps(note | asdict(settings)))
     return counts
+
+
+@contextmanager
+def _shard_writer(
+    folder: Path, num_images: int, **shapes: tuple[int, ...]
+) -> Iterator[Callable[..., None]]:
+    """Yields a function that adds an image's arrays to the shards and the info file."""
+    stem = folder / f"gqa_{folder.name}"
+    per_shard = math.ceil(num_images / _FEATURE_SHARDS)
+    info: dict[str, Any] = {}
+    datasets: dict[str, h5py.Dataset] = {}
+
+    def add(image: str, *arrays: np.ndarray, **details: int) -> None:
+        shard, row = divmod(len(info), per_shard)
+        if row == 0:
+            current.close()
+            file = current.enter_context(h5py.File(f"{stem}_{shard}.h5", "w"))
+            rows = min(per_shard, num_images - len(info))
+            for name, shape in shapes.items():
+                datasets[name] = file.create_dataset(name, (rows, *shape), "float32")
+        for name, array in zip(shapes, arrays, strict=True):
+            padded = np.zeros(shapes[name], "float32")
+            padded[: len(array)] = array
+            datasets[name][row] = padded
+        info[image] = {"file": shard, "idx": row, **details}
+
+    folder.mkdir()
+    with ExitStack() as current:
+        yield add
+    Path(f"{stem}_info.json").write_text(json.dumps(info), "utf-8")

@@ -18,7 +18,7 @@ from gqa.photographs.backbone import Backbone
 from gqa.preparation.prepared import UNSEEN, Prepared, Rows
 from gqa.training import relations
 from gqa.training.recipes import Recipe
-from gqa.vocabulary import Regions, write_vocabulary
+from gqa.vocabulary import Regions, Vocabulary, write_vocabulary
 from keras_constraints.experiments import MIN_COMPILED_STEPS, Split, Task, plan_blocks
 from keras_constraints.storage import digest
 
@@ -49,7 +49,9 @@ def make_task(
         count = count if features.map_size else min(count, recipe.max_regions)
         regions = Regions(count, features.depth, features.map_size, features.backbone)
     images = _images(data, features, regions.count) if features and regions else {}
-    vocabulary, inputs, build = network.set_up(data, images, regions, recipe)
+    max_words = train.tokens.shape[1]
+    known = Vocabulary(data.words, data.answers, max_words, regions, data.na_values)
+    vocabulary, inputs, build = network.set_up(data, known, images, recipe)
     splits: dict[str, Any] = {}
     for name, rows in data.splits.items():
         # Held-out rows are audited on every relation, trained with or not.

@@ -1,13 +1,15 @@
+import dataclasses
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from arith import data
+from arith import data, study
 from arith.__main__ import build_parser
 from arith.model import build_parts, make_model
 from arith.task import make_task
@@ -85,6 +87,49 @@ def test_a_number_out_of_range_is_a_usage_error(option, capsys):
     with pytest.raises(SystemExit, match="2"):
         experiments.run_command(build_parser(), ["train", option])
     assert f"argument {option.split('=')[0]}: give " in capsys.readouterr().err
+
+
+def test_a_short_study_tunes_once_and_tabulates_every_cell(
+    tmp_path, capsys, monkeypatch
+):
+    """It runs in this process, and one real comparison stands for all."""
+    compare, asked, done = experiments.compare, {}, []
+
+    def compare_once(task, folder, methods, seeds, weights):
+        asked[folder.name] = methods, weights
+        if not done:
+            task = dataclasses.replace(task, epochs=3, export=lambda *arguments: None)
+            done.append(compare(task, folder, ["soft"], seeds, weights=weights[:1]))
+        return {"methods": dict.fromkeys(methods, done[0]["methods"]["soft"])}
+
+    def pool(*arguments, **options):
+        return ThreadPoolExecutor(1)
+
+    monkeypatch.setattr(experiments, "compare", compare_once)
+    monkeypatch.setattr(study, "ProcessPoolExecutor", pool)
+    monkeypatch.setattr(study.os, "environ", dict(study.os.environ))
+    monkeypatch.setattr("arith.task.xla_is_allowed", lambda: False)
+    monkeypatch.setattr(data, "HELD_OUT", 100)
+    words = (
+        "study --examples 500 100 --annotated 0.5 --seeds 1 --steps 20 --weights 3 9"
+    )
+    words = [*words.split(), "--methods", "baseline", "soft", "--out", str(tmp_path)]
+    assert experiments.run_command(build_parser(), words) == 0
+
+    both, tuned = ("baseline", "soft"), {"baseline": [3], "soft": [3]}
+    assert asked == {
+        "examples-500-annotated-1.0-steps-20": (both, [3, 9]),
+        "examples-500-annotated-1.0-full-length": (both, {"soft": [3, 9]}),
+        "examples-100-annotated-1.0-steps-20": (both, tuned),
+        "examples-500-annotated-0.5-steps-20": (("soft",), tuned),
+    }
+    (metrics,) = tmp_path.glob("*/soft/*/metrics.json")
+    cell = f"{100 * json.loads(metrics.read_text())['test']['accuracy']:.1f}"
+    printed = capsys.readouterr().out
+    assert "| method | 100 | 500 | 500, 50% annotated |" in printed
+    assert f"| soft | {cell} | {cell} | {cell} |" in printed
+    assert "At full length, on unseen sequences:" in printed
+    assert (tmp_path / "figure.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.slow

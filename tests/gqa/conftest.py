@@ -55,6 +55,12 @@ def gqa(capsys):
 
 
 @pytest.fixture
+def no_export(monkeypatch):
+    """Exporting takes much of a tiny run, and other tests cover it."""
+    monkeypatch.setattr("gqa.network.serving.export", lambda *arguments: None)
+
+
+@pytest.fixture
 def write(tmp_path):
     def write_json(name, content):
         path = tmp_path / name

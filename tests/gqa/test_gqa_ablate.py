@@ -52,14 +52,42 @@ def test_a_share_keeps_the_steps_and_only_its_own_partners(prepared):
 
 
 @pytest.fixture
-def untraced(monkeypatch):
-    """Tracing and exporting take most of a tiny run, and other tests cover them."""
+def untraced(no_export):
+    """Tracing takes most of a tiny run, and other tests cover it."""
     import tensorflow as tf
 
-    monkeypatch.setattr("gqa.network.serving.export", lambda *arguments: None)
     tf.config.run_functions_eagerly(True)
     yield
     tf.config.run_functions_eagerly(False)
+
+
+def test_a_short_ablation_fills_the_table_and_the_curve(
+    gqa, prepared, tmp_path, untraced, monkeypatch
+):
+    """One real comparison stands for each that is asked for."""
+    compare, asked, done = ablation.compare, [], []
+
+    def compare_once(task, folder, methods, *arguments, **options):
+        asked.append((len(task.train.scored), [method.name for method in methods]))
+        if not done:
+            done.append(compare(task, folder, methods[:1], *arguments, **options))
+        [result] = done[0]["methods"].values()
+        return {"methods": {method.name: result for method in methods}}
+
+    monkeypatch.setattr(ablation, "compare", compare_once)
+    out = tmp_path / "ablation"
+    sizes = "--blind --width 4 --word-size 4 --epochs 2 --batch-size 4096 --seeds 1"
+    words = "ablate", prepared, "--out", out, *sizes.split(), "--rows", 1
+    printed = gqa.succeeds(*words, "--fractions", 0.5).out
+    whole, names = asked[0][0], ["01-baseline", "06-equivalence-distill"]
+    assert asked == [(whole, names), (round(whole / 2), names)]
+    metrics = json.loads((out / "table2/01-baseline/seed-0/metrics.json").read_text())
+    accuracy = f"{100 * metrics['test']['accuracy']:.1f}"
+    row = next(line for line in printed.splitlines() if line.startswith("| 1 |"))
+    assert row.split("|")[5].strip() == accuracy
+    assert f"| 50% | {accuracy} | {accuracy} |" in printed
+    assert (out / "table2.md").read_text() in printed
+    assert "<svg" in (out / "figure4.svg").read_text()
 
 
 @pytest.mark.slow

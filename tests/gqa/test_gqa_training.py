@@ -202,8 +202,13 @@ def test_an_export_made_beside_a_gpu_serves_on_a_cpu(
     monkeypatch.setattr(recurrent, "_is_gpu_available", lambda: True)
     serving.export(model, read_vocabulary(spatial_run), tmp_path)
     served = tf.saved_model.load(str(tmp_path))
-    answers = served.serve(["Is it red?"], np.ones((1, 49, 2048), "float32"))
-    assert np.isfinite(answers["scores"]).all()
+    monkeypatch.undo()
+    texts = ["Is the dog red?", "What is it?"]
+    regions = np.random.default_rng(0).random((2, 49, 2048), "float32")
+    expected = model((read_vocabulary(spatial_run).encode(texts), regions))
+    assert not np.allclose(*expected, rtol=1e-3)
+    scores = served.serve(texts, regions)["scores"]
+    np.testing.assert_allclose(scores, expected, rtol=1e-5)
 
 
 @pytest.fixture(scope="module")

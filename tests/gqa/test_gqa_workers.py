@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 
 import jobs
 import numpy as np
@@ -25,6 +26,28 @@ def with_a_master(function, *arguments):
     job = "worker" if config["task"]["index"] else "master"
     os.environ["TF_CONFIG"] = json.dumps({**config, "task": {"type": job, "index": 0}})
     function(*arguments)
+
+
+def without_export(words):
+    from gqa.network import serving
+
+    serving.export = lambda *arguments: None
+    sys.exit(main([str(word) for word in words]))
+
+
+def test_two_workers_train_what_one_process_does(gqa, prepared, tmp_path, no_export):
+    def words(name):
+        short = "--width 4 --word-size 4 --epochs 2 --steps-per-epoch 2 --method soft"
+        more = "--blind", "--relations", "equivalence", "--out", tmp_path / name
+        return "train", prepared, *short.split(), *more
+
+    workers = [(with_a_master, without_export, words(n)) for n in ("chief", "other")]
+    assert as_workers(*workers) == [0, 0]
+    assert not (tmp_path / "other").exists()
+    gqa.succeeds(*words("alone"))
+    runs = tmp_path / "chief", tmp_path / "alone"
+    found, expected = (np.load(run / "outputs.npz")["test"] for run in runs)
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
 @pytest.mark.slow
