@@ -58,9 +58,7 @@ def evaluate(args: argparse.Namespace) -> None:
         results = vqa.evaluate(asked, args.annotations, predictions, args.pairs)
         lines = vqa.report_lines(results)
     else:
-        options.refuse(
-            args, ["pairs"], "is for the VQA data set. Pass --annotations too."
-        )
+        options.refuse(args, ["pairs"], "is for VQA v2. Pass --annotations too.")
         questions = _required(args, "questions")
         results = Evaluation(
             questions,
@@ -89,8 +87,7 @@ def _find(args: argparse.Namespace, name: str) -> Path | None:
 
 
 def _required(args: argparse.Namespace, name: str) -> Path:
-    found = _find(args, name)
-    if found is None:
-        default = _DEFAULT_NAMES[name][0].format(tier=args.tier)
-        raise ValueError(f"There is no {default} here. Pass --{name} or --tier.")
-    return found
+    if found := _find(args, name):
+        return found
+    default = _DEFAULT_NAMES[name][0].format(tier=args.tier)
+    raise ValueError(f"There is no {default} here. Pass --{name} or --tier.")

@@ -1,7 +1,6 @@
 """The commands that turn pictures, features and questions into inputs of training."""
 
 import argparse
-import contextlib
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -70,8 +69,7 @@ def extract(args: argparse.Namespace) -> None:
             recorded = recorded_backbone(args.out)
             name, colours = recorded.name, recorded.colours
         backbone = Backbone(args.backbone or name, colours and not args.no_colours)
-        writer = FeatureWriter(args.out, backbone.id, args.overwrite)
-        with contextlib.closing(writer):
+        with FeatureWriter(args.out, backbone.id, args.overwrite) as writer:
             print(extraction.extract(args.images, pictures, backbone, writer))
 
 

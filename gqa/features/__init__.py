@@ -1,4 +1,4 @@
-"""Opens image features with the reader that suits the path."""
+"""Reads image features on demand, with the reader that suits their form."""
 
 import re
 from pathlib import Path

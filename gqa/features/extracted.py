@@ -40,15 +40,17 @@ def is_sqlite(path: Path) -> bool:
         return stream.read(16) == b"SQLite format 3\0"
 
 
-class _Database:
+class _Database(contextlib.ExitStack[None]):
     """Opens a store, checks its format, and reads its `backbone`."""
 
     def __init__(self, path: Path, mode: str) -> None:
+        super().__init__()
         self.path, self._lock = path, threading.Lock()
         address = f"{path.resolve().as_uri()}?mode={mode}"
         with _explaining(path):
             # tf.data reads batches on its own threads.
             self._link = sqlite3.connect(address, uri=True, check_same_thread=False)
+        self.callback(self._link.close)
         self._link.create_function("intact", 4, _is_intact)
         try:
             with _explaining(path):
@@ -72,9 +74,6 @@ class _Database:
         with _explaining(self.path), self._link:
             self._link.executemany(statement, rows)
 
-    def close(self) -> None:
-        self._link.close()
-
 
 class ExtractedFeatures(FeatureStore):
     """Reads a picture's grid by the name of its file, as `PictureNames` allows."""
@@ -85,7 +84,7 @@ class ExtractedFeatures(FeatureStore):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._file = self.enter_context(contextlib.closing(_Database(path, "ro")))
+        self._file = self.enter_context(_Database(path, "ro"))
         self.backbone = self._file.backbone
         paths = self._file.query("SELECT path FROM pictures ORDER BY path")
         self.images = PictureNames(name for (name,) in paths)
@@ -177,7 +176,7 @@ def recorded_backbone(path: Path) -> BackboneId:
             f"{path} exists, and `extract` did not write it. Choose another name, or "
             "pass --overwrite."
         )
-    with contextlib.closing(_Database(path, "rw")) as file:
+    with _Database(path, "rw") as file:
         return file.backbone
 
 

@@ -79,13 +79,9 @@ def decode(data: Any, kind: Any, where: object, expected: str) -> Any:
     try:
         return msgspec.json.decode(data, type=kind)
     except DECODING_ERRORS as error:
-        raise explain(error, where, expected) from None
-
-
-def explain(error: Exception, where: object, expected: str) -> ValueError:
-    is_json = isinstance(error, msgspec.ValidationError)
-    form = "" if is_json else ", whole, unzipped and saved as UTF-8"
-    return ValueError(f"{where}: {error}. Give {expected}{form}.")
+        is_json = isinstance(error, msgspec.ValidationError)
+        form = "" if is_json else ", whole, unzipped and saved as UTF-8"
+        raise ValueError(f"{where}: {error}. Give {expected}{form}.") from None
 
 
 def member_batches(
@@ -98,13 +94,13 @@ def member_batches(
         found = {key: found[key] for key in filter(wanted.__contains__, found)}
     texts = iter(found.values())
     for keys in in_chunks(found):
-        values = []
         try:
-            for text in itertools.islice(texts, BATCH_SIZE):
-                values.append(decoder.decode(text))
-        except DECODING_ERRORS as error:
-            where = f"{path}, id {keys[len(values)]!r}"
-            raise explain(error, where, expected) from None
+            values = [*map(decoder.decode, itertools.islice(texts, BATCH_SIZE))]
+        except DECODING_ERRORS:
+            # Going through them again finds the id to name in the error.
+            for key in keys:
+                decode(found[key], kind, f"{path}, id {key!r}", expected)
+            raise
         yield keys, values
 
 

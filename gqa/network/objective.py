@@ -62,15 +62,9 @@ def compile_model(
         one_of_all = keras.losses.SparseCategoricalCrossentropy(ignore_class=-1)
         loss = one_of_all if has_softmax else summed_binary_crossentropy
         accuracy = keras.metrics.SparseCategoricalAccuracy(name="accuracy")
-    if tf.distribute.has_strategy():
-        # Keras runs neither XLA nor several steps a call on replicas.
-        steps_per_execution = 1
-    model.compile(
-        optimizer,
-        loss,
-        metrics=[accuracy],
-        steps_per_execution=steps_per_execution,
-        jit_compile=False,
-    )
-    if steps_per_execution > 1:
+    # Keras runs neither XLA nor several steps a call on replicas.
+    steps = 1 if tf.distribute.has_strategy() else steps_per_execution
+    options = {"steps_per_execution": steps, "jit_compile": False}
+    model.compile(optimizer, loss, metrics=[accuracy], **options)
+    if steps > 1:
         use_xla_for_training(model)

@@ -40,10 +40,7 @@ def hold_out(
 
 
 def build(
-    table: QuestionTable,
-    splits: np.ndarray,
-    pairs: dict[str, np.ndarray],
-    min_operation_count: int,
+    table: QuestionTable, splits: np.ndarray, pairs: dict, settings: Settings
 ) -> Prepared:
     """Divides the rows among the splits, with vocabularies from training data alone.
 
@@ -75,7 +72,7 @@ def build(
     counts = np.bincount(
         steps[trained.repeat(lengths)], minlength=len(table.operations)
     )
-    frequent = counts >= min_operation_count
+    frequent = counts >= settings.min_operation_count
     operations, operation_codes = _vocabulary(table.operations, frequent, 0, ABSENT)
 
     word_codes = word_codes.astype(np.min_scalar_type(word_codes.max()))

@@ -52,7 +52,7 @@ def prepare_gqa(
     # Their memory is needed for building.
     del index, lost
     splits = np.pad(splits, (0, table.num_rows - len(splits)), constant_values=PARTNER)
-    return build(table, splits, pairs, settings.min_operation_count)
+    return build(table, splits, pairs, settings)
 
 
 def _add_file(table: QuestionTable, path: Path, batches: Iterable[Batch]) -> None:

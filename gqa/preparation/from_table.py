@@ -34,7 +34,7 @@ def prepare_table(
     splits, held_out = _splits(sheet, images, settings.seed)
     same = np.concatenate([_equivalents(sheet, splits, n) for n in range(len(SPLITS))])
     links = {"equivalent": same, "entailed": _entailments(sheet, splits)}
-    data = build(table, splits, links, settings.min_operation_count)
+    data = build(table, splits, links, settings)
     return replace(data, source="table", na_values=options["na_values"]), held_out
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +12,8 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from gqa.formats import Question, json_files
+from gqa.formats import Question
+from gqa.formats.json_files import read_members
 from gqa.formats.predictions import read_attentions, read_predictions
 from gqa.formats.questions import read_batches
 from gqa.outputs import warn
@@ -84,7 +85,7 @@ class Evaluation:
         listed = {k: [o for o in q.entailed or () if o != k] for k, q in scored.items()}
         links = {key: [o for o in some if o in gold] for key, some in listed.items()}
         self._read_predictions(set(scored).union(*links.values()))
-        self._hits = [self._is_right(key) for key in scored]
+        self._hits = [*map(self._is_right, scored)]
         measures: dict[str, Callable[[], Any]] = {
             "binary": partial(self._accuracy_by_form, is_open=False),
             "open": partial(self._accuracy_by_form, is_open=True),
@@ -181,8 +182,7 @@ class Evaluation:
     def _choices(self) -> dict[str, Choices]:
         if self.choices is None:
             raise Unavailable("there is no choices file; testdev has none")
-        expected = "a GQA choices file"
-        return json_files.read_members(self.choices, Choices, expected, self._scored)
+        return read_members(self.choices, Choices, "a GQA choices file", self._scored)
 
     def _within_choices(self, field: str) -> float:
         """Scores validity or plausibility, for the `field` "valid" or "plausible"."""
@@ -206,7 +206,8 @@ class Evaluation:
                 f"{self.attentions} has no attention for {missing}. Write one for "
                 f"every balanced question in {self.questions}."
             )
-        scenes = read_scenes(self.scenes, {q.image for q in self._scored.values()})
+        images = {question.image for question in self._scored.values()}
+        scenes = read_members(self.scenes, Scene, "a GQA scene graph file", images)
         scores = []
         for key, question in self._scored.items():
             regions = _regions(key, question, scenes)
@@ -277,11 +278,6 @@ def report_lines(results: dict[str, Any], with_unavailable: bool) -> Iterator[st
             yield from breakdown_lines(title, results[name])
         elif with_unavailable:
             yield f"\nAccuracy / {title}: not available ({reasons[name]})"
-
-
-def read_scenes(path: Path, wanted: Container[str] | None = None) -> dict[str, Scene]:
-    """Reads scene graphs, by image id."""
-    return json_files.read_members(path, Scene, "a GQA scene graph file", wanted)
 
 
 def _overlap(regions: np.ndarray, cells: np.ndarray, weights: np.ndarray) -> float:

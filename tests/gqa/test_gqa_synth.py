@@ -6,7 +6,8 @@ import pytest
 from sklearn.linear_model import RidgeClassifier
 
 from gqa.features import open_features
-from gqa.scoring.evaluation import read_scenes
+from gqa.formats.json_files import read_members
+from gqa.scoring.evaluation import Scene
 from gqa.synthetic.asking import SYNONYMS
 from gqa.synthetic.scenes import ATTRIBUTES, CATEGORY_OF
 
@@ -117,7 +118,9 @@ def test_questions_need_the_image(gqa, tmp_path):
 def test_features_show_the_object_in_their_box(stand_in):
     vectors, names = [], []
     with open_features(stand_in / "objects") as store:
-        for image, scene in read_scenes(stand_in / "train_sceneGraphs.json").items():
+        for image, scene in read_members(
+            stand_in / "train_sceneGraphs.json", Scene, "scene graphs"
+        ).items():
             corners = store.boxes(image)[:, :2] * [scene.width, scene.height]
             for item in scene.objects.values():
                 [row] = np.flatnonzero(np.isclose(corners, [item.x, item.y]).all(1))

@@ -29,13 +29,20 @@ def with_a_master(function, *arguments):
 
 
 def without_export(words):
+    import tensorflow as tf
+
     from gqa.network import serving
 
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
     serving.export = lambda *arguments: None
     sys.exit(main([str(word) for word in words]))
 
 
-def test_two_workers_train_what_one_process_does(gqa, prepared, tmp_path, no_export):
+def test_two_workers_train_what_one_process_does(gqa, tmp_path, no_export):
+    prepared = tmp_path / "prepared.h5"
+    gqa.succeeds("synth", "--out", tmp_path / "data", "--images", 3)
+    gqa.succeeds("prepare", tmp_path / "data", "--out", prepared)
+
     def words(name):
         short = "--width 4 --word-size 4 --epochs 2 --steps-per-epoch 2 --method soft"
         more = "--blind", "--relations", "equivalence", "--out", tmp_path / name
