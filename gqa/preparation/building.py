@@ -1,27 +1,64 @@
-"""Applies the paper's appendix E, and builds vocabularies from training data alone."""
+"""Builds prepared data from any kind of file, as the paper's appendix E does."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 import keras_constraints as kc
-from gqa.preparation.collecting import PARTNER, Collection
-from gqa.preparation.ids import ABSENT
-from gqa.preparation.prepared import SPLITS, UNSEEN, Prepared, Rows
+from gqa.preparation.prepared import SPLITS, UNSEEN, Prepared, Rows, linked, pieces
+from gqa.preparation.table import ABSENT, QuestionTable
 from gqa.text import PADDING, RESERVED, UNKNOWN
 
-_CHUNK_ROWS = 2**20
+PARTNER = -1
+_HELD_OUT_SHARE = 0.1
 
 
-def build(collection: Collection, min_operation_count: int) -> Prepared:
-    table = collection.table
-    entails = _paper_entailments(collection)
-    trained = collection.splits == SPLITS.index("train")
-    members = {name: _members(collection, entails, name) for name in SPLITS}
+class Settings(NamedTuple):
+    max_words: int
+    min_operation_count: int
+    seed: int
+
+
+def hold_out(
+    splits: np.ndarray, images: np.ndarray, absent: list[str], seed: int, remedy: str
+) -> np.ndarray:
+    """Gives each absent split the training rows of a tenth of the images."""
+    splits = splits.astype("int8")
+    pool = np.random.default_rng(seed).permutation(np.unique(images[splits == 0]))
+    count = max(round(_HELD_OUT_SHARE * len(pool)), 1)
+    if len(pool) <= count * len(absent):
+        raise ValueError(
+            f"The training questions cover {len(pool)} image(s), too few to hold out "
+            f"a split. {remedy}"
+        )
+    for place, name in enumerate(absent):
+        chosen = pool[place * count : (place + 1) * count]
+        splits[(splits == 0) & np.isin(images, chosen)] = SPLITS.index(name)
+    return splits
+
+
+def build(
+    table: QuestionTable, splits: np.ndarray, pairs: dict, settings: Settings
+) -> Prepared:
+    """Divides the rows among the splits, with vocabularies from training data alone.
+
+    `splits` has a position in SPLITS for each row, or PARTNER. `pairs` has the
+    "equivalent" and the "entailed" pairs of rows.
+    """
+    equivalent, entailed = pairs["equivalent"], pairs["entailed"]
+    entails = _paper_entailments(table, equivalent, entailed)
+    trained, members = splits == SPLITS.index("train"), []
+    for code in range(len(SPLITS)):
+        # A split's rows come first, and then its partners, which are in no other.
+        own, links = splits == code, entailed if code else entails
+        partners = linked(own, equivalent, links) & (splits == PARTNER)
+        members.append(np.r_[np.flatnonzero(own), np.flatnonzero(partners)])
 
     # Partners are encoded in training, so their words belong to the vocabulary.
     used = np.zeros(len(table.words), bool)
-    for rows in _pieces(members["train"]):
+    for rows in pieces(members[0]):
         used[table.column("tokens")[rows]] = True
     used[PADDING] = False
     texts = (word.decode() for word in table.words)
@@ -31,60 +68,52 @@ def build(collection: Collection, min_operation_count: int) -> Prepared:
     counts = np.bincount(table.column("answers")[trained], minlength=len(table.answers))
     answers, answer_codes = _vocabulary(table.answers, counts > 0, 0, UNSEEN)
 
-    steps = table.column("operations")[trained.repeat(table.column("operation_counts"))]
-    counts = np.bincount(steps, minlength=len(table.operations))
-    frequent = counts >= min_operation_count
+    steps, lengths = table.column("operations"), table.column("operation_counts")
+    counts = np.bincount(
+        steps[trained.repeat(lengths)], minlength=len(table.operations)
+    )
+    frequent = counts >= settings.min_operation_count
     operations, operation_codes = _vocabulary(table.operations, frequent, 0, ABSENT)
 
-    texts_of_rows = None if table.texts is None else np.array(table.texts, object)
-    splits = {}
-    for name, rows in members.items():
-        places = np.full(table.num_rows, ABSENT, "int32")
-        places[rows] = np.arange(len(rows))
-        own = collection.splits == SPLITS.index(name)
-        labels = answer_codes[table.column("answers")[rows]]
-        implied = collection.pairs["entailed"]
-        if name == "train":
-            labels[~own[rows]], implied = UNSEEN, implied[:0]
-        splits[name] = Rows(
-            ids=table.column("ids")[rows],
-            images=table.column("images")[rows],
-            tokens=_tokens(table.column("tokens"), rows, word_codes),
-            answers=labels,
-            labelled=own[rows],
-            equivalent=_among(collection.pairs["equivalent"], own, places),
-            entails=_among(entails, own, places),
-            implied=_among(implied, own, places),
-            annotated=table.column("annotated")[rows],
-            operations=_operation_pairs(collection, operation_codes, places),
-            texts=None if texts_of_rows is None else texts_of_rows[rows],
-        )
-    return Prepared(words, answers, operations, list(table.images), splits)
+    word_codes = word_codes.astype(np.min_scalar_type(word_codes.max()))
+    owners = np.arange(table.num_rows, dtype="int32")
+    steps = np.column_stack([owners.repeat(lengths), operation_codes[steps]])
+    steps = steps[steps[:, 1] != ABSENT]
+    every = Rows(
+        ids=table.column("ids"),
+        images=table.column("images"),
+        tokens=np.concatenate([word_codes[p] for p in pieces(table.column("tokens"))]),
+        answers=answer_codes[table.column("answers")],
+        labelled=splits != PARTNER,
+        equivalent=equivalent,
+        entails=entails,
+        implied=entailed,
+        annotated=table.column("annotated"),
+        operations=steps,
+        texts=None if table.texts is None else np.array(table.texts, object),
+    )
+    # Training sees neither its partners' answers nor the unfiltered entailments.
+    known = np.where(trained, every.answers, UNSEEN)
+    seen = replace(every, answers=known, implied=entailed[:0])
+    built = {
+        name: (every if code else seen).take(members[code], splits == code)
+        for code, name in enumerate(SPLITS)
+    }
+    return Prepared(words, answers, operations, list(table.images), built)
 
 
-def _paper_entailments(collection: Collection) -> np.ndarray:
+def _paper_entailments(
+    table: QuestionTable, equivalent: np.ndarray, entailed: np.ndarray
+) -> np.ndarray:
     """Keeps the entailments that have one answer and are no equivalences."""
-    table, pairs = collection.table, collection.pairs
-    classes = kc.Relations(table.num_rows, equivalent=pairs["equivalent"]).classes
+    classes = kc.Relations(table.num_rows, equivalent=equivalent).classes
     answers = table.column("answers")
     kept = []
-    for piece in _pieces(pairs["entailed"]):
+    for piece in pieces(entailed):
         first, second = piece.T
         same_answer = answers[first] == answers[second]
         kept.append(piece[same_answer & (classes[first] != classes[second])])
     return np.concatenate(kept)
-
-
-def _members(collection: Collection, entails: np.ndarray, name: str) -> np.ndarray:
-    """Returns a split's rows, then its partners, which belong to no other split."""
-    own = collection.splits == SPLITS.index(name)
-    entailed = entails if name == "train" else collection.pairs["entailed"]
-    linked = np.zeros(len(own), bool)
-    for pairs in (collection.pairs["equivalent"], entailed):
-        for piece in _pieces(pairs):
-            linked[piece[own[piece[:, 0]], 1]] = True
-    partners = linked & (collection.splits == PARTNER)
-    return np.concatenate([np.flatnonzero(own), np.flatnonzero(partners)])
 
 
 def _vocabulary(
@@ -95,27 +124,3 @@ def _vocabulary(
     codes = np.full(len(kept), other_code, "int32")
     codes[[code for _, code in entries]] = first_code + np.arange(len(entries))
     return [name for name, _ in entries], codes
-
-
-def _tokens(tokens: np.ndarray, rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    narrow = codes.astype(np.min_scalar_type(codes.max()))
-    return np.concatenate([narrow[tokens[piece]] for piece in _pieces(rows)])
-
-
-def _among(pairs: np.ndarray, own: np.ndarray, places: np.ndarray) -> np.ndarray:
-    renumbered = (places[piece[own[piece[:, 0]]]] for piece in _pieces(pairs))
-    return np.concatenate([piece[piece[:, 1] != ABSENT] for piece in renumbered])
-
-
-def _operation_pairs(
-    collection: Collection, codes: np.ndarray, places: np.ndarray
-) -> np.ndarray:
-    rows = places.repeat(collection.table.column("operation_counts"))
-    operations = codes[collection.table.column("operations")]
-    kept = (rows != ABSENT) & (operations != ABSENT)
-    return np.column_stack([rows[kept], operations[kept]])
-
-
-def _pieces(array: np.ndarray) -> list[np.ndarray]:
-    """Cuts it into one or more pieces, which keep temporary arrays small."""
-    return np.array_split(array, len(array) // _CHUNK_ROWS + 1)

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 
 import jobs
 import numpy as np
@@ -25,6 +26,35 @@ def with_a_master(function, *arguments):
     job = "worker" if config["task"]["index"] else "master"
     os.environ["TF_CONFIG"] = json.dumps({**config, "task": {"type": job, "index": 0}})
     function(*arguments)
+
+
+def without_export(words):
+    import tensorflow as tf
+
+    from gqa.network import serving
+
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    serving.export = lambda *arguments: None
+    sys.exit(main([str(word) for word in words]))
+
+
+def test_two_workers_train_what_one_process_does(gqa, tmp_path, no_export):
+    prepared = tmp_path / "prepared.h5"
+    gqa.succeeds("synth", "--out", tmp_path / "data", "--images", 3)
+    gqa.succeeds("prepare", tmp_path / "data", "--out", prepared)
+
+    def words(name):
+        short = "--width 4 --word-size 4 --epochs 2 --steps-per-epoch 2 --method soft"
+        more = "--blind", "--relations", "equivalence", "--out", tmp_path / name
+        return "train", prepared, *short.split(), *more
+
+    workers = [(with_a_master, without_export, words(n)) for n in ("chief", "other")]
+    assert as_workers(*workers) == [0, 0]
+    assert not (tmp_path / "other").exists()
+    gqa.succeeds(*words("alone"))
+    runs = tmp_path / "chief", tmp_path / "alone"
+    found, expected = (np.load(run / "outputs.npz")["test"] for run in runs)
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
 
 
 @pytest.mark.slow
