@@ -59,20 +59,33 @@ def require(condition: object) -> None:
         raise _Rejected
 
 
+def phrase_ends(phrases: str, words: list[str], start: int) -> Iterator[int]:
+    """Yields the end of each of the phrases, such as `except|other_than`, at `start`."""
+    for phrase in phrases.split("|"):
+        if words[start : (end := start + phrase.count("_") + 1)] == phrase.split("_"):
+            yield end
+
+
+def _passed_on(first: Any = True, *others: Any) -> Any:
+    return (first, *others) if others else first
+
+
 def rule(
     symbol: str,
     pattern: str,
-    meaning: Callable[..., Any] = lambda first=True, *_: first,
+    meaning: Callable[..., Any] = _passed_on,
     cost: float = 0.0,
     presumes: Callable[..., Presumption | None] = lambda *_: None,
 ) -> None:
     """Adds a rule, which must not be left-recursive.
 
     Args:
-        pattern: A part in capitals is a symbol. Any other lists words, as in
-            `except|other_than`. A part that ends in `?` is optional.
-        meaning: Takes those of the pattern's symbols, with None for an absent one. It
-            may return None to reject the reading. The default is the first symbol's.
+        pattern: A part in capitals is a symbol, whose meaning is ignored after a `_`.
+            Any other lists words, as in `except|other_than`. A part that ends in `?`
+            is optional.
+        meaning: Takes those of the symbols, with None for an absent one and tuples
+            unpacked. It may return None to reject the reading. By default they are
+            passed on, so a symbol can stand for several arguments.
         presumes: Takes the same.
     """
     _RULES[symbol].append((pattern.split(), meaning, cost, presumes))
@@ -121,7 +134,8 @@ class Chart:
             yield Match(start, ())
             return
         for first in self._part(parts[0], start):
-            own = (first.meaning,) if parts[0].isupper() else ()
+            own = first.meaning if type(first.meaning) is tuple else (first.meaning,)
+            own = own if parts[0][0].isupper() else ()
             for end, inputs, cost, presumed in self._sequences(parts[1:], first.end):
                 total = first.cost + cost
                 yield Match(end, own + inputs, total, first.presumed + presumed)
@@ -129,12 +143,10 @@ class Chart:
     def _part(self, part: str, start: int) -> Iterator[Match]:
         name = part.rstrip("?")
         if name.isupper():
-            yield from self.matches(name, start)
+            yield from self.matches(name.lstrip("_"), start)
         else:
-            for phrase in name.split("|"):
-                words = phrase.split("_")
-                if self._words[start : (end := start + len(words))] == words:
-                    self.furthest = max(self.furthest, end)
-                    yield Match(end, None)
+            for end in phrase_ends(name, self._words, start):
+                self.furthest = max(self.furthest, end)
+                yield Match(end, None)
         if part != name:
             yield Match(start, None)

@@ -4,26 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nmn.grammar.chart import GRAMMAR_WORDS, Leaves, Match
+from nmn.grammar import morphology, relations
+from nmn.grammar.chart import GRAMMAR_WORDS, Leaves, Match, phrase_ends
 from nmn.grammar.meanings import Nominal, Vague
-from nmn.grammar.morphology import (
-    can_be,
-    is_plural,
-    lemma,
-    lemmas,
-    spellings,
-    split_clauses,
-)
-from nmn.grammar.relations import (
-    DIRECTIONS,
-    LIGHT_VERBS,
-    LOCATIVES,
-    PARTICLES,
-    PREPOSITIONS,
-    Relation,
-    read_relation,
-    with_other_words,
-)
+from nmn.grammar.morphology import can_be, is_plural, lemmas, spellings, split_clauses
+from nmn.grammar.relations import LOCATIVES, PARTICLES, PREPOSITIONS, Relation
 from nmn.grammar.rules.nouns import EXCEPT
 from nmn.layouts.layout import EVERYTHING, INVERSE, find, invert, lookup, relate
 from nmn.layouts.phrases import name_key, split_words, word_list
@@ -34,18 +19,16 @@ _NUMBERS = word_list("""
     fourteen fifteen sixteen seventeen eighteen nineteen twenty
 """)
 _EMPTY_NOUNS = {"thing", "place", "entity", "object", "item", "location"}
-_EMPTY_PHRASES = [
-    phrase.split("_")
-    for phrase in word_list("""
-    please also currently actually really altogether overall in_total at_all if_any
-    in_the_world in_this_world on_the_map anywhere somewhere too
-""")
-]
-_HAVING = "have has had got have_got has_got contain contains include includes home_to"
-_HAVING += " possess possesses host hosts hold holds"
-_BELONGING = (
-    "part_of a_part_of belong_to belongs_to belonging_to inside_of contained_in"
+_EMPTY_PHRASES = (
+    "please|also|currently|actually|really|altogether|overall|in_total|at_all|if_any"
+    "|in_the_world|in_this_world|on_the_map|anywhere|somewhere|too"
 )
+_HAVING = "have|has|had|got|have_got|has_got|contain|contains|include|includes|home_to"
+_HAVING += "|possess|possesses|host|hosts|hold|holds"
+_BELONGING = (
+    "part_of|a_part_of|belong_to|belongs_to|belonging_to|inside_of|contained_in"
+)
+_EXCEPTING = f"{EXCEPT}|same|but"
 _BEFORE_PREDICATES = set(word_list("lack exist count share never both either neither"))
 # No find or relate can mean these, so they are never learned as words.
 _NEVER_LEARNED = {"most", "least", "fewest", "many", "few", "much", "half", "minus"}
@@ -65,7 +48,7 @@ class Lexicon:
     ) -> None:
         self.learning, synonyms = learning, vocabulary.synonyms
         self.relations, taught = list[Relation](), list[Relation]()
-        for relation in map(read_relation, vocabulary.words_of("relate")):
+        for relation in map(relations.read_relation, vocabulary.words_of("relate")):
             word = relation.word.removesuffix(INVERSE)
             if meant := synonyms.get(relate(word, EVERYTHING).label):
                 meant = meant if word == relation.word else invert(meant)
@@ -84,7 +67,7 @@ class Lexicon:
         ]
         self._phrases = [
             (spellings(relation.head, "verb"), relation)
-            for relation in with_other_words([*self.relations, *taught])
+            for relation in relations.with_other_words([*self.relations, *taught])
         ]
 
     def split(self, text: str) -> tuple[list[str], Leaves]:
@@ -117,12 +100,12 @@ class Lexicon:
             ahead = [word for word, _ in rest]
             names = (n for n in self._names if tuple(ahead[: len(n)]) == n)
             name = max(names, key=len, default=())
-            empty = next((p for p in _EMPTY_PHRASES if ahead[: len(p)] == p), [])
+            empty = next(phrase_ends(_EMPTY_PHRASES, ahead, 0), 0)
             if rest[0][1] and words:
                 commas.add(len(words))
             if name or not empty:
                 words.append(" ".join(name) or ahead[0])
-            del rest[: len(name or empty) or 1]
+            del rest[: len(name) or empty or 1]
         return words, commas
 
     def _known(self, words: list[str], start: int) -> Iterator[Leaf]:
@@ -133,10 +116,8 @@ class Lexicon:
             number = _NUMBERS.index(word) if word in _NUMBERS else int(word)
             yield "NUMBER", Match(after, number)
         # Without an exception, "other" refers to something that the question omits.
-        text = f"_{'_'.join(words)}_"
-        if word in ("other", "else") and any(
-            f"_{phrase}_" in text for phrase in [*EXCEPT.split("|"), "same", "but"]
-        ):
+        excepts = (phrase_ends(_EXCEPTING, words, k) for k in range(len(words)))
+        if word in ("other", "else") and any(map(any, excepts)):
             yield "OTHER", Match(after, True)
         own = [
             leaf
@@ -153,7 +134,11 @@ class Lexicon:
             if forms & as_noun:
                 yield "NOUN", Match(end, Nominal(category, plural))
         sided = phrase[:2] == ["to", "the"] or phrase[:2] == ["on", "the"]
-        head = phrase[2:] if sided and "".join(phrase[2:]) in DIRECTIONS else phrase
+        head = (
+            phrase[2:]
+            if sided and "".join(phrase[2:]) in relations.DIRECTIONS
+            else phrase
+        )
         forms = spellings(head, "verb") | spellings(head, "noun")
         for relation in (r for own, r in self._phrases if own & forms):
             is_preposition = relation.is_one_of(PREPOSITIONS)
@@ -180,15 +165,15 @@ class Lexicon:
             yield "OF", Match(after, invert(Vague.HAVE + word))
         if word in ("with", "having", "containing"):
             yield "WITH", Match(after, Vague.HAVE + word)
-        for end in _ends(_HAVING, words, start):
+        for end in phrase_ends(_HAVING, words, start):
             yield "HAVE", Match(end, Vague.HAVE + word, float("RELATION" in taken))
-        if lemmas(word, "verb") & LIGHT_VERBS:
+        if lemmas(word, "verb") & relations.LIGHT_VERBS:
             yield "LIGHT", Match(after, True, 2.0 * ("RELATION" in taken))
         if "RELATION" in taken:
             return
-        for end in _ends("to_be_found", words, start):
+        for end in phrase_ends("to_be_found", words, start):
             yield "LIGHT", Match(end, True)
-        for end in _ends(_BELONGING, words, start):
+        for end in phrase_ends(_BELONGING, words, start):
             yield from _uses(Match(end, invert(Vague.HAVE + word)), True)
         if word in LOCATIVES and any(relation.location for relation in self.relations):
             yield from _uses(Match(after, Vague.INSIDE + word), True)
@@ -196,7 +181,7 @@ class Lexicon:
 
 
 def uncovered(words: Sequence[str], leaves: Leaves) -> list[int]:
-    """The positions of the words that neither the lexicon nor the grammar has."""
+    """Lists the positions of the words that neither the lexicon nor the grammar has."""
     spans = ((start, m.end) for (_, start), found in leaves.items() for m in found)
     covered = {place for start, end in spans for place in range(start, end)}
     return [
@@ -216,12 +201,6 @@ def _pronouns(words: list[str], leaves: Leaves) -> Iterator[tuple[int, Match]]:
             yield place, Match(place + 1, leaves["NAME", names[0]][0].meaning, 3.0)
 
 
-def _ends(phrases: str, words: list[str], start: int) -> Iterator[int]:
-    for phrase in phrases.split():
-        if words[start : (end := start + phrase.count("_") + 1)] == phrase.split("_"):
-            yield end
-
-
 def _uses(match: Match, follows_a_noun: bool) -> Iterator[Leaf]:
     yield "RELATION", match
     yield "MODIFYING", match._replace(cost=match.cost + 2 * (not follows_a_noun))
@@ -233,9 +212,9 @@ def _new_word(words: list[str], start: int) -> Iterator[Leaf]:
     if word in _NEVER_LEARNED or word.endswith("most") or is_superlative:
         return
     if word not in PREPOSITIONS:
-        noun = Nominal(find(lemma(word, "noun")), is_plural(word))
+        noun = Nominal(find(morphology.lemma(word, "noun")), is_plural(word))
         yield "NOUN", Match(after, noun, _NEW_WORD_COST + 1)
-    verb = word if word in PREPOSITIONS else lemma(word, "verb")
+    verb = word if word in PREPOSITIONS else morphology.lemma(word, "verb")
     is_likely = word in PREPOSITIONS or can_be(word, "verb")
     yield from _uses(Match(after, verb, _NEW_WORD_COST + 3 * (not is_likely)), True)
     for particle in PARTICLES.intersection(words[after : after + 1]):

@@ -163,12 +163,22 @@ def someone(word: str) -> Layout:
     return replace(EVERYTHING, word=Vague.WHO + word)
 
 
-def having(word: str, had: NounPhrase, relation: str | None) -> Layout:
+def related(relation: str, phrase: NounPhrase) -> Layout:
+    """Reads a relation and its object: "on Brenna"."""
+    return phrase.as_object(relation)
+
+
+def fronted(relation: str, subject: NounPhrase, negated: bool = False) -> Layout:
+    """Reads a relation that comes before its subject: "on which Tolby lies"."""
+    return subject.as_gap(relation, negated)
+
+
+def having(word: str, had: NounPhrase, relation: str | None = None) -> Layout:
     """The things that have `had`. `relation` is that of "has a lake on it"."""
     return had.as_gap(relation) if relation else had.as_object(word)
 
 
-def lacking(had: NounPhrase, relation: str | None) -> Layout:
+def lacking(had: NounPhrase, relation: str | None = None) -> Layout:
     """The things without `had`. To lack lakes and mountains is to have neither."""
     if isinstance(had, Joined) and had.word == AND:
         had = replace(had, word=OR)

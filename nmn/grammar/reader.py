@@ -1,17 +1,18 @@
 """Reads questions about one world: their layouts, or the words that are in the way."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from nmn.grammar.alternatives import find_options
 from nmn.grammar.chart import SLIGHT, Chart, Leaves, Match, Presumed
 from nmn.grammar.lexicon import Lexicon, uncovered
 from nmn.grammar.meanings import amount
 from nmn.grammar.relations import PARTICLES
 from nmn.grammar.senses import Senses, vague_words
-from nmn.grammar.subjects import with_subjects
+from nmn.layouts import layout as modules
 from nmn.layouts.candidates import Question
-from nmn.layouts.layout import ALL, EVERYTHING, INVERSE, RELATE_ALL, Layout, exists
+from nmn.layouts.layout import AND, EVERYTHING, FIND, NOT, OR, RELATE, Layout, exists
+from nmn.layouts.omissions import offers_options
 from nmn.layouts.phrases import name_key
 from nmn.training.vocabulary import Vocabulary
 from nmn.world import World
@@ -52,7 +53,7 @@ class Reader:
             unknown = [words[place] for place in uncovered(words, leaves)]
             return _refused(unknown or [_obstacle(words, leaves, chart.furthest)])
         parsed = self._best(parses)
-        filled = {with_subjects(one, senses): parse for one, parse in parsed.items()}
+        filled = {senses.with_subjects(one): parse for one, parse in parsed.items()}
         if not (layouts := [layout for layout in filled if not vague_words(layout)]):
             return _refused(vague_words(next(iter(filled))))
         if misfits := senses.misfits(next(iter(parsed))):
@@ -73,7 +74,7 @@ class Reader:
         if "every" in words and layouts[0] not in totals:
             return _refused(["every"], "Ask about one at a time, or about all.")
         layouts = totals if "all" in words else layouts
-        if (options := find_options(layouts[0], words, leaves, self._names)) is None:
+        if (options := _find_options(layouts[0], words, leaves, self._names)) is None:
             return _refused(["or"], 'Ask about each option, or add "either".')
         readings = tuple(dict.fromkeys(layouts))[:_MAX_READINGS]
         claims = tuple(self._claims(readings[0], words, presumed))
@@ -101,8 +102,50 @@ class Reader:
                 things = self._senses.exact(things)[0][1] if things else layout
                 yield phrase, amount(number, number).of(things).as_subject(EVERYTHING)
         universal = re.search(r"\b(all|every|each|the)\w*( \w+)?", " ".join(words))
-        for part in layout.parts(ALL, RELATE_ALL):
+        for part in layout.parts(modules.ALL, modules.RELATE_ALL):
             yield universal[0] if universal else words[0], exists(part.children[0])
+
+
+def _find_options(
+    layout: Layout, words: list[str], leaves: Leaves, names: Mapping[str, str]
+) -> dict[str, Layout] | None:
+    """Finds the options of "Is Aldney east or west of Corsay?", as words and claims.
+
+    None means that words cannot tell them apart. `names` has each lookup's entity.
+    """
+    choices = list(dict.fromkeys(_choices(layout)))
+    if not (layout.is_truth and offers_options(words) and choices):
+        return {}
+    spoken = {Layout(modules.LOOKUP, key).label: name for key, name in names.items()}
+    for (symbol, start), matches in leaves.items():
+        for end, meaning, *_ in sorted(matches, key=lambda match: -match.end):
+            if symbol == "RELATION":
+                spoken[Layout(RELATE, meaning).label] = " ".join(words[start:end])
+            elif symbol == "NOUN" and meaning.things.module == FIND:
+                spoken[meaning.things.label] = " ".join(words[start:end])
+    labels = [[part.label for part in one.walk()] for one in choices[0].children]
+    shared = {AND, modules.EXISTS, *set(labels[0]).intersection(*labels)}
+    own = [[label for label in one[::-1] if label not in shared] for one in labels]
+    if choices[1:] or not all(one and {*one} <= {*spoken} for one in own):
+        return None
+    return {
+        " ".join(map(spoken.__getitem__, one)): _with_option(layout, choices[0], option)
+        for one, option in zip(own, choices[0].children, strict=True)
+    }
+
+
+def _choices(layout: Layout) -> Iterator[Layout]:
+    """Yields the outermost `or`s that are not negated."""
+    if layout.module == OR:
+        yield layout
+    elif layout.module != NOT:
+        for child in layout.children:
+            yield from _choices(child)
+
+
+def _with_option(layout: Layout, choice: Layout, option: Layout) -> Layout:
+    parts = tuple(_with_option(part, choice, option) for part in layout.children)
+    return option if layout == choice else replace(layout, children=parts)
 
 
 def _may_add_up(words: list[str], leaves: Leaves) -> bool:
@@ -122,7 +165,8 @@ def _wording(words: list[str], leaves: Leaves, relation: str) -> str:
         " ".join(words[start : match.end])
         for (symbol, start), matches in leaves.items()
         for match in matches
-        if symbol == "RELATION" and match.meaning.removesuffix(INVERSE) == relation
+        if symbol == "RELATION"
+        and match.meaning.removesuffix(modules.INVERSE) == relation
     ]
     return max(phrases, key=len, default=relation.replace("_", " "))
 

@@ -13,7 +13,7 @@ from nmn.grammar.meanings import UNSAID, Vague
 from nmn.grammar.morphology import lemmas
 from nmn.grammar.relations import COMPASS, LOCATIVES, PREPOSITIONS, Relation
 from nmn.layouts import layout as layouts
-from nmn.layouts.layout import AND, FIND, NOT, OR, Layout, conjoin, invert, relate
+from nmn.layouts.layout import AND, EVERYTHING, NOT, OR, Layout, conjoin, invert, relate
 from nmn.layouts.phrases import name_key
 from nmn.training.vocabulary import Vocabulary
 from nmn.world import World
@@ -36,12 +36,7 @@ def vague_words(layout: Layout) -> list[str]:
 
 
 class Senses:
-    """What one world's categories and relations say about its kinds of thing.
-
-    Attributes:
-        kinds: The categories that best divide the world, with their members.
-        people: The category that "who" asks for, if there is one.
-    """
+    """What one world's categories and relations say about its kinds of thing."""
 
     def __init__(
         self, world: World, vocabulary: Vocabulary, relations: Sequence[Relation]
@@ -53,12 +48,12 @@ class Senses:
         self._keys, self._members, self._relations = keys, members, relations
         self._links = {**{invert(w): link.T for w, link in links.items()}, **links}
         self._anything = np.ones(len(keys), bool)
-        self.kinds = _divide(members)
-        nameless = ~np.any([~self._anything, *self.kinds.values()], axis=0)
-        rows = np.array([*self.kinds.values(), nameless])
+        self._kinds = _divide(members)
+        nameless = ~np.any([~self._anything, *self._kinds.values()], axis=0)
+        rows = np.array([*self._kinds.values(), nameless])
         self._alike = rows.T @ rows
         people = (c for c in members if lemmas(c.casefold(), "noun") & _PEOPLE)
-        self.people = next(people, None)
+        self._people = next(people, None)
         self._directions = {r.word for r in relations if r.is_one_of(COMPASS)}
         # "In" says where a thing is more surely than "on", which may mean a river.
         ranked = sorted(relations, key=_rank)
@@ -96,7 +91,9 @@ class Senses:
             elif part.module == AND:
                 pairs += [(n, p.word) for n in part.children for p in part.children]
         return sum(
-            noun.module == FIND and own.word == word and own.is_done_by(noun.word)
+            noun.module == layouts.FIND
+            and own.word == word
+            and own.is_done_by(noun.word)
             for noun, word in pairs
             for own in self._relations
         )
@@ -120,8 +117,8 @@ class Senses:
 
     def is_contradictory(self, layout: Layout) -> bool:
         """Whether it asks for things of two kinds at once, such as "lake towns"."""
-        nouns = [part for part in layout.conjuncts if part.module == FIND]
-        return sum(noun.word in self.kinds for noun in nouns) > 1
+        nouns = [part for part in layout.conjuncts if part.module == layouts.FIND]
+        return sum(noun.word in self._kinds for noun in nouns) > 1
 
     def pool_places(self, layout: Layout) -> Layout:
         """Reads "on Brenna and Corsay" as on either, if a thing has only one place."""
@@ -148,10 +145,50 @@ class Senses:
         )
         return [layouts.count(pooled)] if counts else [layout, pooled]
 
+    def with_subjects(self, layout: Layout, claim: Layout = EVERYTHING) -> Layout:
+        """Supplies the noun that "who", "what", "how many" and "everyone" leave out.
+
+        Without one, "who is not remote" would be true of every project and office.
+        `claim` is what is said of all that the layout attends to.
+        """
+        if layout.module == layouts.ALL:
+            predicate = self.with_subjects(layout.children[1])
+            return self.with_subjects(layout.children[0], predicate).all_are(predicate)
+        unsaid = [part for part in layout.conjuncts if part.is_anything and part.word]
+        if not unsaid:
+            parts = tuple(map(self.with_subjects, layout.children))
+            return replace(layout, children=parts)
+        rest = (part for part in layout.conjuncts if part not in unsaid)
+        said = conjoin(map(self.with_subjects, rest))
+        who = next((part for part in unsaid if part.word.startswith(Vague.WHO)), None)
+        if who and self._people:
+            return layouts.find(self._people) & said
+        if not _is_open(said) or said == claim == EVERYTHING:
+            return said
+        kinds = self._kinds_of(said & claim)
+        # A "who" that stays is refused.
+        return (layouts.join(OR, *kinds) if kinds else who or EVERYTHING) & said
+
+    def _kinds_of(self, layout: Layout) -> list[Layout]:
+        """Lists the kinds that it makes sense of, or none if it does of all."""
+        telling = [
+            part
+            for part in layout.conjuncts
+            if any(p.is_relate or self._is_feature(p) for p in part.walk())
+        ]
+        if (meant := self.candidates(conjoin(telling))).all():
+            return []
+        kinds = [
+            layouts.find(name) for name, own in self._kinds.items() if meant[own].any()
+        ]
+        if (meant & ~np.any([*self._kinds.values()], axis=0)).any():
+            kinds.append(~layouts.join(OR, *map(layouts.find.kinds)))
+        return kinds
+
     def _options(self, layout: Layout) -> Iterator[Scored]:
         if not layout.is_relate:
             yield 0.0, layout
-            if self.people and layout.word.startswith(Vague.WHO):
+            if self._people and layout.word.startswith(Vague.WHO):
                 yield _NOT_A_PERSON, UNSAID
             return
         name, [source] = layout.stem, layout.children
@@ -170,7 +207,7 @@ class Senses:
                 yield 0.0, replace(layout, word=word)
             return
         if name[0] == Vague.NAMED:
-            if not self.is_feature(source):
+            if not self._is_feature(source):
                 yield 0.0, source
             elif self._is_facility(source):
                 # As costly as the other sense of "of", so that neither wins silently.
@@ -212,13 +249,14 @@ class Senses:
 
     def _is_facility(self, layout: Layout) -> bool:
         """Whether a thing "has" it by being it, as a town a harbour. No person does."""
-        return self.is_feature(layout) and not (
-            self.people and self._members[self.people][self._members[layout.word]].any()
+        return self._is_feature(layout) and not (
+            self._people
+            and self._members[self._people][self._members[layout.word]].any()
         )
 
-    def is_feature(self, layout: Layout) -> bool:
+    def _is_feature(self, layout: Layout) -> bool:
         """Whether it is a category that holds only some things of their kind."""
-        if layout.module != FIND or layout.word not in self._members:
+        if layout.module != layouts.FIND or layout.word not in self._members:
             return False
         return bool((self.candidates(layout) != self._members[layout.word]).any())
 
@@ -251,11 +289,11 @@ class Senses:
             own if (own := self.candidates(child)).any() else self._anything
             for child in layout.children
         ]
-        if self.people and layout.word.startswith(Vague.WHO):
-            return self._members[self.people]
+        if self._people and layout.word.startswith(Vague.WHO):
+            return self._members[self._people]
         if layout.is_name:
             return self._alike[self._keys.index(layout.word)]
-        if layout.module == FIND and layout.word in self._members:
+        if layout.module == layouts.FIND and layout.word in self._members:
             own = self._members[layout.word]
             return self._alike[own].any(axis=0) if own.any() else self._anything
         if layout.is_relate and layout.word in self._links:
@@ -268,6 +306,15 @@ class Senses:
         if layout.module == layouts.ALL:
             return self._anything & np.all(inputs, axis=0).any()
         return self._anything
+
+
+def _is_open(layout: Layout) -> bool:
+    """Whether it is true of a thing about which nothing is known."""
+    if layout.module == NOT:
+        return not _is_open(layout.children[0])
+    if layout.module in (AND, OR):
+        return (all if layout.module == AND else any)(map(_is_open, layout.children))
+    return layout.is_anything
 
 
 def _rank(relation: Relation) -> int:

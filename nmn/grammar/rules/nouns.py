@@ -37,7 +37,7 @@ def two_relations(first: str, word: str, second: str, np: NounPhrase) -> Layout:
 
 
 def owning(owned: Nominal, predicate: Layout, every: bool) -> Layout:
-    """Islands "whose towns are harbours" have some such towns, and no others."""
+    """Reads "whose towns are harbours": some are, and with `every`, all of them."""
     has = partial(relate, f"{Vague.HAVE}whose")
     some = has(owned.things & predicate)
     return some & ~has(owned.things & ~predicate) if every else some
@@ -53,13 +53,13 @@ rule(
     presumes=lambda word, head: Presumption(head.things & word.things),
 )
 rule("COMPOUND", "NAME COMPOUND", partial(possessed, word="of"), cost=1.5)
-rule("HEAD", "OTHER? COMPOUND", lambda _, head: head)
+rule("HEAD", "_OTHER? COMPOUND")
 rule("HEAD", "COMPOUND or|nor HEAD", either)
-rule("HEAD", "COMPOUND COMMA HEAD", lambda a, _, b: either(a, b), cost=0.25)
+rule("HEAD", "COMPOUND _COMMA HEAD", either, cost=0.25)
 # After "which" or "all", "towns and lakes" are those that are either.
 rule("HEADS", "HEAD")
 rule("HEADS", "COMPOUND and HEADS", either)
-rule("HEADS", "COMPOUND COMMA HEADS", lambda a, _, b: either(a, b))
+rule("HEADS", "COMPOUND _COMMA HEADS", either)
 for nominal, head in ("NOMINAL", "HEAD"), ("NOMINALS", "HEADS"):
     rule(nominal, f"{head} MODIFIERS?", Nominal.described)
     rule(nominal, "ROLE COMPOUND? of NP", with_role)
@@ -68,18 +68,15 @@ for nominal, head in ("NOMINAL", "HEAD"), ("NOMINALS", "HEADS"):
 rule("MODIFIERS", "MODIFIER")
 rule("MODIFIERS", "MODIFIER MODIFIERS", and_, cost=1)
 rule("MODIFIERS", "MODIFIER CONJUNCTION MODIFIERS", Layout.joined, cost=0.5)
-rule("MODIFIER", "LIGHT? MODIFYING NP", lambda _, word, np: np.as_object(word))
-rule("MODIFIER", "MODIFYING SAME", lambda word, same: meanings.sharing(word, *same))
+rule("MODIFIER", "_LIGHT? MODIFYING NP", meanings.related)
+rule("MODIFIER", "MODIFYING SAME", meanings.sharing)
 rule("MODIFIER", "TWO_RELATIONS", cost=1)
 rule("TWO_RELATIONS", "either|both? RELATION CONJUNCTION RELATION NP", two_relations)
-rule(
-    "TWO_RELATIONS",
-    "neither RELATION nor RELATION NP",
-    lambda first, *rest: ~two_relations(first, "or", *rest),
-)
-rule("MODIFIER", "OF NP", lambda word, np: np.as_object(word), cost=1)
-rule("MODIFIER", "WITH POSSESSION", lambda word, had: meanings.having(word, *had))
-rule("MODIFIER", "without|lacking POSSESSION", lambda had: meanings.lacking(*had))
+rule("NOR", "nor", lambda: "or")
+rule("TWO_RELATIONS", "neither RELATION NOR RELATION NP", lambda *a: ~two_relations(*a))
+rule("MODIFIER", "OF NP", meanings.related, cost=1)
+rule("MODIFIER", "WITH POSSESSION", meanings.having)
+rule("MODIFIER", "without|lacking POSSESSION", meanings.lacking)
 rule("MODIFIER", "not MODIFIER", lambda modifier: ~modifier)
 rule("MODIFIER", "neither MODIFIER nor MODIFIER", lambda a, b: ~(a | b))
 rule("MODIFIER", "EXCEPTION")
@@ -88,8 +85,8 @@ rule("OUTSIDE", "outside of? NP", lambda np: ~np.as_object(f"{Vague.INSIDE}outsi
 rule("MODIFIER", "that|which|who VP")
 rule("MODIFIER", "that|which|who|whom GAP")
 rule("MODIFIER", "GAP", cost=2)
-rule("MODIFIER", "RELATION which|whom FRONTED", lambda word, f: f[0].as_gap(word, f[1]))
-rule("MODIFIER", "where FRONTED", lambda f: f[0].as_gap(f"{Vague.WHERE}where", f[1]))
+rule("MODIFIER", "RELATION which|whom FRONTED", meanings.fronted)
+rule("MODIFIER", "where FRONTED", partial(meanings.fronted, f"{Vague.WHERE}where"))
 rule("MODIFIER", "whose OWNED")
 rule("MODIFIER", "called|named NAME")
 rule("EXCEPTION", f"{EXCEPT} NP", lambda np: ~np.as_list())
@@ -100,11 +97,11 @@ rule(
     "a different COMPOUND from|than|to NP",
     lambda kind, np: (kind.things, np.as_list(), False),
 )
-rule("POSSESSION", "NP", lambda np: (np, None))
-rule("POSSESSION", "NP RELATION it|them", lambda np, word: (np, word))
-rule("POSSESSION", "NP NEARBY", lambda np, word: (np, word))
+rule("POSSESSION", "NP")
+rule("POSSESSION", "NP RELATION it|them")
+rule("POSSESSION", "NP NEARBY")
 rule("OWNED", "NOMINAL VP", lambda nominal, vp: owning(nominal, vp, nominal.plural))
-rule("OWNED", "NOMINAL AUXILIARY? all PREDICATES", lambda n, _, p: owning(n, p, True))
+rule("OWNED", "NOMINAL _AUXILIARY? all PREDICATES", partial(owning, every=True))
 
 # Determiners.
 
@@ -132,10 +129,15 @@ def determined(determiner: Quantified, nominal: Nominal) -> Quantified:
     return determiner.of(nominal.things)
 
 
+def several(whole: NounPhrase) -> Layout:
+    """Returns what "one of" or "both" picks from, which a single name cannot be."""
+    require(not whole.listed().is_name)
+    return whole.listed()
+
+
 def partitive(determiner: Quantified, whole: NounPhrase) -> Quantified:
-    """Reads "one of the towns". In "one of Tolby and Marram", Tolby is no whole."""
-    require(determiner == ALL or not whole.listed().is_name)
-    return determiner.of(whole.listed())
+    """Reads "one of the towns"."""
+    return determiner.of(whole.listed() if determiner == ALL else several(whole))
 
 
 def bare(nominal: Nominal, plural: bool) -> Quantified:
@@ -143,9 +145,15 @@ def bare(nominal: Nominal, plural: bool) -> Quantified:
     return Quantified("bare", nominal.things)
 
 
-def apposed(noun: Nominal, name: Layout) -> Quantified:
+def apposed(noun: Nominal, name: Layout, with_of: bool = False) -> Quantified:
+    """Reads "the town Tolby", or "the town of Tolby"."""
     require(not noun.plural)
-    return meanings.ONE.of(noun.things & name)
+    things = relate(f"{Vague.NAMED}of", noun.things) if with_of else noun.things
+    return meanings.ONE.of(things & name)
+
+
+def those(noun: Nominal | None, description: Layout) -> Quantified:
+    return Quantified("the", description & (noun.things if noun else None))
 
 
 def contrasted(first: NounPhrase, second: NounPhrase) -> Joined:
@@ -154,21 +162,19 @@ def contrasted(first: NounPhrase, second: NounPhrase) -> Joined:
     return Joined("and", (first, second))
 
 
+def listed_before(first: NounPhrase, rest: Joined) -> Joined:
+    return Joined(rest.word, (first, *rest.parts))
+
+
 def are_alike(joined: Joined) -> bool:
-    """Whether all of its parts are names, or none is."""
+    """Tells whether all of its parts are names, or none is."""
     parts = (part for part in joined.parts if isinstance(part, Quantified))
     return len({part.things.is_name for part in parts}) < 2
 
 
 rule("SIMPLE", "the? NAME", meanings.ONE.of)
 rule("SIMPLE", "the COMPOUND NAME", apposed)
-rule(
-    "SIMPLE",
-    "the COMPOUND of NAME",
-    lambda n, name: apposed(
-        Nominal(relate(f"{Vague.NAMED}of", n.things), n.plural), name
-    ),
-)
+rule("SIMPLE", "the COMPOUND of NAME", partial(apposed, with_of=True))
 rule("SIMPLE", "the? NAME NOUN", lambda name, noun: apposed(noun, name), cost=1.125)
 rule("SIMPLE", "DETERMINER NOMINAL", determined)
 rule("SIMPLE", "no NOMINALS", partial(determined, meanings.NONE))
@@ -180,23 +186,11 @@ rule("SIMPLE", "all SIMPLE", partial(partitive, ALL), cost=1)
 rule("SIMPLE", "the NOMINALS", Nominal.definite)
 # "Is Tolby near the lakes" may mean each of them.
 rule("SIMPLE", "the NOMINALS", lambda n: ALL.of(n.things) if n.plural else None, SLIGHT)
-rule(
-    "SIMPLE",
-    "those HEADS? MODIFIERS",
-    lambda n, m: Quantified("the", m & (n and n.things)),
-    1,
-)
-rule(
-    "COUNTED_NOUN", "the|all|all_the NUMBER NOMINALS", lambda n, noun: (noun.things, n)
-)
-rule("COUNTED_NOUN", "both NOMINAL", lambda noun: (noun.things, 2), 0.125)
-rule(
-    "COUNTED_NOUN",
-    "both of? NP",
-    lambda np: None if np.listed().is_name else (np.listed(), 2),
-    1,
-)
-rule("SIMPLE", "COUNTED_NOUN", lambda n: ALL.of(n[0]), presumes=Presumption._make)
+rule("SIMPLE", "those HEADS? MODIFIERS", those, cost=1)
+rule("SO_MANY", "the|all|all_the NUMBER NOMINALS", lambda n, noun: (noun.things, n))
+rule("SO_MANY", "both NOMINAL", lambda noun: (noun.things, 2), cost=0.125)
+rule("SO_MANY", "both of? NP", lambda np: (several(np), 2), cost=1)
+rule("SIMPLE", "SO_MANY", lambda things, _: ALL.of(things), presumes=Presumption)
 rule(
     "SIMPLE",
     "the only NOMINAL",
@@ -209,9 +203,9 @@ rule(
     "OWNER s ROLE COMPOUND?",
     lambda owner, role, noun: with_role(role, noun, meanings.ONE.of(owner)).definite(),
 )
-rule("SIMPLE", "NOMINAL", lambda nominal: bare(nominal, True))
-rule("SIMPLE", "NOMINAL", lambda nominal: bare(nominal, False), cost=1)
-rule("SIMPLE", "PRONOUN OTHER? MODIFIERS?", lambda np, _, rest: np.of(rest))
+rule("SIMPLE", "NOMINAL", partial(bare, plural=True))
+rule("SIMPLE", "NOMINAL", partial(bare, plural=False), cost=1)
+rule("SIMPLE", "PRONOUN _OTHER? MODIFIERS?", Quantified.of)
 for determiner, pronouns in {
     meanings.SOME: "something anything someone anyone somebody anybody",
     ALL: "everything everyone everybody",
@@ -226,7 +220,8 @@ rule("OWNER", "the COMPOUND", lambda noun: noun.things)
 rule("OWNER", "NAME s? and|or NAME", lambda first, second: first | second)
 rule("OWNER", "NAME s COMPOUND", lambda name, noun: possessed(name, noun).things)
 rule("NP", "SIMPLE")
-rule("NP", "not SIMPLE", meanings.denied, cost=1)
+rule("DENIED", "not SIMPLE", meanings.denied)
+rule("NP", "DENIED", cost=1)
 rule("NP", "both|either? LIST", cost=0.25)
 rule("NP", "neither SIMPLE nor NP", meanings.denied)
 rule("JOINED", "SIMPLE and|as_well_as|and_also NP", lambda a, b: Joined("and", (a, b)))
@@ -235,10 +230,6 @@ rule("JOINED", "SIMPLE or|and_or|nor NP", lambda a, b: Joined("or", (a, b)))
 rule("LIST", "JOINED", lambda pair: pair if are_alike(pair) else None)
 rule("LIST", "JOINED", cost=0.125)
 rule("LIST", "SIMPLE but NP", contrasted)
-rule(
-    "LIST", "SIMPLE COMMA not SIMPLE", lambda a, _, b: contrasted(a, meanings.denied(b))
-)
-rule(
-    "LIST", "SIMPLE COMMA LIST", lambda a, _, rest: Joined(rest.word, (a, *rest.parts))
-)
-rule("LIST", "SIMPLE LIST", lambda a, rest: Joined(rest.word, (a, *rest.parts)), cost=4)
+rule("LIST", "SIMPLE _COMMA DENIED", contrasted)
+rule("LIST", "SIMPLE _COMMA LIST", listed_before)
+rule("LIST", "SIMPLE LIST", listed_before, cost=4)

@@ -2,16 +2,9 @@
 
 from operator import and_, or_
 
+from nmn.grammar import meanings
 from nmn.grammar.chart import require, rule
-from nmn.grammar.meanings import (
-    SOME,
-    NounPhrase,
-    Quantified,
-    Vague,
-    having,
-    lacking,
-    sharing,
-)
+from nmn.grammar.meanings import SOME, NounPhrase, Quantified, Vague, related, sharing
 from nmn.layouts.layout import EVERYTHING, NOT, Layout, join
 
 BE = "is|are|was|were"
@@ -24,7 +17,7 @@ rule("AUXILIARY", f"{BE}|do|does|did|can|could|will|would|may|might")
 rule("AUXILIARY", "has|have|had", cost=16)
 rule("THERE", "there be|been|exist|exists?")
 rule("THERE", "you|i|we|one find|see")
-rule("NEGATION", "AUXILIARY? NOT? be|been? LIGHT?", lambda _, no, __: bool(no))
+rule("NEGATION", "_AUXILIARY? NOT? be|been? _LIGHT?", bool)
 
 
 def neither(first: Layout, second: Layout) -> Layout:
@@ -33,34 +26,20 @@ def neither(first: Layout, second: Layout) -> Layout:
     return ~(first | second)
 
 
-rule("PREDICATE", "LIGHT? RELATION NP", lambda _, word, np: np.as_object(word))
-rule("PREDICATE", "LIGHT? RELATION SAME", lambda _, word, same: sharing(word, *same))
-rule("PREDICATE", "LIGHT? TWO_RELATIONS", lambda _, two: two)
-rule("PREDICATE", "HAVE POSSESSION", lambda word, had: having(word, *had))
-rule(
-    "PREDICATE",
-    "HAVE DETERMINER? ROLE",
-    lambda _, d, r: (d or SOME).as_gap(r.things.word),
-)
-rule("PREDICATE", "lack|lacks|lacking|without POSSESSION", lambda had: lacking(*had))
+rule("LINKED_AS", "ROLE", lambda role: role.things.word)
+rule("REGARDED", "considered|count_as|counts_as|regarded_as|classed_as|classified_as")
+rule("PREDICATE", "_LIGHT? RELATION NP", related)
+rule("PREDICATE", "_LIGHT? RELATION SAME", sharing)
+rule("PREDICATE", "_LIGHT? TWO_RELATIONS")
+rule("PREDICATE", "HAVE POSSESSION", meanings.having)
+rule("PREDICATE", "_HAVE DETERMINER? LINKED_AS", lambda d, r: (d or SOME).as_gap(r))
+rule("PREDICATE", "lack|lacks|lacking|without POSSESSION", meanings.lacking)
 rule("PREDICATE", "NP", NounPhrase.as_predicate)
-rule(
-    "PREDICATE",
-    "considered|count_as|counts_as|regarded_as|classed_as|classified_as to_be? NP",
-    NounPhrase.as_predicate,
-)
+rule("PREDICATE", "_REGARDED to_be? NP", NounPhrase.as_predicate)
 rule("PREDICATE", "among NP", lambda np: np.as_list())
-rule(
-    "PREDICATE",
-    "HAVE NP as|for its|their|a ROLE",
-    lambda _, np, role: np.as_gap(role.things.word),
-)
-rule(
-    "PREDICATE",
-    "share|shares|have|has a ROLE with NP",
-    lambda role, np: np.as_object(role.things.word),
-)
-rule("PREDICATE", "LIGHT? OUTSIDE", lambda _, outside: outside)
+rule("PREDICATE", "_HAVE NP as|for its|their|a LINKED_AS", NounPhrase.as_gap)
+rule("PREDICATE", "share|shares|have|has a LINKED_AS with NP", related)
+rule("PREDICATE", "_LIGHT? OUTSIDE")
 rule(
     "PREDICATE",
     "share|shares a|an|the_same COMPOUND with NP",
@@ -86,13 +65,13 @@ rule(
 )
 rule(
     "PREDICATES",
-    "PREDICATE COMMA PREDICATE CONJUNCTION PREDICATES",
-    lambda a, _, b, word, rest: join(word, a, b, rest),
+    "PREDICATE _COMMA PREDICATE CONJUNCTION PREDICATES",
+    lambda a, b, word, rest: join(word, a, b, rest),
     cost=1,
 )
-for start in "AUXILIARY", "VERB":
-    rule("CLAUSE", f"{start} PREDICATES", lambda _, predicates: predicates)
-rule("CLAUSE", "AUXILIARY THERE PREDICATES?", lambda _, __, rest: rest or EVERYTHING)
+rule("CLAUSE", "_AUXILIARY PREDICATES")
+rule("CLAUSE", "_VERB PREDICATES")
+rule("CLAUSE", "_AUXILIARY _THERE PREDICATES?", lambda rest: rest or EVERYTHING)
 rule("VP", "CLAUSE")
 rule("VP", "CLAUSE CONJUNCTION VP", Layout.joined, cost=0.5)
 
@@ -108,25 +87,18 @@ def restricted(
     return subject.of(predicate), False
 
 
-def gap(no: bool | None, _: object, np: NounPhrase, later: bool, word: str) -> Layout:
+def gap(no: bool | None, np: NounPhrase, later: bool, word: str) -> Layout:
     """Reads a clause that lacks its object: "(the island that) Tolby is on"."""
     return np.as_gap(word, bool(no) != later)
 
 
-_GAP = "AUXILIARY? NOT? THERE? NP NEGATION STRANDED"
-rule("GAP", _GAP, lambda _, *rest: gap(*rest))
+_GAP = "AUXILIARY? NOT? _THERE? NP NEGATION STRANDED"
+rule("GAP", f"_{_GAP}", gap)
 # "Which rivers flow ..." asks for rivers, and not for that into which rivers flow.
-rule(
-    "PLAIN_GAP", _GAP, lambda does, *r: gap(*r) if does or r[2].is_definite() else None
-)
+rule("PLAIN_GAP", _GAP, lambda do, *r: gap(*r) if do or r[1].is_definite() else None)
 rule("STRANDED", "the|a|an? RELATION")
 rule("STRANDED", "HAVE")
 # A subject after its relation, and whether the clause is negated.
-rule("FRONTED", "AUXILIARY? THERE? NP NEGATION", lambda _, __, np, no: (np, no))
-rule("FRONTED", f"THERE {BE} NP", lambda _, np: (np, False))
-rule(
-    "FRONTED",
-    "AUXILIARY? NP AUXILIARY? PREDICATES",
-    lambda _, np, __, p: restricted(np, p),
-    3,
-)
+rule("FRONTED", "_AUXILIARY? _THERE? NP NEGATION")
+rule("FRONTED", f"_THERE {BE} NP", lambda np: (np, False))
+rule("FRONTED", "_AUXILIARY? NP _AUXILIARY? PREDICATES", restricted, cost=3)

@@ -38,7 +38,12 @@ def unless_a_name(things: Layout) -> Layout | None:
     return None if len(said) == 1 and said[0].disjuncts[0].is_name else things
 
 
-def chosen(things: Layout, _: bool, options: Joined) -> Layout:
+def owners(noun: Nominal, name: Layout) -> Layout:
+    """Reads "whose team is Support"."""
+    return meanings.someone("whose") & relate(f"{Vague.HAVE}whose", noun.things & name)
+
+
+def chosen(things: Layout, options: Joined) -> Layout:
     """Reads "which is a harbour, Tolby or Marram"."""
     require(options.word == "or" and unless_a_name(things))
     return things & options.listed()
@@ -53,7 +58,7 @@ rule(
     cost=1,
     presumes=lambda number, _: Presumption(None, number),
 )
-rule("OTHERS", "OTHER? EXCEPTION?", lambda _, others: others or EVERYTHING)
+rule("OTHERS", "_OTHER? EXCEPTION?", lambda others: others or EVERYTHING)
 rule("BARE_THINGS", "which|what OTHERS", lambda others: meanings.UNSAID & others)
 rule("BARE_THINGS", "who|whom OTHERS", lambda others: meanings.someone("who") & others)
 rule("BARE_COUNTED", "how_many OTHERS", lambda others: meanings.UNSAID & others)
@@ -65,34 +70,18 @@ for asked, opener in ("THINGS", "which|what|who|whom"), ("COUNTED", "how_many"):
     rule(asked, f"BARE_{asked} PLAIN_GAP MODIFIERS?", lambda a, b, c: a & b & c)
     rule(asked, f"{opener} NOMINALS", lambda nominal: nominal.things, cost=3)
     rule(asked, f"{opener} NOMINALS there {BE} MODIFIERS?", lambda n, m: n.things & m)
-    rule(
-        asked,
-        f"{opener} ROLE AUXILIARY NP HAVE",
-        lambda role, _, np, __: np.as_object(role.things.word),
-    )
-    rule(
-        asked,
-        f"RELATION ANY_{asked} FRONTED",
-        lambda word, among, rest: among & rest[0].as_gap(word, rest[1]),
-    )
-    rule(
-        asked,
-        f"NP NEGATION STRANDED ANY_{asked}",
-        lambda np, no, word, among: among & np.as_gap(word, no),
-    )
+    rule(asked, f"{opener} LINKED_AS _AUXILIARY NP _HAVE", meanings.related)
+    fronted = f"RELATION ANY_{asked} FRONTED"
+    rule(asked, fronted, lambda word, among, np, no: among & np.as_gap(word, no))
+    stranded = f"NP NEGATION STRANDED ANY_{asked}"
+    rule(asked, stranded, lambda np, no, word, among: among & np.as_gap(word, no))
 rule("THINGS", f"which|what|who {BE} NP called|named?", NounPhrase.listed)
 rule("THINGS", f"what {BE} the name|names of NP", NounPhrase.listed)
 rule("THINGS", "which|what COMPOUND s OWNED", lambda noun, owned: noun.things & owned)
-rule(
-    "THINGS",
-    f"whose NOMINAL {BE} NAME",
-    lambda n, it: (
-        meanings.someone("whose") & relate(f"{Vague.HAVE}whose", n.things & it)
-    ),
-)
+rule("THINGS", f"whose NOMINAL {BE} NAME", owners)
 rule("THINGS", "NP NEGATION where", places, cost=1)
-rule("THINGS", "where FRONTED", lambda rest: places(*rest))
-rule("THINGS", "where AUXILIARY NP RELATION", lambda _, np, word: np.as_gap(word), 1)
+rule("THINGS", "where FRONTED", places)
+rule("THINGS", "where _AUXILIARY NP RELATION", NounPhrase.as_gap, cost=1)
 rule("ALL_OF", "NP", lambda np: np.as_list())
 rule("THINGS", "list|name|show|give|find|identify|tell me|us? the_names_of? ALL_OF")
 rule("THINGS", "ALL_OF", cost=5)
@@ -103,7 +92,7 @@ rule("COUNTED", "what_is|give|give_me|tell_me|find? the? total? number|count of 
 
 
 def generic(subject: NounPhrase, predicate: Layout) -> Layout:
-    """The reading "all" of a subject that may also mean some of several."""
+    """Gives the reading "all" of a subject that may also mean some of several."""
     require(getattr(subject, "kind", "") in ("bare", "one"))
     things = subject.as_list()
     require(not any(part.is_name for part in things.conjuncts))
@@ -140,22 +129,21 @@ def together(subjects: NounPhrase, relation: str, kind: Nominal) -> Layout:
     return exists(kind.things & meanings.ALL.of(subjects.listed()).as_gap(relation))
 
 
-def mutual(pair: tuple[Layout, Layout], relation: str) -> Layout:
-    a, b = pair
+def mutual(a: Layout, b: Layout, relation: str) -> Layout:
     return exists(a & relate(relation, b)) & exists(b & relate(relation, a))
 
 
-def with_the_rest(name: Layout, relation: str, rest: Nominal) -> Layout:
-    """Reads "does Carrow border all the other counties"."""
+def all_others(rest: Nominal, relation: str, name: Layout) -> Layout:
+    """Reads "do all the other counties border Carrow"."""
     return (rest.things & ~name).all_are(relate(relation, name))
 
 
 # "Isn't Tolby a town?" asks the same as "Is Tolby a town?".
 rule("OPENER", "AUXILIARY not?")
-rule("SUBJECT", "OPENER NP", lambda _, np: np)
-rule("SUBJECT", "NP AUXILIARY", cost=3)
+rule("SUBJECT", "_OPENER NP")
+rule("SUBJECT", "NP _AUXILIARY", cost=3)
 rule("SUBJECT", "NAME", ONE.of, cost=3)
-rule("EXISTENTIAL", "OPENER THERE not?")
+rule("EXISTENTIAL", "_OPENER _THERE not?")
 rule("EXISTENTIAL", f"there {BE}")
 rule("CLAIM", "SUBJECT PREDICATES EXCEPTION", excepted)
 rule("CLAIM", "SUBJECT PREDICATES", NounPhrase.as_subject)
@@ -176,48 +164,38 @@ for word, number in ("all|each", None), ("both", 2):
         cost=0.25,
         presumes=lambda np, _, n=number: n and Presumption(np.as_list(), n),
     )
-rule(
-    "CLAIM",
-    "SUBJECT share a|an|the_same COMPOUND",
-    lambda np, kind: together(np, f"{Vague.INSIDE}share", kind),
-)
+rule("SHARE", "share", lambda: f"{Vague.INSIDE}share")
+rule("CLAIM", "SUBJECT SHARE a|an|the_same COMPOUND", together)
 # "Are Aldney and Brenna the islands" may ask whether there are no others.
 rule("CLAIM", "SUBJECT all? the only? NOMINAL", only)
 rule("CLAIM", "SUBJECT RELATION the_same|one COMPOUND", together)
-rule("PAIR", "OPENER NAME and NAME", lambda _, first, second: (first, second))
+rule("PAIR", "_OPENER NAME and NAME")
 rule("CLAIM", "PAIR RELATION each_other|one_another", mutual)
-rule(
-    "CLAIM",
-    "PAIR RELATION different COMPOUND",
-    lambda pair, *rest: ~together(ONE.of(pair[0] | pair[1]), *rest),
-)
+rule("EITHER", "PAIR", lambda first, second: ONE.of(first | second))
+rule("CLAIM", "EITHER RELATION different COMPOUND", lambda *parts: ~together(*parts))
 rule("LINK", "RELATION")
-rule("LINK", "share_a? ROLE", lambda role: role.things.word)
-rule("CLAIM", "PAIR LINK", lambda pair, word: mutual(pair, Vague.MUTUAL + word), -1)
+rule("LINK", "share_a? LINKED_AS")
+rule("CLAIM", "PAIR LINK", lambda a, b, word: mutual(a, b, Vague.MUTUAL + word), -1)
 rule("REST", "all|every|each of? the? other NOMINALS")
-rule(
-    "CLAIM",
-    "OPENER NAME RELATION REST",
-    lambda _, a, r, b: with_the_rest(a, invert(r), b),
-)
-rule("CLAIM", "OPENER REST RELATION NAME", lambda _, b, r, a: with_the_rest(a, r, b))
+rule("CLAIM", "_OPENER NAME RELATION REST", lambda a, r, b: all_others(b, invert(r), a))
+rule("CLAIM", "_OPENER REST RELATION NAME", all_others)
 rule(
     "CLAIM",
     "has|have|had not? NP got? POSSESSION",
-    lambda np, had: np.as_subject(meanings.having(f"{Vague.HAVE}has", *had)),
+    lambda np, *had: np.as_subject(meanings.having(f"{Vague.HAVE}has", *had)),
 )
-rule("THERE_IS", "EXISTENTIAL NP", lambda _, np: np)
+rule("THERE_IS", "_EXISTENTIAL NP")
 rule("CLAIM", "THERE_IS", lambda np: np.as_subject(EVERYTHING))
 rule("CLAIM", "THERE_IS MODIFIERS", shared_by_all, cost=-1)
 rule("CLAIM", "THERE_IS MODIFYING NP", for_each)
 rule("SOMETHING", "THERE_IS")
 rule("SOMETHING", "SUBJECT be?")
-rule("CLAIM", "SOMETHING LIGHT? PLACING NP", lambda np, _, *r: for_each(np, *r), -1.5)
+rule("CLAIM", "SOMETHING _LIGHT? PLACING NP", for_each, cost=-1.5)
 # "Is any town near every lake" is about one town.
 rule(
     "CLAIM",
-    "OPENER any|some NOMINAL PLACING NP",
-    lambda _, noun, word, np: exists(noun.things & np.as_object(word)),
+    "_OPENER any|some NOMINAL PLACING NP",
+    lambda noun, word, np: exists(noun.things & np.as_object(word)),
     cost=-2,
 )
 rule("CLAIM", "is_it_true|is_it_the_case|is_it_correct that? CLAIM")
@@ -230,19 +208,16 @@ rule("TRUTH", "CLAIM CONJUNCTION TRUTH", Layout.joined, cost=1)
 rule("REQUEST", "can|could|would|will you")
 rule("REQUEST", "can_you|could_you|would_you? tell me|us")
 rule("REQUEST", "do_you_know|i_want_to_know|i_would_like_to_know|i_wonder")
-rule("BARRING", "EXCEPTION COMMA")
+rule("BARRING", "EXCEPTION _COMMA")
 rule("FRONT", "BARRING")
-rule("FRONT", "of|among NP COMMA", lambda np, _: np.listed())
-rule("FRONT", "MODIFYING NP COMMA", lambda word, np, _: np.as_object(word))
-rule("BODY", "THINGS COMMA LIST", chosen, cost=0.25)
+rule("FRONT", "of|among NP _COMMA", NounPhrase.listed)
+rule("FRONT", "MODIFYING NP _COMMA", meanings.related)
+rule("BODY", "THINGS _COMMA LIST", chosen, cost=0.25)
 rule("BODY", "whether|if? TRUTH")
 rule("BODY", "FRONT? THINGS", lambda front, things: unless_a_name(things & front))
-rule(
-    "BODY",
-    "FRONT? COUNTED combined|together|put_together|between_them?",
-    lambda front, things: count(things & front),
-)
+rule("TOTAL", "FRONT? COUNTED combined|together|put_together|between_them?")
+rule("BODY", "TOTAL", lambda front, things: count(things & front))
 rule("BODY", "BARRING SUBJECT PREDICATES", lambda but, np, p: excepted(np, p, but))
 rule("BODY", "BARRING THERE_IS", lambda but, np: excepted(np, EVERYTHING, but))
 rule("QUESTION", "BODY in_all?")
-rule("QUESTION", "REQUEST BODY in_all?", lambda _, body: body, cost=0.5)
+rule("QUESTION", "_REQUEST BODY in_all?", cost=0.5)
