@@ -3,7 +3,12 @@
 Importing this does not import TensorFlow.
 """
 
-from keras_constraints.backend.xla import xla_is_allowed
+from keras_constraints.backend.xla import (
+    MIN_COMPILED_STEPS,
+    plan_blocks,
+    use_xla_for_training,
+    xla_is_allowed,
+)
 from keras_constraints.experiments.commands import (
     add_command,
     command_parser,
@@ -28,6 +33,7 @@ from keras_constraints.experiments.task import Split, Task
 
 __all__ = [
     "METHODS",
+    "MIN_COMPILED_STEPS",
     "Method",
     "RunFolder",
     "Split",
@@ -42,9 +48,11 @@ __all__ = [
     "compare",
     "folder_from_options",
     "number_type",
+    "plan_blocks",
     "run",
     "run_command",
     "run_from_options",
     "start_tensorflow",
+    "use_xla_for_training",
     "xla_is_allowed",
 ]
