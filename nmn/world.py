@@ -52,12 +52,12 @@ class World:
             )
 
     def name(self, entity: int) -> str:
-        """The entity's name, or in a world without names, its position as "#3"."""
+        """Returns the entity's name, or without names, its position as "#3"."""
         return self.names[entity] if self.names else f"#{entity}"
 
 
 def stack_worlds(worlds: Sequence[World]) -> dict[str, np.ndarray]:
-    """The network's inputs for these worlds, padded to the largest."""
+    """Returns the network's inputs for these worlds, padded to the largest."""
     size = max(len(world.vectors) for world in worlds)
     depth, channels = worlds[0].vectors.shape[1], len(worlds[0].relations)
     vectors = np.zeros((len(worlds), size, depth), "float32")

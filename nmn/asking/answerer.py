@@ -11,18 +11,16 @@ from typing import Any, Self
 import numpy as np
 
 from keras_constraints.storage import check_new_folder
+from nmn.grammar.reader import Reader, logic_vocabulary
 from nmn.layouts import omissions
-from nmn.layouts.candidates import LABEL_KINDS, LOGIC, Question
+from nmn.layouts.candidates import LABEL_KINDS, LOGIC, Question, parse_in_worlds
 from nmn.layouts.layout import AND, COUNT, DESCRIBE, FIND, RELATE, Layout
 from nmn.layouts.omissions import spelled
 from nmn.layouts.phrases import check_question, split_words
 from nmn.layouts.tables import list_nodes
 from nmn.training import folders
-from nmn.training.answers import Answer, describe_answers, encode_answers
-from nmn.training.examples import encode_questions
-from nmn.training.readings import logic_vocabulary, parse_in_worlds, read_questions
 from nmn.training.recipe import FAMILIES, Recipe
-from nmn.training.vocabulary import NO_AND_YES, Vocabulary, collect_vocabulary
+from nmn.training.vocabulary import NO_AND_YES, Answer, Vocabulary, collect_vocabulary
 from nmn.world import World, stack_worlds
 
 
@@ -93,7 +91,7 @@ class Answerer:
 
         if modules not in (families := (*FAMILIES, LOGIC)):
             raise ValueError(f"`modules` must be in {families}. Received: {modules!r}")
-        kind, labels = describe_answers(answers)
+        kind, labels = Vocabulary.kind_for(answers)
         _check_questions(questions, worlds)
         recipe = Recipe(modules, width=width, use_bias=True, passthrough=passthrough)
         if modules == LOGIC:
@@ -104,12 +102,12 @@ class Answerer:
             vocabulary = collect_vocabulary(parsed, kind, labels)
         if passthrough and vocabulary.answers_sets:
             raise ValueError("`passthrough` needs answers that are labels, not sets.")
-        shapes = {name: a.shape for name, a in stack_worlds(worlds[:1]).items()}
-        if recipe.reads_relations and "relations" not in shapes:
+        like = stack_worlds(worlds[:1])
+        if recipe.reads_relations and "relations" not in like:
             raise ValueError(
                 f"`modules={modules!r}` needs worlds that have `relations`."
             )
-        return cls(build_model(recipe, vocabulary, shapes), vocabulary, recipe.layouts)
+        return cls(build_model(recipe, vocabulary, like), vocabulary, recipe.layouts)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
@@ -133,9 +131,10 @@ class Answerer:
             baseline: Subtract the mean reward of the batch's other questions.
             entropy: The weight of a bonus for the entropy of the layouts.
         """
-        from nmn.network.objective import objective
+        from nmn.network.objective import LayoutLoss
 
-        return objective(self._vocabulary.answers_sets, exact, baseline, entropy)
+        sets = self._vocabulary.answers_sets
+        return LayoutLoss(sets, exact, baseline, entropy).with_accuracy()
 
     def encode(
         self,
@@ -163,7 +162,7 @@ class Answerer:
         if answers is None:
             return x
         _check_count("answers", answers, questions)
-        y = encode_answers(answers, worlds, self._vocabulary)
+        y = self._vocabulary.encode_answers(answers, worlds)
         if y.ndim == 1 and (y < 0).any():
             example = answers[int(y.argmin())]
             warnings.warn(
@@ -190,7 +189,13 @@ class Answerer:
         self, questions: Sequence[str], worlds: Sequence[World]
     ) -> list[Question]:
         _check_questions(questions, worlds)
-        parsed = read_questions(questions, worlds, self._vocabulary)
+        if (kind := self._vocabulary.kind) == LOGIC:
+            readers = {world: Reader(self._vocabulary, world) for world in set(worlds)}
+            parsed = [
+                readers[w].read(q) for q, w in zip(questions, worlds, strict=True)
+            ]
+        else:
+            parsed = parse_in_worlds(questions, worlds, kind)
         return [question.narrowed(self._layouts) for question in parsed]
 
     def _screen(self, text: str, question: Question) -> Reply | None:
@@ -268,7 +273,7 @@ class Answerer:
         self, questions: Sequence[Question], worlds: Sequence[World]
     ) -> dict[str, np.ndarray]:
         names = [world.names for world in worlds]
-        x = encode_questions(questions, self._vocabulary, names) | stack_worlds(worlds)
+        x = self._vocabulary.encode_questions(questions, names) | stack_worlds(worlds)
         for name, unit, axis in ("vectors", "features", 2), ("relations", "kinds", 1):
             found = x[name].shape[axis] if name in x else 0
             wanted = self.model.input.get(name)

@@ -5,13 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from gqa.features import open_features
-from gqa.features.store import BackboneId
-from gqa.photographs.backbone import Backbone
-from gqa.photographs.pictures import open_picture
+from gqa.api import Backbone, BackboneId, open_features, open_picture
 from keras_constraints.experiments import start_tensorflow
 from nmn.asking.picture import View, grid_boxes
-from nmn.tasks import grids
+from nmn.tasks import scenes
 from nmn.tasks.drawings import redraw
 from nmn.tasks.regions import count_regions
 from nmn.world import World
@@ -23,7 +20,7 @@ def read_grid(path: Path, row: str | None) -> tuple[World, View]:
     if path.is_dir():
         raise ValueError(f"{path} is a folder. Name a .npy file or an image in it.")
     if path.suffix == ".npy":
-        images = grids.read_images(path)
+        images = scenes.read_images(path)
         if row is None or not row.isdecimal() or int(row) >= len(images):
             raise ValueError(
                 f"{path} holds {len(images)} images. Choose one with --image-id, from "
@@ -40,7 +37,7 @@ def read_grid(path: Path, row: str | None) -> tuple[World, View]:
             raise ValueError(
                 f"{path} is not like a picture of SHAPES. {error}."
             ) from None
-    return grids.grid_world(drawn), View(grid_boxes(grids.SIDE), image)
+    return scenes.grid_world(drawn), View(grid_boxes(scenes.SIDE), image)
 
 
 def read_photograph(path: Path, backbone: BackboneId | None) -> tuple[World, View]:

@@ -10,17 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from gqa.features.store import BackboneId
-from gqa.photographs.pictures import SUFFIXES
-from keras_constraints.experiments import start_tensorflow
+from gqa.api import PICTURE_SUFFIXES, BackboneId
+from keras_constraints.experiments import add_command, add_options, start_tensorflow
 from nmn.asking import worlds
 from nmn.asking.answerer import Answerer, NotUnderstood, Reply
 from nmn.asking.knowledge_base import train_logic, train_paper, without_title
 from nmn.asking.picture import View, draw_picture
 from nmn.layouts.parsing import load_parser
 from nmn.layouts.phrases import check_question
-from nmn.tasks.geoqa_files import read_facts
-from nmn.tasks.knowledge import make_world
+from nmn.tasks.geoqa_files import make_world, read_facts
 from nmn.training import folders
 from nmn.world import World
 
@@ -31,55 +29,46 @@ _TASKS = {
     "picture": ("shapes", "gqa"),
     "background": ("gqa",),
 }
+_OPTIONS = {
+    "question QUESTION": "in English",
+    "--run FOLDER": "from a command's --out; without it, a network is made from the "
+    "knowledge base and its own questions",
+    "--world PATH": "a knowledge base's folder, a photograph, a SHAPES image or .npy "
+    "file, or GQA's features (default without --run: Skerrow, an invented archipelago)",
+    "--image-id ID": "a row of the .npy file, or GQA's image id",
+    "--picture FILE": "draw the attentions to a new PNG",
+    "--background FILE": "GQA's image, to draw them on",
+    "--json": "print one JSON object",
+}
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "ask",
-        help="answer a question, and show how",
-        description="Answers a question about a world, and shows the chosen layout "
-        "and each module's attention. Try: ask 'Which towns are on Brenna?'",
-    )
-    add = parser.add_argument
-    add("question", metavar="QUESTION")
-    add(
-        "--run",
-        type=Path,
-        metavar="FOLDER",
-        help="from a command's --out; without it, a network is made from the "
-        "knowledge base and its own questions",
-    )
-    add(
-        "--world",
-        type=Path,
-        metavar="PATH",
-        help="a knowledge base's folder, a photograph, a SHAPES image or .npy file, "
-        "or GQA's features (default without --run: Skerrow, an invented archipelago)",
-    )
-    add(
-        "--modules",
-        choices=("logic", "linear"),
-        help="without --run: logic (the default) has not, or, all and counting, and "
-        "linear is the paper's set",
-    )
-    add("--image-id", metavar="ID", help="a row of the .npy file, or GQA's image id")
-    add("--picture", type=Path, metavar="FILE", help="draw the attentions to a new PNG")
-    add("--background", type=Path, metavar="FILE", help="GQA's image, to draw them on")
-    add("--json", action="store_true", help="print one JSON object")
-    parser.set_defaults(handler=run)
+    text = "Answers a question about a world, and shows the chosen layout and each "
+    text += "module's attention. Try: ask 'Which towns are on Brenna?'"
+    summary = "answer a question, and show how"
+    parser = add_command(subparsers, "ask", run, summary, description=text)
+    add_options(parser, _OPTIONS)
+    modules = "without --run: logic (the default) has not, or, all and counting, and "
+    modules += "linear is the paper's set"
+    parser.add_argument("--modules", choices=("logic", "linear"), help=modules)
 
 
 def run(args: argparse.Namespace) -> None:
     task = _task_of(args.run) if args.run else "geoqa"
     _check_options(args, task)
     load_parser()
-    world, view, answerer = _open(args, task) if args.run else _train(args)
-    question = args.question
-    if not args.run:
-        question = without_title(question, args.world or worlds.EXAMPLE, world)
-    with warnings.catch_warnings():
-        # The reply says so itself.
-        warnings.simplefilter("ignore", NotUnderstood)
+    question, view = args.question, None
+    if args.run:
+        world, view = _read_world(args, task)
+        start_tensorflow()
+        answerer = Answerer.load(args.run)
+    else:
+        folder = args.world or worlds.EXAMPLE
+        train = train_paper if args.modules == "linear" else train_logic
+        world, answerer = train(folder)
+        question = without_title(question, folder, world)
+    # The reply says so itself.
+    with warnings.catch_warnings(action="ignore", category=NotUnderstood):
         reply = answerer.ask(question, world)
     if args.picture and reply.answer is None:
         print(f"{args.picture} is not written, as there is no answer.", file=sys.stderr)
@@ -124,36 +113,22 @@ def _check_options(args: argparse.Namespace, task: str) -> None:
         )
 
 
-def _open(args: argparse.Namespace, task: str) -> tuple[World, View | None, Answerer]:
-    view: View | None = None
+def _read_world(args: argparse.Namespace, task: str) -> tuple[World, View | None]:
     if task == "shapes":
-        world, view = worlds.read_grid(args.world, args.image_id)
-    elif task == "gqa":
-        world, view = _read_image(args)
-    else:
-        vocabulary, _ = folders.read_network(args.run)
+        return worlds.read_grid(args.world, args.image_id)
+    if task == "geoqa":
+        known, _ = folders.read_network(args.run)
         facts = read_facts(args.world)
-        world = make_world(facts, vocabulary.categories, vocabulary.relations)
-    start_tensorflow()
-    return world, view, Answerer.load(args.run)
-
-
-def _read_image(args: argparse.Namespace) -> tuple[World, View]:
+        return make_world(facts, known.categories, known.relations), None
     stored = folders.read_json(args.run / folders.SETTINGS).get("backbone")
     backbone = BackboneId(**stored) if stored else None
-    if args.world.suffix.lower() not in SUFFIXES:
+    if args.world.suffix.lower() not in PICTURE_SUFFIXES:
         return worlds.read_regions(args.world, args.image_id, args.background, backbone)
     if args.image_id or args.background:
         raise ValueError(
             f"{args.world} is a picture. Drop --image-id and --background."
         )
     return worlds.read_photograph(args.world, backbone)
-
-
-def _train(args: argparse.Namespace) -> tuple[World, None, Answerer]:
-    train = train_paper if args.modules == "linear" else train_logic
-    world, answerer = train(args.world or worlds.EXAMPLE)
-    return world, None, answerer
 
 
 def _show(reply: Reply, world: World) -> None:

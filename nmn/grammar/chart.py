@@ -60,7 +60,7 @@ def require(condition: object) -> None:
 
 
 def phrase_ends(phrases: str, words: list[str], start: int) -> Iterator[int]:
-    """Yields the end of each of the phrases, such as `except|other_than`, at `start`."""
+    """Yields the end of each phrase of a list like `except|other_than` at `start`."""
     for phrase in phrases.split("|"):
         if words[start : (end := start + phrase.count("_") + 1)] == phrase.split("_"):
             yield end

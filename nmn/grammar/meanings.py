@@ -48,11 +48,11 @@ class NounPhrase:
         raise NotImplementedError
 
     def as_list(self) -> Layout:
-        """All that the phrase mentions, as in "list the towns and the lakes"."""
+        """Returns all that the phrase mentions: "list the towns and the lakes"."""
         raise NotImplementedError
 
     def is_definite(self, *kinds: str) -> bool:
-        """Whether each part is of one of these kinds, by default any definite one."""
+        """Tells whether each part is of one of these kinds, by default definite."""
         return False
 
     def listed(self) -> Layout:
@@ -60,7 +60,7 @@ class NounPhrase:
         return self.as_list()
 
     def as_subject(self, predicate: Layout) -> Layout:
-        """Whether the predicate is true of the phrase."""
+        """Returns the claim that the predicate is true of the phrase."""
 
         def one(part: Quantified) -> Layout:
             require(part.kind != "another")
@@ -71,7 +71,7 @@ class NounPhrase:
         return self.distribute(one)
 
     def as_object(self, relation: str) -> Layout:
-        """The things that stand in the relation to the phrase."""
+        """Returns the things that stand in the relation to the phrase."""
 
         def one(part: Quantified) -> Layout:
             # "On each island" asks for several answers, and "has another" for context.
@@ -82,12 +82,12 @@ class NounPhrase:
         return self.distribute(one)
 
     def as_gap(self, relation: str, negated: bool = False) -> Layout:
-        """The things to which the phrase stands in the relation: "that Tolby is on"."""
+        """Returns what the phrase stands in the relation to: "that Tolby is on"."""
         things = self.as_object(invert(relation))
         return ~things if negated else things
 
     def as_predicate(self) -> Layout:
-        """What the phrase is true of, as in "is a town and a harbour"."""
+        """Returns what the phrase is true of: "is a town and a harbour"."""
 
         def one(part: Quantified) -> Layout:
             require(part.kind in ("some", "bare"))
@@ -174,19 +174,19 @@ def fronted(relation: str, subject: NounPhrase, negated: bool = False) -> Layout
 
 
 def having(word: str, had: NounPhrase, relation: str | None = None) -> Layout:
-    """The things that have `had`. `relation` is that of "has a lake on it"."""
+    """Returns the things that have `had`, by `relation` in "has a lake on it"."""
     return had.as_gap(relation) if relation else had.as_object(word)
 
 
 def lacking(had: NounPhrase, relation: str | None = None) -> Layout:
-    """The things without `had`. To lack lakes and mountains is to have neither."""
+    """Returns the things without `had`. To lack A and B is to have neither."""
     if isinstance(had, Joined) and had.word == AND:
         had = replace(had, word=OR)
     return ~having(f"{Vague.HAVE}without", had, relation)
 
 
 def sharing(relation: str, kind: Layout, other: Layout, same: bool = True) -> Layout:
-    """What is "on the same island as Tolby", which does not include Tolby."""
+    """Reads "on the same island as Tolby", which does not include Tolby."""
     require(other.is_name)
     theirs = relate(invert(relation), other)
     return relate(relation, kind & (theirs if same else ~theirs)) & ~other

@@ -47,7 +47,7 @@ def split_clauses(text: str) -> list[list[str]]:
 
 @functools.cache
 def lemmas(word: str, part_of_speech: str) -> frozenset[str]:
-    """The word, and each "noun" or "verb" of which it could be a form.
+    """Returns the word, and each "noun" or "verb" of which it could be a form.
 
     spaCy's own choice among these rests on a tag, which is often wrong in a question.
     """
@@ -60,7 +60,7 @@ def lemmas(word: str, part_of_speech: str) -> frozenset[str]:
 
 
 def lemma(word: str, part_of_speech: str) -> str:
-    """The likeliest of `lemmas`."""
+    """Returns the likeliest of `lemmas`."""
     if word.endswith("ss"):
         return word
     listed = (lemmas(word, part_of_speech) - {word}) & _dictionary(part_of_speech)

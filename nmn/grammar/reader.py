@@ -10,11 +10,11 @@ from nmn.grammar.meanings import amount
 from nmn.grammar.relations import PARTICLES
 from nmn.grammar.senses import Senses, vague_words
 from nmn.layouts import layout as modules
-from nmn.layouts.candidates import Question
+from nmn.layouts.candidates import LOGIC, Question
 from nmn.layouts.layout import AND, EVERYTHING, FIND, NOT, OR, RELATE, Layout, exists
 from nmn.layouts.omissions import offers_options
 from nmn.layouts.phrases import name_key
-from nmn.training.vocabulary import Vocabulary
+from nmn.training.vocabulary import NO_AND_YES, UNKNOWN, Vocabulary
 from nmn.world import World
 
 MAX_WORDS, _MAX_READINGS = 40, 8
@@ -106,6 +106,33 @@ class Reader:
             yield universal[0] if universal else words[0], exists(part.children[0])
 
 
+def logic_vocabulary(
+    texts: Sequence[str],
+    worlds: Sequence[World],
+    categories: Sequence[str] = (),
+    relations: Sequence[str] = (),
+) -> Vocabulary:
+    """Collects the predicates' names, and any other word that the questions teach."""
+    words = [Layout(FIND, name).label for name in categories]
+    words += [
+        Layout(RELATE, r).label for r in relations if not r.endswith(modules.INVERSE)
+    ]
+    vocabulary = Vocabulary(
+        LOGIC, [], [UNKNOWN, *words], NO_AND_YES, list(categories), list(relations)
+    )
+    # A short question shows best whether a word is a noun or a relation.
+    pairs = sorted(zip(texts, worlds, strict=True), key=lambda p: len(p[0].split()))
+    for text, world in pairs:
+        for layout in Reader(vocabulary, world, True).read(text).candidates[:1]:
+            used = (
+                part.predicate
+                for part in layout.parts(FIND, RELATE, modules.RELATE_ALL)
+            )
+            words = list(dict.fromkeys([*vocabulary.words, *used]))
+            vocabulary = replace(vocabulary, words=words)
+    return vocabulary
+
+
 def _find_options(
     layout: Layout, words: list[str], leaves: Leaves, names: Mapping[str, str]
 ) -> dict[str, Layout] | None:
@@ -149,7 +176,7 @@ def _with_option(layout: Layout, choice: Layout, option: Layout) -> Layout:
 
 
 def _may_add_up(words: list[str], leaves: Leaves) -> bool:
-    """Whether it is like "do Aldney and Brenna have four towns", each or together."""
+    """Tells whether a number may be a total: "do A and B have four towns"."""
     starts = range(len(words))
     return (
         any(("NUMBER", k) in leaves and words[k + 1 : k + 2] != ["of"] for k in starts)
@@ -160,7 +187,7 @@ def _may_add_up(words: list[str], leaves: Leaves) -> bool:
 
 
 def _wording(words: list[str], leaves: Leaves, relation: str) -> str:
-    """The question's words for a relation."""
+    """Returns the question's words for a relation."""
     phrases = [
         " ".join(words[start : match.end])
         for (symbol, start), matches in leaves.items()
@@ -172,7 +199,7 @@ def _wording(words: list[str], leaves: Leaves, relation: str) -> str:
 
 
 def _obstacle(words: list[str], leaves: Leaves, furthest: int) -> str:
-    """The word to blame, where each is known and they do not fit together."""
+    """Picks the word to blame, where all are known and do not fit together."""
     if partly_known := [word for word in words if word in _PARTLY_KNOWN]:
         return partly_known[0]
     if furthest < len(words):

@@ -71,7 +71,7 @@ class Relation:
         return any(own & spellings([word], "verb") for word in words)
 
     def is_done_by(self, noun: str) -> bool:
-        """Whether the noun is the relation's agent, as "manager" is of "manages"."""
+        """Tells whether the noun is the agent, as "manager" is of "manages"."""
         last = "".join(split_words(noun)[-1:])
         stem = re.sub("(er|or)s?$", "", last)
         return stem != last and self.is_one_of([f"{stem}ed", re.sub("i$", "y", stem)])
@@ -89,7 +89,7 @@ class Relation:
         return self.word if inside or self.particle in LOCATIVES else None
 
     def completed_by(self, particle: str) -> tuple[str, float] | None:
-        """The relate's word and a cost, if this particle can follow the head."""
+        """Returns the relate's word and a cost, if the particle fits the head."""
         if particle == self.particle:
             return self.word, 0.0
         if self.is_one_of(PREPOSITIONS):

@@ -30,7 +30,7 @@ Scored = tuple[float, Layout]
 
 
 def vague_words(layout: Layout) -> list[str]:
-    """The question's words for the relations that are still to be made exact."""
+    """Lists the question's words for relations that are not yet exact."""
     stems = (part.stem for part in layout.walk())
     return list(dict.fromkeys(stem[1:] for stem in stems if stem.startswith((*Vague,))))
 
@@ -65,7 +65,7 @@ class Senses:
         ]
 
     def exact(self, layout: Layout) -> list[Scored]:
-        """The ways to make the vague relations exact, the most sensible first.
+        """Lists the ways to make the vague relations exact, most sensible first.
 
         A relation that has no sensible meaning stays vague.
         """
@@ -83,7 +83,7 @@ class Senses:
         return sorted(found, key=lambda scored: scored[0])[:_BEAM]
 
     def roles(self, layout: Layout) -> int:
-        """How often a noun does its own verb: a manager is the one who manages."""
+        """Counts the nouns that do their own verb, as a manager manages."""
         pairs = []
         for part in layout.walk():
             if part.is_relate:
@@ -99,7 +99,7 @@ class Senses:
         )
 
     def misfits(self, layout: Layout) -> list[str]:
-        """The relations that it asks of kinds of thing which they never link."""
+        """Lists the relations that it asks of kinds which they never link."""
         found = (one for part in layout.walk() for one, _ in self._misfits(part))
         return list(dict.fromkeys(part.stem for part in found if part.is_relate))
 
@@ -116,7 +116,7 @@ class Senses:
                         yield own, own != part
 
     def is_contradictory(self, layout: Layout) -> bool:
-        """Whether it asks for things of two kinds at once, such as "lake towns"."""
+        """Tells whether it asks for two kinds at once, such as "lake towns"."""
         nouns = [part for part in layout.conjuncts if part.module == layouts.FIND]
         return sum(noun.word in self._kinds for noun in nouns) > 1
 
@@ -227,7 +227,7 @@ class Senses:
             yield from self._two_steps(outer, relate(inner, source))
 
     def _is_nowhere(self, layout: Layout) -> bool:
-        """Whether the relation gives the named entity no place, as it may others."""
+        """Tells whether the relation gives the named entity no place."""
         [source] = layout.children
         if not source.is_name or layout.word not in self._links:
             return False
@@ -248,20 +248,20 @@ class Senses:
                 yield from self._two_steps(place, of_place)
 
     def _is_facility(self, layout: Layout) -> bool:
-        """Whether a thing "has" it by being it, as a town a harbour. No person does."""
+        """Tells whether a thing, but no person, "has" it by being it (a harbour)."""
         return self._is_feature(layout) and not (
             self._people
             and self._members[self._people][self._members[layout.word]].any()
         )
 
     def _is_feature(self, layout: Layout) -> bool:
-        """Whether it is a category that holds only some things of their kind."""
+        """Tells whether it is a category of only some things of their kind."""
         if layout.module != layouts.FIND or layout.word not in self._members:
             return False
         return bool((self.candidates(layout) != self._members[layout.word]).any())
 
     def _meanings(self, sign: str, said: str) -> Iterator[tuple[float, str]]:
-        """Relations from a thing to its place or owner, each after its cost."""
+        """Yields the relations from a thing to its place or owner, with their costs."""
         for rank, word in enumerate(self._locations):
             yield _LESS_USUAL * bool(rank), word
         if sign == Vague.INSIDE:
@@ -284,7 +284,7 @@ class Senses:
                 yield _UNNAMED + _LESS_USUAL, invert(word)
 
     def candidates(self, layout: Layout) -> np.ndarray:
-        """The entities of which it makes sense to ask whether they fit the layout."""
+        """Marks the entities of which it makes sense to ask if they fit the layout."""
         inputs = [
             own if (own := self.candidates(child)).any() else self._anything
             for child in layout.children
@@ -309,7 +309,7 @@ class Senses:
 
 
 def _is_open(layout: Layout) -> bool:
-    """Whether it is true of a thing about which nothing is known."""
+    """Tells whether it is true of a thing about which nothing is known."""
     if layout.module == NOT:
         return not _is_open(layout.children[0])
     if layout.module in (AND, OR):
@@ -323,7 +323,7 @@ def _rank(relation: Relation) -> int:
 
 
 def _divide(categories: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The categories that share no member, and cover most of the world.
+    """Finds categories that share no member, and cover most of the world.
 
     "Town" and "island" divide a world, while "old" cuts across and "harbour" is part
     of another.

@@ -6,20 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Final, Literal
 
+from nmn.layouts import layout as modules
 from nmn.layouts.fragments import list_fragments
-from nmn.layouts.layout import (
-    EXISTS,
-    MAX_CONJUNCTS,
-    MAX_DEPTH,
-    Layout,
-    conjoin,
-    describe,
-    exists,
-    find,
-)
+from nmn.layouts.layout import EXISTS, Layout, conjoin, describe, exists, find
 from nmn.layouts.omissions import left_out_words, spelled, unplaced_words
 from nmn.layouts.parsing import Role, Token, parse_units
 from nmn.layouts.phrases import scorer_tokens, split_units
+from nmn.world import World
 
 # A set of entities; that, or yes or no; only yes or no; any label; a set, yes or no,
 # or a number, from the logic modules; any label, from the layouts for photographs.
@@ -30,9 +23,6 @@ LABEL_KINDS = "label", VQA
 SET_KINDS = "set", "quantified", LOGIC
 ROOT_BY_RULE = "root by rule"
 _MAX_SUBSETS = 15
-_TOO_LARGE = (
-    f"A layout nests at most {MAX_DEPTH} relations, and joins {MAX_CONJUNCTS} parts."
-)
 _ANYTHING = find("thing")
 _WH_WORDS = {"what", "which", "who", "where", "how"}
 _DEFINITE = {"the", "this", "these", "those"}
@@ -89,7 +79,9 @@ def parse_questions(
     for text, tokens in zip(distinct, parses, strict=True):
         topic, tokens = _split_topic(tokens) if has_labels else ("", tokens)
         nested = _finds(tokens) if kind == VQA else list_fragments(tokens, nested=True)
-        usable = [fragment for fragment in nested if fragment.fits][:MAX_CONJUNCTS]
+        usable = [fragment for fragment in nested if fragment.fits][
+            : modules.MAX_CONJUNCTS
+        ]
         flat = [] if kind == VQA else list_fragments(tokens, nested=False)
         bodies = _bodies(usable, flat)
         candidates = _with_roots(bodies, kind, topic)
@@ -101,18 +93,29 @@ def parse_questions(
             scorer_tokens(text, names),
             candidates,
             left_out,
-            _TOO_LARGE if lost else "",
+            modules.SIZE_LIMIT if lost else "",
             tuple(unplaced_words(tokens, candidates[0])),
         )
     if cut:
         others = f" and {len(cut) - 1:,} more" if cut[1:] else ""
-        message = f"Part of {cut[0]!r}{others} is left out. {_TOO_LARGE}"
+        message = f"Part of {cut[0]!r}{others} is left out. {modules.SIZE_LIMIT}"
         warnings.warn(message, stacklevel=1)
     return [questions[text] for text in texts]
 
 
+def parse_in_worlds(
+    texts: Sequence[str], worlds: Sequence[World], kind: AnswerKind
+) -> list[Question]:
+    """Parses each question in its own world, together where names are the same."""
+    by_names: dict[tuple[str, ...], list[str]] = {}
+    for text, world in zip(texts, worlds, strict=True):
+        by_names.setdefault(world.names, []).append(text)
+    parsed = {n: iter(parse_questions(own, n, kind)) for n, own in by_names.items()}
+    return [next(parsed[world.names]) for world in worlds]
+
+
 def _finds(tokens: list[Token]) -> list[Layout]:
-    """The authors' fragments for VQA: the first two nouns, adjectives or verbs."""
+    """Makes a find of the first two nouns, adjectives or verbs, as for VQA."""
     words = (token.words[0] for token in tokens if token.role is Role.ATTRIBUTE)
     return list(map(find, dict.fromkeys(words)))[:2]
 
@@ -129,7 +132,7 @@ def _with_roots(
 
 
 def _bodies(usable: list[Layout], flat: list[Layout]) -> list[Layout]:
-    """Conjunctions of the nested fragments, the longest first, then the flat one."""
+    """Joins subsets of the nested fragments, longest first, then the flat ones."""
     subsets = itertools.chain.from_iterable(
         itertools.combinations(usable, size) for size in range(len(usable), 0, -1)
     )
@@ -140,7 +143,7 @@ def _bodies(usable: list[Layout], flat: list[Layout]) -> list[Layout]:
 
 
 def _split_topic(tokens: list[Token]) -> tuple[str, list[Token]]:
-    """The word for `describe`, and the tokens with that word made a filler."""
+    """Returns the word for `describe`, and the tokens with it made a filler."""
     words = [token.text for token in tokens]
     start = next((p for p, word in enumerate(words) if word in _WH_WORDS), None)
     if start is None:

@@ -16,7 +16,7 @@ _CONTENT = Role.NAME, Role.ATTRIBUTE
 
 
 def list_fragments(tokens: Sequence[Token], nested: bool) -> list[Layout]:
-    """Unless `nested`, every relation applies to the answer, as in the paper."""
+    """Lists the fragments. Unless `nested`, all relations apply to the answer."""
     return list(dict.fromkeys(_Reading(tokens, nested).fragments(None)))
 
 
@@ -76,7 +76,7 @@ class _Reading:
         ]
 
     def _next_phrase(self, relation: int) -> list[int]:
-        """The noun after a relation that the parser left without an object."""
+        """Returns the noun after a relation that the parser left without an object."""
         for place in range(relation + 1, len(self.tokens)):
             token = self.tokens[place]
             if token.role is Role.RELATION:
@@ -88,7 +88,7 @@ class _Reading:
         return []
 
     def _owner(self, place: int) -> int | None:
-        """The nearest object that this token is, or hangs from."""
+        """Returns the nearest object that this token is, or hangs from."""
         is_relation = place in self.objects
         if is_relation and not self.nested:
             return None
@@ -127,7 +127,7 @@ class _Reading:
         return words
 
     def _joins_a_title(self, place: int) -> bool:
-        """Whether this "of" only links two words for one thing."""
+        """Tells whether this "of" only links two words for one thing."""
         if self.tokens[place].text != "of" or place in (0, len(self.tokens) - 1):
             return False
         before, after = self.tokens[place - 1], self.tokens[place + 1]
@@ -135,7 +135,7 @@ class _Reading:
         return named or before.role is Role.FILLER
 
     def _is_modifier(self, place: int) -> bool:
-        """Whether a name describes the next noun, as in "Florida cities"."""
+        """Tells whether a name describes the next noun, as in "Florida cities"."""
         after = self.tokens[place + 1 : place + 2]
         asks_truth = self.tokens[0].text in ("is", "are", "does", "do")
         return not asks_truth and [token.role for token in after] == [Role.ATTRIBUTE]

@@ -12,6 +12,9 @@ RELATE_ALL, ANYTHING = "relate_all", "anything"
 INVERSE = "__inv"
 # The most that the paper's modules run: relates within relates, and inputs to an `and`.
 MAX_DEPTH, MAX_CONJUNCTS = 3, 6
+SIZE_LIMIT = (
+    f"A layout nests at most {MAX_DEPTH} relations, and joins {MAX_CONJUNCTS} parts."
+)
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Layout:
 
     @property
     def predicate(self) -> str:
-        """The label of its word for the logic modules, whose relates run both ways."""
+        """The word's label for the logic modules, whose relates run both ways."""
         return Layout(RELATE if self.is_relate else self.module, self.stem).label
 
     @property

@@ -79,7 +79,7 @@ def signs(text: str) -> list[str]:
 
 
 def offers_options(words: Sequence[str]) -> bool:
-    """Whether the question's "or" asks which option holds."""
+    """Tells whether the question's "or" asks which option holds."""
     offers = "or" in words and " and or " not in " ".join(words)
     return offers and not any(word in _ANY_OPTION for word in words)
 
@@ -93,12 +93,12 @@ def asking_words(text: str) -> list[str]:
 
 
 def dropped_words(full: Layout, chosen: Layout) -> list[str]:
-    """The words of the fragments that a scorer has left out."""
+    """Returns the words of the fragments that a scorer has left out."""
     kept = {part.label for part in chosen.walk()}
     parts = full.parts(LOOKUP, FIND, RELATE)
     return [spelled(part.word) for part in parts if part.label not in kept]
 
 
 def spelled(word: str) -> str:
-    """A module's word, as the question had it."""
+    """Spells a module's word as the question had it."""
     return word.removesuffix(INVERSE).replace("_", " ")

@@ -93,7 +93,8 @@ def _token(units: Sequence[Unit], doc: Any, place: int) -> Token:
 
 
 def _is_transitive(units: Sequence[Unit], doc: Any, place: int) -> bool:
-    """Tags fail on "what states border Georgia", so word order has the first say."""
+    """Tells whether a word takes an object, by word order before spaCy's tags."""
+    # Tags fail on "what states border Georgia".
     if place in (0, len(units) - 1) or doc[place - 1].text in _BEFORE_OBJECTS:
         return False
     after, opener = units[place + 1], units[0].text

@@ -40,20 +40,21 @@ def word_list(text: str) -> list[str]:
     return text.split()
 
 
-def check_question(text: str) -> None:
+def check_question(text: str) -> str:
     if not isinstance(text, str):
         raise TypeError(f"A question must be one text. Received: {text!r:.60}")
     if not split_words(text):
         raise ValueError(f"{text!r} has no words. Write a question.")
+    return text
 
 
 def name_key(name: str) -> str:
-    """An entity's name as layouts spell it."""
+    """Spells an entity's name as layouts do."""
     return "_".join(split_words(name))
 
 
 def scorer_tokens(question: str, names: Sequence[str]) -> tuple[str, ...]:
-    """Names differ from world to world, so the scorer sees one token for all."""
+    """Splits a question into tokens, with one for all names, which vary by world."""
     units = _join_names(split_words(question), names)
     return tuple(NAME_TOKEN if unit.is_name else unit.text for unit in units)
 

@@ -15,16 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nmn.layouts.layout import (
-    AND,
-    COUNT,
-    EXISTS,
-    FIND,
-    LOOKUP,
-    MAX_CONJUNCTS,
-    RELATE,
-    Layout,
-)
+from nmn.layouts.layout import AND, COUNT, DESCRIBE, EXISTS, MAX_CONJUNCTS, Layout
 
 # Exported models depend on these numbers. A root of AND answers with its attention.
 Code = enum.IntEnum(
@@ -38,10 +29,10 @@ FIRST, SECOND, LEAST, BACKWARDS, LOGIC_ROW_LENGTH = range(2, 7)
 
 def list_nodes(candidates: Sequence[Layout], is_logic: bool) -> list[Layout]:
     """Lists what each row of `nodes` computes."""
-    parts = (
-        _steps(c) if is_logic else c.parts(LOOKUP, FIND, RELATE) for c in candidates
-    )
-    return list(dict.fromkeys(part for own in parts for part in own))
+    if is_logic:
+        return list(dict.fromkeys(step for one in candidates for step in _steps(one)))
+    parts = dict.fromkeys(part for one in candidates for part in one.walk())
+    return [part for part in parts if part.module not in (AND, EXISTS, DESCRIBE)]
 
 
 def encode_layouts(

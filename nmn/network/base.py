@@ -53,12 +53,12 @@ class WordVectors(keras.layers.Layer):
 
 
 def one_hot(positions: Tensor, count: Tensor) -> Tensor:
-    """As `ops.one_hot`, for a `count` that may vary between calls."""
+    """Encodes as `ops.one_hot` does, for a `count` that may vary between calls."""
     return ops.cast(ops.equal(positions[..., None], ops.arange(count)), "float32")
 
 
 def runs(table: Tensor, code: Code) -> Tensor:
-    """Whether each row of a table is of this module, with an axis for the entities."""
+    """Marks a table's rows that are of this module, with an axis for entities."""
     return ops.equal(table[..., MODULE, None], int(code))
 
 

@@ -24,7 +24,7 @@ _WORD_SCALE, _CONTEXT_GAIN, _MENTION_GAIN = 0.17, 0.2, 3.0
 
 
 def whiten(vectors: Tensor, sample: np.ndarray, width: int) -> Tensor:
-    """The leading principal components of the cells in `sample`, at unit variance."""
+    """Projects on the leading principal components of `sample`, at unit variance."""
     mean = sample.mean(axis=0)
     variances, axes = np.linalg.eigh(np.cov(sample, rowvar=False, bias=True))
     floor = max(1e-4 * variances[-1], 1e-12)

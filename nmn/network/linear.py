@@ -58,7 +58,7 @@ class _Linear(StoredLayer):
 
 @register
 class LinearFind(_Linear):
-    """`sigmoid(v . w_k)`, for word vector v and entities w_k.
+    """Attends by `sigmoid(v . w_k)`, for word vector v and entities w_k.
 
     Args:
         num_words: The number of words, each with a vector of its own.
@@ -76,7 +76,7 @@ class LinearFind(_Linear):
 
 @register
 class LinearRelate(_Linear):
-    """`sigmoid(sum_r u_r sum_j R[r, k, j] h_j)`, for word vector u and attention h.
+    """Moves attention h by `sigmoid(sum_r u_r sum_j R[r, k, j] h_j)`, for word u.
 
     The arguments are those of `LinearFind`, with the world's relations as channels.
     `relations` has the shape (batch, channels, entities, entities).
@@ -92,7 +92,7 @@ class LinearRelate(_Linear):
 
 @register
 class LinearLinks(_Linear):
-    """`sigmoid(sum_r u_r R[r, k, j])`: how far a word holds of each pair of entities.
+    """Scores how far a word holds of each pair: `sigmoid(sum_r u_r R[r, k, j])`.
 
     Unlike in `LinearRelate`, one attended entity cannot cancel another. The arguments
     are the same.

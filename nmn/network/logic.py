@@ -85,7 +85,7 @@ class LogicExecutor(StoredLayer):
 
 
 def at_least(truths: Tensor, least: Tensor) -> Tensor:
-    """Whether `least` entities, along the last axis, are attended. The axis stays.
+    """Tells whether `least` entities are attended, keeping their (last) axis.
 
     Weights near 0 or 1 are rounded, so that a large world's do not add up to one more.
     """

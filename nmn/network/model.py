@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 from keras import layers, ops
 
 from nmn.layouts import tables
@@ -25,12 +24,9 @@ QUESTION = "question"
 
 
 def build_model(
-    recipe: Recipe,
-    vocabulary: Vocabulary,
-    shapes: Mapping[str, tuple[int, ...]],
-    cells: np.ndarray | None = None,
+    recipe: Recipe, vocabulary: Vocabulary, like: Mapping[str, Any], cells: Any = None
 ) -> keras.Model:
-    """Builds the network for inputs of these `shapes`, of which the widths count.
+    """Builds the network for worlds that have the widths of the inputs in `like`.
 
     The network for photographs also needs `cells`, a sample of their vectors.
     """
@@ -38,17 +34,31 @@ def build_model(
     inputs = {
         "nodes": keras.Input((None, row), dtype="int32", name="nodes"),
         "roots": keras.Input((None, row), dtype="int32", name="roots"),
-        "vectors": keras.Input((None, shapes["vectors"][-1]), name="vectors"),
+        "vectors": keras.Input((None, like["vectors"].shape[-1]), name="vectors"),
         "present": keras.Input((None,), name="present"),
     }
     if recipe.reads_relations:
-        shape = shapes["relations"][1], None, None
+        shape = like["relations"].shape[1], None, None
         inputs["relations"] = keras.Input(shape, name="relations")
     tokens = keras.Input((None,), dtype="int32", name="tokens")
-    if cells is None:
-        answers, question = _answer(recipe, vocabulary, inputs, tokens)
-    else:
-        answers, question = _answer_on_grid(recipe, vocabulary, inputs, tokens, cells)
+    size, width, x = len(vocabulary.tokens), recipe.width, dict(inputs)
+    if cells is not None:
+        x["vectors"] = whiten(x["vectors"], cells, width)
+        question = WordBag(size, 2 * width, name=QUESTION)(tokens)
+        x |= {"question": question, "tokens": tokens}
+        # The scorer would use the encoding to learn the training questions by heart.
+        question = ops.stop_gradient(question)
+    if recipe.normalize:
+        standardize = layers.LayerNormalization(center=False, scale=False)
+        x["vectors"] = standardize(x["vectors"])
+    for _ in range(recipe.stem_layers):
+        x["vectors"] = layers.Dense(width, "relu")(x["vectors"])
+    answers, _ = _executor(recipe, vocabulary, x)(**x)
+    if cells is None and recipe.has_encoder:
+        question = scorer.QuestionEncoder(size, width, name=QUESTION)(tokens)
+    if cells is None and recipe.passthrough:
+        passed = layers.Dense(len(vocabulary.labels), name="passthrough")(question)
+        answers += ops.expand_dims(passed, 1)
     if recipe.has_encoder:
         inputs["tokens"] = tokens
     log_probabilities = None
@@ -61,60 +71,24 @@ def build_model(
     return keras.Model(inputs, outcomes, name="module_network")
 
 
-def _answer(
-    recipe: Recipe, vocabulary: Vocabulary, inputs: dict[str, Tensor], tokens: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Each candidate's answer, and the question's encoding if there is one."""
-    vectors, question = inputs["vectors"], None
-    if recipe.normalize:
-        vectors = layers.LayerNormalization(center=False, scale=False)(vectors)
-    for _ in range(recipe.stem_layers):
-        vectors = layers.Dense(recipe.width, "relu")(vectors)
-    num_relations = inputs["relations"].shape[1] if recipe.reads_relations else 0
-    executor = _executor(recipe, vocabulary, [vectors.shape[-1], num_relations])
-    answers, _ = executor(**{**inputs, "vectors": vectors})
-    if recipe.has_encoder:
-        size = len(vocabulary.tokens)
-        question = scorer.QuestionEncoder(size, recipe.width, name=QUESTION)(tokens)
-    if recipe.passthrough:
-        passed = layers.Dense(len(vocabulary.labels), name="passthrough")(question)
-        answers += ops.expand_dims(passed, 1)
-    return answers, question
-
-
-def _answer_on_grid(
-    recipe: Recipe,
-    vocabulary: Vocabulary,
-    inputs: dict[str, Tensor],
-    tokens: Tensor,
-    cells: np.ndarray,
-) -> tuple[Tensor, Tensor]:
-    vectors, size = whiten(inputs["vectors"], cells, recipe.width), 2 * recipe.width
-    question = WordBag(len(vocabulary.tokens), size, name=QUESTION)(tokens)
-    places = {label: place for place, label in enumerate(vocabulary.labels)}
-    answers, _ = GridExecutor(
-        len(vocabulary.words),
-        vectors.shape[-1],
-        size,
-        len(vocabulary.labels),
-        [places.get(token, -1) for token in vocabulary.tokens],
-        name="executor",
-    )(**{**inputs, "vectors": vectors}, question=question, tokens=tokens)
-    # The scorer would use the encoding to learn the training questions by heart.
-    return answers, ops.stop_gradient(question)
-
-
-def _executor(recipe: Recipe, vocabulary: Vocabulary, channels: list[int]) -> Any:
-    labels, num_words = vocabulary.labels, len(vocabulary.words)
+def _executor(recipe: Recipe, vocabulary: Vocabulary, x: dict[str, Tensor]) -> Any:
+    """Returns the layer that runs the layouts on the inputs `x`."""
+    words, depth = len(vocabulary.words), x["vectors"].shape[-1]
+    labels = {label: place for place, label in enumerate(vocabulary.labels)}
+    if "question" in x:
+        size = x["question"].shape[-1]
+        mentions = [labels.get(token, -1) for token in vocabulary.tokens]
+        return GridExecutor(words, depth, size, len(labels), mentions, name="executor")
+    channels = [depth, x["relations"].shape[1] if recipe.reads_relations else 0]
     namesakes = [vocabulary.namesakes(module) for module in (FIND, RELATE)]
     if recipe.family == LOGIC:
-        return LogicExecutor(num_words, channels, namesakes, name="executor")
+        return LogicExecutor(words, channels, namesakes, name="executor")
     return Executor(
         recipe.family,
-        num_words,
+        words,
         recipe.width,
         len(labels),
-        labels.index("yes") if "yes" in labels else None,
+        labels.get("yes"),
         vocabulary.kind,
         channels,
         recipe.use_bias,

@@ -46,7 +46,7 @@ class _Attending(StoredLayer):
 
 @register
 class Find(_Attending):
-    """`softmax_k(a . relu(B v + C w_k + d))`, for word vector v and entities w_k.
+    """Attends by `softmax_k(a . relu(B v + C w_k + d))`, for word v, entities w.
 
     Args:
         num_words: The number of words, each with a vector of its own.
@@ -60,7 +60,7 @@ class Find(_Attending):
 
 @register
 class Relate(_Attending):
-    """`softmax_k(a . relu(B v + C w_k + D pool(h) + e))`, for an attention h.
+    """Moves attention h by `softmax_k(a . relu(B v + C w_k + D pool(h) + e))`.
 
     The arguments are those of `Find`.
     """
@@ -81,7 +81,7 @@ class Relate(_Attending):
 
 @register
 class And(StoredLayer):
-    """The product of attentions. It has no weights.
+    """Multiplies attentions. It has no weights.
 
     `inputs` has the shape (batch, outputs, slots). Each slot holds the position of
     a node in `attention`, or -1 if it is unused.
@@ -100,7 +100,7 @@ class And(StoredLayer):
 
 @register
 class Describe(StoredLayer):
-    """The logits `A relu(B pool(h) + v)` of the labels.
+    """Gives the labels' logits `A relu(B pool(h) + v)`.
 
     Args:
         num_words: The number of words, each with a vector v of its own.
@@ -124,7 +124,7 @@ class Describe(StoredLayer):
 
 @register
 class Exists(StoredLayer):
-    """The logits `max_k(h_k) a + b` of the labels.
+    """Gives the labels' logits `max_k(h_k) a + b`.
 
     Args:
         num_labels: The number of answers.

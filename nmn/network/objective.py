@@ -12,7 +12,7 @@ from nmn.training.vocabulary import NO_AND_YES
 
 @register
 class LayoutLoss(Stored, keras.losses.Loss):
-    """The answer's cost L, with a gradient for the scorer whose reward is -L.
+    """Computes the answer's cost L, with a gradient for a scorer rewarded by -L.
 
     L is -log p(y | z, w): the cross-entropy of a label, or half the squared error of
     a set, which is that of a Gaussian up to a constant.
@@ -53,6 +53,12 @@ class LayoutLoss(Stored, keras.losses.Loss):
         score_function = ops.stop_gradient(excess) * (log_p - ops.stop_gradient(log_p))
         return cost + score_function - bonus
 
+    def with_accuracy(self) -> dict[str, Any]:
+        """Returns the arguments `loss` and `metrics` of `compile`."""
+        accuracy = set_accuracy if self.answers_sets else label_accuracy
+        metric = keras.metrics.MeanMetricWrapper(accuracy, name="accuracy")
+        return {"loss": self, "metrics": [metric]}
+
     def _costs(self, targets: Tensor, answers: Tensor) -> Tensor:
         if self.answers_sets:
             return ops.sum(ops.square(answers - targets[:, None]), axis=-1) / 2
@@ -84,38 +90,22 @@ class GuidedLoss(LayoutLoss):
         return ops.sum(full * self._costs(targets, answers), axis=-1) + missed - bonus
 
 
-def objective(
-    answers_sets: bool,
-    exact: bool,
-    baseline: bool,
-    entropy: float,
-    guided: bool = False,
-) -> dict[str, Any]:
-    """The arguments `loss` and `metrics` of `compile`."""
-    accuracy = set_accuracy if answers_sets else label_accuracy
-    loss = GuidedLoss if guided else LayoutLoss
-    return {
-        "loss": loss(answers_sets, exact, baseline, entropy),
-        "metrics": [keras.metrics.MeanMetricWrapper(accuracy, name="accuracy")],
-    }
-
-
 @register
 def set_accuracy(targets: Tensor, outcomes: Tensor) -> Tensor:
-    """Whether the set is exact. A featureless entity scores 0.5, and is not in it."""
+    """Tells whether the set is exact. A score of 0.5, as for no features, is out."""
     return ops.all(ops.equal(chosen_answer(outcomes) > 0.5, targets > 0.5), axis=-1)
 
 
 @register
 def label_accuracy(targets: Tensor, outcomes: Tensor) -> Tensor:
-    """The answer's credit. A negative label, which training never saw, gives none."""
+    """Returns the answer's credit, which is 0 for a negative (unseen) label."""
     logits = chosen_answer(outcomes)
     given = one_hot(ops.argmax(logits, axis=-1), logits.shape[-1])
     return ops.sum(given * label_credits(targets, logits.shape[-1]), axis=-1)
 
 
 def label_credits(targets: Tensor, num_labels: int) -> Tensor:
-    """What each label earns. A target is a label, or rows of a label and its credit."""
+    """Returns each label's credit, from labels or rows of a label and its credit."""
     if len(targets.shape) < 3:
         return one_hot(ops.reshape(ops.cast(targets, "int32"), [-1]), num_labels)
     labels = one_hot(ops.cast(targets[..., 0], "int32"), num_labels)

@@ -17,7 +17,7 @@ LOG_PROBABILITY, CHOSEN, ANSWER = 0, 1, slice(2, None)
 
 @register
 class QuestionEncoder(StoredLayer):
-    """An LSTM's state after the last token. Padding comes at the end."""
+    """Encodes a question as an LSTM's state after the last token before padding."""
 
     def __init__(self, num_tokens: int, width: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -36,10 +36,10 @@ class QuestionEncoder(StoredLayer):
 
 @register
 class LayoutScorer(StoredLayer):
-    """`log softmax_z(a . relu(B h + C f(z) + d))`, for the question's encoding h.
+    """Scores layouts by `log softmax_z(a . relu(B h + C f(z) + d))`.
 
-    f(z) counts the modules of layout z, by type and by word. If `guided`, it also
-    says whether z's answer holds none, one or more entities, and its highest score.
+    h is the question's encoding, and f(z) counts z's modules by type and word. If
+    `guided`, f also has the size (0, 1 or more) and highest score of z's answer.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class LayoutScorer(StoredLayer):
         return ops.log_softmax(ops.where(real, self.score(hidden)[..., 0], IMPOSSIBLE))
 
     def _features(self, table: Tensor) -> Tensor:
-        """C f for the modules of each row, with the `and` of its inputs."""
+        """Returns C f for the modules of each row, with the `and` of its inputs."""
         modules, words = table[..., MODULE], base.module_words(table)
         joins = ops.sum(ops.cast(table[..., INPUTS] >= 0, "int32"), axis=-1) > 1
         terms = (

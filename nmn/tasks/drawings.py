@@ -5,8 +5,7 @@ import itertools
 import numpy as np
 from PIL import Image
 
-from nmn.tasks.grids import CELL, IMAGE_SHAPE, SIDE
-from nmn.tasks.scenes import sprites
+from nmn.tasks.scenes import CELL, IMAGE_SHAPE, SIDE, sprites
 
 # The saturation of a background and of a shape, and how far one channel must lead.
 _MOST_TINT, _LEAST_SATURATION, _LEAST_LEAD = 0.2, 0.3, 0.5
@@ -73,7 +72,7 @@ def _shrunk(cover: np.ndarray) -> np.ndarray:
 
 
 def _centred(cover: np.ndarray) -> np.ndarray:
-    """A cell in whose middle the shape is as large as SHAPES' large ones."""
+    """Centres the shape in a cell, at the size of SHAPES' large ones."""
     rows, columns = np.nonzero(cover > 0.5)
     shape = cover[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
     # An equilateral triangle is stretched a little, and an oblong is not.

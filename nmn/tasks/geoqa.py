@@ -10,10 +10,9 @@ import keras_constraints as kc
 from nmn.layouts.candidates import AnswerKind, Question, parse_questions
 from nmn.layouts.layout import LOOKUP
 from nmn.layouts.phrases import scorer_tokens
-from nmn.tasks.geoqa_files import Environment, read_candidates
-from nmn.tasks.knowledge import list_channels, make_world
-from nmn.training.answers import encode_answers
-from nmn.training.examples import Examples, encode_questions
+from nmn.tasks import geoqa_files as files
+from nmn.tasks.geoqa_files import Environment
+from nmn.training.examples import Examples
 from nmn.training.recipe import GUIDED, Recipe
 from nmn.training.vocabulary import NO_AND_YES, Vocabulary, collect_vocabulary
 from nmn.world import stack_worlds
@@ -38,7 +37,7 @@ class GeoQA:
     groups: list[Any]
 
     def without(self, *folds: int) -> Examples:
-        """The training questions. No relation reaches a held-out environment."""
+        """Returns the training questions. No relation reaches those held out."""
         kept = ~np.isin(self.folds, folds)
         pairs = zip(self.groups, kept, strict=True)
         groups = [group if keep else None for group, keep in pairs]
@@ -67,10 +66,10 @@ def prepare_geoqa(
     counts = [len(environment.questions) for environment in environments]
     folds = np.repeat(np.arange(len(environments)), counts)
 
-    channels = list_channels((e.facts for e in environments), features)
+    channels = files.list_channels((e.facts for e in environments), features)
     vocabulary = collect_vocabulary(questions, kind, NO_AND_YES, *channels)
-    worlds = [make_world(e.facts, *channels) for e in environments]
-    inputs = encode_questions(questions, vocabulary, [worlds[f].names for f in folds])
+    worlds = [files.make_world(e.facts, *channels) for e in environments]
+    inputs = vocabulary.encode_questions(questions, [worlds[f].names for f in folds])
     inputs |= {name: array[folds] for name, array in stack_worlds(worlds).items()}
 
     sets = ([e.facts.names[k] for k in own] for e in environments for own in e.answers)
@@ -78,7 +77,7 @@ def prepare_geoqa(
         NO_AND_YES[bool(names)] if quantified and question.asks_truth else names
         for question, names in zip(questions, sets, strict=True)
     ]
-    targets = encode_answers(answers, [worlds[fold] for fold in folds], vocabulary)
+    targets = vocabulary.encode_answers(answers, [worlds[fold] for fold in folds])
     examples = Examples(inputs, targets, np.arange(len(questions)))
     return GeoQA(vocabulary, examples, folds, groups)
 
@@ -89,7 +88,7 @@ def _questions(
     texts, names = environment.questions, environment.facts.names
     if candidates == "parser":
         return parse_questions(texts, names, kind)
-    lists = read_candidates(environment, kind == "quantified")
+    lists = files.read_candidates(environment, kind == "quantified")
     return [
         Question(scorer_tokens(text, names), tuple(layouts))
         for text, layouts in zip(texts, lists, strict=True)

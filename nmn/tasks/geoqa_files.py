@@ -1,17 +1,24 @@
-"""Reads GeoQA's environments. Their logical forms are never read."""
+"""Reads knowledge bases in GeoQA's format. Their logical forms are never read."""
 
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nmn.layouts.expressions import read_candidate
-from nmn.layouts.layout import EXISTS, Layout
+import numpy as np
+
+from nmn.layouts import layout as layouts
+from nmn.layouts.layout import AND, EXISTS, INVERSE, Layout
 from nmn.layouts.phrases import name_key, split_words
-from nmn.tasks.text_files import located, read_lines
+from nmn.tasks.text_files import parse_lines, read_expression, read_lines
+from nmn.world import World
 
 LOCATIONS, FACTS = "locations.txt", "world.txt"
 QUESTIONS, CANDIDATES = "training.txt", "training.sps"
 _RELATION_SUFFIX = "-rel"
+# The authors' channels, in their order. No file lists `capital` as a category.
+_CATEGORIES = "city state park island beach ocean lake forest major peninsula capital"
+_RELATIONS = "in north south east west border"
 
 
 @dataclass(frozen=True)
@@ -47,40 +54,35 @@ def read_environments(folder: Path) -> list[Environment]:
 
 def read_environment(folder: Path) -> Environment:
     facts, path = read_facts(folder), folder / QUESTIONS
-    questions, answers = read_questions(path, facts)
-    if not questions:
+    if not (pairs := read_questions(path, facts)):
         raise ValueError(f"{path} holds no questions. Add `question;name,name` lines.")
-    return Environment(folder, facts, questions, answers)
+    return Environment(folder, facts, *map(list, zip(*pairs, strict=True)))
 
 
 def read_questions(
     path: Path, facts: Facts, with_labels: bool = False
-) -> tuple[list[str], list[Any]]:
+) -> list[tuple[str, Any]]:
     """Reads questions and answers: sets, or `with_labels` also yes, no or a count."""
     labels = {"yes", "no", *map(str, range(len(facts.names) + 1))}
     labels = labels - set(map(name_key, facts.names)) if with_labels else set()
-    questions, answers = [], list[Any]()
-    for number, line in read_lines(path):
-        with located(path, number):
-            question, *fields = line.split(";")
-            if not fields or not split_words(question):
-                raise ValueError(
-                    f"{line!r} is not `question;name,name`. An empty answer still "
-                    "needs the semicolon."
-                )
-            questions.append(question)
-            if (label := name_key(fields[0])) in labels:
-                answers.append(label)
-            else:
-                answers.append({_entity(n, facts.names) for n in _items(fields[0])})
-    return questions, answers
+
+    def parse(line: str) -> tuple[str, set[int] | str]:
+        question, *fields = line.split(";")
+        if not fields or not split_words(question):
+            raise ValueError(
+                f"{line!r} is not `question;name,name`. An empty answer still needs "
+                "the semicolon."
+            )
+        if (label := name_key(fields[0])) in labels:
+            return question, label
+        return question, {_entity(name, facts.names) for name in _items(fields[0])}
+
+    return parse_lines(path, parse)
 
 
 def read_facts(folder: Path) -> Facts:
     facts, path = Facts(_read_names(folder / LOCATIONS), {}, {}), folder / FACTS
-    for number, line in read_lines(path):
-        with located(path, number):
-            _add_fact(facts, line)
+    parse_lines(path, lambda line: _add_fact(facts, line))
     if not facts.categories and not facts.relations:
         raise ValueError(f"{path} holds no facts. Add lines like `*city;Paris,Lyon`.")
     return facts
@@ -91,32 +93,93 @@ def read_candidates(environment: Environment, quantified: bool) -> list[list[Lay
     path = environment.folder / CANDIDATES
     if not path.exists():
         raise ValueError(f"{path} does not exist. Add it, or use --candidates parser.")
-    lines, found = read_lines(path), []
-    if len(lines) != len(environment.questions):
+    if len(lines := read_lines(path)) != len(environment.questions):
         raise ValueError(
             f"{path} has {len(lines)} lines for {len(environment.questions)} "
             f"questions. Give one line for each question of {QUESTIONS}."
         )
     keys = set(map(name_key, environment.facts.names))
-    for number, line in lines:
-        with located(path, number):
-            layouts = [read_candidate(text, keys) for text in _items(line, ";")]
-            layouts = layouts[-2:] if quantified else layouts[::-1]
-            kept = [c for c in layouts if quantified or c.module != EXISTS][:8]
-            if not kept:
-                raise ValueError("there is no layout without `exists`. Add one.")
-            found.append(kept)
-    return found
+
+    def parse(line: str) -> list[Layout]:
+        listed = [read_candidate(text, keys) for text in _items(line, ";")]
+        if quantified and listed:
+            return listed[-2:]
+        if kept := [layout for layout in listed[::-1] if layout.module != EXISTS]:
+            return kept[:8]
+        raise ValueError("there is no layout without `exists`. Add one.")
+
+    return parse_lines(path, parse)
+
+
+def read_candidate(text: str, names: Collection[str]) -> Layout:
+    """Reads a layout. A leaf in `names` is a lookup, and an unknown head a relate."""
+
+    def convert(part: Any) -> Layout:
+        match part:
+            case str():
+                return layouts.lookup(part) if part in names else layouts.find(part)
+            case [str(head), *inputs] if inputs and head != EXISTS:
+                joined = layouts.conjoin(map(convert, inputs))
+                return joined if head == AND else layouts.relate(head, joined)
+        raise ValueError(
+            f"{text!r} is not a layout. Write one like (exists (and city (in texas))), "
+            "with `exists` outermost or not at all."
+        )
+
+    match read_expression(text):
+        case [head, body] if head == EXISTS:
+            layout = layouts.exists(convert(body))
+        case body:
+            layout = convert(body)
+    if not layout.fits:
+        raise ValueError(f"{text!r} is too large. {layouts.SIZE_LIMIT}")
+    return layout
+
+
+def list_channels(facts: Iterable[Facts], features: str) -> tuple[list[str], list[str]]:
+    """Lists the categories and the relations, for "reference" or "full"."""
+    if features == "reference":
+        return _CATEGORIES.split(), _RELATIONS.split()
+    facts = list(facts)
+    categories = sorted({name for own in facts for name in own.categories})
+    relations = sorted({name for own in facts for name in own.relations})
+    if not categories or not relations:
+        raise ValueError(
+            "The worlds need at least one category and one relation among them. Add "
+            "lines like `*city;Paris` and `*in-rel;Paris#France` to a world.txt."
+        )
+    return categories, [*relations, *(name + INVERSE for name in relations)]
+
+
+def make_world(
+    facts: Facts, categories: Sequence[str], relations: Sequence[str]
+) -> World:
+    """Encodes facts. A relation with no channel for its inverse holds that as -1."""
+    size = len(facts.names)
+    vectors = np.zeros((size, len(categories)))
+    for channel, name in enumerate(categories):
+        vectors[facts.categories.get(name, []), channel] = 1
+    links = np.zeros((len(relations), size, size))
+    for channel, name in enumerate(relations):
+        for first, second in facts.relations.get(name, []):
+            links[channel, first, second] = 1
+            if name + INVERSE in relations:
+                links[relations.index(name + INVERSE), second, first] = 1
+            else:
+                links[channel, second, first] = -1
+    return World(vectors, facts.names, links)
 
 
 def _read_names(path: Path) -> list[str]:
     names: dict[str, str] = {}
-    for number, line in read_lines(path):
+
+    def add(line: str) -> None:
         name = line.split(";")[0].strip()
-        with located(path, number):
-            if not name_key(name) or name_key(name) in names:
-                raise ValueError(f"{name!r} is empty or repeated. Give a new name.")
+        if not name_key(name) or name_key(name) in names:
+            raise ValueError(f"{name!r} is empty or repeated. Give a new name.")
         names[name_key(name)] = name
+
+    parse_lines(path, add)
     if not names:
         raise ValueError(f"{path} names no entities. List one on each line.")
     return list(names.values())

@@ -8,15 +8,12 @@ from typing import Any
 import numpy as np
 
 import keras_constraints as kc
-from gqa.features import FeatureStore
-from gqa.preparation.prepared import Prepared, Rows
-from gqa.text import RESERVED
-from gqa.training.relations import make_relations
+from gqa.api import RESERVED_TOKENS, FeatureStore, Prepared, Rows, make_relations
 from nmn.layouts.candidates import VQA, AnswerKind, Question, parse_questions
 from nmn.layouts.phrases import scorer_tokens
-from nmn.training.examples import Examples, Splits, by_row, encode_questions
+from nmn.training.examples import Examples, Splits, by_row
 from nmn.training.recipe import Recipe
-from nmn.training.vocabulary import Vocabulary, collect_vocabulary
+from nmn.training.vocabulary import collect_vocabulary
 
 RECIPE = Recipe(
     family="sigmoid",
@@ -43,26 +40,33 @@ def photograph_recipe(data: Prepared) -> Recipe:
 
 
 def prepare_gqa(data: Prepared, features: FeatureStore, recipe: Recipe) -> Splits:
-    """Programs never become layouts. They serve only the `operations` relation."""
+    """Encodes GQA's splits. Programs serve only the `operations` relation."""
     used = [rows.images[rows.labelled] for rows in data.splits.values()]
     features.check([data.images[image] for image in np.unique(np.concatenate(used))])
     train, validation, test = data.splits.values()
-    read = functools.partial(_read_questions, data.words, recipe)
-    questions, places = read(train, with_partners=bool(recipe.relations))
+    kind: AnswerKind = VQA if recipe.family == VQA else "label"
+    read = functools.partial(_read_questions, data.words, kind, recipe.layouts)
+    questions, places = read(train, partners=bool(recipe.relations))
     # A question that is asked of several images can teach its words.
     repeated = np.flatnonzero(np.bincount(places[train.labelled]) > 1)
-    vocabulary = collect_vocabulary(
-        [*questions, *(questions[place] for place in repeated)],
-        _kind(recipe),
-        data.answers,
-        min_count=1 + (recipe.family == VQA),
-    )
-    examples = functools.partial(_examples, data, features, vocabulary)
+    seen = [*questions, *(questions[place] for place in repeated)]
+    least = 2 if kind == VQA else 1
+    vocabulary = collect_vocabulary(seen, kind, data.answers, min_count=least)
+
+    def examples(rows: Rows, questions: list[Question], places: np.ndarray) -> Examples:
+        # A partner's image is never used, and may have no features.
+        images = np.where(rows.labelled, rows.images, rows.images[rows.labelled][0])
+        images, image_places = np.unique(images, return_inverse=True)
+        worlds = _worlds(features, [data.images[image] for image in images])
+        inputs = by_row(vocabulary.encode_questions(questions), places)
+        inputs |= by_row(worlds, image_places)
+        return Examples(inputs, _targets(rows), np.flatnonzero(rows.labelled))
+
     relations = make_relations(train, recipe.relations, data.operations)
     tested = read(test)
     return Splits(
         vocabulary,
-        examples(train, questions, places, relations),
+        replace(examples(train, questions, places), relations=relations),
         examples(validation, *read(validation)),
         examples(test, *tested),
         examples(_with_wrong_images(test), *tested) if recipe.family == VQA else None,
@@ -81,48 +85,24 @@ def _with_wrong_images(rows: Rows) -> Rows:
     return replace(rows, images=images[places % len(images)])
 
 
-def _kind(recipe: Recipe) -> AnswerKind:
-    return VQA if recipe.family == VQA else "label"
-
-
 def _read_questions(
-    words: Sequence[str], recipe: Recipe, rows: Rows, with_partners: bool = False
+    words: list[str], kind: AnswerKind, layouts: str, rows: Rows, partners: bool = False
 ) -> tuple[list[Question], np.ndarray]:
-    """The distinct questions, and each row's place among them."""
-    needed = rows.labelled | with_partners
+    """Returns the distinct questions, and each row's place among them."""
+    needed = rows.labelled | partners
     tokens, found = np.unique(rows.tokens[needed], axis=0, return_inverse=True)
     places = np.zeros(len(needed), int)
     places[needed] = found.ravel()
-    texts = [
-        " ".join(words[token - RESERVED] for token in row if token >= RESERVED)
-        for row in tokens.tolist()
-    ]
+    ids = tokens.astype(int) - RESERVED_TOKENS
+    texts = [" ".join(words[k] for k in row if k >= 0) for row in ids.tolist()]
     asked = np.unique(places[rows.labelled]).tolist()
-    parsed = parse_questions([texts[place] for place in asked], (), _kind(recipe))
+    parsed = parse_questions([texts[place] for place in asked], (), kind)
     # Only the encoder reads a partner, so it needs no parse. Any layout will do.
     encoded = (scorer_tokens(text, ()) for text in texts)
     questions = [Question(own, parsed[0].candidates[:1]) for own in encoded]
     for place, question in zip(asked, parsed, strict=True):
-        questions[place] = question.narrowed(recipe.layouts)
+        questions[place] = question.narrowed(layouts)
     return questions, places
-
-
-def _examples(
-    data: Prepared,
-    features: FeatureStore,
-    vocabulary: Vocabulary,
-    rows: Rows,
-    questions: Sequence[Question],
-    places: np.ndarray,
-    relations: kc.Relations | None = None,
-) -> Examples:
-    # A partner's image is never used, and may have no features.
-    images = np.where(rows.labelled, rows.images, rows.images[rows.labelled][0])
-    images, image_places = np.unique(images, return_inverse=True)
-    worlds = _worlds(features, [data.images[image] for image in images])
-    inputs = by_row(encode_questions(questions, vocabulary), places)
-    inputs |= by_row(worlds, image_places)
-    return Examples(inputs, _targets(rows), np.flatnonzero(rows.labelled), relations)
 
 
 def _targets(rows: Rows) -> np.ndarray:

@@ -1,13 +1,24 @@
-"""Generates SHAPES' scenes and their answers, and renders them as images."""
+"""SHAPES' scenes: generated with their answers, drawn, and read as worlds."""
 
 import functools
+import itertools
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from nmn.layouts.expressions import read_expression
-from nmn.tasks.grids import CELL, IMAGE_SHAPE, SIDE
+from nmn.tasks.text_files import read_expression
+from nmn.world import World
 
+SIDE, CELL = 3, 10
+NUM_CELLS, IMAGE_SHAPE = SIDE * SIDE, (SIDE * CELL, SIDE * CELL, 3)
+_PLACES = np.array(list(itertools.product(range(SIDE), repeat=2)))
+_OFFSETS = [step for step in itertools.product((-1, 0, 1), repeat=2) if any(step)]
+# One relation for each of the eight neighbours. Which word means which is learned.
+NEIGHBOURS = np.array(
+    [(_PLACES[:, None] - _PLACES == step).all(axis=-1) for step in _OFFSETS], "float32"
+)
+_POSITIONS = np.eye(SIDE, dtype="float32")[_PLACES].reshape(NUM_CELLS, -1)
 COLOURS, SHAPES = ("red", "green", "blue"), ("circle", "square", "triangle")
 # Rows down and columns to the right.
 _STEPS = {"above": (-1, 0), "below": (1, 0), "left_of": (0, -1), "right_of": (0, 1)}
@@ -73,7 +84,7 @@ def draw_scenes(query: Query, count: int, random: np.random.Generator) -> Scenes
 
 
 def render(scenes: Scenes, random: np.random.Generator) -> np.ndarray:
-    """RGB images, in which sizes and colours vary at random."""
+    """Draws RGB images, in which sizes and colours vary at random."""
     shape = scenes.shapes.shape
     cover = sprites()[scenes.shapes, random.integers(0, len(_HALF_WIDTHS), shape)]
     cover[scenes.shapes == _EMPTY] = 0
@@ -85,7 +96,7 @@ def render(scenes: Scenes, random: np.random.Generator) -> np.ndarray:
 
 @functools.cache
 def sprites() -> np.ndarray:
-    """The share of each pixel that is covered, by shape and half-width."""
+    """Returns the share of each pixel that is covered, by shape and half-width."""
     offsets = (np.arange(CELL * _SAMPLES_PER_PIXEL) + 0.5) / _SAMPLES_PER_PIXEL
     x = (offsets - CELL / 2) / _HALF_WIDTHS[:, None, None]
     y = x.swapaxes(1, 2)
@@ -93,3 +104,30 @@ def sprites() -> np.ndarray:
     triangle = square & (2 * abs(x) <= y + 1)
     samples = len(SHAPES), -1, CELL, _SAMPLES_PER_PIXEL, CELL, _SAMPLES_PER_PIXEL
     return np.reshape([circle, square, triangle], samples).mean(axis=(3, 5))
+
+
+def cell_vectors(images: np.ndarray) -> np.ndarray:
+    """Returns each cell's pixels, from 0 to 1, and its one-hot row and column."""
+    cells = images.reshape(-1, SIDE, CELL, SIDE, CELL * 3).swapaxes(2, 3)
+    pixels = cells.reshape(len(images), NUM_CELLS, -1) / np.float32(255)
+    positions = np.broadcast_to(_POSITIONS, (len(images), *_POSITIONS.shape))
+    return np.concatenate([pixels, positions], axis=-1)
+
+
+def grid_world(image: np.ndarray) -> World:
+    return World(cell_vectors(image[None])[0], relations=NEIGHBOURS)
+
+
+def read_images(path: Path) -> np.ndarray:
+    """Reads RGB images from a file in which SHAPES keeps them as BGR."""
+    remedy = "Pass an .input.npy file of SHAPES."
+    try:
+        images = np.lib.format.open_memmap(path, "r")
+    except ValueError:
+        raise ValueError(f"{path} is damaged or not a NumPy array. {remedy}") from None
+    if images.dtype != "uint8" or images.shape[1:] != IMAGE_SHAPE:
+        raise ValueError(
+            f"{path} holds {images.dtype} of shape {images.shape}, not uint8 of shape "
+            f"(images, 30, 30, 3). {remedy}"
+        )
+    return np.array(images[..., ::-1])

@@ -7,18 +7,11 @@ from typing import Any
 import msgspec
 
 from keras_constraints import storage
-from keras_constraints.experiments import RunFolder
 from nmn.training.vocabulary import Vocabulary
 
 FORMAT = "nmn run"
 SETTINGS, NETWORK, REPORT = "settings.json", "network.json", "report.html"
 MODEL, SAVED_MODEL = "model.keras", "saved_model"
-
-
-def run_folder(path: Path, overwrite: bool, resume: bool) -> RunFolder:
-    return RunFolder(
-        path, overwrite=overwrite, resume=resume, kind=FORMAT, legacy_files=[NETWORK]
-    )
 
 
 def write_network(
@@ -34,7 +27,7 @@ def write_network(
 
 
 def read_network(folder: Path) -> tuple[Vocabulary, str]:
-    """The vocabulary, and the recipe's `layouts`."""
+    """Returns the vocabulary, and the recipe's `layouts`."""
     stored = read_json(folder / NETWORK)
     try:
         return msgspec.convert(stored["vocabulary"], Vocabulary), stored["layouts"]

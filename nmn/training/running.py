@@ -1,6 +1,5 @@
 """Trains a network on a task's splits, scores it, and writes its run folder."""
 
-import hashlib
 import json
 import sys
 from dataclasses import asdict
@@ -11,17 +10,17 @@ import numpy as np
 
 import keras_constraints as kc
 from keras_constraints.experiments import RunFolder
-from nmn.training import checkpoint, folders
+from keras_constraints.storage import digest
+from nmn.training import folders, migration
 from nmn.training.examples import Splits
 from nmn.training.recipe import Recipe
 from nmn.training.trainer import Trainer
 
-# The stored network and each fold have a folder, with the file of `EpochCheckpoint`
-# or of `kc.Checkpoint`.
+# The stored network and each fold have a checkpoint folder.
 _CHECKPOINT_FILES = [
     f"checkpoint/{training}/{name}"
     for training in ("network", "fold-*")
-    for name in (checkpoint.FILE_NAME, "phase-1.npz")
+    for name in (migration.FILE_NAME, "phase-1.npz")
 ]
 _DIGESTED_LAZY_ROWS = 256
 
@@ -44,7 +43,7 @@ def run(
         place = folder.checkpoint / f"fold-{number}" if folder else None
         trainer.fit(train, seed, checkpoint=place)
         folds[name] = trainer.score(test)
-    scores = {"test": _pooled(folds)} if folds else {}
+    scores = {"test": {**_pooled(folds), "folds": folds}} if folds else {}
     if folds and not folder:
         return scores
     places = (folder.logs, folder.checkpoint / "network") if folder else ()
@@ -68,21 +67,19 @@ def run(
 
 
 def _pooled(folds: dict[str, Any]) -> dict[str, Any]:
-    sums = {
-        k: sum(fold[k] for fold in folds.values()) for k in ("correct", "questions")
-    }
-    return {"accuracy": sums["correct"] / sums["questions"], **sums, "folds": folds}
+    correct = sum(fold["correct"] for fold in folds.values())
+    count = sum(fold["questions"] for fold in folds.values())
+    return {"accuracy": correct / count, "correct": correct, "questions": count}
 
 
 def _digest(splits: Splits) -> str:
     """Digests the data. Of lazy inputs, it reads only a sample."""
     # Only `ask` learns synonyms.
     words = {k: v for k, v in asdict(splits.vocabulary).items() if k != "synonyms"}
-    digest = hashlib.sha256(json.dumps(words).encode())
+    parts: list[Any] = [json.dumps(words).encode()]
     for examples in filter(None, (splits.train, splits.validation, splits.test)):
         count = len(examples.targets)
         sample = np.arange(0, count, -(-count // _DIGESTED_LAZY_ROWS))
-        for array in examples.targets, examples.rows, *examples.inputs.values():
-            values = array[sample] if isinstance(array, kc.LazyArray) else array
-            digest.update(np.ascontiguousarray(values).data)
-    return digest.hexdigest()
+        arrays = examples.targets, examples.rows, *examples.inputs.values()
+        parts += [a[sample] if isinstance(a, kc.LazyArray) else a for a in arrays]
+    return digest(parts)

@@ -7,15 +7,14 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 import keras_constraints as kc
-from keras_constraints.experiments import xla_is_allowed
+from keras_constraints import experiments
 from nmn.layouts.candidates import VQA
 from nmn.network.model import QUESTION, build_model
-from nmn.network.objective import objective
-from nmn.training.checkpoint import EpochCheckpoint
-from nmn.training.examples import Examples
+from nmn.network.objective import GuidedLoss, LayoutLoss
+from nmn.training import migration
+from nmn.training.examples import Examples, by_row
 from nmn.training.recipe import EPOCHS, GUIDED, Recipe
 from nmn.training.vocabulary import Vocabulary
 
@@ -24,54 +23,25 @@ _CONSTRAINTS = {
     "entailment": kc.Entailment,
     "operations": kc.Operations,
 }
-# XLA pays back its seconds of compiling only on a run of at least this many steps.
-_MIN_COMPILED_STEPS = 500
 _PHOTOGRAPH_WEIGHT_DECAY = 0.5
-_MAX_BLOCK_BYTES, _MAX_BLOCK_STEPS, _SCORING_BATCH_SIZE = 2**24, 250, 256
-
-
-class Blockwise(keras.Model):
-    """Wraps a network for `fit` on blocks: batches, stacked along a first axis.
-
-    Keras enters XLA once a step, which costs these networks more than the step.
-    Here the loop over a block's batches is compiled along with it.
-    """
-
-    def __init__(self, network: keras.Model) -> None:
-        super().__init__()
-        self.network, self.built = network, True
-
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
-        return self.network(inputs, training=training)
-
-    def train_step(self, block: Any) -> dict[str, Any]:
-        train_on, count = super().train_step, block[1].shape[0]
-
-        def step(index: tf.Tensor) -> list[tf.Tensor]:
-            train_on(keras.tree.map_structure(lambda tensor: tensor[index], block))
-            return [index + 1]
-
-        tf.while_loop(lambda index: index < count, step, [0], parallel_iterations=1)
-        return self.get_metrics_result()
 
 
 class Trainer:
     """Fits and scores networks for examples that have the shapes of `like`."""
 
     def __init__(self, recipe: Recipe, vocabulary: Vocabulary, like: Examples) -> None:
-        self.recipe, self.vocabulary = recipe, vocabulary
+        self.recipe = recipe
         cells = like.sample_of_vectors() if recipe.family == VQA else None
-        self._build = lambda: build_model(recipe, vocabulary, like.shapes, cells)
+        self._build = lambda: build_model(recipe, vocabulary, like.inputs, cells)
         self.network = self._build()
-        row_bytes = 4 * sum(math.prod(shape[1:]) for shape in like.shapes.values())
-        fitting = _MAX_BLOCK_BYTES // (row_bytes * recipe.batch_size)
-        lengths = range(1, min(max(fitting, 1), _MAX_BLOCK_STEPS) + 1)
-        # A shorter last block would be compiled too.
-        self._block_steps = max(n for n in lengths if not recipe.steps_per_epoch % n)
-        self._model = self._compiled_model()
-        if not recipe.relations:
-            # Variables cannot be made inside the loop over a block.
-            self._model.optimizer.build(self.network.trainable_variables)
+        row_bytes = 4 * sum(math.prod(a.shape[1:]) for a in like.inputs.values())
+        _, block = experiments.plan_blocks(
+            recipe.steps_per_epoch,
+            recipe.batch_size * row_bytes,
+            max_bytes=2**24,
+            max_steps=250,
+        )
+        self._model = _compile(self.network, recipe, vocabulary.answers_sets, block)
 
     def fit(
         self,
@@ -94,60 +64,57 @@ class Trainer:
             mode="min" if by_loss else "max",
             restore_best_weights=True,
         )
+        history, first_epoch = keras.callbacks.History(), 0
         board = logs and keras.callbacks.TensorBoard(str(logs), write_graph=False)
-        callbacks = [keras.callbacks.TerminateOnNaN(), *([board] if board else [])]
+        callbacks = [keras.callbacks.TerminateOnNaN(), history, board]
         if validation:
             callbacks += best, keras.callbacks.LambdaCallback(on_epoch_end=_show_epoch)
-        first_epoch = 0
-        if checkpoint and self.recipe.relations:
+        if checkpoint:
             callbacks.append(kc.Checkpoint(checkpoint))
-        elif checkpoint:
-            callbacks.append(saver := EpochCheckpoint(checkpoint, best))
-            first_epoch = saver.epochs_done
+            # What the library's own file holds is newer, and is restored after this.
+            if (old := checkpoint / migration.FILE_NAME).exists():
+                first_epoch, restore = migration.read(old, self._model, best, history)
+                callbacks.append(restore)
         try:
-            logged = self._model.fit(
-                **self._feed(train, seed, first_epoch),
+            self._model.fit(
+                **self._training_data(train, seed),
+                batch_size=self.recipe.batch_size,
+                steps_per_epoch=self.recipe.steps_per_epoch,
+                seed=seed,
                 initial_epoch=first_epoch,
                 epochs=EPOCHS,
-                validation_data=validation and self._in_order(validation),
-                callbacks=callbacks,
+                validation_data=validation and validation.batches(self.network.input),
+                callbacks=list(filter(None, callbacks)),
                 verbose=0,
-            ).history
+            )
         finally:
             # After an error Keras leaves the logs open, and Windows cannot move those.
             if board:
                 board.on_train_end()
-        if not np.isfinite(logged["loss"]).all():
+        if not np.isfinite(history.history["loss"]).all():
             raise ValueError("The loss is no longer finite. Check the world's values.")
-        return {name: list(map(float, values)) for name, values in logged.items()}
+        return {name: list(map(float, own)) for name, own in history.history.items()}
 
     def score(self, examples: Examples) -> dict[str, float]:
-        batches, count = self._in_order(examples), len(examples.rows)
+        batches, count = examples.batches(self.network.input), len(examples.rows)
         scores = self._model.evaluate(batches, verbose=0, return_dict=True)
         correct = round(scores["accuracy"] * count)
         # With partial credit, the accuracy is no whole number of questions.
         accuracy = scores["accuracy"] if examples.targets.ndim == 3 else correct / count
         return {"accuracy": accuracy, "correct": correct, "questions": count}
 
-    def _feed(self, train: Examples, seed: int, first_epoch: int) -> dict[str, Any]:
-        names, recipe = self.network.input, self.recipe
-        if not recipe.relations:
-            done = first_epoch * recipe.steps_per_epoch
-            x = train.blocks(names, self._block_steps, recipe.batch_size, seed, done)
-            steps = recipe.steps_per_epoch // self._block_steps
-            return {"x": x, "steps_per_epoch": steps, "shuffle": False}
-        return {
-            "x": {name: train.inputs[name] for name in names},
-            "y": train.targets,
-            "relations": train.relations,
-            "labelled": np.isin(np.arange(len(train.targets)), train.rows),
-            "batch_size": recipe.batch_size,
-            "steps_per_epoch": recipe.steps_per_epoch,
-            "seed": seed,
-        }
-
-    def _in_order(self, examples: Examples) -> Any:
-        return examples.batches(self.network.input, _SCORING_BATCH_SIZE)
+    def _training_data(self, train: Examples, seed: int) -> dict[str, Any]:
+        x, recipe = {n: train.inputs[n] for n in self.network.input}, self.recipe
+        if recipe.relations:
+            labelled = np.isin(np.arange(len(train.targets)), train.rows)
+            partners = {"relations": train.relations, "labelled": labelled}
+            return {"x": x, "y": train.targets, **partners}
+        # An epoch is a window on these passes, so few rows still fill each batch.
+        needed = EPOCHS * recipe.steps_per_epoch * recipe.batch_size
+        random, passes = np.random.default_rng(seed), -(-needed // len(train.rows))
+        order = np.concatenate([random.permutation(train.rows) for _ in range(passes)])
+        y = kc.SharedArray(train.targets, order)
+        return {"x": by_row(x, order), "y": y, "shuffle": False}
 
     def _reset(self, seed: int) -> None:
         """Copies in a new model's values: building one is quick, and tracing is not."""
@@ -159,32 +126,26 @@ class Trainer:
             if variable.name != "learning_rate":
                 variable.assign(np.zeros(variable.shape, variable.dtype))
 
-    def _compiled_model(self) -> keras.Model:
-        recipe = self.recipe
-        if recipe.relations:
-            constraints = [
-                _CONSTRAINTS[name](recipe.relation_weight, project=False)
-                for name in recipe.relations
-            ]
-            model = kc.ConstrainedModel.from_model(self.network, QUESTION, constraints)
-        else:
-            model = Blockwise(self.network)
-        model.compile(
-            _make_optimizer(recipe),
-            **objective(
-                self.vocabulary.answers_sets,
-                recipe.layouts == "exact",
-                recipe.layouts == "reinforce-baseline",
-                recipe.entropy,
-                recipe.layouts == GUIDED,
-            ),
-            steps_per_execution=self._block_steps if recipe.relations else 1,
-            jit_compile=False,
-        )
-        # XLA is for training alone: scoring takes less time than compiling it would.
-        model.make_test_function()
-        model.jit_compile = recipe.steps >= _MIN_COMPILED_STEPS and xla_is_allowed()
-        return model
+
+def _compile(network: keras.Model, recipe: Recipe, sets: bool, block: int) -> Any:
+    """Wraps the network for training, with `block` steps in each XLA loop."""
+    weight, layouts = recipe.relation_weight, recipe.layouts
+    if recipe.relations:
+        constraints = [_CONSTRAINTS[r](weight, project=False) for r in recipe.relations]
+        model: Any = kc.ConstrainedModel.from_model(network, QUESTION, constraints)
+    else:
+        model = kc.UnconstrainedModel(network)
+    exact, baseline = layouts == "exact", layouts == "reinforce-baseline"
+    loss = GuidedLoss if layouts == GUIDED else LayoutLoss
+    model.compile(
+        _make_optimizer(recipe),
+        **loss(sets, exact, baseline, recipe.entropy).with_accuracy(),
+        steps_per_execution=block,
+        jit_compile=False,
+    )
+    if recipe.steps >= experiments.MIN_COMPILED_STEPS:
+        experiments.use_xla_for_training(model)
+    return model
 
 
 def _make_optimizer(recipe: Recipe) -> keras.optimizers.Optimizer:

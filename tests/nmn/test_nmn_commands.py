@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -11,11 +12,14 @@ import pytest
 from PIL import Image
 
 from gqa.command.main import main as gqa
+from nmn.asking import knowledge_base
 from nmn.command.main import main
 from nmn.tasks import scenes
+from nmn.tasks import shapes as shapes_task
 from nmn.training.recipe import EPOCHS
 from nmn.training.trainer import Trainer
 
+SLOW = pytest.mark.slow
 QUERIES = {
     "is a circle red": "(is circle red)",
     "is a red shape above a blue shape": "(is red (above blue))",
@@ -53,11 +57,15 @@ def test_help_does_not_import_tensorflow():
 
 
 @pytest.mark.parametrize(
-    "modules", ["logic", pytest.param("linear", marks=pytest.mark.slow)]
+    ("modules", "steps"),
+    [("logic", None), ("linear", 200), pytest.param("linear", None, marks=SLOW)],
 )
 def test_ask_answers_a_nested_question_about_the_shipped_world(
-    command, parser, modules
+    command, parser, monkeypatch, modules, steps
 ):
+    if steps:
+        recipe = replace(knowledge_base.PAPER_RECIPE, steps=steps, learning_rate=8.0)
+        monkeypatch.setattr(knowledge_base, "PAPER_RECIPE", recipe)
     question = "Which harbours are on islands that face Brenna?"
     out = command.prints("ask", question, "--modules", modules)
     answer, _, chosen, *rest = out.splitlines()
@@ -115,10 +123,16 @@ def test_geoqa_pools_its_folds_and_starts_each_afresh(command, parser, environme
     assert "Upgrade" in command.fails("ask", "What is there?", *where)
 
 
-@pytest.mark.slow
-def test_shapes_learns_and_ask_draws_its_attention(command, parser, shapes, tmp_path):
+# Only the longer run is compiled by XLA.
+@pytest.mark.parametrize("steps", [150, pytest.param(500, marks=SLOW)])
+def test_shapes_learns_and_ask_draws_its_attention(
+    command, parser, shapes, tmp_path, monkeypatch, steps
+):
+    if steps < 500:
+        recipe = replace(shapes_task.RECIPE, learning_rate=0.03, batch_size=32)
+        monkeypatch.setattr(shapes_task, "RECIPE", recipe)
     run, picture = tmp_path / "run", tmp_path / "attention.png"
-    flags = "--layouts=fixed", "--steps=500", "--out", run
+    flags = "--layouts=fixed", f"--steps={steps}", "--out", run
     assert command.json("shapes", shapes, *flags)["accuracy"] > 0.95
     assert list(run.glob("logs/validation/events.*"))
 
@@ -156,7 +170,7 @@ def interrupt_at(monkeypatch, count):
     return begun
 
 
-# These two resume by different checkpoints: nmn's own, and the library's.
+# One trains an unconstrained model, and the other a constrained one.
 @pytest.mark.parametrize("flag", ["--layouts=reinforce", "--relations=equivalence"])
 @pytest.mark.usefixtures("like_windows")
 def test_a_resumed_run_ends_as_an_unbroken_one(

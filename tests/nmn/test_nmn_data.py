@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
-from nmn.tasks import grids, scenes
+from nmn.tasks import scenes
 from nmn.tasks.geoqa import prepare_geoqa
-from nmn.tasks.geoqa_files import Facts, read_environments
-from nmn.tasks.knowledge import list_channels, make_world
+from nmn.tasks.geoqa_files import Facts, list_channels, make_world, read_environments
 
 
 def test_files_saved_on_windows_read_the_same(environments):
@@ -76,7 +75,7 @@ def test_the_real_geoqa_has_the_published_counts(real_geoqa):
     )
     assert np.sum(~plain.targets.any(axis=1)) == 23
     assert quantified.targets[:, :2].sum(axis=0).tolist() == [19, 25]
-    assert [e.shapes["roots"][1] for e in (plain, quantified)] == [4, 2]
+    assert [e.inputs["roots"].shape[1] for e in (plain, quantified)] == [4, 2]
 
 
 def test_a_step_is_exactly_one_cell_and_leaves_the_grid():
@@ -99,7 +98,7 @@ def test_the_generator_agrees_with_real_images_and_answers(real_shapes):
     """Real cells are read by their nearest generated cell, then answered by rule."""
 
     def silhouettes(images):
-        cells = grids.cell_vectors(images)[..., :300].reshape(-1, 100, 3)
+        cells = scenes.cell_vectors(images)[..., :300].reshape(-1, 100, 3)
         shades = cells.max(axis=2)
         return shades / (shades.max(axis=1, keepdims=True) + 1e-6), cells.sum(axis=1)
 
@@ -110,7 +109,7 @@ def test_the_generator_agrees_with_real_images_and_answers(real_shapes):
     assert (sums.argmax(axis=1) == drawn.colours.ravel())[filled].all()
     reader = KNeighborsClassifier(1).fit(generated, drawn.shapes.ravel())
 
-    real, sums = silhouettes(grids.read_images(real_shapes / "train.small.input.npy"))
+    real, sums = silhouettes(scenes.read_images(real_shapes / "train.small.input.npy"))
     assert reader.kneighbors(real)[0].max() < 0.5
     shapes = reader.predict(real).reshape(-1, 3, 3)
     colours = np.where(shapes < 0, -1, sums.argmax(axis=1).reshape(-1, 3, 3))

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 from nmn.asking.worlds import read_grid
 from nmn.tasks import scenes
 from nmn.tasks.drawings import redraw
-from nmn.tasks.grids import read_images
+from nmn.tasks.scenes import read_images
 
 RANDOM = np.random.default_rng(0)
 [SCENE] = scenes.render(

@@ -7,7 +7,7 @@ import pytest
 
 from nmn.layouts import parsing
 from nmn.layouts.candidates import parse_questions
-from nmn.layouts.expressions import read_candidate
+from nmn.tasks.geoqa_files import read_candidate
 
 NAMES = "Ohio", "New York", "New York City", "Erie"
 

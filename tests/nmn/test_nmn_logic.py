@@ -10,17 +10,15 @@ import pytest
 import tensorflow as tf
 
 from nmn import Answerer, World
-from nmn.asking import knowledge_base
+from nmn.asking import knowledge_base, word_learning
 from nmn.asking.worlds import EXAMPLE
-from nmn.grammar.reader import Reader
+from nmn.grammar.reader import Reader, logic_vocabulary
 from nmn.layouts.phrases import name_key
 from nmn.layouts.tables import Code, encode_layouts
 from nmn.network.logic import at_least
 from nmn.network.scorer import chosen_answer
-from nmn.tasks.geoqa_files import Facts
-from nmn.tasks.knowledge import list_channels, make_world
+from nmn.tasks.geoqa_files import Facts, list_channels, make_world
 from nmn.tasks.text_files import read_lines
-from nmn.training.readings import logic_vocabulary
 
 WORLDS = Path(__file__).with_name("worlds")
 SKERROW = """\
@@ -222,8 +220,8 @@ def test_a_taught_word_means_the_one_predicate_that_fits(parser, tmp_path):
 
 
 def test_a_word_that_no_predicate_fits_is_trained(parser, tmp_path, monkeypatch):
-    recipe = replace(knowledge_base._LOGIC_RECIPE, steps=400)
-    monkeypatch.setattr(knowledge_base, "_LOGIC_RECIPE", recipe)
+    recipe = replace(word_learning.RECIPE, steps=400)
+    monkeypatch.setattr(word_learning, "RECIPE", recipe)
     line = "Which are the makers?;Alice,Bruno,Chen,Emil,Dara,Gus"
     with pytest.warns(UserWarning, match="'maker' matches no single"):
         network = taught(tmp_path, line)
@@ -292,8 +290,8 @@ def test_the_export_is_not_given_a_question_that_it_would_misread(skerrow, quest
 def test_the_facts_answer_if_the_training_questions_cannot_be_met(
     parser, tmp_path, monkeypatch
 ):
-    recipe = replace(knowledge_base._LOGIC_RECIPE, steps=100)
-    monkeypatch.setattr(knowledge_base, "_LOGIC_RECIPE", recipe)
+    recipe = replace(word_learning.RECIPE, steps=100)
+    monkeypatch.setattr(word_learning, "RECIPE", recipe)
     lines = "Is Bruno an engineer?;yes", *["Is Bruno an engineer?;no"] * 3
     with pytest.warns(UserWarning, match="do not fit the facts"):
         world, answerer = taught(tmp_path, *lines, "Which are the makers?;Alice,Gus")

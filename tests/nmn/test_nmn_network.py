@@ -12,7 +12,6 @@ from nmn.layouts.layout import conjoin, describe, exists, find, lookup, relate
 from nmn.network.model import build_model
 from nmn.network.objective import GuidedLoss, LayoutLoss, set_accuracy
 from nmn.network.scorer import ANSWER, CHOSEN, LOG_PROBABILITY, Choice
-from nmn.training.examples import encode_questions
 from nmn.training.recipe import Recipe
 from nmn.training.vocabulary import collect_vocabulary
 from nmn.world import stack_worlds
@@ -33,11 +32,10 @@ def build(family="linear", kind="quantified", **settings):
         Question(("is", "a", "y"), (exists(BODIES[2]), on_top(BODIES[0]))),
     ]
     vocabulary = collect_vocabulary(questions, kind)
-    x = encode_questions(questions, vocabulary, [w.names for w in WORLDS])
+    x = vocabulary.encode_questions(questions, [w.names for w in WORLDS])
     x |= stack_worlds(WORLDS)
     keras.utils.set_random_seed(0)
-    shapes = {name: array.shape for name, array in x.items()}
-    model = build_model(Recipe(family, width=4, **settings), vocabulary, shapes)
+    model = build_model(Recipe(family, width=4, **settings), vocabulary, x)
     random = np.random.default_rng(1)
     model.set_weights([random.normal(0, 0.5, w.shape) for w in model.get_weights()])
     return model, {name: x[name] for name in model.input}, questions, vocabulary
@@ -83,7 +81,7 @@ def test_other_layouts_and_worlds_need_no_new_trace():
     model, x, *_ = build(layouts="fixed")
     signature = {k: tf.TensorSpec(v.shape, v.dtype) for k, v in model.input.items()}
     graph = tf.function(model).get_concrete_function(signature)
-    smaller = encode_questions([Question(("x",), (find("x"),))], build()[3])
+    smaller = build()[3].encode_questions([Question(("x",), (find("x"),))])
     smaller |= stack_worlds(WORLDS[1:])
     for batch in x, {name: smaller[name] for name in x}:
         tensors = {name: tf.constant(array) for name, array in batch.items()}

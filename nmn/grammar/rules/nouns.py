@@ -65,6 +65,11 @@ for nominal, head in ("NOMINAL", "HEAD"), ("NOMINALS", "HEADS"):
     rule(nominal, "ROLE COMPOUND? of NP", with_role)
     rule(nominal, "ROLE MODIFIERS?", Nominal.described, cost=3)
 
+# A noun or a phrase, where only its things matter.
+rule("KIND", "COMPOUND", lambda noun: noun.things)
+rule("ALL_OF", "NP", lambda np: np.as_list())
+rule("LINKED_AS", "ROLE", lambda role: role.things.word)
+
 rule("MODIFIERS", "MODIFIER")
 rule("MODIFIERS", "MODIFIER MODIFIERS", and_, cost=1)
 rule("MODIFIERS", "MODIFIER CONJUNCTION MODIFIERS", Layout.joined, cost=0.5)
@@ -89,14 +94,10 @@ rule("MODIFIER", "RELATION which|whom FRONTED", meanings.fronted)
 rule("MODIFIER", "where FRONTED", partial(meanings.fronted, f"{Vague.WHERE}where"))
 rule("MODIFIER", "whose OWNED")
 rule("MODIFIER", "called|named NAME")
-rule("EXCEPTION", f"{EXCEPT} NP", lambda np: ~np.as_list())
+rule("EXCEPTION", f"{EXCEPT} ALL_OF", lambda things: ~things)
 rule("EXCEPTION", "but NP", lambda np: ~np.listed(), cost=1)
-rule("SAME", "the same COMPOUND as NP", lambda kind, np: (kind.things, np.as_list()))
-rule(
-    "SAME",
-    "a different COMPOUND from|than|to NP",
-    lambda kind, np: (kind.things, np.as_list(), False),
-)
+rule("SAME", "the same KIND as ALL_OF")
+rule("SAME", "a different KIND from|than|to ALL_OF", lambda *parts: (*parts, False))
 rule("POSSESSION", "NP")
 rule("POSSESSION", "NP RELATION it|them")
 rule("POSSESSION", "NP NEARBY")
@@ -198,11 +199,8 @@ rule(
     presumes=lambda n: None if n.plural else Presumption(n.things, 1),
 )
 rule("SIMPLE", "OWNER s NOMINALS", lambda owner, n: possessed(owner, n).definite())
-rule(
-    "SIMPLE",
-    "OWNER s ROLE COMPOUND?",
-    lambda owner, role, noun: with_role(role, noun, meanings.ONE.of(owner)).definite(),
-)
+rule("THEIR", "OWNER s", meanings.ONE.of)
+rule("SIMPLE", "THEIR ROLE COMPOUND?", lambda np, r, n: with_role(r, n, np).definite())
 rule("SIMPLE", "NOMINAL", partial(bare, plural=True))
 rule("SIMPLE", "NOMINAL", partial(bare, plural=False), cost=1)
 rule("SIMPLE", "PRONOUN _OTHER? MODIFIERS?", Quantified.of)
@@ -216,7 +214,7 @@ for determiner, pronouns in {
         things = None if "thing" in word else person
         rule("PRONOUN", word, partial(determiner.of, things))
 rule("OWNER", "the? NAME")
-rule("OWNER", "the COMPOUND", lambda noun: noun.things)
+rule("OWNER", "the KIND")
 rule("OWNER", "NAME s? and|or NAME", lambda first, second: first | second)
 rule("OWNER", "NAME s COMPOUND", lambda name, noun: possessed(name, noun).things)
 rule("NP", "SIMPLE")

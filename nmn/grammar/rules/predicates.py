@@ -26,7 +26,7 @@ def neither(first: Layout, second: Layout) -> Layout:
     return ~(first | second)
 
 
-rule("LINKED_AS", "ROLE", lambda role: role.things.word)
+rule("SHARE", "share|shares", lambda: f"{Vague.INSIDE}share")
 rule("REGARDED", "considered|count_as|counts_as|regarded_as|classed_as|classified_as")
 rule("PREDICATE", "_LIGHT? RELATION NP", related)
 rule("PREDICATE", "_LIGHT? RELATION SAME", sharing)
@@ -36,15 +36,11 @@ rule("PREDICATE", "_HAVE DETERMINER? LINKED_AS", lambda d, r: (d or SOME).as_gap
 rule("PREDICATE", "lack|lacks|lacking|without POSSESSION", meanings.lacking)
 rule("PREDICATE", "NP", NounPhrase.as_predicate)
 rule("PREDICATE", "_REGARDED to_be? NP", NounPhrase.as_predicate)
-rule("PREDICATE", "among NP", lambda np: np.as_list())
+rule("PREDICATE", "among ALL_OF")
 rule("PREDICATE", "_HAVE NP as|for its|their|a LINKED_AS", NounPhrase.as_gap)
 rule("PREDICATE", "share|shares|have|has a LINKED_AS with NP", related)
 rule("PREDICATE", "_LIGHT? OUTSIDE")
-rule(
-    "PREDICATE",
-    "share|shares a|an|the_same COMPOUND with NP",
-    lambda kind, np: sharing(f"{Vague.INSIDE}share", kind.things, np.as_list()),
-)
+rule("PREDICATE", "SHARE a|an|the_same KIND with ALL_OF", sharing)
 rule("PREDICATE", "exist|exists|there", lambda: EVERYTHING)
 rule("PREDICATE", "be|been PREDICATE")
 rule("PREDICATE", "NOT PREDICATE", lambda _, predicate: ~predicate)

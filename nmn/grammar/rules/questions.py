@@ -1,22 +1,15 @@
 """Rules for whole questions: about things, their number, or a claim."""
 
 from dataclasses import replace
+from functools import partial
 from operator import and_
 
 from nmn.grammar import meanings
 from nmn.grammar.chart import Presumption, require, rule
 from nmn.grammar.meanings import ONE, Joined, Nominal, NounPhrase, Quantified, Vague
 from nmn.grammar.rules.predicates import BE
-from nmn.layouts.layout import (
-    EVERYTHING,
-    FIND,
-    NOT,
-    Layout,
-    count,
-    exists,
-    invert,
-    relate,
-)
+from nmn.layouts import layout as layouts
+from nmn.layouts.layout import EVERYTHING, FIND, NOT, Layout, exists, invert, relate
 
 # Questions that ask for things, or for their number.
 
@@ -77,12 +70,11 @@ for asked, opener in ("THINGS", "which|what|who|whom"), ("COUNTED", "how_many"):
     rule(asked, stranded, lambda np, no, word, among: among & np.as_gap(word, no))
 rule("THINGS", f"which|what|who {BE} NP called|named?", NounPhrase.listed)
 rule("THINGS", f"what {BE} the name|names of NP", NounPhrase.listed)
-rule("THINGS", "which|what COMPOUND s OWNED", lambda noun, owned: noun.things & owned)
+rule("THINGS", "which|what KIND s OWNED", and_)
 rule("THINGS", f"whose NOMINAL {BE} NAME", owners)
 rule("THINGS", "NP NEGATION where", places, cost=1)
 rule("THINGS", "where FRONTED", places)
 rule("THINGS", "where _AUXILIARY NP RELATION", NounPhrase.as_gap, cost=1)
-rule("ALL_OF", "NP", lambda np: np.as_list())
 rule("THINGS", "list|name|show|give|find|identify|tell me|us? the_names_of? ALL_OF")
 rule("THINGS", "ALL_OF", cost=5)
 rule("COUNTED", "count ALL_OF")
@@ -125,8 +117,8 @@ def for_each(things: NounPhrase, relation: str, places: NounPhrase) -> Layout:
     return places.as_subject(things.as_gap(relation))
 
 
-def together(subjects: NounPhrase, relation: str, kind: Nominal) -> Layout:
-    return exists(kind.things & meanings.ALL.of(subjects.listed()).as_gap(relation))
+def together(subjects: NounPhrase, relation: str, kind: Layout) -> Layout:
+    return exists(kind & meanings.ALL.of(subjects.listed()).as_gap(relation))
 
 
 def mutual(a: Layout, b: Layout, relation: str) -> Layout:
@@ -149,7 +141,7 @@ rule("CLAIM", "SUBJECT PREDICATES EXCEPTION", excepted)
 rule("CLAIM", "SUBJECT PREDICATES", NounPhrase.as_subject)
 rule("CLAIM", "SUBJECT PREDICATES", generic)
 # "Is a harbour a town" may be about every harbour.
-rule("CLAIM", "is a|an COMPOUND a|an COMPOUND", lambda a, b: a.things.all_are(b.things))
+rule("CLAIM", "is a|an KIND a|an KIND", Layout.all_are)
 rule(
     "CLAIM",
     "SUBJECT PREDICATES CONJUNCTION VP",
@@ -164,26 +156,23 @@ for word, number in ("all|each", None), ("both", 2):
         cost=0.25,
         presumes=lambda np, _, n=number: n and Presumption(np.as_list(), n),
     )
-rule("SHARE", "share", lambda: f"{Vague.INSIDE}share")
-rule("CLAIM", "SUBJECT SHARE a|an|the_same COMPOUND", together)
+rule("SHARED", "share a|an|the_same", lambda: f"{Vague.INSIDE}share")
+rule("CLAIM", "SUBJECT SHARED KIND", together)
 # "Are Aldney and Brenna the islands" may ask whether there are no others.
 rule("CLAIM", "SUBJECT all? the only? NOMINAL", only)
-rule("CLAIM", "SUBJECT RELATION the_same|one COMPOUND", together)
+rule("CLAIM", "SUBJECT RELATION the_same|one KIND", together)
 rule("PAIR", "_OPENER NAME and NAME")
 rule("CLAIM", "PAIR RELATION each_other|one_another", mutual)
 rule("EITHER", "PAIR", lambda first, second: ONE.of(first | second))
-rule("CLAIM", "EITHER RELATION different COMPOUND", lambda *parts: ~together(*parts))
+rule("CLAIM", "EITHER RELATION different KIND", lambda *parts: ~together(*parts))
 rule("LINK", "RELATION")
 rule("LINK", "share_a? LINKED_AS")
 rule("CLAIM", "PAIR LINK", lambda a, b, word: mutual(a, b, Vague.MUTUAL + word), -1)
 rule("REST", "all|every|each of? the? other NOMINALS")
 rule("CLAIM", "_OPENER NAME RELATION REST", lambda a, r, b: all_others(b, invert(r), a))
 rule("CLAIM", "_OPENER REST RELATION NAME", all_others)
-rule(
-    "CLAIM",
-    "has|have|had not? NP got? POSSESSION",
-    lambda np, *had: np.as_subject(meanings.having(f"{Vague.HAVE}has", *had)),
-)
+rule("HAS", "got? POSSESSION", partial(meanings.having, f"{Vague.HAVE}has"))
+rule("CLAIM", "has|have|had not? NP HAS", NounPhrase.as_subject)
 rule("THERE_IS", "_EXISTENTIAL NP")
 rule("CLAIM", "THERE_IS", lambda np: np.as_subject(EVERYTHING))
 rule("CLAIM", "THERE_IS MODIFIERS", shared_by_all, cost=-1)
@@ -192,12 +181,8 @@ rule("SOMETHING", "THERE_IS")
 rule("SOMETHING", "SUBJECT be?")
 rule("CLAIM", "SOMETHING _LIGHT? PLACING NP", for_each, cost=-1.5)
 # "Is any town near every lake" is about one town.
-rule(
-    "CLAIM",
-    "_OPENER any|some NOMINAL PLACING NP",
-    lambda noun, word, np: exists(noun.things & np.as_object(word)),
-    cost=-2,
-)
+rule("PLACED", "PLACING NP", meanings.related)
+rule("CLAIM", "_OPENER any|some NOMINAL PLACED", lambda n, p: exists(n.things & p), -2)
 rule("CLAIM", "is_it_true|is_it_the_case|is_it_correct that? CLAIM")
 rule("CLAIM", "is_it_false|is_it_untrue that? CLAIM", lambda claim: ~claim)
 rule("TRUTH", "CLAIM")
@@ -216,7 +201,7 @@ rule("BODY", "THINGS _COMMA LIST", chosen, cost=0.25)
 rule("BODY", "whether|if? TRUTH")
 rule("BODY", "FRONT? THINGS", lambda front, things: unless_a_name(things & front))
 rule("TOTAL", "FRONT? COUNTED combined|together|put_together|between_them?")
-rule("BODY", "TOTAL", lambda front, things: count(things & front))
+rule("BODY", "TOTAL", lambda front, things: layouts.count(things & front))
 rule("BODY", "BARRING SUBJECT PREDICATES", lambda but, np, p: excepted(np, p, but))
 rule("BODY", "BARRING THERE_IS", lambda but, np: excepted(np, EVERYTHING, but))
 rule("QUESTION", "BODY in_all?")
