@@ -182,7 +182,7 @@ class Senses:
             layouts.find(name) for name, own in self._kinds.items() if meant[own].any()
         ]
         if (meant & ~np.any([*self._kinds.values()], axis=0)).any():
-            kinds.append(~layouts.join(OR, *map(layouts.find.kinds)))
+            kinds.append(~layouts.join(OR, *map(layouts.find, self._kinds)))
         return kinds
 
     def _options(self, layout: Layout) -> Iterator[Scored]:

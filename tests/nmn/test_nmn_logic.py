@@ -43,6 +43,11 @@ How many are not towns?;7
 What other than Tolby is on Brenna?;Marram,Loch Ver
 Where is the town of Tolby?;Brenna
 What is near the harbour of Saltby?;Mirror Tarn
+Which towns share an island with Tolby?;Marram
+Is Tolby among the harbours?;no
+On how many islands is there a lake?;2
+Of the harbours, which are on Brenna?;Marram
+Apart from Tolby, are all towns on Brenna harbours?;yes
 """.splitlines()
 # Model-labelled, as are the other questions here.
 EASILY_MISREAD = {
@@ -381,3 +386,13 @@ def test_a_logic_network_is_saved_and_exported(parser, tmp_path):
     np.testing.assert_array_equal(chosen_answer(again), expected)
     export = tf.saved_model.load(tmp_path / "saved_model")
     np.testing.assert_allclose(export.serve(x)["answer"], expected, atol=1e-6)
+
+
+def test_an_unsaid_subject_may_be_of_no_category(parser):
+    names, kinds = ["Tolby", "Brenna", "Hut"], {"town": [0], "island": [1]}
+    facts = Facts(names, kinds, {"on": [(0, 1), (2, 1)]})
+    channels = list_channels([facts], "full")
+    reader = Reader(logic_vocabulary([], [], *channels), make_world(facts, *channels))
+    [layout] = reader.read("What is not on Brenna?").candidates
+    subject = "or(find[town], not(or(find[island], find[town])))"
+    assert str(layout) == f"and({subject}, not(relate[on](lookup[brenna])))"
