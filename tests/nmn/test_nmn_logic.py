@@ -10,17 +10,15 @@ import pytest
 import tensorflow as tf
 
 from nmn import Answerer, World
-from nmn.asking import knowledge_base
+from nmn.asking import knowledge_base, word_learning
 from nmn.asking.worlds import EXAMPLE
-from nmn.grammar.reader import Reader
+from nmn.grammar.reader import Reader, logic_vocabulary
 from nmn.layouts.phrases import name_key
 from nmn.layouts.tables import Code, encode_layouts
 from nmn.network.logic import at_least
 from nmn.network.scorer import chosen_answer
-from nmn.tasks.geoqa_files import Facts
-from nmn.tasks.knowledge import list_channels, make_world
+from nmn.tasks.geoqa_files import Facts, list_channels, make_world
 from nmn.tasks.text_files import read_lines
-from nmn.training.readings import logic_vocabulary
 
 WORLDS = Path(__file__).with_name("worlds")
 SKERROW = """\
@@ -45,6 +43,11 @@ How many are not towns?;7
 What other than Tolby is on Brenna?;Marram,Loch Ver
 Where is the town of Tolby?;Brenna
 What is near the harbour of Saltby?;Mirror Tarn
+Which towns share an island with Tolby?;Marram
+Is Tolby among the harbours?;no
+On how many islands is there a lake?;2
+Of the harbours, which are on Brenna?;Marram
+Apart from Tolby, are all towns on Brenna harbours?;yes
 """.splitlines()
 # Model-labelled, as are the other questions here.
 EASILY_MISREAD = {
@@ -222,8 +225,8 @@ def test_a_taught_word_means_the_one_predicate_that_fits(parser, tmp_path):
 
 
 def test_a_word_that_no_predicate_fits_is_trained(parser, tmp_path, monkeypatch):
-    recipe = replace(knowledge_base._LOGIC_RECIPE, steps=400)
-    monkeypatch.setattr(knowledge_base, "_LOGIC_RECIPE", recipe)
+    recipe = replace(word_learning.RECIPE, steps=400)
+    monkeypatch.setattr(word_learning, "RECIPE", recipe)
     line = "Which are the makers?;Alice,Bruno,Chen,Emil,Dara,Gus"
     with pytest.warns(UserWarning, match="'maker' matches no single"):
         network = taught(tmp_path, line)
@@ -292,8 +295,8 @@ def test_the_export_is_not_given_a_question_that_it_would_misread(skerrow, quest
 def test_the_facts_answer_if_the_training_questions_cannot_be_met(
     parser, tmp_path, monkeypatch
 ):
-    recipe = replace(knowledge_base._LOGIC_RECIPE, steps=100)
-    monkeypatch.setattr(knowledge_base, "_LOGIC_RECIPE", recipe)
+    recipe = replace(word_learning.RECIPE, steps=100)
+    monkeypatch.setattr(word_learning, "RECIPE", recipe)
     lines = "Is Bruno an engineer?;yes", *["Is Bruno an engineer?;no"] * 3
     with pytest.warns(UserWarning, match="do not fit the facts"):
         world, answerer = taught(tmp_path, *lines, "Which are the makers?;Alice,Gus")
@@ -383,3 +386,13 @@ def test_a_logic_network_is_saved_and_exported(parser, tmp_path):
     np.testing.assert_array_equal(chosen_answer(again), expected)
     export = tf.saved_model.load(tmp_path / "saved_model")
     np.testing.assert_allclose(export.serve(x)["answer"], expected, atol=1e-6)
+
+
+def test_an_unsaid_subject_may_be_of_no_category(parser):
+    names, kinds = ["Tolby", "Brenna", "Hut"], {"town": [0], "island": [1]}
+    facts = Facts(names, kinds, {"on": [(0, 1), (2, 1)]})
+    channels = list_channels([facts], "full")
+    reader = Reader(logic_vocabulary([], [], *channels), make_world(facts, *channels))
+    [layout] = reader.read("What is not on Brenna?").candidates
+    subject = "or(find[town], not(or(find[island], find[town])))"
+    assert str(layout) == f"and({subject}, not(relate[on](lookup[brenna])))"
