@@ -13,8 +13,7 @@ from keras_constraints.solvers.reconciling import reconcile
 
 if TYPE_CHECKING:
     from keras_constraints.auditing.audit import audit
-    from keras_constraints.auditing.logger import AuditLogger
-    from keras_constraints.auditing.projector import EmbeddingProjector
+    from keras_constraints.auditing.callbacks import AuditLogger, EmbeddingProjector
     from keras_constraints.callbacks.checkpoint import Checkpoint
     from keras_constraints.classification.encoders import text_encoder
     from keras_constraints.classification.normalization import normalize_texts
@@ -54,11 +53,11 @@ __all__ = [
 
 # Imported on first use, so that relations and commands start without TensorFlow.
 _LAZY_NAMES = {
-    "AuditLogger": "auditing.logger",
+    "AuditLogger": "auditing.callbacks",
     "Checkpoint": "callbacks.checkpoint",
     "ConstrainedModel": "models.constrained_model",
     "Constraint": "layers.constraint",
-    "EmbeddingProjector": "auditing.projector",
+    "EmbeddingProjector": "auditing.callbacks",
     "Entailment": "layers.entailment",
     "Equivalence": "layers.equivalence",
     "Operations": "layers.operations",

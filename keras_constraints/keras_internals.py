@@ -1,4 +1,4 @@
-"""Every private name of Keras and TensorFlow that the library uses.
+"""Holds every private name of Keras and TensorFlow that the library uses.
 
 No other module may use one. `tests/test_keras_internals.py` exercises each, and says
 which one a new release of Keras has changed.
@@ -26,7 +26,7 @@ class ModelWithHooks(keras.Model):
     """Gives our own name to a private step of `fit` and `evaluate`."""
 
     def _is_prebuilt(self) -> bool:
-        """If so, Keras does not build the model on the first batch that it is given."""
+        """Tells Keras not to build the model on the first batch that it is given."""
         raise NotImplementedError
 
     def _symbolic_build(self, *args: Any, **kwargs: Any) -> None:
@@ -35,14 +35,14 @@ class ModelWithHooks(keras.Model):
 
 
 class ModelWithStrategyHooks(keras.Model):
-    """The same for two steps that TensorFlow takes under a strategy."""
+    """Gives our own names to two steps that TensorFlow takes under a strategy."""
 
     def _batch_to_build_on(self, read_first: Callable[[], Any]) -> Any:
-        """The batch on which Keras builds the model under a strategy. None skips it."""
+        """Returns the batch to build the model on under a strategy, or None to skip."""
         raise NotImplementedError
 
     def _final_logs(self, logs: dict[str, Any]) -> dict[str, Any] | None:
-        """An epoch's metrics, given its last step's. None leaves them to Keras."""
+        """Returns an epoch's metrics from its last step's, or None to use Keras's."""
         raise NotImplementedError
 
     def _maybe_symbolic_build(
@@ -59,12 +59,12 @@ class ModelWithStrategyHooks(keras.Model):
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:
-    """The layer and all that it contains, each before its own sublayers."""
+    """Returns the layer and all that it contains, each before its own sublayers."""
     return layer._flatten_layers()
 
 
 def compile_arguments(model: keras.Model) -> dict[str, Any]:
-    """As they were passed. `get_compile_config` fails on what it cannot serialize."""
+    """Returns them as passed: `get_compile_config` fails on some."""
     return dict(model._compile_config.config) if model.compiled else {}
 
 
@@ -73,12 +73,12 @@ def loss_tracker(model: keras.Model) -> keras.Metric:
 
 
 def compiled_metrics(model: keras.Model) -> keras.Metric | None:
-    """The one metric that holds all of those given to `compile`, if any were."""
+    """Returns the one metric that holds all of those given to `compile`, or None."""
     return model._compile_metrics
 
 
 def producer(tensor: keras.KerasTensor) -> tuple[Any, list[keras.KerasTensor]]:
-    """The layer or operation that made a symbolic tensor, and what it was given."""
+    """Returns the operation that made a symbolic tensor, and what it was given."""
     operation, node, _ = tensor._keras_history
     return operation, operation._inbound_nodes[node].input_tensors
 
@@ -93,30 +93,35 @@ def keeping_producers(tensors: list[keras.KerasTensor]) -> Iterator[None]:
 
 
 def replacing_value(variable: keras.Variable, value: Any) -> Any:
-    """A context in which another backend variable stands behind `variable`."""
+    """Returns a context in which another backend variable stands behind `variable`."""
     return _replacing(variable, "_value", value)
 
 
+def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """Returns the optimizer itself, even if mixed precision has wrapped it."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
 def learning_rate(optimizer: keras.Optimizer) -> Any:
-    """The variable, schedule or function. The public property gives only its value."""
-    return optimizer._learning_rate
+    """Returns the variable, schedule or function, and not just its value."""
+    return inner_optimizer(optimizer)._learning_rate
 
 
 def config_at_rate(optimizer: keras.Optimizer, rate: float) -> dict[str, Any]:
-    """The config with a constant rate, even if the schedule cannot be serialized."""
+    """Returns the config at a constant rate, even under an unserializable schedule."""
     with _replacing(optimizer, "_learning_rate", keras.ops.convert_to_tensor(rate)):
         return optimizer.get_config()
 
 
 def copy_decay_exclusions(source: keras.Optimizer, target: keras.Optimizer) -> None:
-    """`exclude_from_weight_decay` is not part of an optimizer's config."""
+    """Copies `exclude_from_weight_decay`, which is not in an optimizer's config."""
     for name in ("_exclude_from_weight_decay", "_exclude_from_weight_decay_pattern"):
         if hasattr(source, name):
             setattr(target, name, getattr(source, name))
 
 
 def portable_config(config: Any) -> Any:
-    """On PyTorch, a config names optimizers' subclasses that only run there."""
+    """Replaces the optimizer subclasses in a config that run only on PyTorch."""
     if not isinstance(config, dict):
         return config
     if str(config.get("module")).startswith("keras.src.backend.torch.optimizers."):
@@ -130,8 +135,8 @@ def adam_moments(optimizer: keras.optimizers.Adam, variable: Any) -> tuple[Any, 
 
 
 def step_counter(optimizer: keras.Optimizer) -> keras.Variable:
-    """The variable behind `iterations`, which under accumulation is only a tensor."""
-    return optimizer._iterations
+    """Returns the variable behind `iterations`, a mere tensor under accumulation."""
+    return inner_optimizer(optimizer)._iterations
 
 
 def set_tensorboard_step(callback: keras.callbacks.TensorBoard, step: int) -> None:
@@ -139,7 +144,7 @@ def set_tensorboard_step(callback: keras.callbacks.TensorBoard, step: int) -> No
 
 
 def metric_direction(metric: keras.Metric) -> str | None:
-    """Whether "up" or "down" is better, as `EarlyStopping` reads it."""
+    """Tells whether "up" or "down" is better, as `EarlyStopping` reads it."""
     return getattr(metric, "_direction", None)
 
 
@@ -148,7 +153,7 @@ def set_metric_direction(metric: keras.Metric, direction: str) -> None:
 
 
 def is_exporting_onnx() -> bool:
-    """Whether the caller is being traced for ONNX, which nothing tells a layer."""
+    """Tells whether the caller is being traced for ONNX, which no layer is told."""
     modules = {
         frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)
     }
@@ -161,7 +166,7 @@ def call_trace(trace: Any, tensors: Any) -> Any:
 
 
 def dataset_inputs(dataset: Any) -> list[Any]:
-    """The `tf.data` datasets that this one reads from."""
+    """Returns the `tf.data` datasets that this one reads from."""
     return dataset._inputs()
 
 

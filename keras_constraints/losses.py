@@ -1,4 +1,4 @@
-"""A loss that Keras lacks."""
+"""Adds a loss that Keras lacks."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from keras import ops
 
 @keras.saving.register_keras_serializable("keras_constraints")
 class SmoothedCrossentropy(keras.losses.SparseCategoricalCrossentropy):
-    """Sparse categorical cross-entropy with label smoothing.
+    """Computes sparse categorical cross-entropy with label smoothing.
 
     A model that is trained on few labels without it is sure of every answer, right or
     wrong. Phase 2 then cannot tell which row of a group to believe.

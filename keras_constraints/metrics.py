@@ -1,4 +1,4 @@
-"""Accuracy for outputs that are not one choice among classes."""
+"""Measures accuracy for outputs that are not one choice among classes."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from keras_constraints import keras_internals
 
 @keras.saving.register_keras_serializable("keras_constraints")
 class RoundedAccuracy(keras.metrics.Mean):
-    """The share of rows whose every output rounds to its label.
+    """Measures the share of rows whose every output rounds to its label.
 
     It suits integer regression, and exact match of several sigmoid outputs.
     """

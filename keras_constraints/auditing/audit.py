@@ -14,13 +14,13 @@ from keras_constraints.auditing.rules import NUM_WORST, BrokenRules, count_broke
 from keras_constraints.data import arrays
 from keras_constraints.data.source import ModelInputs
 from keras_constraints.data.training_data import open_source
-from keras_constraints.layers import violations
 from keras_constraints.layers.constraint import Constraint
 from keras_constraints.layers.entailment import Entailment
 from keras_constraints.layers.equivalence import Equivalence
+from keras_constraints.layers.violations import violations
 from keras_constraints.models.constrained_model import ConstrainedModel
-from keras_constraints.models.cutting import last_hidden_layer
-from keras_constraints.models.outputs import Output, describe_outputs
+from keras_constraints.models.outputs import Output
+from keras_constraints.models.splitting import last_hidden_layer
 from keras_constraints.relations import graphs
 from keras_constraints.relations.relations import (
     ENTAILS,
@@ -41,7 +41,7 @@ _DISTANCES = {
 
 @dataclass(frozen=True)
 class Finding:
-    """How far one relation holds between embeddings.
+    """Tells how far one relation holds between embeddings.
 
     Attributes:
         count: The pairs measured, or for operations, the rows.
@@ -63,7 +63,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Audit:
-    """What `audit` found. `print` it, or index it by relation: `result["entails"]`.
+    """Holds what `audit` found. Print it, or index it by relation: `["entails"]`.
 
     Attributes:
         findings: A `Finding` for each relation measured on the embeddings.
@@ -124,13 +124,12 @@ def audit(
             if the compiled loss takes logits, compared with 0.
         batch_size: The number of rows run at a time.
     """
-    compiled = keras_internals.compile_arguments(model)
     model = as_constrained(model, layer)
-    choose: Callable[[Any], Any] = decide or partial(_decide, model.head, compiled)
+    choose: Callable[[Any], Any] = decide or partial(_decide, model)
     x = all_inputs(x, relations)
     own, side = model.batch_runner.split(x)
     embeddings = embed(model, own, batch_size)
-    rules = broken_rules(model, compiled, x, relations, batch_size, embeddings)
+    rules = broken_rules(model, x, relations, batch_size, embeddings)
     relations = relations.all_certain()
 
     def predictions(rows: np.ndarray, side_rows: np.ndarray) -> list[np.ndarray]:
@@ -162,10 +161,7 @@ def audit(
             reason = "the model has no trained layer for it"
             notes.append(f"{relation}: not measured; {reason}")
             continue
-        cases = violations.cases(relation, relations)
-        sizes = violations.violation_sizes(
-            judge, cases, embeddings.__getitem__, relations
-        )
+        cases, sizes = violations(judge, relations, embeddings.__getitem__)
         worst = np.argsort(-sizes, kind="stable")[:NUM_WORST]
         findings[relation] = Finding(
             count=len(cases),
@@ -187,36 +183,36 @@ def audit(
 
 def broken_rules(
     model: ConstrainedModel,
-    compiled: dict[str, Any],
     x: Any,
     relations: Relations,
     batch_size: int,
     embeddings: np.ndarray | None = None,
 ) -> dict[str, BrokenRules]:
     """Counts broken rules, if the model has one output of shape (rows, columns)."""
-    describe = partial(describe_outputs, head=model.head, compiled=compiled)
-    answer = model.batch_runner.answerer(x, batch_size, describe, embeddings)
+    answer = model.batch_runner.answerer(x, batch_size, embeddings)
     has_side = bool(model.input_layout.side)
     return count_broken_rules(answer, relations, has_side) if answer else {}
 
 
 def as_constrained(model: keras.Model, layer: str | None) -> ConstrainedModel:
     if not isinstance(model, ConstrainedModel):
-        return ConstrainedModel.from_model(model, layer or last_hidden_layer(model))
+        wrapper = ConstrainedModel.from_model(model, layer or last_hidden_layer(model))
+        if given := keras_internals.compile_arguments(model):
+            # The loss tells what kind of answer an output is.
+            wrapper.compile(None, given["loss"], given["loss_weights"])
+        return wrapper
     if layer is not None:
         raise ValueError("A ConstrainedModel knows its embedding. Leave `layer` out.")
     return model
 
 
-def embed(model: ConstrainedModel, encoder_inputs: Any, batch_size: int) -> np.ndarray:
-    return np.concatenate(
-        list(model.batch_runner.embeddings(encoder_inputs, batch_size))
-    )
+def embed(model: ConstrainedModel, inputs: Any, batch_size: int) -> np.ndarray:
+    return np.concatenate([*model.batch_runner.embeddings(inputs, batch_size)])
 
 
 def all_inputs(x: Any, relations: Relations) -> Any:
-    """Every row's whole input, side inputs included, as arrays."""
-    return open_source(x, relations, ModelInputs(lambda whole: whole)).encoder_inputs
+    """Returns every row's whole input, side inputs included, as arrays."""
+    return open_source(x, relations, ModelInputs()).encoder_inputs
 
 
 def _judge(model: ConstrainedModel, relation: str) -> Constraint | None:
@@ -227,14 +223,13 @@ def _judge(model: ConstrainedModel, relation: str) -> Constraint | None:
     return default() if default else None
 
 
-def _decide(head: keras.Layer, compiled: dict[str, Any], outputs: Any) -> list[Any]:
+def _decide(model: ConstrainedModel, outputs: Any) -> list[Any]:
     def of(output: np.ndarray, described: Output) -> np.ndarray:
         if output.ndim > 1 and output.shape[-1] > 1:
             return output.argmax(axis=-1)
         return output > 0 if described.from_logits else np.rint(output)
 
-    described = describe_outputs(outputs, head, compiled)
-    return list(map(of, tree.flatten(outputs), described))
+    return list(map(of, tree.flatten(outputs), model.describe_outputs(outputs)))
 
 
 def _within_class_share(embeddings: np.ndarray, relations: Relations) -> float | None:

@@ -19,7 +19,7 @@ NUM_WORST = 10
 
 @dataclass
 class BrokenRules:
-    """How the answers fare under one kind of rule.
+    """Counts the answers that break one kind of rule.
 
     Attributes:
         count: The rules checked. A group of n rows is n - 1 rules: each other row

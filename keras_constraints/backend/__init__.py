@@ -1,1 +1,1 @@
-"""How a training step runs on each of Keras's backends."""
+"""Runs a training step on each of Keras's backends."""

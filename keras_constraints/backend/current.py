@@ -1,4 +1,4 @@
-"""The `Trainer` of the backend that Keras runs on."""
+"""Chooses the `Trainer` of the backend that Keras runs on."""
 
 from typing import TYPE_CHECKING
 

@@ -64,7 +64,7 @@ class Trainer(BaseTrainer):
 
         self.train_function = train_function
 
-    def _numpy_function(
+    def numpy_function(
         self, function: Callable[..., Any], layer: keras.Layer
     ) -> Callable[..., Any]:
         @jax.jit
@@ -91,7 +91,7 @@ class Trainer(BaseTrainer):
 
         self.test_function = test_function
 
-    def _discarding_updates(self) -> keras.StatelessScope:
+    def discarding_updates(self) -> keras.StatelessScope:
         # A scope inherits no values from the step's.
         variables = [*self.variables, *self.metrics_variables]
         return _scope(variables, variables, collect_losses=False)

@@ -51,7 +51,7 @@ class Trainer(BaseTrainer):
     def get_compile_config(self) -> Any:
         return keras_internals.portable_config(super().get_compile_config())
 
-    def _numpy_function(
+    def numpy_function(
         self, function: Callable[..., Any], layer: keras.Layer
     ) -> Callable[..., Any]:
         def call(*arguments: Any) -> Any:

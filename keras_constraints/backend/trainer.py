@@ -1,8 +1,9 @@
-"""What the trainers of all backends share."""
+"""Defines what the trainers of all backends share."""
 
 import contextlib
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -15,24 +16,35 @@ from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.backend.tensorflow.workers import Workers
 from keras_constraints.backend.tensors import as_tensors
 from keras_constraints.data.partner_feed import PartnerFeed
+from keras_constraints.data.source import ModelInputs
 
 Logs = dict[str, Any]
 
 
+@dataclass
+class TrainingCount:
+    """Records how far a model is trained, and its optimizer's highest rate so far."""
+
+    epochs: int = 0
+    steps: int = 0
+    peak_rate: float = 0.0
+
+
 class BaseTrainer(keras_internals.ModelWithHooks):
-    """A Keras model that can train on a `PartnerFeed`.
+    """Trains a Keras model on a `PartnerFeed`.
 
     A model writes `_loss_and_logs` once, in `keras.ops`. Each backend's subclass has
     a `train_step` that takes its gradient, and a train function that reads
     `_next_block`. The loop stays Keras's.
     """
 
-    _shares_side_inputs = False
+    shares_side_inputs = False
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if tf.distribute.has_strategy():
             require_tensorflow("A `tf.distribute` strategy")
+        self.training_count = TrainingCount()
         # While it trains on a feed: that, and the blocks that its epoch has left.
         self._feed: PartnerFeed | None = None
         self._blocks: Generator[Any, None, None] | None = None
@@ -40,50 +52,54 @@ class BaseTrainer(keras_internals.ModelWithHooks):
     def test_step(self, data: Any) -> Logs:
         return self._without_idle_metrics(super().test_step(data), [])
 
+    def model_inputs(self) -> ModelInputs:
+        """Describes the model to the code that reads its training data."""
+        return ModelInputs()
+
     def _loss_and_logs(self, data: Any) -> tuple[Any, Logs]:
-        """A training step but for its gradient. It updates the metrics."""
+        """Runs a training step but for its gradient, and updates the metrics."""
         raise NotImplementedError
 
     def _without_idle_metrics(self, logs: Logs, updated: list[str]) -> Logs:
         """Drops our metrics that a step did not update, which would read as zero."""
         return logs
 
-    def _unmetered_logs(self) -> list[str]:
-        """The names of the scalars that a step may log without keeping a metric."""
+    def unmetered_logs(self) -> list[str]:
+        """Names the scalars that a step may log without keeping a metric."""
         return []
 
-    def _numpy_function(
+    def numpy_function(
         self, function: Callable[..., Any], layer: keras.Layer
     ) -> Callable[..., Any]:
-        """A function of tensors and of a layer's variables, with NumPy in and out."""
+        """Compiles a function of tensors and a layer's variables, for NumPy arrays."""
         raise NotImplementedError
 
     def _share_test_function(self, other: "BaseTrainer") -> None:
         """Validates by the function of a model that is part of this one."""
         self.test_function: Any = other.test_function
 
-    def _discarding_updates(self) -> keras.StatelessScope:
-        """A scope in which further calls leave metrics and random states alone."""
+    def discarding_updates(self) -> keras.StatelessScope:
+        """Returns a scope in which calls leave metrics and random states alone."""
         # Within it, Keras's regularizers see only the variables that it was given.
         return keras.StatelessScope([(v, v) for v in self.weights if v.regularizer])
 
-    def _workers(self) -> Workers:
+    def get_workers(self) -> Workers:
         return Workers(tf.distribute.get_strategy())
 
-    def _check_can_train(self, action: str) -> None:
+    def check_can_train(self, action: str) -> None:
         if not self.compiled:
             raise ValueError(f"You must call `compile()` before `{action}()`.")
-        if self._shares_side_inputs:
+        if self.shares_side_inputs:
             require_tensorflow("A model that overrides `prepare_side_input`")
 
     def _is_on_several_devices(self) -> bool:
-        """Whether the user has distributed it in another way than `tf.distribute`."""
+        """Tells whether it is distributed in another way than by `tf.distribute`."""
         return keras.distribution.distribution() is not None
 
-    def _fit_feed(
+    def fit_feed(
         self, feed: PartnerFeed, calls_done: int, callbacks: list[Any], **arguments: Any
     ) -> keras.callbacks.History:
-        """Keras's `fit` on a feed. The model and its optimizer must be built.
+        """Runs Keras's `fit` on a feed. The model and its optimizer must be built.
 
         Args:
             calls_done: Those that a resumed epoch has already made.
@@ -112,12 +128,12 @@ class BaseTrainer(keras_internals.ModelWithHooks):
             self._feed = self._blocks = None
 
     def _blank_batches(self) -> Any:
-        """For Keras to count steps by. Each backend would regroup a feed's own way."""
+        """Yields blanks for Keras to count steps by, as it would regroup real ones."""
         while True:
             yield (np.zeros((1, 1), "float32"),)
 
     def _next_block(self) -> Any:
-        """Up to `steps_per_execution` batches as one; None if already trained on."""
+        """Returns the next batches as one, or None if a resumed run had them."""
         assert self._blocks is not None
         return next(self._blocks)
 
@@ -126,7 +142,7 @@ class BaseTrainer(keras_internals.ModelWithHooks):
 
 
 def split_block(block: Any, batch_size: int) -> tuple[Any, Any]:
-    """The full batches, stacked, and a shorter last one. Either may be None."""
+    """Returns the full batches, stacked, and a shorter last one. Either may be None."""
     steps, rest = divmod(tree.flatten(block)[0].shape[0], batch_size)
     whole = steps * batch_size
 

@@ -1,1 +1,1 @@
-"""Keras callbacks: checkpoints, keeping the best weights, stopping at a NaN."""
+"""Holds the callbacks that checkpoint, keep the best weights and stop at a NaN."""

@@ -2,30 +2,44 @@
 
 import contextlib
 import dataclasses
+import io
+import json
 import os
 import time
 import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
+from keras import callbacks as stock
 
 from keras_constraints import keras_internals
-from keras_constraints.backend.tensorflow.replicas import inner_optimizer
-from keras_constraints.backend.tensorflow.workers import Workers
-from keras_constraints.callbacks import callback_state
-from keras_constraints.callbacks.checkpoint_file import (
-    parse_checkpoint,
-    write_checkpoint,
-)
+from keras_constraints.backend.trainer import BaseTrainer, TrainingCount
 from keras_constraints.callbacks.finite_loss import non_finite_weight
-from keras_constraints.callbacks.training_count import TrainingCount
 from keras_constraints.layers.constraint import non_negative
+from keras_constraints.storage import check_version, staged_file
 
-TARGETS_FILE = "targets.h5"
+FORMAT, FORMAT_VERSION = "keras-constraints checkpoint", 2
+_CONTENTS, _ARRAY = "contents", "__array__"
+# A flipped bit in a header can make zipfile ask for a password or a newer version.
+_DAMAGE = zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, RuntimeError
+_STOPPING_STATE = ["wait", "stopped_epoch", "best", "best_weights", "best_epoch"]
+# The library's own callbacks list theirs in `state_attributes`.
+_STATE_ATTRIBUTES = {
+    stock.EarlyStopping: _STOPPING_STATE,
+    stock.History: ["epoch", "history"],
+    stock.ModelCheckpoint: ["best"],
+    stock.ReduceLROnPlateau: ["wait", "cooldown_counter", "best"],
+}
+# The file's names for the teachers' attributes.
+_STORED_NAMES = {"_weight": "_trust", "_pseudo_labels": "_lesson"}
 
 
-class Checkpoint(keras.callbacks.Callback):
+class Checkpoint(stock.Callback):
     """Saves the progress of `fit` and `distill`, and resumes from what it finds.
 
     Pass it to both, and after an interruption run the same script again. A finished
@@ -52,18 +66,14 @@ class Checkpoint(keras.callbacks.Callback):
         )
 
 
-def take_checkpoint(callbacks: list[Any]) -> tuple[Checkpoint | None, list[Any]]:
-    """The checkpoint among these callbacks, and the others."""
-    found = [c for c in callbacks if isinstance(c, Checkpoint)]
-    if len(found) > 1:
-        raise ValueError(f"`callbacks` holds {len(found)} checkpoints. Pass one.")
-    return next(iter(found), None), [c for c in callbacks if c not in found]
-
-
-class PhaseCheckpoint(keras.callbacks.Callback):
+class PhaseCheckpoint(stock.Callback):
     """Writes and restores one phase's file. It must come after all other callbacks.
 
+    Args:
+        settings: What decides the result. A file with others is refused.
+
     Attributes:
+        seed: The given one, or that which the saved run began with.
         calls_done: How many calls of the train function the epoch had made.
     """
 
@@ -71,46 +81,37 @@ class PhaseCheckpoint(keras.callbacks.Callback):
         self,
         checkpoint: Checkpoint,
         phase: int,
-        workers: Workers,
-        trained: TrainingCount,
+        model: BaseTrainer,
+        settings: dict[str, Any],
+        seed: int,
     ) -> None:
         super().__init__()
         self._path = checkpoint.directory / f"phase-{phase}.npz"
         self._next_path = checkpoint.directory / f"phase-{phase + 1}.npz"
-        self._muted = contextlib.ExitStack()
-        self._interval, self._workers = checkpoint.every_seconds, workers
-        self._trained = trained
-        self.calls_done = 0
-        self._saved: dict[str, Any] | None = None
-        if workers.on_chief(self._path.exists):
-            content = workers.bytes_from_chief(self._path.read_bytes)
-            self._saved = parse_checkpoint(self._path, content)
-
-    def agree_on(self, settings: dict[str, Any], seed: int) -> int:
-        """Refuses a file with other settings. Returns the seed that it began with."""
-        self._settings, self._seed = settings, seed
-        if self._saved:
+        self._interval, self._muted = checkpoint.every_seconds, contextlib.ExitStack()
+        self._workers, self._trained = model.get_workers(), model.training_count
+        self._settings, self.seed, self.calls_done = settings, seed, 0
+        self._saved: dict[str, Any] = {}
+        if self._workers.on_chief(self._path.exists):
+            content = self._workers.bytes_from_chief(self._path.read_bytes)
+            self._saved = _parse(self._path, content)
             # A file from an earlier release records fewer settings.
-            earlier, self._seed = self._saved["settings"], self._saved["seed"]
+            earlier, self.seed = self._saved["settings"], self._saved["seed"]
             self._refuse([k for k, v in settings.items() if earlier.get(k, v) != v])
-        return self._seed
 
     def attach(
         self, trainer: Any, callbacks: list[Any], first_epoch: int, epochs: int
     ) -> int:
         """Returns the epoch to go on from."""
         self._callbacks, self._epoch, self._epochs = callbacks, first_epoch, epochs
-        self._first_rate = _rate(trainer.optimizer)
+        # A schedule is code and not state, so it has no rate to save.
+        rate = keras_internals.learning_rate(trainer.optimizer)
+        is_variable = isinstance(rate, keras.Variable)
+        self._first_rate = float(rate.numpy()) if is_variable else None
         if not self._saved:
             return first_epoch
-        self._refuse(
-            [
-                part
-                for part, variables in _variables(trainer).items()
-                if [tuple(v.shape) for v in variables]
-                != [value.shape for value in self._saved[part]]
-            ]
-        )
+        parts = _variables(trainer).items()
+        self._refuse([part for part, own in parts if not self._fits(part, own)])
         # Phase 2 goes on from where phase 1 ended, so that end cannot move.
         is_fixed = self._workers.on_chief(self._next_path.exists)
         if epochs < self._saved["epoch"] or (
@@ -119,7 +120,7 @@ class PhaseCheckpoint(keras.callbacks.Callback):
             self._refuse(["epochs"])
         self._adopt_new_rate(trainer.optimizer, self._saved)
         for callback in callbacks:
-            if isinstance(callback, keras.callbacks.CSVLogger):
+            if isinstance(callback, stock.CSVLogger):
                 callback.append = True
         self.calls_done = self._saved["calls_done"]
         return epochs if self._saved["stopped"] else self._saved["epoch"]
@@ -132,9 +133,7 @@ class PhaseCheckpoint(keras.callbacks.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch, self._calls = epoch, 0
         if self.calls_done:
-            self._muted.enter_context(
-                callback_state.without_batch_hooks(self._callbacks)
-            )
+            self._muted.enter_context(_without_batch_hooks(self._callbacks))
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._calls += 1
@@ -150,15 +149,15 @@ class PhaseCheckpoint(keras.callbacks.Callback):
             self._save(self._epoch, self._calls)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._saved, self.calls_done = None, 0
+        self._saved, self.calls_done = {}, 0
         self._save(epoch + 1, 0)
 
     def close(self) -> None:
         self._muted.close()
 
     def _adopt_new_rate(self, optimizer: Any, saved: dict[str, Any]) -> None:
-        """A lower rate is the usual cure for a NaN, so the saved one gives way."""
-        rate = _rate_variable(optimizer)
+        """Lets a new learning rate replace the saved one: the usual cure for a NaN."""
+        rate = keras_internals.learning_rate(optimizer)
         for place, variable in enumerate(optimizer.variables):
             last = saved["optimizer"][place]
             if variable is rate and self._first_rate not in (saved["first_rate"], last):
@@ -178,33 +177,38 @@ class PhaseCheckpoint(keras.callbacks.Callback):
             metrics = [v.numpy() for v in self.model.metrics_variables]
         state = {
             "settings": self._settings,
-            "seed": self._seed,
+            "seed": self.seed,
             "epoch": epoch,
             "epochs": self._epochs,
             "first_rate": self._first_rate,
             "calls_done": calls_done,
             "stopped": bool(self.model.stop_training),
             "trained": dataclasses.astuple(self._trained),
-            "callbacks": callback_state.read_states(self._callbacks),
+            "callbacks": {
+                key: {stored: getattr(callback, name) for stored, name in names.items()}
+                for key, callback, names in _callback_states(self._callbacks)
+            },
             "metrics": metrics,
             **_variables(self.model),
         }
-        self._workers.on_chief(lambda: write_checkpoint(self._path, state))
+        self._workers.on_chief(lambda: _write(self._path, state))
         self._last_saved = time.monotonic()
 
     def _restore(self) -> None:
-        saved = self._saved
-        assert saved is not None
-        groups = _variables(self.model)
-        metrics = self.model.metrics_variables
+        saved, groups = self._saved, _variables(self.model)
         # Other metrics are no reason to refuse; they then cover part of one epoch.
-        if [tuple(v.shape) for v in metrics] == [v.shape for v in saved["metrics"]]:
-            groups["metrics"] = metrics
+        if self._fits("metrics", self.model.metrics_variables):
+            groups["metrics"] = self.model.metrics_variables
         for part, variables in groups.items():
             for variable, value in zip(variables, saved[part], strict=True):
                 variable.assign(value)
         vars(self._trained).update(vars(TrainingCount(*saved["trained"])))
-        callback_state.write_states(self._callbacks, saved["callbacks"])
+        for key, callback, names in _callback_states(self._callbacks):
+            for stored, value in saved["callbacks"].get(key, {}).items():
+                setattr(callback, names.get(stored, stored), value)
+
+    def _fits(self, part: str, own: list[keras.Variable]) -> bool:
+        return [tuple(v.shape) for v in own] == [v.shape for v in self._saved[part]]
 
     def _refuse(self, changed: list[str]) -> None:
         if changed:
@@ -214,16 +218,72 @@ class PhaseCheckpoint(keras.callbacks.Callback):
             )
 
 
-def _rate_variable(optimizer: Any) -> keras.Variable | None:
-    """None under a schedule, which is code and not state."""
-    rate = keras_internals.learning_rate(inner_optimizer(optimizer))
-    return rate if isinstance(rate, keras.Variable) else None
-
-
-def _rate(optimizer: Any) -> float | None:
-    variable = _rate_variable(optimizer)
-    return None if variable is None else float(variable.numpy())
+@contextlib.contextmanager
+def _without_batch_hooks(callbacks: list[Any]) -> Iterator[None]:
+    """Silences the callbacks while a resumed epoch skips the steps already taken."""
+    hooks = "on_train_batch_begin", "on_train_batch_end"
+    own = [{h: vars(c)[h] for h in hooks if h in vars(c)} for c in callbacks]
+    for callback in callbacks:
+        vars(callback).update(dict.fromkeys(hooks, lambda *args, **kwargs: None))
+    try:
+        yield
+    finally:
+        for callback, earlier in zip(callbacks, own, strict=True):
+            for hook in hooks:
+                vars(callback).pop(hook, None)
+            vars(callback).update(earlier)
 
 
 def _variables(trainer: keras.Model) -> dict[str, list[keras.Variable]]:
     return {"model": trainer.variables, "optimizer": trainer.optimizer.variables}
+
+
+def _write(path: Path, state: dict[str, Any]) -> None:
+    """Writes nested values and arrays, as JSON in a NumPy archive."""
+    arrays: dict[str, Any] = {}
+
+    def set_aside(value: Any) -> dict[str, str]:
+        name, array = str(len(arrays)), np.asarray(value)
+        # NumPy cannot store bfloat16, which float32 holds exactly.
+        arrays[name] = array.astype("float32") if array.dtype.kind == "V" else array
+        return {_ARRAY: name}
+
+    stamped = {"format": FORMAT, "format_version": FORMAT_VERSION, **state}
+    text = json.dumps(stamped, default=set_aside).encode()
+    arrays[_CONTENTS] = np.frombuffer(text, "uint8")
+    with staged_file(path) as partial, partial.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
+
+
+def _parse(path: Path, content: bytes) -> dict[str, Any]:
+    try:
+        with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+            state = json.loads(
+                arrays[_CONTENTS].tobytes(),
+                object_hook=lambda d: arrays[d[_ARRAY]][()] if _ARRAY in d else d,
+            )
+    except _DAMAGE as error:
+        raise ValueError(
+            f"{path} is cut short or damaged. Copy it again, or delete it to repeat "
+            "that phase from its start."
+        ) from error
+    check_version(path, state["format_version"], FORMAT_VERSION)
+    if state["format_version"] == 1 and state["settings"].get("automatic weights"):
+        # It recorded defaults of these constraints, which need not be today's.
+        for name in "constraints", "constraints' arguments":
+            state["settings"].pop(name, None)
+    return state
+
+
+def _callback_states(callbacks: list[Any]) -> Iterator[tuple[str, Any, dict[str, str]]]:
+    """Yields each stateful callback with its key, and its attributes by stored name."""
+    known = [*_STATE_ATTRIBUTES.items(), *keras_internals.CALLBACK_COUNTERS.items()]
+    seen: Counter[str] = Counter()
+    for callback in callbacks:
+        names = list(getattr(callback, "state_attributes", ()))
+        for stock_class, more in known:
+            names += more if isinstance(callback, stock_class) else []
+        if names:
+            seen[kind := type(callback).__name__] += 1
+            stored = {_STORED_NAMES.get(name, name): name for name in names}
+            yield f"{kind} {seen[kind]}", callback, stored

@@ -9,10 +9,11 @@ import numpy as np
 from keras_constraints.data import arrays
 
 SPREAD = "embedding_spread"
-_OWN_TERMS = (
-    "task agreement consistency balance order taught confidence embedding_match "
-    "output_match"
-)
+# The metrics beside the constraints' own. Saved models hold them in this order.
+LOGGED_TERMS = (
+    "task_loss regularizer_loss agreement_loss embedding_match_loss output_match_loss "
+    f"{SPREAD} consistency_loss balance_loss order_loss taught_loss confidence_loss"
+).split()
 
 
 class FiniteLoss(keras.callbacks.Callback):
@@ -32,8 +33,18 @@ class FiniteLoss(keras.callbacks.Callback):
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if math.isfinite(logs.get("loss", 0)):
             return
-        terms, advice = _blame(logs)
-        values = ", ".join(f"{name} is {logs[name]}" for name in terms)
+        broken = [name for name, value in logs.items() if not np.isfinite(value).all()]
+        terms = [name for name in broken if name.endswith("_loss")]
+        advice = "Look for NaN or infinity in the data, or lower the learning rate."
+        if terms and SPREAD not in broken:
+            # Phase 1 finds the task loss by subtracting these, so theirs is the fault.
+            others = set(LOGGED_TERMS) - {"regularizer_loss"}
+            terms = [name for name in terms if name not in others] or terms
+            advice = (
+                "Check that term's weight and formula, look for NaN or infinity in the "
+                "data, partners included, or lower the learning rate."
+            )
+        values = ", ".join(f"{name} is {logs[name]}" for name in terms or ["loss"])
         raise FloatingPointError(
             f"Training stopped in epoch {self._epoch + 1}, by step {batch + 1}: "
             f"{values}. {self._blame_input() or advice}"
@@ -66,19 +77,3 @@ def non_finite_weight(model: keras.Model) -> str | None:
         if "float" in weight.dtype and is_broken(weight.numpy()).any():
             return weight.path
     return None
-
-
-def _blame(logs: dict[str, Any]) -> tuple[list[str], str]:
-    broken = [name for name, value in logs.items() if not np.isfinite(value).all()]
-    terms = [name for name in broken if name.endswith("_loss")]
-    if SPREAD in broken or not terms:
-        return terms or ["loss"], (
-            "Look for NaN or infinity in the data, or lower the learning rate."
-        )
-    # Phase 1 finds the task loss by subtracting these, so theirs is the fault.
-    own = _OWN_TERMS.split()
-    added = [name for name in terms if name.removesuffix("_loss") not in own]
-    return added or terms, (
-        "Check that term's weight and formula, look for NaN or infinity in the data, "
-        "partners included, or lower the learning rate."
-    )

@@ -14,7 +14,7 @@ MODES = {"max": 1.0, "min": -1.0}
 def resolve_monitor(
     metrics: list[keras.Metric], logs: dict[str, float], monitor: str | None, mode: str
 ) -> tuple[str, str]:
-    """The validation metric to judge by, and "max" or "min".
+    """Returns the validation metric to judge by, and "max" or "min".
 
     By default that is the first compiled metric whose direction is known, or else
     the loss. `metrics` are a model's, and `logs` the result of its `evaluate`.
@@ -44,7 +44,7 @@ class KeepBest(keras.callbacks.Callback):
     before `SwapEMAWeights`, so that it sees the weights that were validated.
     """
 
-    _state_attributes = "best", "last", "epoch", "_values"
+    state_attributes = "best", "last", "epoch", "_values"
 
     def __init__(
         self, layer: keras.Layer, monitor: str, mode: str, before: float
@@ -55,20 +55,6 @@ class KeepBest(keras.callbacks.Callback):
         self.best, self.last = before, before
         self.epoch: int | None = None
         self._values = layer.get_weights()
-
-    @classmethod
-    def from_scores(
-        cls,
-        layer: keras.Layer,
-        metrics: list[keras.Metric],
-        logs: dict[str, float],
-        monitor: str | None,
-        mode: str,
-    ) -> "KeepBest":
-        """The score to beat is in `logs`. The others are `resolve_monitor`'s."""
-        monitor, mode = resolve_monitor(metrics, logs, monitor, mode)
-        before = float(np.mean(logs[monitor.removeprefix("val_")]))
-        return cls(layer, monitor, mode, before)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._current_epoch = epoch
@@ -84,31 +70,24 @@ class KeepBest(keras.callbacks.Callback):
 
     def conclude(self, restored: bool, verbose: bool) -> str:
         """Returns which weights were kept, "phase 1" or "phase 2", and reports it."""
-        change = f"{self.monitor} from {self.before:.4g} to"
-        if restored and self.epoch is None:
-            warnings.warn(
-                f"Phase 2 took {change} {self.last:.4g}, so the phase 1 weights are "
-                "kept.",
-                stacklevel=4,
-            )
-            return "phase 1"
-        if not restored and not self._no_worse(self.last, self.before):
-            warnings.warn(
-                f"Phase 2 took {change} {self.last:.4g}. Its weights are kept only "
-                "because `keep_best=False`.",
-                stacklevel=4,
-            )
+        is_undone = restored and self.epoch is None
+        score = self.best if restored and not is_undone else self.last
+        change = f"Phase 2 took {self.monitor} from {self.before:.4g} to {score:.4g}"
+        if is_undone:
+            warnings.warn(f"{change}, so the phase 1 weights are kept.", stacklevel=4)
+        elif not (restored or self._no_worse(score, self.before)):
+            reason = "Its weights are kept only because `keep_best=False`."
+            warnings.warn(f"{change}. {reason}", stacklevel=4)
         elif verbose:
-            score = self.best if restored else self.last
-            print(f"Phase 2 took {change} {score:.4g}; its weights are kept.")
-        return "phase 2"
+            print(f"{change}; its weights are kept.")
+        return "phase 1" if is_undone else "phase 2"
 
     def _no_worse(self, score: float, other: float) -> bool:
         return self._sign * score >= self._sign * other
 
 
 class Patience(keras.callbacks.EarlyStopping):
-    """Early stopping on the default monitor, which never ends the first `min_steps`.
+    """Stops early on the default monitor, but never within the first `min_steps`.
 
     Args:
         patience: None stands for three epochs, or for `min_steps` if that is longer.
@@ -118,11 +97,8 @@ class Patience(keras.callbacks.EarlyStopping):
         self, patience: int | None, monitor: str | None, mode: str, min_steps: int
     ) -> None:
         super().__init__(restore_best_weights=True)
-        self._asked, self._patience, self._min_steps = (
-            (monitor, mode),
-            patience,
-            min_steps,
-        )
+        self._asked = monitor, mode
+        self._patience, self._min_steps = patience, min_steps
 
     def on_test_end(self, logs: Any = None) -> None:
         # By the end of the epoch, `SwapEMAWeights` has put other weights in place.

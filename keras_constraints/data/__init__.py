@@ -1,1 +1,1 @@
-"""Training data: numbered rows from any kind of input, and batches with partners."""
+"""Numbers the rows of any kind of input, and batches them with their partners."""

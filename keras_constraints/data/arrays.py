@@ -1,4 +1,4 @@
-"""Nested structures of NumPy arrays that share their first axis."""
+"""Handles nested structures of NumPy arrays that share their first axis."""
 
 import contextlib
 import math
@@ -60,7 +60,7 @@ def is_lazy(x: Any) -> bool:
 
 
 def without_lazy_columns(x: Any, keep: Any) -> Any:
-    """`x`, with no columns in the lazy arrays that are not among those to `keep`."""
+    """Drops the columns of the lazy arrays in `x` but for those to `keep`."""
     kept = {id(leaf) for leaf in tree.flatten(keep)}
 
     def of(leaf: Any) -> Any:
@@ -71,7 +71,7 @@ def without_lazy_columns(x: Any, keep: Any) -> Any:
 
 
 def count_rows(**structures: Any) -> int:
-    """The number of rows, which every array of every argument must share."""
+    """Counts the rows, which every array of every argument must share."""
     sizes = {
         name: [len(leaf) if leaf.ndim else 0 for leaf in tree.flatten(structure)]
         for name, structure in structures.items()
@@ -105,14 +105,14 @@ def check_text(name: str, structure: Any) -> None:
 
 
 def as_column(y: Any) -> np.ndarray | None:
-    """The labels as a flat array, if they are in memory and one value for each row."""
+    """Flattens labels that are in memory and one value a row. Others give None."""
     first, *others = tree.flatten([y]) or [None]
     is_column = isinstance(first, np.ndarray) and first.shape[1:] in ((), (1,))
     return first.ravel() if is_column and first.ndim and not others else None
 
 
 def has_label(y: Any, has_classes: bool, among: Any = True) -> Any:
-    """The mask `among`, without the rows whose label is None, NaN or the class -1."""
+    """Narrows the mask `among` to rows whose label is not None, NaN or the class -1."""
     if (y := as_column(y)) is None:
         return among
     known = y == y if y.dtype != object else [not validation.is_missing(v) for v in y]
@@ -128,14 +128,14 @@ def has_label(y: Any, has_classes: bool, among: Any = True) -> Any:
 
 
 def lacks_labels(y: Any, has_classes: bool) -> bool:
-    """Whether `y`, in any form that `fit` takes, marks some row as having no label."""
+    """Tells whether `y`, in any form that `fit` takes, marks a row as unlabelled."""
     y = next(iter(y.values())) if isinstance(y, dict) and len(y) == 1 else y
     is_array = isinstance(y, list) or hasattr(y, "__array__")
     return is_array and not np.all(has_label(as_arrays(y), has_classes))
 
 
 def non_finite_row(structure: Any) -> int | None:
-    """The first row with NaN or infinity, in the first array in memory that has one."""
+    """Finds the first row with NaN or infinity, among the arrays in memory."""
     for leaf in tree.flatten(structure):
         if hasattr(leaf, "__array__") and (array := np.asarray(leaf)).dtype.kind == "f":
             finite = np.isfinite(array).all(axis=tuple(range(1, array.ndim)))
@@ -146,7 +146,7 @@ def non_finite_row(structure: Any) -> int | None:
 
 @contextlib.contextmanager
 def explaining_text(name: str, texts: Any) -> Iterator[None]:
-    """If TensorFlow refuses these texts, names the row that holds something else."""
+    """Names the row that holds something else, if TensorFlow refuses these texts."""
     try:
         yield
     except (TypeError, ValueError):
@@ -161,7 +161,7 @@ def take(structure: Any, rows: Any) -> Any:
 
 
 def select(structure: Any, rows: np.ndarray) -> Any:
-    """As `take`, but a lazy array stays unread."""
+    """Takes rows as `take` does, but leaves a lazy array unread."""
 
     def of(leaf: Any) -> Any:
         return leaf.select(rows) if isinstance(leaf, LazyArray) else leaf[rows]
@@ -179,7 +179,7 @@ def concatenate(structures: list[Any]) -> Any:
 
 
 def spec_of(array: Any) -> tf.TensorSpec:
-    """The tensor that Keras would make of this array, at any batch size."""
+    """Describes the tensor that Keras would make of this array, at any batch size."""
     dtype = tf.as_dtype(array.dtype)
     return tf.TensorSpec(
         (None, *array.shape[1:]), tf.float32 if dtype == tf.float64 else dtype
@@ -187,12 +187,12 @@ def spec_of(array: Any) -> tf.TensorSpec:
 
 
 def class_numbers(y: np.ndarray) -> np.ndarray:
-    """The classes that a last axis holds, one-hot or as a single number."""
+    """Returns the classes that a last axis holds, one-hot or as a single number."""
     return y.argmax(axis=-1) if y.shape[-1] > 1 else y[..., 0].round().astype(int)
 
 
 def class_weights(weights: dict[int, float], y: Any, sample_weight: Any = None) -> Any:
-    """The sample weights that stand for Keras's `class_weight`."""
+    """Returns the sample weights that stand for Keras's `class_weight`."""
     if sample_weight is not None or tree.is_nested(y):
         raise ValueError(
             "`class_weight` needs a single output and no `sample_weight`. Fold the "
@@ -206,7 +206,7 @@ def class_weights(weights: dict[int, float], y: Any, sample_weight: Any = None) 
 
 
 def identical_rows(structure: Any) -> np.ndarray:
-    """An id per row, shared by the rows whose every value is the same."""
+    """Returns an id per row, shared by the rows whose every value is the same."""
     columns = []
     for leaf in tree.flatten(take(structure, slice(None))):
         if leaf.dtype == object:

@@ -1,4 +1,4 @@
-"""The form of the batches that the library makes, and how they are read.
+"""Defines the form of the batches that the library makes, and reads them.
 
 In place of `x`, such a batch has a dict with the keys below. Only INPUTS is always
 there, and each of the others has one entry for each row unless it says otherwise.
@@ -26,8 +26,9 @@ RELATED = "related_rows"
 TAGS = "tags"
 # True where a RELATED row is the same as the row of INPUTS, which is then projected.
 IN_BOTH_PARTS = "in_both_parts"
-# The class that each RELATED row is taught, or -1, and the teacher's trust.
-TAUGHT, TRUST = "taught_classes", "trust"
+# The class that each RELATED row is taught, or -1, and the weight of the model's own
+# answers, which is WAITING while the unlabelled rows are not to be learned from.
+PSEUDO_LABELS, PSEUDO_LABEL_WEIGHT, WAITING = "taught_classes", "taught_weight", -1.0
 # Each the same in all rows: the steps of phase 1's delay and warm-up, the classes'
 # shares of the labels, and the share of the rows that no label reaches.
 SCHEDULE, SHARES, UNLABELLED = "schedule", "class_shares", "unlabelled_share"
@@ -46,25 +47,18 @@ GROUPED, GROUP_ROWS = "grouped", 16
 OwnRows = Callable[[int], slice] | None
 
 
-class SharedRows:
-    """A batch of a `SharedArray`: its distinct `values`, and each row's `index`."""
-
-    def __init__(self, values: Any, index: Any) -> None:
-        self.values, self.index = values, index
-
-
 def is_paired(x: Any) -> bool:
     """Tells the library's batches from a user's own `x`."""
     return isinstance(x, dict) and INPUTS in x
 
 
 def holds_paired(data: Any) -> bool:
-    """The same, given what a step is given: `x`, or a tuple that begins with it."""
+    """Tells the same of a step's data: `x`, or a tuple that begins with it."""
     return is_paired(data[0] if isinstance(data, tuple | list) else data)
 
 
 def read_batch(data: tuple[Any, ...], rows: Any, share: bool) -> tuple[Any, ...]:
-    """These rows of `(x, *labels)`. `share` keeps a `SharedArray`'s values distinct."""
+    """Reads rows of `(x, *labels)`. `share` keeps a `SharedArray`'s values distinct."""
     x, *labels = data
     flat, tables = tree.flatten(x), {}
     for place, leaf in enumerate(flat):
@@ -76,36 +70,20 @@ def read_batch(data: tuple[Any, ...], rows: Any, share: bool) -> tuple[Any, ...]
     return {**batch, SHARED: tables} if tables else batch, *arrays.take(labels, rows)
 
 
-def model_inputs(batch: dict[str, Any], prepare: Callable[[Any], Any]) -> Any:
-    """The batch's `x`, where each shared input is a `SharedRows` of prepared values."""
-    flat = tree.flatten(batch[INPUTS])
-    for place, values in batch.get(SHARED, {}).items():
-        flat[int(place)] = SharedRows(prepare(values), flat[int(place)])
-    return tree.pack_sequence_as(batch[INPUTS], flat)
-
-
-def map_rows(function: Callable[[Any], Any], side: list[Any]) -> list[Any]:
-    """Reorders or selects the rows of side inputs, shared or not."""
-    return [
-        SharedRows(part.values, function(part.index))
-        if isinstance(part, SharedRows)
-        else function(part)
-        for part in side
-    ]
-
-
 def sharing_order(x: Any) -> np.ndarray | None:
-    """An order of the rows that keeps those with the same shared value together."""
+    """Orders the rows so that those with the same shared value are together."""
     shared = (leaf for leaf in tree.flatten(x) if isinstance(leaf, SharedArray))
     return next((np.argsort(leaf.places, kind="stable") for leaf in shared), None)
 
 
-def in_order(
-    data: tuple[Any, ...], batch_size: int | None, share: bool, own_rows: OwnRows
-) -> tf.data.Dataset:
-    """`(x, y, sample_weight)`, or as many as there are, read a batch at a time."""
+def as_dataset(
+    data: Any, batch_size: int | None, share: bool, own_rows: OwnRows = None
+) -> tuple[tf.data.Dataset, np.ndarray]:
+    """Reads `(x, *labels)` a batch at a time. Also returns the order of the rows."""
     data = tuple(arrays.as_arrays(part) for part in data if part is not None)
     size, count = batch_size or arrays.DEFAULT_BATCH_SIZE, arrays.count_rows(data=data)
+    order = sharing_order(data[0]) if share else None
+    order = np.arange(count) if order is None else order
 
     def read(rows: np.ndarray) -> tuple[Any, ...]:
         own = rows[own_rows(len(rows))] if own_rows else rows
@@ -115,7 +93,7 @@ def in_order(
         return batch if len(batch) > 1 else batch[INPUTS], *labels
 
     def generate() -> Iterator[tuple[Any, ...]]:
-        return map(read, arrays.in_batches(np.arange(count), size))
+        return map(read, arrays.in_batches(order, size))
 
     signature = tree.map_structure(arrays.spec_of, read(np.arange(1)))
     dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
@@ -123,4 +101,4 @@ def in_order(
     options = tf.data.Options()
     options.autotune.enabled = False
     steps = tf.data.experimental.assert_cardinality(math.ceil(count / size))
-    return dataset.prefetch(2).with_options(options).apply(steps)
+    return dataset.prefetch(2).with_options(options).apply(steps), order

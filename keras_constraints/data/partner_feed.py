@@ -34,7 +34,6 @@ class PartnerFeed:
         view: Changes every encoder input. A row is then equivalent to itself too.
         augment: Whether to draw a substitute from each row's class.
         extras: Further entries for each batch, as arrays with one value a row.
-        constants: Further entries that are the same numbers for each row.
     """
 
     def __init__(
@@ -50,27 +49,18 @@ class PartnerFeed:
         view: View | None = None,
         augment: bool = False,
         extras: dict[str, Any],
-        constants: dict[str, Any],
     ) -> None:
         source, relations = data.source, data.relations
-        self.inputs, self._class_weight = data.x, data.class_weight
+        self._class_weight = data.class_weight
         self.epochs, self._task_epochs = source.epochs(plan), None
         if task_rows is not None:
-            self._task_epochs = source.in_memory().epochs(
-                dataclasses.replace(
-                    plan,
-                    visited=task_rows,
-                    batch_size=self.epochs.batch_size,
-                    steps_per_epoch=self.epochs.steps,
-                    seed=int(plan.random(2).integers(2**32)),
-                )
-            )
+            seed, size = int(plan.random(2).integers(2**32)), self.epochs.batch_size
+            own = dataclasses.replace(plan, visited=task_rows, seed=seed)
+            own.batch_size, own.steps_per_epoch = size, self.epochs.steps
+            self._task_epochs = source.in_memory().epochs(own)
         self._source, self._relations, self._plan = source, relations, plan
         self._own_rows, self._share, self._view = own_rows, share, view
         self._augment, self._extras = augment, dict(extras)
-        for name, value in constants.items():
-            shape = relations.num_rows, *np.shape(value)
-            self._extras[name] = np.broadcast_to(np.asarray(value, "float32"), shape)
         # A row must feel its lower and upper bounds alike, or it would drift away.
         self._sampler = PartnerSampler(relations, plan.visited, both_ends=also_draw)
         wanted = {*also_draw, *(constraint.relation for constraint in constraints)}
@@ -79,7 +69,7 @@ class PartnerFeed:
         self._tagged = [c for c in constraints if isinstance(c, Operations)]
 
     def blocks(self, epoch: int, done: int = 0) -> Iterator[tuple[Any, ...] | None]:
-        """An epoch's blocks, with None for the first `done`: a resumed run had them."""
+        """Yields an epoch's blocks, with None for the first `done` of a resumed run."""
         random = self._plan.random(1, epoch)
         task_blocks = self._task_epochs and self._task_epochs.blocks(epoch)
         for number, block in enumerate(self.epochs.blocks(epoch)):
@@ -99,15 +89,13 @@ class PartnerFeed:
                 name: self._sampler.draw(name, rows, random) for name in self._drawn
             }
             seed = int(random.integers(2**31)) if self._view else 0
-            if number < done:
-                yield None
-            else:
-                yield self._read(block, substitutes, rows, drawn, seed)
+            is_done = number < done
+            yield None if is_done else self._read(block, substitutes, rows, drawn, seed)
 
     def _read(
         self, block: Block, substitutes: Any, rows: Any, drawn: Any, seed: int
     ) -> tuple[Any, ...]:
-        """`drawn` holds the partners of `rows`, which need not be the block's."""
+        """Reads a block. `drawn` has the partners of `rows`, which may be others."""
         own = self._own_rows(len(rows)) if self._own_rows else slice(None)
         batch, *labels = batches.read_batch(block.data, block.places[own], self._share)
         if self._class_weight and labels:
@@ -140,7 +128,7 @@ class PartnerFeed:
         return tree.lists_to_tuples((batch, *labels))
 
     def _fetch(self, lists: list[np.ndarray], seed: int) -> Iterator[tuple[Any, ...]]:
-        """The flat encoder inputs of each of these equally long lists of rows."""
+        """Yields the flat encoder inputs of each list of rows, all of one length."""
         inputs = arrays.take(self._source.encoder_inputs, np.concatenate(lists))
         if self._view:
             inputs = self._view(inputs, seed)

@@ -1,17 +1,19 @@
-"""What every kind of input gives to training: numbered rows, epoch by epoch."""
+"""Gives numbered rows to training, epoch by epoch, from arrays that may be lazy."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from keras_constraints.data import arrays
+from keras_constraints.data.batches import GROUP_ROWS
 
 
 @dataclass(frozen=True)
 class ModelInputs:
-    """What a source must know of the model.
+    """Tells a source what it must know of the model.
 
     Attributes:
         encoder_input: Picks the encoder's input out of the model's `x`.
@@ -20,7 +22,7 @@ class ModelInputs:
         has_classes: Whether its loss takes class numbers, so that -1 is no label.
     """
 
-    encoder_input: Callable[[Any], Any]
+    encoder_input: Callable[[Any], Any] = lambda x: x
     may_take_ids: bool = False
     num_outputs: int | None = None
     has_classes: bool = False
@@ -28,7 +30,7 @@ class ModelInputs:
 
 @dataclass(frozen=True)
 class Block:
-    """The rows of one call of the train function: one batch, or several.
+    """Holds the rows of one call of the train function: one batch, or several.
 
     Attributes:
         rows: Their numbers.
@@ -41,17 +43,10 @@ class Block:
     data: tuple[Any, ...]
     places: np.ndarray
 
-    @classmethod
-    def whole(cls, rows: np.ndarray, data: tuple[Any, ...]) -> "Block":
-        return cls(rows, data, np.arange(len(rows)))
 
-    def read(self) -> tuple[Any, ...]:
-        return arrays.take(self.data, self.places)
-
-
-@dataclass(frozen=True)
+@dataclass
 class Plan:
-    """Which rows an epoch visits, and in what batches.
+    """Says which rows an epoch visits, and in what batches.
 
     Attributes:
         visited: A mask of the rows.
@@ -66,17 +61,17 @@ class Plan:
     steps_per_block: int
     shuffle: bool
     seed: int | None
-    batch_by: np.ndarray | None = None
+    batch_by: np.ndarray | None
 
     def random(self, *purpose: int) -> np.random.Generator:
-        """A generator that depends on the seed and these numbers alone."""
+        """Returns a generator that depends on the seed and these numbers alone."""
         assert self.seed is not None
         return np.random.default_rng([self.seed, *purpose])
 
 
 @dataclass(frozen=True)
 class Epochs:
-    """A source's answer to a `Plan`.
+    """Holds the batches that a source makes of a `Plan`.
 
     Attributes:
         blocks: Takes the number of an epoch.
@@ -89,33 +84,85 @@ class Epochs:
     has_short_batch: bool
 
 
-class Source(Protocol):
-    """One kind of input. `training_data.open_source` chooses among them.
+class ArraySource:
+    """Reads rows from arrays, in any order. `DatasetSource` has the same methods.
 
     Attributes:
         encoder_inputs: Those of all rows, as arrays, from which partners are fetched.
-        sample: Some rows, which show the shapes and types.
     """
 
-    encoder_inputs: Any
-    sample: Block
+    def __init__(self, data: tuple[Any, ...], model: ModelInputs) -> None:
+        """Takes `(x, y, sample_weight)` as arrays. The last ones may be None."""
+        arrays.check_text("x", data[0])
+        self.encoder_inputs = model.encoder_input(data[0])
+        self._data = tuple(part for part in data if part is not None)
+
+    def sample(self) -> tuple[Any, ...]:
+        """Reads `(x, *labels)` of some rows, which show the shapes and types."""
+        return arrays.take(self._data, np.arange(1))
 
     def identity(self) -> Any:
-        """Arrays that tell this data from other data, for a checkpoint to compare."""
+        """Returns arrays by which a checkpoint tells this data from other data."""
+        return self._data
 
     def all_rows(self) -> tuple[Any, ...]:
-        """`(x,)` or `(x, y)`, as arrays."""
+        """Returns `(x,)` or `(x, y)`, as arrays."""
+        return self._data[:2]
 
     def labels(self) -> tuple[Any, ...]:
-        """`()`, `(y,)` or `(y, sample_weight)`, as arrays."""
+        """Returns `()`, `(y,)` or `(y, sample_weight)`, as arrays."""
+        return self._data[1:]
 
     def some_rows(self, rows: np.ndarray) -> tuple[Any, ...]:
-        """`(x, *labels)` of these distinct rows, in any order."""
+        """Returns `(x, *labels)` of these distinct rows, in any order."""
+        return arrays.select(self._data, rows)
 
     def copy_labels(self, donors: np.ndarray) -> None:
-        """From now on, each row has the label and the weight of its donor row."""
+        """Gives each row the label and the weight of its donor row."""
+        self._data = self._data[0], *arrays.select(self._data[1:], donors)
 
-    def in_memory(self) -> "Source":
-        """The same rows, in a source that can give any of them at any time."""
+    def in_memory(self) -> "ArraySource":
+        """Returns the same rows, in a source that can give any of them at any time."""
+        return self
 
-    def epochs(self, plan: Plan) -> Epochs: ...
+    def epochs(self, plan: Plan) -> Epochs:
+        rows = np.flatnonzero(plan.visited)
+        batch_size = plan.batch_size or (
+            math.ceil(len(rows) / plan.steps_per_epoch)
+            if plan.steps_per_epoch
+            else arrays.DEFAULT_BATCH_SIZE
+        )
+        length = (
+            batch_size * plan.steps_per_epoch if plan.steps_per_epoch else len(rows)
+        )
+
+        def one_pass(number: int) -> np.ndarray:
+            random = plan.random(0, number)
+            order = random.permutation(rows) if plan.shuffle else rows
+            if plan.batch_by is None:
+                return order
+            return _in_runs(order, plan.batch_by, random if plan.shuffle else None)
+
+        def blocks(epoch: int) -> Iterator[Block]:
+            # An epoch is a window on an endless series of passes over the rows.
+            first, skip = divmod(epoch * length, len(rows))
+            numbers = range(first, first + math.ceil((skip + length) / len(rows)))
+            order = np.concatenate([one_pass(number) for number in numbers])
+            size = batch_size * plan.steps_per_block
+            for some in arrays.in_batches(order[skip : skip + length], size):
+                yield Block(some, self._data, some)
+
+        steps = math.ceil(length / batch_size)
+        return Epochs(batch_size, steps, blocks, steps > 1 and length % batch_size > 0)
+
+
+def _in_runs(
+    rows: np.ndarray, groups: np.ndarray, random: np.random.Generator | None
+) -> np.ndarray:
+    """Orders rows in short runs from one group, so that no group fills a batch."""
+    rows = rows[np.argsort(groups[rows], kind="stable")]
+    if random is None:
+        return rows
+    ranks = np.arange(len(rows)) - np.searchsorted(groups[rows], groups[rows])
+    runs = np.cumsum(ranks % GROUP_ROWS == 0) - 1
+    return rows[np.argsort(random.permutation(runs[-1] + 1)[runs], kind="stable")]

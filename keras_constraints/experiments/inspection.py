@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.manifold import TSNE
 
 from keras_constraints.auditing.audit import audit, embed
-from keras_constraints.auditing.projector import whole_groups
+from keras_constraints.auditing.callbacks import whole_groups
 from keras_constraints.data import arrays, batches
 from keras_constraints.experiments.mistakes import MAX_TEXT_LENGTH, label_names
 from keras_constraints.experiments.outputs_file import ScratchArray

@@ -10,8 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_constraints.auditing.logger import AuditLogger
-from keras_constraints.auditing.projector import EmbeddingProjector
+from keras_constraints.auditing.callbacks import AuditLogger, EmbeddingProjector
 from keras_constraints.backend.tensorflow.workers import Workers
 from keras_constraints.callbacks.checkpoint import Checkpoint
 from keras_constraints.callbacks.keep_best import KeepBest

@@ -1,1 +1,1 @@
-"""The constraint layers, in `keras.ops` only."""
+"""Holds the constraint layers, which use `keras.ops` only."""

@@ -1,27 +1,30 @@
-"""The base class of all constraint layers."""
+"""Defines the base class of all constraint layers."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
+from keras import ops, tree
 
-from keras_constraints.relations.relations import Relations
+from keras_constraints.relations.relations import (
+    ENTAILS,
+    EQUIVALENT,
+    OPERATIONS,
+    Relations,
+)
 
 Tensor = Any
-# The mean over the first axis, of a batch that may be shared among replicas.
-BatchMean = Callable[[Tensor], Tensor]
 _CHUNK_PAIRS = 16384
 
 
 class DefaultWeight(float):
-    """A constructor's default, told apart from the same number given by the caller."""
+    """Marks a constructor's default, to tell it from the same number if given."""
 
 
 class Constraint(keras.layers.Layer):
-    """A relation between embeddings: a regularizer and a projection in one layer.
+    """Imposes a relation on embeddings, as a regularizer and a projection.
 
     In training, the layer adds `weight * mean(penalty)` through `add_loss` and
     returns the projected embeddings. Otherwise it is the identity. It tracks the
@@ -56,8 +59,8 @@ class Constraint(keras.layers.Layer):
 
     relation: str = ""
     _default_weight = DefaultWeight(1.0)
-    # A class that sets this, and writes `_penalty_unit`, has an automatic weight.
-    _strength: float
+    # A class that sets this, and writes `penalty_unit`, has an automatic weight.
+    automatic_strength: float
 
     def __init__(
         self,
@@ -72,8 +75,8 @@ class Constraint(keras.layers.Layer):
         weight = self._default_weight if weight is None else weight
         self._weight = non_negative("weight", weight)
         # A subclass may have another penalty, which its parent's unit does not fit.
-        has_unit = "_strength" in vars(type(self))
-        self._is_automatic = has_unit and isinstance(weight, DefaultWeight)
+        has_unit = "automatic_strength" in vars(type(self))
+        self.is_automatic = has_unit and isinstance(weight, DefaultWeight)
         self.tolerance = non_negative("tolerance", tolerance)
         self.project = project
         self.relation = relation or self.relation
@@ -87,31 +90,31 @@ class Constraint(keras.layers.Layer):
             f"{self.metric_prefix}_violation", "float32"
         )
         # On JAX, Keras's own step gives a layer no access to its metrics.
-        self._tracks_metrics = keras.config.backend() != "jax"
+        self.tracks_metrics = keras.config.backend() != "jax"
 
     @property
     def metrics(self) -> list[keras.Metric]:
-        return super().metrics if self._tracks_metrics else []
+        return super().metrics if self.tracks_metrics else []
 
     @property
     def weight(self) -> float:
-        """The fixed weight, which an automatic one replaces in a `ConstrainedModel`."""
+        """Returns the fixed weight, which an automatic one may replace in a step."""
         return self._weight
 
     @weight.setter
     def weight(self, value: float) -> None:
-        self._weight, self._is_automatic = value, False
+        self._weight, self.is_automatic = value, False
 
     def penalty(self, first: Tensor, second: Tensor) -> Tensor:
-        """The differentiable cost of each pair, of shape (pairs,)."""
+        """Returns the differentiable cost of each pair, of shape (pairs,)."""
         raise NotImplementedError(f"{type(self).__name__} must define `penalty`.")
 
     def projection(self, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-        """Both ends, moved so that the relation holds. By default they stay."""
+        """Moves both ends so that the relation holds. By default they stay."""
         return first, second
 
     def violation(self, first: Tensor, second: Tensor) -> Tensor:
-        """How far each pair is from holding. By default, its penalty."""
+        """Measures how far each pair is from holding. By default, by its penalty."""
         return self.penalty(first, second)
 
     def call(
@@ -133,8 +136,8 @@ class Constraint(keras.layers.Layer):
         if regularize:
             loss = self.weight * ops.mean(ops.where(present, self.penalty(*pair), 0.0))
             self.add_loss(loss)
-            self._record_loss(loss, own)
-        if self._tracks_metrics:
+            self.record_loss(loss, own)
+        if self.tracks_metrics:
             self._violation_metric.update_state(
                 self._logged_violation(*pair),
                 sample_weight=ops.cast(present, "float32"),
@@ -162,32 +165,35 @@ class Constraint(keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
-            "weight": None if self._is_automatic else self.weight,
+            "weight": None if self.is_automatic else self.weight,
             "project": self.project,
             "tolerance": self.tolerance,
             "relation": self.relation,
         }
 
-    def _penalties(
+    def row_penalties(
         self,
         embeddings: Tensor,
         partners: Tensor,
         present: Tensor = None,
         reverse: Tensor = None,
     ) -> Tensor:
-        """Each row's penalty, given `call`'s arguments. It is 0 without a partner."""
+        """Returns each row's penalty, or 0 without a partner, as `call` finds it."""
         own, partners, present = _as_pairs(embeddings, partners, present)
         return ops.where(present, self.penalty(*_swap(own, partners, reverse)), 0.0)
 
     def _logged_violation(self, first: Tensor, second: Tensor) -> Tensor:
         return ops.cast(self.violation(first, second) > self.tolerance, "float32")
 
-    def _penalty_unit(self, embeddings: Tensor, mean: BatchMean) -> Tensor:
-        """The size of the penalty where the relation has not been learned."""
+    def penalty_unit(self, embeddings: Tensor, mean: Any) -> Tensor:
+        """Returns the size of the penalty where the relation has not been learned.
+
+        `mean` averages over the rows of a batch, which replicas may share.
+        """
         raise NotImplementedError
 
-    def _record_loss(self, loss: Tensor, embeddings: Tensor) -> None:
-        if self._tracks_metrics:
+    def record_loss(self, loss: Tensor, embeddings: Tensor) -> None:
+        if self.tracks_metrics:
             add_to_mean(self._loss_metric, loss, count_rows(embeddings))
 
     def _check_shapes(self, embeddings: Tensor, partners: Tensor) -> None:
@@ -198,7 +204,7 @@ class Constraint(keras.layers.Layer):
                 "encode the partners first."
             )
 
-    def _project_classes(
+    def project_classes(
         self, points: np.ndarray, classes: np.ndarray, relations: Relations
     ) -> np.ndarray:
         """Projects one point per class for phase 2: the mean over its pairs."""
@@ -215,12 +221,35 @@ class Constraint(keras.layers.Layer):
         return np.where(counts > 0, totals / np.maximum(counts, 1), points)
 
 
+def check_constraints(constraints: Sequence[Constraint]) -> list[Constraint]:
+    constraints = tree.flatten(constraints or [])
+    for constraint in constraints:
+        if not isinstance(constraint, Constraint) or not constraint.relation:
+            raise TypeError(
+                "`constraints` must hold `Constraint` instances with a `relation`, "
+                f"such as Equivalence(). Received: {constraint!r}"
+            )
+    names = [constraint.metric_prefix for constraint in constraints]
+    if len(set(names)) < len(names):
+        raise ValueError(
+            f"The constraints' metrics would share names: {names}. Give each a "
+            "`name=` that differs by more than a final number."
+        )
+    return list(constraints)
+
+
+def in_projection_order(constraints: Iterable[Constraint]) -> list[Constraint]:
+    """Sorts constraints so that each projection undoes the earlier ones least."""
+    ranks = {EQUIVALENT: 0, OPERATIONS: 2, ENTAILS: 3}
+    return sorted(constraints, key=lambda constraint: ranks.get(constraint.relation, 1))
+
+
 def count_rows(embeddings: Tensor) -> Tensor:
     return ops.cast(ops.shape(embeddings)[0], "float32")
 
 
 def add_to_mean(metric: keras.metrics.Mean, value: Tensor, rows: Tensor) -> None:
-    """`update_state` for a scalar, in half the operations to trace and to run."""
+    """Adds a scalar to a metric, in half the operations of `update_state`."""
     metric.total.assign_add(ops.cast(value, "float32") * rows)
     metric.count.assign_add(rows)
 

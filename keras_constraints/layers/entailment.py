@@ -1,4 +1,4 @@
-"""A premise's embedding is at least as long as its conclusion's."""
+"""Keeps a premise's embedding at least as long as its conclusion's."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ import numpy as np
 from keras import ops
 
 from keras_constraints.layers.constraint import (
-    BatchMean,
     Constraint,
     DefaultWeight,
     Tensor,
@@ -43,7 +42,7 @@ class Entailment(Constraint):
 
     relation = ENTAILS
     _default_weight = DefaultWeight(0.1)
-    _strength = 0.3
+    automatic_strength = 0.3
 
     def __init__(
         self,
@@ -82,15 +81,15 @@ class Entailment(Constraint):
         own = {"p": self.p, "margin": self.margin, "equalize": self.equalize}
         return {**super().get_config(), **own}
 
-    def _penalty_unit(self, embeddings: Tensor, mean: BatchMean) -> Tensor:
+    def penalty_unit(self, embeddings: Tensor, mean: Any) -> Tensor:
         # Not the gap between unrelated rows, which is mere rounding if all are as long.
         return mean(self._norm(embeddings)) + self.margin
 
-    def _project_classes(
+    def project_classes(
         self, points: np.ndarray, classes: np.ndarray, relations: Relations
     ) -> np.ndarray:
         if self.equalize:
-            return super()._project_classes(points, classes, relations)
+            return super().project_classes(points, classes, relations)
         pairs = classes[relations.pairs[self.relation]]
         return order_norms(points, np.bincount(classes), pairs, self.p)
 
@@ -100,7 +99,7 @@ class Entailment(Constraint):
         return directions * (norms / self._norm(directions))[:, None]
 
     def _norm(self, vectors: Tensor) -> Tensor:
-        """The p-norm of each row, with a finite gradient at zero."""
+        """Returns the p-norm of each row, with a finite gradient at zero."""
         sizes = ops.abs(vectors)
         if self.p == 1:
             return ops.sum(sizes, axis=-1)

@@ -1,16 +1,11 @@
-"""Equivalent inputs share one embedding."""
+"""Gives equivalent inputs one embedding."""
 
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_constraints.layers.constraint import (
-    BatchMean,
-    Constraint,
-    DefaultWeight,
-    Tensor,
-)
+from keras_constraints.layers.constraint import Constraint, DefaultWeight, Tensor
 from keras_constraints.relations.relations import EQUIVALENT
 
 
@@ -37,7 +32,7 @@ class Equivalence(Constraint):
     relation = EQUIVALENT
     _default_weight = DefaultWeight(1.0)
     # Above 1, shrinking all embeddings could save more than the task would lose.
-    _strength = 0.7
+    automatic_strength = 0.7
 
     def __init__(
         self,
@@ -66,10 +61,10 @@ class Equivalence(Constraint):
         # Few pairs ever come within the tolerance, so their share would tell nothing.
         return self.violation(first, second)
 
-    def _penalty_unit(self, embeddings: Tensor, mean: BatchMean) -> Tensor:
+    def penalty_unit(self, embeddings: Tensor, mean: Any) -> Tensor:
         return unrelated_distance(embeddings, mean)
 
 
-def unrelated_distance(embeddings: Tensor, mean: BatchMean) -> Tensor:
-    """The mean squared distance between any two rows."""
+def unrelated_distance(embeddings: Tensor, mean: Any) -> Tensor:
+    """Returns the mean squared distance between any two rows."""
     return 2 * mean(ops.sum(ops.square(embeddings - mean(embeddings)), axis=-1))

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from keras_constraints.layers import violations
-from keras_constraints.layers.chain import in_projection_order
-from keras_constraints.layers.constraint import Constraint
+from keras_constraints.layers.constraint import Constraint, in_projection_order
+from keras_constraints.layers.violations import violations
 from keras_constraints.relations import graphs
 from keras_constraints.relations.relations import EQUIVALENT, OPERATIONS, Relations
 from keras_constraints.relations.summary import giant_class_warnings
@@ -39,13 +38,17 @@ def project_jointly(
             warnings.warn(f"Once identical inputs are joined: {text}", stacklevel=3)
     points = _class_means(embeddings, classes)
 
+    def count_violations(layer: Constraint, points: np.ndarray) -> int:
+        sizes = violations(layer, relations, lambda rows: points[classes[rows]])[1]
+        return int((sizes > layer.tolerance).sum())
+
     others = [c for c in in_projection_order(constraints) if c.relation != EQUIVALENT]
     best, fewest, left = points, np.inf, {}
     # Each projection can undo another, so several take turns while that helps.
     for _ in range(MAX_ROUNDS if len(others) > 1 else len(others)):
         for layer in others:
-            points = layer._project_classes(points, classes, relations)
-        counts = {c: _count_violations(c, points, classes, relations) for c in others}
+            points = layer.project_classes(points, classes, relations)
+        counts = {c: count_violations(c, points) for c in others}
         if sum(counts.values()) >= fewest:
             break
         best, fewest, left = points, sum(counts.values()), counts
@@ -70,13 +73,3 @@ def _class_means(batches: Iterable[np.ndarray], classes: np.ndarray) -> np.ndarr
         start += len(embeddings)
     assert totals is not None
     return totals / np.bincount(classes)[:, None]
-
-
-def _count_violations(
-    layer: Constraint, points: np.ndarray, classes: np.ndarray, relations: Relations
-) -> int:
-    cases = violations.cases(layer.relation, relations)
-    sizes = violations.violation_sizes(
-        layer, cases, lambda rows: points[classes[rows]], relations
-    )
-    return int((sizes > layer.tolerance).sum())

@@ -1,4 +1,4 @@
-"""Each operation is a learned half-space of the embedding space."""
+"""Learns a half-space of the embedding space for each operation."""
 
 import json
 import math
@@ -10,7 +10,6 @@ import numpy as np
 from keras import ops
 
 from keras_constraints.layers.constraint import (
-    BatchMean,
     Constraint,
     DefaultWeight,
     Tensor,
@@ -57,7 +56,7 @@ class Operations(Constraint):
 
     relation = OPERATIONS
     _default_weight = DefaultWeight(0.1)
-    _strength = 0.3
+    automatic_strength = 0.3
 
     def __init__(
         self,
@@ -72,10 +71,8 @@ class Operations(Constraint):
         **kwargs: Any,
     ) -> None:
         super().__init__(weight, **kwargs)
-        default_steps = 300 if converge else 10
-        self.steps = int(
-            non_negative("steps", default_steps if steps is None else steps)
-        )
+        steps = (300 if converge else 10) if steps is None else steps
+        self.steps = int(non_negative("steps", steps))
         self.step_size = non_negative("step_size", step_size)
         self.margin = non_negative("margin", margin)
         self.converge = converge
@@ -110,9 +107,8 @@ class Operations(Constraint):
 
     def load_own_variables(self, store: Any) -> None:
         values = {key: np.array(store[key]) for key in store.keys()}  # noqa: SIM118
-        stored = (
-            json.loads(values.pop("names").tobytes()) if "names" in values else None
-        )
+        text = values.pop("names", None)
+        stored = None if text is None else json.loads(text.tobytes())
         if values and not self.built:
             # A new model would build this layer only once it has seen the relations.
             names, (width, count) = stored or self.names, values["0"].shape
@@ -120,7 +116,7 @@ class Operations(Constraint):
             self.names = names and tuple(names)
         super().load_own_variables(values)
 
-    def _build_for(self, relations: Relations, width: int) -> None:
+    def build_for(self, relations: Relations, width: int) -> None:
         self.names = self.names or relations.operation_names
         if not self.built:
             self(ops.zeros((1, width)))
@@ -148,28 +144,27 @@ class Operations(Constraint):
         own = ("steps", "step_size", "converge", "margin", "partial", "names")
         return {**super().get_config(), **{name: getattr(self, name) for name in own}}
 
-    def _penalty_unit(self, embeddings: Tensor, mean: BatchMean) -> Tensor:
+    def penalty_unit(self, embeddings: Tensor, mean: Any) -> Tensor:
         return self.kernel.shape[-1] * math.log(2)
 
     def _logits(self, embeddings: Tensor) -> Tensor:
         return ops.matmul(embeddings, self.kernel) + self.bias
 
     def _sides(self, tags: Tensor) -> Tensor:
-        """1 where a row belongs inside a half-space, -1 outside, 0 if unknown."""
+        """Returns 1 for inside a half-space, -1 for outside and 0 for unknown."""
         inside = ops.cast(tags == PRESENT, "float32")
         return inside if self.partial else inside - ops.cast(tags == ABSENT, "float32")
 
     def _descend(self, points: Tensor, sides: Tensor) -> Tensor:
         def step(_: Tensor, points: Tensor) -> Tensor:
             pull = sides * ops.sigmoid(-sides * self._logits(points))
-            return points + self.step_size * ops.matmul(
-                pull, ops.transpose(self.kernel)
-            )
+            pull = ops.matmul(pull, ops.transpose(self.kernel))
+            return points + self.step_size * pull
 
         return ops.fori_loop(0, self.steps, step, points)
 
     def _nearest_inside(self, points: Tensor, sides: Tensor) -> Tensor:
-        """Accelerated ascent on the dual: one multiplier for each half-space."""
+        """Projects by accelerated ascent on the dual: a multiplier per half-space."""
         lengths = ops.norm(self.kernel, axis=0) + 1e-12
         normals = ops.transpose(self.kernel / lengths)
         overlaps = ops.matmul(ops.transpose(normals), normals)
@@ -197,7 +192,7 @@ class Operations(Constraint):
                 "operation."
             )
 
-    def _project_classes(
+    def project_classes(
         self, points: np.ndarray, classes: np.ndarray, relations: Relations
     ) -> np.ndarray:
         members = graphs.membership(classes)
@@ -214,7 +209,7 @@ class Operations(Constraint):
         return points
 
     def _votes(self, members: Any, relations: Relations) -> np.ndarray:
-        """Whether any row of each class has an operation, and whether any lacks it."""
+        """Tells whether any row of each class has an operation, and if any lacks it."""
         votes = np.zeros((2, members.shape[0], len(self.names or ())), bool)
         pairs = members.tocoo()
         # A class may hold any number of rows, so those are taken in chunks too.

@@ -1,1 +1,1 @@
-"""`ConstrainedModel`, the model that runs its phase 2, and their parts."""
+"""Holds `ConstrainedModel`, the paper's two phases, pinning, saving and export."""

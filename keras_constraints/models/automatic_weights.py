@@ -1,4 +1,4 @@
-"""The weights of constraints that were given none: `strength * gain / unit`.
+"""Weights the constraints that were given no weight: `strength * gain / unit`.
 
 The gain is how much the embeddings lower the task loss, and the unit is the size of a
 penalty that has not been learned. So a constraint never costs more than a share of
@@ -8,91 +8,66 @@ Both are measured on the whole batch. Replicas take turns at each mean, so a ste
 these after it has read its layers' losses.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 from keras import ops, tree
 
-from keras_constraints.backend.tensorflow.replicas import batch_mean
-from keras_constraints.layers.constraint import Constraint
+from keras_constraints.backend.tensorflow.replicas import batch_mean, num_replicas
 from keras_constraints.layers.equivalence import Equivalence, unrelated_distance
-from keras_constraints.models.loss_terms import per_replica
-from keras_constraints.models.partners import Constrained
+from keras_constraints.models.step import (
+    Answered,
+    Step,
+    compute_loss,
+    total,
+    weight_name,
+)
 
 
-class TaskLosses(NamedTuple):
-    """A batch's task loss, and what it would be if the embeddings told nothing."""
+def weigh_penalties(step: Step, answered: Answered) -> Any:
+    """Sets the weights of the step's unweighted penalties. Returns the blind loss.
 
-    actual: Any
-    blind: Any
-
-
-def log_name(layer: Constraint) -> str:
-    return f"{layer.metric_prefix}_weight"
-
-
-def task_losses(
-    task_loss: Callable[[Any], Any],
-    scope: keras.StatelessScope,
-    outputs: Any,
-    embeddings: Any,
-    head: Callable[[Any], Any] | None,
-) -> TaskLosses:
-    """The blind loss is that of the batch's mean output, given as every row's.
-
-    Args:
-        scope: Discards what these further calls do to metrics and random states.
-        head: Given if there are side inputs. What those gain alone does not count,
-            or it would pay for collapsing embeddings that are not yet of use.
+    That is the task loss if the embeddings told nothing: the loss of the batch's mean
+    output, given as every row's. What side inputs gain alone does not count, or it
+    would pay for collapsing embeddings that are not yet of use.
     """
-    average = _averaged(outputs)
-    centre = _averaged(embeddings) if head else None
-    with scope:
-        guesses = [average, head(centre)] if head else [average]
-        losses = ops.stack([task_loss(one) for one in (outputs, *guesses)])
+    model = step.model
+
+    def task_loss(outputs: Any) -> Any:
+        loss = compute_loss(model, answered._replace(y_pred=outputs))
+        return loss * num_replicas() - total(model.losses)
+
+    guesses = [answered.y_pred, _averaged(answered.y_pred)]
+    centres = [_averaged(step.projected)] if step.side else []
+    with model.discarding_updates():
+        guesses += [model.call_head(centre, side=step.side) for centre in centres]
+        losses = ops.stack([*map(task_loss, guesses)])
     losses = batch_mean(ops.cast(losses, "float32")[None])
-    return TaskLosses(losses[0], ops.min(losses[1:]))
-
-
-def output_spread(divergence: Callable[[Any, Any], Any], outputs: Any) -> Any:
-    """Stands for the blind loss without labels: how much the answers vary."""
-    return batch_mean(divergence(outputs, _averaged(outputs)))
-
-
-def constraint_weights(losses: TaskLosses, encoded: Constrained) -> dict[str, Any]:
-    """The weight for each of the batch's unweighted penalties, by its name in logs."""
+    blind, embeddings = ops.min(losses[1:]), ops.cast(step.embeddings, "float32")
     # Any floor above 0 would go on shrinking embeddings that nothing holds apart.
-    gain = ops.relu(losses.blind - losses.actual)
-    embeddings = ops.cast(encoded.embeddings, "float32")
-    return {
-        log_name(layer): _weight(
-            layer._strength * gain,
-            layer._penalty_unit(embeddings, batch_mean),
-            penalties,
-        )
-        if layer._is_automatic
-        else ops.convert_to_tensor(layer.weight, "float32")
-        for layer, penalties in encoded.unweighted
-    }
+    gain = ops.relu(blind - losses[0])
+    for layer, penalties in step.unweighted:
+        if layer.is_automatic:
+            unit = layer.penalty_unit(embeddings, batch_mean)
+            weight = _weight(layer.automatic_strength * gain, unit, penalties)
+        else:
+            weight = ops.convert_to_tensor(layer.weight, "float32")
+        step.weights[weight_name(layer)] = weight
+    return blind
+
+
+def output_spread(step: Step, outputs: Any) -> Any:
+    """Measures how much answers vary, to stand for the blind loss without labels."""
+    return batch_mean(step.divergence(outputs, _averaged(outputs)))
 
 
 def distance_weight(blind_loss: Any, targets: Any, distance: Any) -> Any:
-    """`Equivalence`'s weight, for a mean squared distance to fixed targets.
+    """Returns `Equivalence`'s weight, for a mean squared distance to fixed targets.
 
     Those cannot collapse, so the whole blind loss stands for the gain.
     """
-    unit = unrelated_distance(targets, batch_mean)
-    return _weight(Equivalence._strength * ops.abs(blind_loss), unit, distance[None])
-
-
-def add_penalties(loss: Any, weights: dict[str, Any], encoded: Constrained) -> Any:
-    """The loss with the batch's unweighted penalties, which it also logs."""
-    for layer, penalties in encoded.unweighted:
-        term = weights[log_name(layer)] * ops.mean(penalties)
-        layer._record_loss(term, penalties)
-        loss = loss + per_replica(term)
-    return loss
+    budget = Equivalence.automatic_strength * ops.abs(blind_loss)
+    return _weight(budget, unrelated_distance(targets, batch_mean), distance[None])
 
 
 def _weight(budget: Any, unit: Any, penalties: Any) -> Any:
@@ -103,12 +78,11 @@ def _weight(budget: Any, unit: Any, penalties: Any) -> Any:
 
 
 def _averaged(values: Any) -> Any:
-    """The same structure, in which every row is the batch's mean."""
+    """Returns the same structure, in which every row is the batch's mean."""
 
     def average(rows: Any) -> Any:
-        if "float" not in keras.backend.standardize_dtype(rows.dtype) or not len(
-            rows.shape
-        ):
+        is_float = "float" in keras.backend.standardize_dtype(rows.dtype)
+        if not (is_float and len(rows.shape)):
             return rows
         mean = batch_mean(ops.cast(rows, "float32"))
         return ops.zeros_like(rows) + ops.cast(mean, rows.dtype)

@@ -9,7 +9,6 @@ from scipy import special
 
 from keras_constraints.data import arrays
 from keras_constraints.data.training_data import TrainingData
-from keras_constraints.models.answering import Answering
 from keras_constraints.solvers.answers import BATCH_VALUES, REGRESSION, SINGLE_LABEL
 
 _MAX_ROWS, _BATCH_SIZE = 1000, 256
@@ -23,14 +22,12 @@ class CollapseCheck:
     Of several outputs, or of sequences, it reads the answers but not the labels.
     """
 
-    def __init__(self, answering: Answering, data: TrainingData) -> None:
-        source, self.batch_runner = data.source, answering
-        first = answering.predict(arrays.take(source.sample.read()[0], slice(1)), 1)
+    def __init__(self, model: Any, data: TrainingData) -> None:
+        source, self._model = data.source, model
+        first = model.batch_runner.predict(arrays.take(source.sample()[0], slice(1)), 1)
         width = sum(values.size for values in tree.flatten(first))
-        random, count = (
-            np.random.default_rng(0),
-            min(_MAX_ROWS, BATCH_VALUES // width + 1),
-        )
+        random = np.random.default_rng(0)
+        count = min(_MAX_ROWS, BATCH_VALUES // width + 1)
         rows, labelled = (
             random.permutation(np.flatnonzero(mask))[:count]
             for mask in (np.ones_like(data.labelled), data.labelled)
@@ -42,7 +39,7 @@ class CollapseCheck:
         self._error_before = self._error()
 
     def harm(self, is_validated: bool) -> str | None:
-        """What has become worse, if anything. Validation data judges the labels."""
+        """Says what has become worse, or None. Validation data judges the labels."""
         self._after = self._decisions(self._x)
         for (before, kind), (after, _) in zip(self._before, self._after, strict=True):
             least = earlier = _variety(before, kind)
@@ -77,9 +74,9 @@ class CollapseCheck:
             )
 
     def _decisions(self, x: Any) -> list[tuple[np.ndarray, str]]:
-        """Each output's classes, yes/no answers or numbers, and which of those."""
-        outputs, found = self.batch_runner.predict(x, _BATCH_SIZE), []
-        described = self.batch_runner.describe(outputs)
+        """Returns each output's classes, yes/no answers or numbers, and their kind."""
+        outputs, found = self._model.batch_runner.predict(x, _BATCH_SIZE), []
+        described = self._model.describe_outputs(outputs)
         for output, values in zip(described, tree.flatten(outputs), strict=True):
             values = values.reshape(-1, values.shape[-1] if values.ndim > 1 else 1)
             values, kind = output.answers(values.astype("float32"))
@@ -87,7 +84,7 @@ class CollapseCheck:
         return found
 
     def _labels(self) -> np.ndarray | None:
-        """The sample's labels as decisions, or None if they have another form."""
+        """Returns the sample's labels as decisions, or None if of another form."""
         (decisions, kind), *others = self._before
         rows = arrays.count_rows(x=self._x)
         if others or len(decisions) != rows or len(tree.flatten(self._y)) != 1:
@@ -100,7 +97,7 @@ class CollapseCheck:
         return y if y.shape[1:] == decisions.shape[1:] else None
 
     def _error(self) -> float:
-        """The share of labelled rows that are wrong, or of variance unexplained."""
+        """Measures the share of wrong labelled rows, or of variance unexplained."""
         if (y := self._labels()) is None:
             return 0.0
         found, kind = self._decisions(self._labelled)[0]
@@ -110,13 +107,13 @@ class CollapseCheck:
 
 
 def _decide(values: np.ndarray, kind: str) -> np.ndarray:
-    if kind != SINGLE_LABEL:
-        return values if kind == REGRESSION else values > 0.5
-    return arrays.class_numbers(values)
+    if kind == SINGLE_LABEL:
+        return arrays.class_numbers(values)
+    return values if kind == REGRESSION else values > 0.5
 
 
 def _variety(decisions: np.ndarray, kind: str) -> float:
-    """The effective number of classes, or else the root of the total variance."""
+    """Returns the effective number of classes, or else the total deviation."""
     if kind == SINGLE_LABEL:
         return np.exp(special.entr(np.bincount(decisions) / len(decisions)).sum())
     return np.sqrt(decisions.var(axis=0).sum())

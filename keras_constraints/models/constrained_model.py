@@ -1,65 +1,46 @@
-"""The model that users compile and fit: an encoder, constraints and a head."""
+"""Defines the model that users compile and fit: an encoder, constraints and a head.
+
+The paper's two phases are in `phase_one.py` (`fit`) and `phase_two.py` (`distill`).
+"""
 
 import dataclasses
 import inspect
 import os
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
-from keras import ops, tree
+from keras import tree
 
 from keras_constraints import keras_internals
-from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.backend.current import Trainer
-from keras_constraints.backend.tensors import as_tensors, text_as_tensors
+from keras_constraints.backend.tensors import text_as_tensors
+from keras_constraints.backend.trainer import Logs
 from keras_constraints.callbacks.keep_best import Patience
-from keras_constraints.callbacks.training_count import CountTraining, TrainingCount
 from keras_constraints.data import arrays, batches
-from keras_constraints.data.batches import INPUTS, is_paired
-from keras_constraints.data.source import ModelInputs, Source
-from keras_constraints.data.training_data import (
-    is_dataset,
-    open_source,
-    open_training_data,
+from keras_constraints.data.source import ModelInputs
+from keras_constraints.layers.constraint import (
+    Constraint,
+    check_constraints,
+    non_negative,
 )
-from keras_constraints.layers.chain import apply_constraints, check_constraints
-from keras_constraints.layers.constraint import Constraint, non_negative
-from keras_constraints.layers.joint_projection import project_jointly
-from keras_constraints.models import (
-    automatic_weights,
-    loss_terms,
-    pair_losses,
-    partners,
-    phase_one,
-    phase_two,
-    preparing,
-    shared_layers,
-)
-from keras_constraints.models.answering import Answering
-from keras_constraints.models.cutting import cut
-from keras_constraints.models.export import SeenInputs, ServedModel, serving_signature
-from keras_constraints.models.input_layout import InputLayout, declared_inputs
-from keras_constraints.models.loss_terms import Answered
-from keras_constraints.models.outputs import (
-    Output,
-    describe_outputs,
-    output_divergence,
-    takes_classes,
-)
-from keras_constraints.models.phase import Phase, describe_objective
-from keras_constraints.models.pinned_encoder import PinnedEncoder, pin_encoder
-from keras_constraints.relations.relations import EQUIVALENT, Relations, check_relations
+from keras_constraints.models import phase_one, phase_two, saving
+from keras_constraints.models.batch_runner import BatchRunner
+from keras_constraints.models.export import SeenInputs, export_model
+from keras_constraints.models.outputs import Output, describe_outputs, takes_classes
+from keras_constraints.models.pinned_encoder import check_not_pinned, pin_encoder
+from keras_constraints.models.preparing import evaluation_data
+from keras_constraints.models.splitting import InputLayout, cut, declared_inputs
+from keras_constraints.models.step import LossTerms, Step, weight_name
+from keras_constraints.relations.relations import Relations, check_relations
 
-FORMAT_VERSION = 2
 MIN_STEPS = phase_one.DELAY_STEPS + phase_one.WARMUP_STEPS
 
 
 @keras.saving.register_keras_serializable("keras_constraints")
 class ConstrainedModel(Trainer):
-    """An encoder and a head, trained so that relations hold between embeddings.
+    """Trains an encoder and a head so that relations hold between embeddings.
 
     Outside `fit` and `distill` this is just `head(encoder(x))`. A subclass that can
     compute the same more cheaply overrides `call_encoder`, `call_head` and
@@ -106,24 +87,18 @@ class ConstrainedModel(Trainer):
         self.encoder, self.head = encoder, head
         self.constraints = check_constraints(constraints)
         for layer in self.constraints:
-            layer._tracks_metrics = True
+            layer.tracks_metrics = True
         self.agreement_weight = non_negative("agreement_weight", agreement_weight)
         self.output_loss = output_loss
         if hasattr(head, "output_names"):
             self.output_names = list(head.output_names)
         self.input_layout = InputLayout.infer(encoder, head)
-        self._seen_inputs: SeenInputs | None = None
-        self._trained = TrainingCount()
-        self._terms = loss_terms.LossTerms()
-        self._shares_side_inputs = (
+        self.seen_inputs: SeenInputs | None = None
+        self.loss_terms = LossTerms()
+        self.shares_side_inputs = (
             type(self).prepare_side_input is not ConstrainedModel.prepare_side_input
         )
-        self.batch_runner = Answering(
-            self._numpy_function(lambda x: ops.cast(self._encode(x), "float32"), self),
-            self._numpy_function(lambda e, side: self.call_head(e, [*side]), self),
-            lambda x: self.input_layout.split(x, self.encoder),
-            self.describe_outputs,
-        )
+        self.batch_runner = BatchRunner(self)
 
     @classmethod
     def from_model(
@@ -148,32 +123,32 @@ class ConstrainedModel(Trainer):
         return wrapper
 
     def build(self, input_shape: Any = None) -> None:
-        """The parts build themselves when they are first called."""
+        """Does nothing: the parts build themselves when they are first called."""
 
     def call(
         self, inputs: Any, training: bool | None = None, detailed: bool = False
     ) -> Any:
-        batch = inputs if is_paired(inputs) else {INPUTS: inputs}
-        if self._seen_inputs is None and batches.SHARED not in batch:
-            self._seen_inputs = SeenInputs.of(batch[INPUTS])
-        own, side = self._split(batch)
-        encoded = self._constrain(batch, own, training, automatic=detailed)
-        outputs = self.call_head(encoded.projected, side, training)
-        return (outputs, encoded, side) if detailed else outputs
+        batch = inputs if batches.is_paired(inputs) else {batches.INPUTS: inputs}
+        if self.seen_inputs is None and batches.SHARED not in batch:
+            self.seen_inputs = SeenInputs.of(batch[batches.INPUTS])
+        step = Step(self, batch)
+        step.constrain(training, automatic=detailed)
+        outputs = self.call_head(step.projected, step.side, training)
+        return (outputs, step) if detailed else outputs
 
     def call_encoder(self, inputs: Any, training: bool | None = False) -> Any:
-        """The embeddings of a batch of the encoder's inputs."""
+        """Returns the embeddings of a batch of the encoder's inputs."""
         return self.encoder(inputs, training=training)
 
     def call_head(
         self, embeddings: Any, side: list[Any], training: bool | None = False
     ) -> Any:
-        """The outputs, given embeddings and the list of the head's side inputs."""
+        """Returns the outputs, given embeddings and the list of side inputs."""
         head_input = self.input_layout.head_input(embeddings, side, self.head)
         return self.head(head_input, training=training)
 
     def prepare_side_input(self, values: Any) -> Any:
-        """The head's work on a `SharedArray`'s values in which no embedding takes part.
+        """Does the head's work on a `SharedArray`'s values that needs no embedding.
 
         If a subclass overrides this, it runs once for each distinct value in a batch.
         In place of that side input, `call_head` then gets an object with the result
@@ -208,7 +183,7 @@ class ConstrainedModel(Trainer):
         views: keras.Layer | None = None,
         sampling: str = "all",
     ) -> keras.callbacks.History:
-        """Phase 1: `keras.Model.fit`, which also learns from relations between rows.
+        """Runs phase 1: `keras.Model.fit`, which also learns from relations.
 
         Args:
             relations: The relations among the rows of `x`.
@@ -226,69 +201,7 @@ class ConstrainedModel(Trainer):
                 group's label. With "paper", it passes over the labelled rows, and the
                 others serve as their partners only.
         """
-        phase_one.check_sampling(sampling)
-        phase = self._begin_phase(1, "fit", callbacks)
-        callbacks = [CountTraining(self._trained), *phase.callbacks]
-        validation_size = validation_batch_size or batch_size
-        stock = {
-            "epochs": epochs,
-            "initial_epoch": initial_epoch,
-            "verbose": verbose,
-            "validation_data": self._validation_data(validation_data, validation_size),
-            "validation_steps": validation_steps,
-            "validation_batch_size": validation_batch_size,
-            "validation_freq": validation_freq,
-        }
-        if relations is not None:
-            check_relations(relations)
-        # Keras's own shuffling can be neither resumed nor repeated on another worker.
-        is_stream = is_dataset(x) or isinstance(x, Iterator)
-        repeats = phase.checkpoint or (phase.workers.has_peers and not is_stream)
-        ordered = repeats or any(a is not None for a in (labelled, seed, batch_by))
-        is_bare = relations is None and labelled is None and views is None
-        if ordered and is_bare and is_dataset(x):
-            raise ValueError(
-                "`seed`, `batch_by` and `Checkpoint` need numbered rows, and a dataset "
-                "has none. Pass `relations=Relations(num_rows)`, or arrays."
-            )
-        has_kinds = views or (
-            relations and (is_dataset(x) or relations.all_certain().kinds())
-        )
-        lacks_labels = arrays.lacks_labels(y, self.model_inputs().has_classes)
-        if not (ordered or arrays.is_lazy(x) or has_kinds or lacks_labels):
-            return super().fit(
-                text_as_tensors(x),
-                y,
-                batch_size=batch_size,
-                callbacks=phase.own_callbacks(callbacks, x),
-                validation_split=validation_split,
-                shuffle=shuffle,
-                class_weight=class_weight,
-                sample_weight=sample_weight,
-                steps_per_epoch=steps_per_epoch,
-                **stock,
-            )
-
-        data = open_training_data(
-            x,
-            y,
-            self.model_inputs(),
-            relations=relations,
-            labelled=labelled,
-            sample_weight=sample_weight,
-            class_weight=class_weight,
-            batch_by=batch_by,
-            validation_split=validation_split if validation_data is None else 0.0,
-        )
-        if data.held_out:
-            held_out = self._validation_data(data.held_out, validation_size)
-            stock["validation_data"] = held_out
-        plan = data.plan(batch_size, steps_per_epoch, self.steps_per_execution, seed)
-        plan = dataclasses.replace(plan, visited=data.labelled, shuffle=bool(shuffle))
-        feed, first = phase_one.make_feed(
-            self, phase, data, plan, epochs, views, augment, sampling
-        )
-        return phase.run(self, feed, [*first, *callbacks], **stock)
+        return phase_one.PhaseOne(self, locals()).run(super().fit)
 
     def distill(
         self,
@@ -321,7 +234,7 @@ class ConstrainedModel(Trainer):
         batch_by: Any = None,
         views: keras.Layer | None = None,
     ) -> keras.callbacks.History:
-        """Phase 2: teaches the encoder what the relations imply, under a frozen head.
+        """Runs phase 2: teaches the encoder the relations, under a frozen head.
 
         The encoder learns to give the projected embeddings. If some rows have no
         label, it also learns the model's own reconciled answers on those.
@@ -355,44 +268,7 @@ class ConstrainedModel(Trainer):
         Returns:
             Phase 2's `History`. Its `kept` attribute is "phase 1" or "phase 2".
         """
-        phase = self._begin_phase(2, "distill", callbacks)
-        weighted = class_weight or sample_weight is not None
-        if y is None and weighted and not is_dataset(x):
-            raise ValueError("Sample and class weights weight the task loss. Pass `y`.")
-        data = open_training_data(
-            x,
-            y,
-            self.model_inputs(),
-            relations=relations,
-            labelled=labelled,
-            sample_weight=sample_weight,
-            class_weight=class_weight,
-            batch_by=batch_by,
-            validation_split=validation_split if validation_data is None else 0.0,
-        )
-        size = validation_batch_size or batch_size or data.batch_size
-        held_out = self._validation_data(data.held_out or validation_data, size)
-        plan = data.plan(batch_size, steps_per_epoch, self.steps_per_execution, seed)
-        options = phase_two.Options(
-            epochs=epochs,
-            optimizer=optimizer,
-            embedding_weight=embedding_weight,
-            output_weight=output_weight,
-            teach=teach,
-            views=views,
-            from_scratch=from_scratch,
-            keep_best=keep_best,
-            monitor=monitor,
-            mode=mode,
-            targets_path=targets_path,
-        )
-        stock = {
-            "verbose": verbose,
-            "validation_data": held_out,
-            "validation_batch_size": validation_batch_size,
-            "validation_steps": validation_steps,
-        }
-        return phase_two.distill(self, phase, data, plan, options, stock)
+        return phase_two.PhaseTwo(self, locals()).run()
 
     def fit_and_distill(
         self,
@@ -426,13 +302,13 @@ class ConstrainedModel(Trainer):
                 "The schedule needs `validation_data` or `validation_split`, to tell "
                 "when to switch."
             )
+        common: dict[str, Any]
         common = {"relations": relations, "validation_data": validation_data}
         callbacks = tree.flatten(fit_arguments.pop("callbacks", None) or [])
         is_paper = fit_arguments.get("sampling") == phase_one.PAPER
         stop = Patience(patience, monitor, mode, 0 if is_paper else MIN_STEPS)
-        first_arguments: dict[str, Any]
-        first_arguments = {"epochs": epochs, "callbacks": [stop, *callbacks]}
-        first = self.fit(x, y, **first_arguments, **common, **fit_arguments)
+        common["callbacks"] = [stop, *callbacks]
+        first = self.fit(x, y, epochs=epochs, **common, **fit_arguments)
         shared = inspect.signature(ConstrainedModel.distill).parameters
         common.update({name: v for name, v in fit_arguments.items() if name in shared})
         common.update(monitor=monitor, mode=mode, callbacks=callbacks)
@@ -452,26 +328,11 @@ class ConstrainedModel(Trainer):
             relations: The relations among them.
             batch_size: The number of rows encoded at a time.
         """
-        require_tensorflow("`pin`")
-        self._check_not_pinned("pin")
-        source = open_source(x, relations, self.model_inputs())
-        width = self._build_on(source, for_training=False)
-        if relations.has_uncertain():
-            x = source.all_rows()[0]
-            relations = preparing.screened_relations(self.batch_runner, x, relations)
-        active = self._activate(relations, width)
-        preparing.require_some(active, relations)
-        inputs = source.encoder_inputs
-        covered = np.any([relations.covered(c.relation) for c in active], axis=0)
-        embeddings = self.batch_runner.embeddings(inputs, batch_size)
-        project = partial(project_jointly, embeddings, relations, active)
-        encoder = pin_encoder(
-            self.encoder, inputs, np.flatnonzero(covered), project, batch_size
-        )
+        encoder = pin_encoder(self, x, relations, batch_size)
         model = ConstrainedModel(
             encoder, self.head, self.constraints, dtype=self.dtype_policy
         )
-        model.input_layout, model._seen_inputs = self.input_layout, self._seen_inputs
+        model.input_layout, model.seen_inputs = self.input_layout, self.seen_inputs
         model.built = True
         if self.compiled:
             arguments = keras_internals.compile_arguments(self)
@@ -490,7 +351,7 @@ class ConstrainedModel(Trainer):
         **kwargs: Any,
     ) -> Any:
         if arrays.is_lazy(x):
-            x = self._validation_data((x, y, sample_weight), batch_size)
+            x = evaluation_data(self, (x, y, sample_weight), batch_size)
             y = batch_size = sample_weight = None
         x = text_as_tensors(x)
         return super().evaluate(
@@ -505,7 +366,7 @@ class ConstrainedModel(Trainer):
         relations: Relations | None = None,
         **kwargs: Any,
     ) -> Any:
-        """`keras.Model.predict`. With `relations`, the outputs obey their rules.
+        """Predicts as Keras does. With `relations`, the outputs obey their rules.
 
         Args:
             relations: The relations among the rows of `x`. Each output is moved as
@@ -518,17 +379,13 @@ class ConstrainedModel(Trainer):
             flat = tree.flatten(y)
             check_relations(relations, len(flat[0]))
             pairs = zip(self.describe_outputs(y), flat, strict=True)
-            return tree.pack_sequence_as(
-                y, [o.reconciled(v, relations) for o, v in pairs]
-            )
-        order = None
-        if arrays.is_lazy(x):
-            share = self._shares_side_inputs
-            if share and (order := batches.sharing_order(x)) is not None:
-                x = arrays.select(x, order)
-            x, batch_size = batches.in_order((x,), batch_size, share, None), None
-        y = super().predict(text_as_tensors(x), batch_size, *args, **kwargs)
-        return y if order is None else arrays.take(y, order.argsort())
+            moved = [output.reconciled(values, relations) for output, values in pairs]
+            return tree.pack_sequence_as(y, moved)
+        if not arrays.is_lazy(x):
+            return super().predict(text_as_tensors(x), batch_size, *args, **kwargs)
+        dataset, order = batches.as_dataset((x,), batch_size, self.shares_side_inputs)
+        y = super().predict(dataset, None, *args, **kwargs)
+        return arrays.take(y, order.argsort()) if (np.diff(order) < 0).any() else y
 
     def export(
         self,
@@ -540,7 +397,7 @@ class ConstrainedModel(Trainer):
         return_embedding: bool = False,
         **kwargs: Any,
     ) -> None:
-        """`keras.Model.export` of the encoder and head alone, for any batch size.
+        """Exports the encoder and head alone as Keras does, for any batch size.
 
         Beside `serve(x)`, a SavedModel has `serve_groups(x, groups)`, in which rows
         with the same string in `groups` get their mean answer. "" means no group.
@@ -549,21 +406,11 @@ class ConstrainedModel(Trainer):
             return_embedding: If True, the export returns a dict that holds
                 "embedding" and "output", or several outputs by their names.
         """
-        require_tensorflow("`export`")
-        parts = self.encoder, self.head, self.input_layout
-        served = ServedModel(*parts, return_embedding, self.name)
-        signature = input_signature or [serving_signature(*parts, self._seen_inputs)]
-        path = os.fspath(filepath)
-        if format == "tf_saved_model":
-            loud = verbose is None or verbose
-            served.write_saved_model(
-                path, signature, self.describe_outputs, loud, **kwargs
-            )
-        else:
-            served.write_other_format(path, format, verbose, signature, **kwargs)
+        options = format, verbose, input_signature, return_embedding
+        export_model(self, os.fspath(filepath), *options, **kwargs)
 
     def load_weights(self, *args: Any, **kwargs: Any) -> None:
-        """`keras.Model.load_weights`, which here also works before the first call."""
+        """Loads weights as Keras does, and also before the first call."""
         if not self.head.built and declared_inputs(self.encoder) is not None:
             self.head(keras.Input(self.encoder.outputs[0].shape[1:]))
         if not (self.encoder.built and self.head.built):
@@ -575,61 +422,20 @@ class ConstrainedModel(Trainer):
         super().load_weights(*args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
-        serialize = keras.saving.serialize_keras_object
-        return {
-            **keras.Layer.get_config(self),
-            "format_version": FORMAT_VERSION,
-            "encoder": serialize(self.encoder),
-            "head": serialize(self.head),
-            "constraints": [serialize(constraint) for constraint in self.constraints],
-            "agreement_weight": self.agreement_weight,
-            "output_loss": serialize(self.output_loss),
-            "shared_layers": shared_layers.shared_layer_names(self.encoder, self.head),
-            "layout": dataclasses.asdict(self.input_layout),
-            "trained": dataclasses.astuple(self._trained),
-        }
+        return saving.get_config(self)
 
     @classmethod
-    def from_config(
-        cls, config: dict[str, Any], custom_objects: Any = None
-    ) -> "ConstrainedModel":
-        config = dict(config)
-        version = config.pop("format_version")
-        if version > FORMAT_VERSION:
-            raise ValueError(
-                f"This model was saved in format {version}, and this release reads up "
-                f"to {FORMAT_VERSION}. Upgrade keras-constraints."
-            )
-        layout, trained = config.pop("layout"), config.pop("trained")
-        for key in ("encoder", "head", "constraints", "output_loss"):
-            config[key] = keras.saving.deserialize_keras_object(
-                config[key], custom_objects
-            )
-        shared = config.pop("shared_layers")
-        config["head"] = shared_layers.tied_head(
-            config["encoder"], config["head"], shared
-        )
-        model = cls(**config)
-        model.input_layout = InputLayout(**layout)
-        model._trained = TrainingCount(*trained)
-        return model
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+        return saving.from_config(cls, config, custom_objects)
 
     def get_build_config(self) -> dict[str, Any] | None:
         # Keras would record shapes alone, and rebuild string inputs as float32.
-        return dataclasses.asdict(self._seen_inputs) if self._seen_inputs else None
+        return dataclasses.asdict(self.seen_inputs) if self.seen_inputs else None
 
     def build_from_config(self, config: dict[str, Any] | None) -> None:
         if config:
-            self._seen_inputs = SeenInputs(**config)
+            self.seen_inputs = SeenInputs(**config)
             self.built = True
-
-    def _split(self, batch: dict[str, Any]) -> tuple[Any, list[Any]]:
-        """A batch's encoder input and side inputs."""
-        x = batches.model_inputs(batch, self.prepare_side_input)
-        own, side = self.input_layout.split(x, self.encoder)
-        if batches.SUBSTITUTES in batch:
-            own = tree.pack_sequence_as(own, batch[batches.SUBSTITUTES])
-        return own, side
 
     def model_inputs(self) -> ModelInputs:
         declared = tree.flatten(declared_inputs(self.encoder))
@@ -645,165 +451,23 @@ class ConstrainedModel(Trainer):
             takes_classes(keras_internals.compile_arguments(self)),
         )
 
-    def _encode(self, inputs: Any, training: bool | None = False) -> Any:
-        embeddings = self.call_encoder(inputs, training)
-        if tree.is_nested(embeddings) or len(embeddings.shape) != 2:
-            raise ValueError(
-                "The encoder must return one tensor of shape (batch, width). Received "
-                f"{tree.map_structure(lambda t: t.shape, embeddings)}; pool or "
-                "flatten it."
-            )
-        return embeddings
-
-    def _constrain(
-        self, batch: dict[str, Any], own: Any, training: bool | None, automatic: bool
-    ) -> partners.Constrained:
-        """Encodes a batch's rows and partners, and applies the constraints."""
-        encode = partial(self._encode, training=training)
-        mine, related, encoded = partners.encode_with_partners(encode, batch, own)
-        embeddings = mine if related is None else related
-        tags = batch.get(batches.TAGS, {})
-        deferred = [c for c in self.constraints if automatic and c._is_automatic]
-        if related is not None:
-            deferred += [c for c in self.constraints if c.relation == EQUIVALENT]
-        projected, measured, unweighted = apply_constraints(
-            self.constraints, embeddings, encoded, tags, training, deferred
-        )
-        if related is not None:
-            twice = batch.get(batches.IN_BOTH_PARTS)
-            projected = mine if twice is None else ops.where(twice, projected, mine)
-        return partners.Constrained(
-            embeddings, projected, encoded, measured, unweighted
-        )
-
-    def _loss_and_logs(self, data: Any) -> tuple[Any, dict[str, Any]]:
-        batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        if batches.RELATED in batch:
-            batch = batch | pair_losses.schedule(batch, self.optimizer)
-        outputs, encoded, side = self(batch, training=True, detailed=True)
-        answered = Answered(batch[INPUTS], y, outputs, sample_weight)
-        loss = loss_terms.training_loss(self.compute_loss, answered)
-        terms = loss_terms.split_loss(loss, self.losses, self.constraints)
-        added = self._agreement(batch, encoded, side)
-        weights: dict[str, Any] = {}
-        if batches.RELATED in batch:
-            losses = self._task_losses(answered, encoded.projected, side)
-            added, weights = pair_losses.terms_and_weights(
-                self, batch, encoded, side, losses, added
-            )
-        elif encoded.unweighted:
-            losses = self._task_losses(answered, encoded.projected, side)
-            weights = automatic_weights.constraint_weights(losses, encoded)
-        loss = automatic_weights.add_penalties(loss, weights, encoded)
-        loss = loss + loss_terms.per_replica(loss_terms.total(added.values()))
-        tracker = keras_internals.loss_tracker(self)
-        recorded = self._terms.record(tracker, loss, terms | added, encoded.embeddings)
-        logs = self.compute_metrics(*answered)
-        updated = [*encoded.measured, *recorded]
-        return loss, self._without_idle_metrics(logs, updated) | weights
-
-    def _task_losses(
-        self, answered: Answered, embeddings: Any, side: list[Any]
-    ) -> automatic_weights.TaskLosses:
-        def task_loss(outputs: Any) -> Any:
-            guessed = answered._replace(y_pred=outputs)
-            loss = loss_terms.training_loss(self.compute_loss, guessed)
-            return loss_terms.split_loss(loss, self.losses, [])["task_loss"]
-
-        head = partial(self.call_head, side=side) if side else None
-        return automatic_weights.task_losses(
-            task_loss, self._discarding_updates(), answered.y_pred, embeddings, head
-        )
-
-    def _unmetered_logs(self) -> list[str]:
-        return [
-            automatic_weights.log_name(c) for c in self.constraints if c._is_automatic
-        ]
-
-    def _agreement(
-        self, batch: dict[str, Any], encoded: partners.Constrained, side: list[Any]
-    ) -> dict[str, Any]:
-        """The agreement term by name, if it has a weight and the batch has partners."""
-        if not (self.agreement_weight and EQUIVALENT in encoded.partners):
-            return {}
-        loss = partners.agreement_loss(
-            self.call_head,
-            self._divergence,
-            self.agreement_weight,
-            encoded.embeddings,
-            encoded.partners[EQUIVALENT],
-            partners.borrowed_side_inputs(batch, side),
-        )
-        return {"agreement_loss": loss}
-
     def describe_outputs(self, outputs: Any) -> list[Output]:
+        """Tells what kind of answer each of the head's outputs is."""
         compiled = keras_internals.compile_arguments(self)
         return describe_outputs(outputs, self.head, compiled)
 
-    def _divergence(self, first: Any, second: Any) -> Any:
-        return output_divergence(
-            self.describe_outputs(first), self.output_loss, first, second
-        )
+    def check_can_train(self, action: str) -> None:
+        check_not_pinned(self, action)
+        super().check_can_train(action)
 
-    def _without_idle_metrics(
-        self, logs: dict[str, Any], updated: list[str]
-    ) -> dict[str, Any]:
-        layers: list[keras.Layer] = [self._terms, *self.constraints]
+    def unmetered_logs(self) -> list[str]:
+        return [weight_name(c) for c in self.constraints if c.is_automatic]
+
+    def _loss_and_logs(self, data: Any) -> tuple[Any, dict[str, Any]]:
+        step, loss, logs = phase_one.loss_and_logs(self, data)
+        return loss, self._without_idle_metrics(logs, step.updated) | step.weights
+
+    def _without_idle_metrics(self, logs: Logs, updated: list[str]) -> Logs:
+        layers: list[keras.Layer] = [self.loss_terms, *self.constraints]
         idle = {m.name for layer in layers for m in layer.metrics} - set(updated)
         return {name: value for name, value in logs.items() if name not in idle}
-
-    def _begin_phase(self, number: int, action: str, callbacks: Any) -> Phase:
-        self._check_not_pinned(action)
-        self._check_can_train(action)
-        return Phase(number, self._workers(), self._trained, callbacks)
-
-    def _objective(self) -> dict[str, Any]:
-        compiled = keras_internals.compile_arguments(self)
-        return describe_objective(
-            self.constraints, self.agreement_weight, self.output_loss, compiled
-        )
-
-    def _check_not_pinned(self, action: str) -> None:
-        layers = keras_internals.all_layers(self.encoder)
-        if any(isinstance(layer, PinnedEncoder) for layer in layers):
-            raise ValueError(
-                f"A pinned model is for inference only. Call `{action}` on the model "
-                "that it came from, and pin last."
-            )
-
-    def _build_on(self, source: Source, for_training: bool) -> int:
-        """Builds all but the constraints, and returns the width of an embedding."""
-        with self._workers().strategy.scope():
-            x, *labels = as_tensors(source.sample.read())
-            outputs, encoded, _ = self(x, detailed=True)
-            if for_training and labels and self.train_function is None:
-                # Built inside the step, these would have it traced twice.
-                answered = Answered(x, labels[0], outputs, None)
-                loss_terms.training_loss(self.compute_loss, answered)
-                self.compute_metrics(*answered)
-        return encoded.embeddings.shape[-1]
-
-    def _activate(self, relations: Relations, width: int) -> list[Constraint]:
-        can_grow = not (self.compiled and self.optimizer.built)
-        with self._workers().strategy.scope():
-            return preparing.active_constraints(
-                self.constraints, relations, width, can_grow
-            )
-
-    def _validation_data(self, data: Any, batch_size: int | None) -> Any:
-        """Held-out data in a form that Keras's `evaluate` takes."""
-        if not isinstance(data, list | tuple):
-            return data
-        has_classes = self.model_inputs().has_classes
-        if len(data) > 1 and arrays.lacks_labels(data[1], has_classes):
-            data = [*map(arrays.as_arrays, data)]
-            rows = np.flatnonzero(arrays.has_label(data[1], has_classes))
-            data = [arrays.select(part, rows) for part in data]
-        if not any(map(arrays.is_lazy, data[:2])):
-            return (text_as_tensors(data[0]), *data[1:])
-        share = self._shares_side_inputs
-        if share and (order := batches.sharing_order(data[0])) is not None:
-            data = [arrays.select(arrays.as_arrays(part), order) for part in data]
-        return batches.in_order(
-            tuple(data), batch_size, share, self._workers().own_rows
-        )

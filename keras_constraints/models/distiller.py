@@ -1,6 +1,8 @@
-"""Phase 2's model: trains the encoder on projected embeddings and taught labels."""
+"""Defines phase 2's model, which trains the encoder on targets and pseudo-labels."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -8,25 +10,19 @@ from keras import ops, tree
 
 from keras_constraints import keras_internals
 from keras_constraints.backend.current import Trainer
-from keras_constraints.backend.tensorflow import replicas
+from keras_constraints.backend.tensorflow.replicas import num_replicas
 from keras_constraints.data import batches
-from keras_constraints.layers.chain import apply_constraints
+from keras_constraints.keras_internals import all_layers
 from keras_constraints.layers.constraint import Constraint, non_negative
-from keras_constraints.models import (
-    automatic_weights,
-    loss_terms,
-    pair_losses,
-    partners,
-)
-from keras_constraints.models.loss_terms import Answered
-from keras_constraints.models.shared_layers import frozen_statistics
+from keras_constraints.models import automatic_weights, pair_losses
+from keras_constraints.models.step import Answered, Step, total
 from keras_constraints.models.teacher import TaughtLabels
 from keras_constraints.relations.relations import EQUIVALENT
 
 # A row is half as far from its class mean, squared, as from a partner. So 2 would
 # only hold phase 1's violation where it is.
 EMBEDDING_WEIGHT_FACTOR = 4
-_MATCH_LOSS, _MATCH_WEIGHT = "embedding_match_loss", "embedding_match_weight"
+_MATCH_WEIGHT = "embedding_match_weight"
 # A batch's further entries: each row's number, projected embedding and label weight.
 ROWS, TARGETS, LABEL_WEIGHTS = "rows", "targets", "label_weights"
 
@@ -53,20 +49,20 @@ class Distiller(Trainer):
         all_labelled: bool,
     ) -> None:
         super().__init__(name="distiller", dtype=student.dtype_policy, autocast=False)
-        self.student, self._shares_side_inputs = student, student._shares_side_inputs
-        self.active, self._all_labelled = constraints, all_labelled
+        self.student, self.shares_side_inputs = student, student.shares_side_inputs
+        self._all_labelled = all_labelled
         self.taught: TaughtLabels | None = None
         pulls = [c for c in constraints if c.relation == EQUIVALENT]
-        automatic = [c._is_automatic for c in pulls or constraints]
-        self._is_automatic = (
-            embedding_weight is None and any(automatic) and all(automatic)
-        )
+        automatic = [c.is_automatic for c in pulls or constraints]
+        self.is_automatic = embedding_weight is None and set(automatic) == {True}
         if embedding_weight is None:
-            total = sum(c.weight for c in pulls)
-            embedding_weight = EMBEDDING_WEIGHT_FACTOR * total or 1.0
+            pull = sum(c.weight for c in pulls)
+            embedding_weight = EMBEDDING_WEIGHT_FACTOR * pull or 1.0
         self.embedding_weight = non_negative("embedding_weight", embedding_weight)
         self.output_weight = non_negative("output_weight", output_weight)
-        self._earlier_steps = student._trained.steps
+        self._earlier_steps = student.training_count.steps
+        for name in "save", "save_weights", "load_weights", "predict", "to_json":
+            setattr(self, name, getattr(student, name))
         self.built = True
         if not self.trainable_weights:
             raise ValueError(
@@ -76,14 +72,10 @@ class Distiller(Trainer):
 
     @property
     def trainable_weights(self) -> list[keras.Variable]:
-        frozen = {id(weight) for weight in self.student.head.weights}
-        return [
-            w for w in self.student.encoder.trainable_weights if id(w) not in frozen
-        ]
+        encoder, frozen = self.student.encoder, set(map(id, self.student.head.weights))
+        return [w for w in encoder.trainable_weights if id(w) not in frozen]
 
-    @property
-    def trainable_variables(self) -> list[keras.Variable]:
-        return self.trainable_weights
+    trainable_variables = trainable_weights
 
     @property
     def non_trainable_variables(self) -> list[keras.Variable]:
@@ -94,27 +86,17 @@ class Distiller(Trainer):
     def metrics(self) -> list[keras.Metric]:
         return self.student.metrics
 
-    def given_weights(self) -> list[float | None]:
-        """Those of the embeddings' and the outputs' terms. None is automatic."""
-        return [
-            None if self._is_automatic else self.embedding_weight,
-            self.output_weight,
-        ]
-
-    def call(self, inputs: Any, own: Any = None) -> Any:
-        """Given a batch's `own` encoder input, its embeddings and what constrains them.
-
-        A step starts here, because that clears the losses of the step before.
-        """
-        student = self.student
-        if own is None:
-            return student(inputs)
-        if self.taught is not None:
-            encoded = student._constrain(inputs, own, training=True, automatic=True)
+    def call(self, inputs: Any, step: Step | None = None) -> Any:
+        """Encodes a `step`, which starts here to clear the last one's layer losses."""
+        if step is None:
+            return self.student(inputs)
+        if self.taught is None:
+            step.encode(training=True)
+        else:
+            step.constrain(training=True, automatic=True)
             # A served row has no partner, so it must learn its label alone.
-            return encoded._replace(projected=encoded.embeddings)
-        embeddings = student._encode(own, training=True)
-        return partners.Constrained(embeddings, embeddings, {}, [], [])
+            step.projected = step.embeddings
+        return step.embeddings
 
     def get_metrics_result(self) -> dict[str, Any]:
         # The student's compiled metrics have no result until its first evaluation.
@@ -122,9 +104,7 @@ class Distiller(Trainer):
         for metric in self.metrics:
             if getattr(metric, "built", True):
                 value = metric.result()
-                results.update(
-                    value if isinstance(value, dict) else {metric.name: value}
-                )
+                results |= value if isinstance(value, dict) else {metric.name: value}
         return results
 
     def make_test_function(self, force: bool = False) -> None:
@@ -134,64 +114,61 @@ class Distiller(Trainer):
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         # TensorBoard plots validation against the optimizer's count, which must
         # go on from phase 1 there, yet start at 0 for the schedule.
-        counter = keras_internals.step_counter(replicas.inner_optimizer(self.optimizer))
+        counter = keras_internals.step_counter(self.optimizer)
         counter.assign_add(self._earlier_steps)
         try:
             return super().evaluate(*args, **kwargs)
         finally:
             counter.assign_sub(self._earlier_steps)
 
-    def save(self, *args: Any, **kwargs: Any) -> None:
-        self.student.save(*args, **kwargs)
-
-    def save_weights(self, *args: Any, **kwargs: Any) -> None:
-        self.student.save_weights(*args, **kwargs)
-
-    def load_weights(self, *args: Any, **kwargs: Any) -> None:
-        self.student.load_weights(*args, **kwargs)
-
-    def predict(self, *args: Any, **kwargs: Any) -> Any:
-        return self.student.predict(*args, **kwargs)
-
-    def to_json(self, **kwargs: Any) -> str:
-        return self.student.to_json(**kwargs)
-
     def _loss_and_logs(self, data: Any) -> tuple[Any, dict[str, Any]]:
         batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        student, answered = self.student, None
-        own, side = student._split(batch)
-        with frozen_statistics(student.encoder, student.head):
-            encoded = self(batch, own=own)
-            terms, wanted = self._output_terms(batch, encoded, side)
+        student, answered, wanted = self.student, None, None
+        step = Step(student, batch)
+        with _frozen_statistics(student.encoder, student.head):
+            self(batch, step=step)
+            if self.output_weight:
+                others = step.borrowed_side()
+                wanted = student.call_head(batch[TARGETS], others)
+                found = student.call_head(step.embeddings, others)
+                gap = self._mean(batch, step.divergence(wanted, found))
+                step.terms["output_match_loss"] = self.output_weight * gap
+            step.terms |= step.agreement()
             if y is None and (regularizers := student.encoder.losses):
-                terms["regularizer_loss"] = loss_terms.total(regularizers)
-            loss = loss_terms.per_replica(loss_terms.total(terms.values()))
+                step.terms["regularizer_loss"] = total(regularizers)
+            loss = total(step.terms.values()) / num_replicas()
             if y is not None:
-                answered = self._answer(
-                    batch, encoded.projected, side, y, sample_weight
-                )
-                task = loss_terms.training_loss(student.compute_loss, answered)
-                terms |= loss_terms.split_loss(task, student.losses, self.active)
-                loss = loss + task
-        errors = ops.cast(encoded.embeddings, "float32") - batch[TARGETS]
-        distance = self._mean(batch, ops.sum(ops.square(errors), axis=-1))
-        added, weights = self._automatic_terms(
-            batch, encoded, side, answered, wanted, distance
-        )
-        added[_MATCH_LOSS] = (
-            weights.get(_MATCH_WEIGHT, self.embedding_weight) * distance
-        )
-        loss = automatic_weights.add_penalties(loss, weights, encoded)
-        loss = loss + loss_terms.per_replica(loss_terms.total(added.values()))
-        logged = encoded.measured or self._measure(batch, own, encoded.embeddings)
-        tracker = keras_internals.loss_tracker(student)
-        logged += student._terms.record(
-            tracker, loss, terms | added, encoded.embeddings
-        )
-        logs = {m.name: m.result() for m in self.metrics if m.name in logged}
+                answered = self._answer(step, y, sample_weight)
+                loss = loss + step.task_loss(answered)
+        added = self._weighted_terms(step, answered, wanted)
+        if not step.updated:
+            step.measure()
+        loss = step.finish(loss, added)
+        logs = {m.name: m.result() for m in self.metrics if m.name in step.updated}
         if answered:
             logs |= self._compiled_metrics(batch, answered)
-        return loss, logs | weights
+        return loss, logs | step.weights
+
+    def _weighted_terms(self, step: Step, answered: Any, wanted: Any) -> dict[str, Any]:
+        """Returns the terms that may have automatic weights, by their names in logs.
+
+        `wanted` holds the head's outputs on the targets, if those are compared.
+        """
+        targets, terms, blind = step.batch[TARGETS], {}, None
+        errors = ops.cast(step.embeddings, "float32") - targets
+        distance = self._mean(step.batch, ops.sum(ops.square(errors), axis=-1))
+        if answered and (self.is_automatic or self.taught is not None):
+            blind = automatic_weights.weigh_penalties(step, answered)
+            if self.taught is not None:
+                terms = pair_losses.output_terms(step, blind, {})
+        elif self.is_automatic and self.output_weight:
+            blind = self.output_weight * automatic_weights.output_spread(step, wanted)
+        weight = self.embedding_weight
+        # With a single term there is nothing to balance.
+        if self.is_automatic and blind is not None:
+            pull = automatic_weights.distance_weight(blind, targets, distance)
+            step.weights[_MATCH_WEIGHT] = weight = EMBEDDING_WEIGHT_FACTOR * pull
+        return {**terms, "embedding_match_loss": weight * distance}
 
     def _compiled_metrics(self, batch: dict[str, Any], answered: Answered) -> Any:
         """Updates the user's metrics, on the rows with a given or a taught label."""
@@ -201,9 +178,7 @@ class Distiller(Trainer):
             weights = batch[LABEL_WEIGHTS]
             own, is_scored = ops.arange(ops.shape(weights)[0]), ops.max(weights) > 0
             rows = ops.where(weights > 0, own, ops.argmax(weights))
-            taken = tree.map_structure(
-                lambda t: ops.take(t, rows, axis=0), answered[1:]
-            )
+            taken = tree.map_structure(lambda t: ops.take(t, rows, 0), answered[1:])
             answered = Answered(answered.x, *taken)
         metrics = keras_internals.compiled_metrics(student)
         if metrics is None:
@@ -215,58 +190,13 @@ class Distiller(Trainer):
                 variable.assign(ops.where(is_scored, variable, old))
         return metrics.result()
 
-    def _output_terms(
-        self, batch: dict[str, Any], encoded: partners.Constrained, side: list[Any]
-    ) -> tuple[dict[str, Any], Any]:
-        """The terms that compare outputs, and the targets' outputs or None."""
-        student, terms, wanted = self.student, {}, None
-        if self.output_weight:
-            others = partners.borrowed_side_inputs(batch, side)
-            wanted = student.call_head(batch[TARGETS], others)
-            found = student.call_head(encoded.embeddings, others)
-            gap = self._mean(batch, student._divergence(wanted, found))
-            terms["output_match_loss"] = self.output_weight * gap
-        return terms | student._agreement(batch, encoded, side), wanted
-
-    def _automatic_terms(
-        self,
-        batch: dict[str, Any],
-        encoded: partners.Constrained,
-        side: list[Any],
-        answered: Answered | None,
-        wanted: Any,
-        distance: Any,
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The terms on pairs' outputs, and all automatic weights, by log name."""
-        student = self.student
-        terms: dict[str, Any] = {}
-        weights: dict[str, Any] = {}
-        if answered and (self._is_automatic or self.taught is not None):
-            losses = student._task_losses(answered, encoded.projected, side)
-            if self.taught is not None:
-                terms, weights = pair_losses.terms_and_weights(
-                    student, batch, encoded, side, losses, {}
-                )
-            blind = losses.blind
-        elif self._is_automatic and self.output_weight:
-            spread = automatic_weights.output_spread(student._divergence, wanted)
-            blind = self.output_weight * spread
-        else:
-            # With a single term there is nothing to balance.
-            return terms, weights
-        if self._is_automatic:
-            pull = automatic_weights.distance_weight(blind, batch[TARGETS], distance)
-            weights[_MATCH_WEIGHT] = EMBEDDING_WEIGHT_FACTOR * pull
-        return terms, weights
-
-    def _unmetered_logs(self) -> list[str]:
-        return [_MATCH_WEIGHT, *self.student._unmetered_logs()]
+    def unmetered_logs(self) -> list[str]:
+        return [_MATCH_WEIGHT, *self.student.unmetered_logs()]
 
     def reinitialize(self) -> None:
         """Copies the trainable weights from a new encoder of the same config."""
         encoder = self.student.encoder
-        layers = keras_internals.all_layers(encoder)
-        classes = {type(layer).__name__: type(layer) for layer in layers}
+        classes = {type(layer).__name__: type(layer) for layer in all_layers(encoder)}
         with warnings.catch_warnings(action="ignore"):
             config = keras.saving.serialize_keras_object(encoder)
         # The config was made a line above, so any lambda in it is the user's own.
@@ -277,16 +207,15 @@ class Distiller(Trainer):
                 old.assign(new)
 
     def _mean(self, batch: dict[str, Any], gaps: Any) -> Any:
-        """The mean of each row's gap to its target."""
+        """Returns the mean of each row's gap to its target."""
         if self.taught is not None:
             # An unlabelled row's target holds the very answer to be corrected.
             gaps = ops.where(batch[LABEL_WEIGHTS] > 0, gaps, 0.0)
         return ops.mean(gaps)
 
-    def _answer(
-        self, batch: dict[str, Any], embeddings: Any, side: Any, y: Any, given: Any
-    ) -> Answered:
-        """What the task loss is taken of. A row counts if labelled or taught."""
+    def _answer(self, step: Step, y: Any, given: Any) -> Answered:
+        """Answers for the task loss, in which a row counts if labelled or taught."""
+        batch, embeddings = step.batch, step.embeddings
         weights = batch[LABEL_WEIGHTS]
         if self.taught is not None:
             y, given, weights = self.taught.fill_in(batch[ROWS], weights > 0, y, given)
@@ -294,7 +223,7 @@ class Distiller(Trainer):
             # An overridden `compute_loss` may ignore weights, and learn placeholders.
             used = weights[:, None] > 0
             embeddings = ops.where(used, embeddings, ops.stop_gradient(embeddings))
-        outputs = self.student.call_head(embeddings, side)
+        outputs = self.student.call_head(embeddings, step.side)
 
         def of_rank(rank: int) -> Any:
             return ops.reshape(weights, (-1, *[1] * (rank - 1)))
@@ -308,11 +237,24 @@ class Distiller(Trainer):
             )
         return Answered(batch[batches.INPUTS], y, outputs, both)
 
-    def _measure(self, batch: dict[str, Any], own: Any, embeddings: Any) -> list[str]:
-        """Logs the constraints' violations, in a step that they take no part in."""
-        encoded = partners.encode_partners(self.student._encode, batch, own)
-        tags = batch.get(batches.TAGS, {})
-        _, measured, _ = apply_constraints(
-            self.student.constraints, embeddings, encoded, tags, training=True
-        )
-        return [name for name in measured if name.endswith("_violation")]
+
+@contextlib.contextmanager
+def _frozen_statistics(encoder: keras.Layer, head: keras.Layer) -> Iterator[None]:
+    """Stops a shared layer, such as batch normalization, from updating its averages."""
+    in_head = {id(layer) for layer in all_layers(head)}
+    shared = [
+        layer
+        for layer in all_layers(encoder)
+        if id(layer) in in_head and layer.trainable and layer.non_trainable_weights
+    ]
+    # Setting a layer's flag sets those of all that it holds, so the outer come first.
+    parts = [inner for layer in shared for inner in all_layers(layer)]
+    parts += [weight for layer in shared for weight in layer.weights]
+    flags = [part.trainable for part in parts]
+    for layer in shared:
+        layer.trainable = False
+    try:
+        yield
+    finally:
+        for part, flag in zip(parts, flags, strict=True):
+            part.trainable = flag

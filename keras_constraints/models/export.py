@@ -1,4 +1,4 @@
-"""What `export` serves, and the signature that it serves it under."""
+"""Exports a model for serving, under the signature that it was fed with."""
 
 import re
 from collections.abc import Callable
@@ -10,15 +10,14 @@ import keras
 import tensorflow as tf
 from keras import ops, tree
 
+from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.models import pooling
-from keras_constraints.models.input_layout import InputLayout
-from keras_constraints.models.outputs import Output
 from keras_constraints.storage import staged_file
 
 
 @dataclass(frozen=True)
 class SeenInputs:
-    """The form of the first `x` that a model was called on."""
+    """Records the form of the first `x` that a model was called on."""
 
     keys: list[str] | None
     shapes: list[list[int | None]]
@@ -35,29 +34,47 @@ class SeenInputs:
         )
 
     def specs(self) -> Any:
-        pairs = zip(self.shapes, self.dtypes, strict=True)
-        specs = [tf.TensorSpec((None, *shape), dtype) for shape, dtype in pairs]
-        return _pack(self.keys, specs)
+        shapes = [(None, *shape) for shape in self.shapes]
+        return _pack(self.keys, [*map(tf.TensorSpec, shapes, self.dtypes)])
+
+
+def export_model(
+    model: Any,
+    path: str,
+    format: str,
+    verbose: bool | None,
+    signature: list[Any] | None,
+    return_embedding: bool,
+    **kwargs: Any,
+) -> None:
+    """Does the work of `ConstrainedModel.export`."""
+    require_tensorflow("`export`")
+    served, loud = ServedModel(model, return_embedding), verbose is None or verbose
+    signature = signature or [_serving_signature(model)]
+    if format == "tf_saved_model":
+        archive = served.archive(signature, model.describe_outputs, **kwargs)
+        archive.write_out(path, verbose=loud)
+    elif format != "onnx":
+        served.export(path, format, verbose, signature, **kwargs)
+    else:
+        with staged_file(Path(path)) as scratch:
+            served.export(str(scratch), format, False, signature, **kwargs)
+            _check_onnx(scratch)
+        if loud:
+            print(f"Saved artifact at {path!r}.")
 
 
 class ServedModel(keras.Model):
-    """The encoder and head without the constraints, metrics and optimizer."""
+    """Runs a model's encoder and head, without constraints, metrics or optimizer."""
 
-    def __init__(
-        self,
-        encoder: keras.Layer,
-        head: keras.Layer,
-        layout: InputLayout,
-        return_embedding: bool,
-        name: str,
-    ) -> None:
-        super().__init__(name=name, autocast=False)
-        self.encoder, self.head = encoder, head
-        self._layout, self._return_embedding = layout, return_embedding
+    def __init__(self, model: Any, return_embedding: bool) -> None:
+        super().__init__(name=model.name, autocast=False)
+        self.encoder, self.head = model.encoder, model.head
+        self._layout, self._return_embedding = model.input_layout, return_embedding
         self.built = True
 
     def call(self, inputs: Any, observe: Callable[[Any], None] | None = None) -> Any:
-        """`observe` is given the head's outputs, in the structure that it gave them."""
+        """Returns the served fields. `observe` is given the head's own outputs."""
         own, side = self._layout.split(inputs, self.encoder)
         embeddings = self.encoder(own, training=False)
         head_input = self._layout.head_input(embeddings, side, self.head)
@@ -66,15 +83,8 @@ class ServedModel(keras.Model):
             observe(outputs)
         return tree.map_structure(_full_precision, self._fields(outputs, embeddings))
 
-    def write_saved_model(
-        self,
-        path: str,
-        signature: list[Any],
-        describe: Callable[[Any], list[Output]],
-        verbose: bool,
-        **kwargs: Any,
-    ) -> None:
-        """Keras's endpoint `serve`, and `serve_groups`, which reuses its graph.
+    def archive(self, signature: list[Any], describe: Any, **kwargs: Any) -> Any:
+        """Archives the endpoint `serve`, and `serve_groups`, which reuses its graph.
 
         `describe` tells the kind of each of the head's outputs.
         """
@@ -94,28 +104,7 @@ class ServedModel(keras.Model):
             return tree.pack_sequence_as(fields, pooled)
 
         pooling.add_endpoint(archive, signature, serve_groups)
-        archive.write_out(path, verbose=verbose)
-
-    def write_other_format(
-        self, path: str, format: str, verbose: bool | None, *args: Any, **kwargs: Any
-    ) -> None:
-        if format != "onnx":
-            self.export(path, format, verbose, *args, **kwargs)
-            return
-        # tf2onnx only logs an operation that it cannot convert, and writes the file.
-        with staged_file(Path(path)) as scratch:
-            self.export(str(scratch), format, False, *args, **kwargs)
-            import onnx
-
-            try:
-                onnx.checker.check_model(str(scratch))
-            except onnx.checker.ValidationError as error:
-                raise ValueError(
-                    f"ONNX cannot express this model: {str(error).splitlines()[0]}. "
-                    'Export it with format="tf_saved_model".'
-                ) from error
-        if verbose is None or verbose:
-            print(f"Saved artifact at {path!r}.")
+        return archive
 
     def _fields(self, outputs: Any, embedding: Any) -> Any:
         if not self._return_embedding:
@@ -131,14 +120,23 @@ class ServedModel(keras.Model):
         return {**outputs, "embedding": embedding}
 
 
-def serving_signature(
-    encoder: keras.Layer,
-    head: keras.Layer,
-    layout: InputLayout,
-    seen: SeenInputs | None,
-) -> Any:
-    """The declared inputs where there are any, in the form that the model was fed."""
-    declared = layout.declared(encoder, head)
+def _check_onnx(path: Path) -> None:
+    """Refuses a file with operations that tf2onnx failed on, which it only logs."""
+    import onnx
+
+    try:
+        onnx.checker.check_model(str(path))
+    except onnx.checker.ValidationError as error:
+        raise ValueError(
+            f"ONNX cannot express this model: {str(error).splitlines()[0]}. "
+            'Export it with format="tf_saved_model".'
+        ) from error
+
+
+def _serving_signature(model: Any) -> Any:
+    """Returns the declared inputs, if any, in the form that the model was fed."""
+    layout, seen = model.input_layout, model.seen_inputs
+    declared = layout.declared(model.encoder, model.head)
     if seen is None and any(tensor is None for tensor in declared):
         raise ValueError(
             "The model's input is unknown. Train or call the model first, or pass "
@@ -159,7 +157,7 @@ def serving_signature(
 
 
 def _full_precision(values: Any) -> Any:
-    """TensorFlow Serving's REST API cannot return half precision."""
+    """Casts half precision, which TensorFlow Serving's REST API cannot return."""
     is_half = keras.backend.standardize_dtype(values.dtype).endswith("float16")
     return ops.cast(values, "float32") if is_half else values
 

@@ -1,5 +1,6 @@
-"""What each output of a head means: its answers, and how far apart two are."""
+"""Interprets each output of a head: its answers, and how far apart two are."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -41,7 +42,7 @@ _ACTIVATIONS = {
 
 @dataclass(frozen=True)
 class Output:
-    """One output of a head.
+    """Describes one output of a head.
 
     Attributes:
         kind: CATEGORICAL (one distribution a row), BINARY (a yes or no in each
@@ -56,7 +57,7 @@ class Output:
     weight: float | None = None
 
     def answers(self, outputs: np.ndarray) -> tuple[np.ndarray, str]:
-        """Probabilities or values as (rows, columns), and `reconcile`'s `kind`."""
+        """Returns probabilities or values as (rows, columns), and their `kind`."""
         values = np.asarray(outputs, "float64" if self.from_logits else None)
         values = values[:, None] if values.ndim == 1 else values
         if self.kind == REGRESSION:
@@ -76,7 +77,7 @@ class Output:
         relations: Relations,
         solve: Callable[..., np.ndarray] = reconcile,
     ) -> np.ndarray:
-        """Outputs of the same form, logits included, whose answers obey the rules."""
+        """Moves outputs, logits included, so that their answers obey the rules."""
         before, kind = self.answers(outputs)
         after = solve(before, relations, kind=kind)
         moved = (after != before).any(axis=1)
@@ -91,8 +92,12 @@ class Output:
         result[moved] = after[moved]
         return result.reshape(outputs.shape)
 
+    def has_one_class(self, outputs: Any) -> bool:
+        columns = math.prod(tree.flatten(outputs)[0].shape[1:])
+        return self.kind == CATEGORICAL or (self.kind == BINARY and columns == 1)
+
     def distributions(self, outputs: Any) -> Any:
-        """A tensor's probabilities. Each yes/no gets a last axis of (no, yes)."""
+        """Returns probabilities. Each yes/no gets a last axis of (no, yes)."""
         if self.kind == CATEGORICAL and self.from_logits:
             return ops.softmax(outputs)
         if self.kind == CATEGORICAL:
@@ -103,7 +108,7 @@ class Output:
         return ops.stack([1 - yes, yes], axis=-1)
 
     def divergence(self, a: Any, b: Any) -> Any:
-        """For probabilities, the mean of the KL divergences in both directions."""
+        """Compares two outputs: probabilities by their symmetric KL divergence."""
         if self.kind == CATEGORICAL:
             a, b = (ops.log_softmax(t) if self.from_logits else _log(t) for t in (a, b))
             return ops.sum((ops.exp(a) - ops.exp(b)) * (a - b), axis=-1) / 2
@@ -116,7 +121,7 @@ class Output:
 def describe_outputs(
     outputs: Any, head: keras.Layer, compiled: dict[str, Any]
 ) -> list[Output]:
-    """One `Output` for each of the flattened `outputs`, given `compile`'s arguments.
+    """Describes each of the flattened `outputs`, given `compile`'s arguments.
 
     A stock loss tells the kind. Under any other, the head's last activation does.
     """
@@ -148,7 +153,7 @@ def describe_outputs(
 
 
 def takes_classes(compiled: dict[str, Any]) -> bool:
-    """Whether the model is compiled with one stock loss for classes or for yes/no."""
+    """Tells whether a model is compiled with one stock loss for classes or yes/no."""
     loss, *others = tree.flatten([compiled.get("loss")])
     if others or loss in _CROSSENTROPY:
         return not others
@@ -158,24 +163,29 @@ def takes_classes(compiled: dict[str, Any]) -> bool:
 def output_divergence(
     described: list[Output], output_loss: Any, first: Any, second: Any
 ) -> Any:
-    """One number per row, summed over the outputs. `output_loss` overrides the kind."""
+    """Sums each row's gaps over the outputs. `output_loss` overrides their kind."""
     total = 0.0
-    for output, *pair in zip(
-        described, tree.flatten(first), tree.flatten(second), strict=True
-    ):
+    for output, a, b in zip(described, *map(as_columns, (first, second)), strict=True):
         if output.weight == 0:
             continue
-        a, b = (
-            ops.cast(t if len(t.shape) > 1 else t[:, None], "float32") for t in pair
-        )
         values = _per_row(output_loss, a, b) if output_loss else output.divergence(a, b)
-        values = ops.mean(values, axis=tuple(range(1, len(values.shape))))
+        values = row_means(values)
         total = total + (values if output.weight is None else output.weight * values)
     return total
 
 
+def as_columns(outputs: Any) -> list[Any]:
+    """Flattens nested outputs to float32 tensors that have at least two axes."""
+    flat = tree.flatten(outputs)
+    return [ops.cast(t if len(t.shape) > 1 else t[:, None], "float32") for t in flat]
+
+
+def row_means(values: Any) -> Any:
+    return ops.mean(values, axis=tuple(range(1, len(values.shape))))
+
+
 def _last_layers(layer: Any) -> list[Any]:
-    """The layers that give a model's outputs, within any nested models."""
+    """Returns the layers that give a model's outputs, within any nested models."""
     if isinstance(layer, keras.Sequential):
         return _last_layers(layer.layers[-1]) if layer.layers else [layer]
     if isinstance(layer, keras.Function):

@@ -1,19 +1,16 @@
-"""The loss terms that relations put on the outputs of rows which may have no label."""
+"""Computes the loss terms on the outputs of related rows, which may have no label."""
 
 import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from keras import ops, tree
+from keras import ops
 
 from keras_constraints import keras_internals
-from keras_constraints.backend.tensorflow.replicas import inner_optimizer
 from keras_constraints.data import batches
-from keras_constraints.models import automatic_weights, loss_terms, partners
-from keras_constraints.models.automatic_weights import TaskLosses
-from keras_constraints.models.outputs import Output
-from keras_constraints.models.teacher import WAITING
+from keras_constraints.models.outputs import Output, as_columns, row_means
+from keras_constraints.models.step import Step, weight_name
 from keras_constraints.relations.relations import ENTAILS, EQUIVALENT
 from keras_constraints.solvers.answers import REGRESSION
 from keras_constraints.solvers.teaching import CONFIDENCE_POWER
@@ -29,124 +26,115 @@ MARGIN = 6.0
 
 
 def schedule(batch: dict[str, Any], optimizer: Any) -> dict[str, Any]:
-    """A batch's entries STARTED and PROGRESS, at the optimizer's present step."""
-    step = keras_internals.step_counter(inner_optimizer(optimizer))
+    """Returns a batch's entries STARTED and PROGRESS, at the optimizer's step."""
+    step = keras_internals.step_counter(optimizer)
     delay, warmup = ops.unstack(batch[batches.SCHEDULE][0], 2)
     progress = (ops.cast(step, "float32") + 1 - delay) / warmup
     started = progress > 0
-    if batches.TRUST in batch:
-        started = started & (batch[batches.TRUST][0] != WAITING)
+    if batches.PSEUDO_LABEL_WEIGHT in batch:
+        started = started & (batch[batches.PSEUDO_LABEL_WEIGHT][0] != batches.WAITING)
     return {batches.STARTED: started, batches.PROGRESS: progress}
 
 
-def terms_and_weights(
-    model: Any,
-    batch: dict[str, Any],
-    encoded: partners.Constrained,
-    side: list[Any],
-    losses: TaskLosses,
-    agreement: dict[str, Any],
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A step's terms on outputs, and its automatic weights, each by its name in logs.
+def output_terms(step: Step, blind: Any, agreement: dict[str, Any]) -> dict[str, Any]:
+    """Returns a step's terms on outputs by name, and softens its `Equivalence`.
 
     Args:
+        blind: The task loss if the embeddings told nothing.
         agreement: Phase 1's term of that name, if the model has it.
     """
+    model, batch, blind = step.model, step.batch, ops.abs(blind)
     progress = batch.get(batches.PROGRESS)  # None in phase 2.
     # The more rows have a label, the less a model should learn from its own answers.
-    blind, unlabelled = ops.abs(losses.blind), batch[batches.UNLABELLED][0]
-    trust = unlabelled * (
-        ops.relu(batch[batches.TRUST][0]) if batches.TRUST in batch else 1.0
-    )
-    weights = automatic_weights.constraint_weights(losses, encoded)
-    for layer, _ in encoded.unweighted:
+    weight = unlabelled = batch[batches.UNLABELLED][0]
+    if batches.PSEUDO_LABEL_WEIGHT in batch:
+        weight = unlabelled * ops.relu(batch[batches.PSEUDO_LABEL_WEIGHT][0])
+    for layer, _ in step.unweighted:
         if layer.relation == EQUIVALENT:
-            name = automatic_weights.log_name(layer)
-            weights[name] = weights[name] * (1 - unlabelled + trust * PENALTY_SHARE)
+            name = weight_name(layer)
+            share = 1 - unlabelled + weight * PENALTY_SHARE
+            step.weights[name] = step.weights[name] * share
 
-    others = partners.borrowed_side_inputs(batch, side)
+    others = step.borrowed_side()
     answer = partial(model.call_head, side=others, training=progress is not None)
-    outputs = answer(encoded.embeddings)
-    described, own = model.describe_outputs(outputs), _flat(outputs)
+    outputs = answer(step.embeddings)
+    described, own = model.describe_outputs(outputs), as_columns(outputs)
     # Agreement moves both rows alike, so one that knows nothing would mislead.
     terms = {name: (1 - unlabelled) * term for name, term in agreement.items()}
 
     def mean_of(gaps: Callable[..., Any], pairs: dict[str, Any]) -> Any:
-        total, theirs = 0.0, _flat(answer(pairs["partners"]))
+        total, theirs = 0.0, as_columns(answer(pairs["partners"]))
         for output, *ends in zip(described, own, theirs, strict=True):
             if output.weight != 0:
-                values = gaps(output, *ends, blind)
-                values = ops.mean(values, axis=tuple(range(1, len(values.shape))))
+                values = row_means(gaps(output, *ends, blind))
                 total += ops.mean(ops.where(pairs["present"], values, 0.0))
         return total
 
-    if pairs := encoded.partners.get(EQUIVALENT):
-        is_taught = progress is None or batches.TAUGHT in batch
-        gaps = partial(_disagreement, follow_surer=is_taught)
-        terms[loss_terms.CONSISTENCY] = unlabelled * trust * mean_of(gaps, pairs)
+    if pairs := step.partners.get(EQUIVALENT):
+        is_taught = progress is None or batches.PSEUDO_LABELS in batch
+        gaps = partial(_disagreement, asymmetric=is_taught)
+        terms["consistency_loss"] = unlabelled * weight * mean_of(gaps, pairs)
         if progress is not None:
-            terms[loss_terms.CONSISTENCY] *= ops.clip(0.25 + 2 * progress, 0.0, 1.0)
+            terms["consistency_loss"] *= ops.clip(0.25 + 2 * progress, 0.0, 1.0)
     if batches.SHARES in batch:
         found = ops.reshape(
             described[0].distributions(own[0]), (-1, batch[batches.SHARES].shape[1])
         )
         # Half precision has no smaller probabilities.
         logs = ops.log(found + (1e-20 if model.compute_dtype == "float32" else 1e-5))
-        for name, term in _class_terms(batch, found, logs, progress, trust).items():
+        for name, term in _class_terms(batch, found, logs, progress, weight).items():
             terms[name] = blind * unlabelled * term
     # An order does not hold under other side inputs, and phase 2 teaches it instead.
-    pairs = None if side or progress is None else encoded.partners.get(ENTAILS)
+    pairs = None if step.side or progress is None else step.partners.get(ENTAILS)
     if pairs and all(output.kind == REGRESSION for output in described):
-        terms[loss_terms.ORDER] = mean_of(partial(_disorder, pairs=pairs), pairs)
+        terms["order_loss"] = mean_of(partial(_disorder, pairs=pairs), pairs)
     started = batch.get(batches.STARTED, True)
-    return {name: ops.where(started, t, 0.0) for name, t in terms.items()}, weights
+    return {name: ops.where(started, t, 0.0) for name, t in terms.items()}
 
 
-def _disagreement(
-    output: Output, a: Any, b: Any, blind: Any, follow_surer: bool
-) -> Any:
-    """The squared gap between two answers.
+def _disagreement(output: Output, a: Any, b: Any, blind: Any, asymmetric: bool) -> Any:
+    """Returns the squared gap between two answers.
 
     Args:
-        follow_surer: Whether its gradient moves mainly the less sure one. Without
-            taught labels to hold them, all answers could then run to one class.
+        asymmetric: Whether its gradient moves mainly the less confident one.
+            Without taught labels to hold them, all answers could run to one class.
     """
     if output.kind == REGRESSION:
         return output.divergence(a, b)
     a, b = output.distributions(a), output.distributions(b)
     gaps = a - b
-    if follow_surer:
-        trust = [
-            ops.max(ops.stop_gradient(p), -1, keepdims=True) + 1e-6 for p in (a, b)
-        ]
-        share = 2 / (1 + (trust[0] / trust[1]) ** CONFIDENCE_POWER)
+    if asymmetric:
+        top = [ops.max(ops.stop_gradient(p), -1, keepdims=True) + 1e-6 for p in (a, b)]
+        share = 2 / (1 + (top[0] / top[1]) ** CONFIDENCE_POWER)
         moving = share * a - (2 - share) * b
         gaps = moving + ops.stop_gradient(gaps - moving)
     return CONSISTENCY * blind * ops.sum(ops.square(gaps), axis=-1)
 
 
 def _class_terms(
-    batch: dict[str, Any], found: Any, logs: Any, progress: Any, trust: Any
+    batch: dict[str, Any], found: Any, logs: Any, progress: Any, weight: Any
 ) -> Any:
-    """The terms for one class a row, given the probabilities and their logarithms."""
+    """Returns the terms for one class a row, given probabilities and their logs."""
     count = found.shape[1]
     # Saturated answers would agree at no cost, and could never be corrected.
     excess = ops.relu(-ops.mean(logs, axis=1) - math.log(count / SMOOTHING))
-    terms = {loss_terms.CONFIDENCE: CAP * ops.mean(excess)}
+    terms = {"confidence_loss": CAP * ops.mean(excess)}
     if progress is None:
         return terms
-    taught = ops.cast(batch[batches.TAUGHT][:, None] == ops.arange(count), "float32")
-    terms[loss_terms.TAUGHT] = -TEACHING * ops.mean(ops.sum(taught * logs, axis=1))
+    taught = ops.cast(
+        batch[batches.PSEUDO_LABELS][:, None] == ops.arange(count), "float32"
+    )
+    terms["taught_loss"] = -TEACHING * ops.mean(ops.sum(taught * logs, axis=1))
     mean = ops.mean(found, axis=0)
     imbalance = ops.sum(mean * ops.log((mean + 1e-6) / batch[batches.SHARES][0]))
     # The labels' shares may be wrong, so they only guide the start.
     fade = ops.clip(2 - 2 * progress, 0.0, 1.0)
-    terms[loss_terms.BALANCE] = BALANCE * trust * fade * imbalance
+    terms["balance_loss"] = BALANCE * weight * fade * imbalance
     return terms
 
 
 def _disorder(output: Output, a: Any, b: Any, blind: Any, pairs: Any) -> Any:
-    """A hinge on ordered pairs, in standard deviations, so that shrinking is no gain.
+    """Returns a hinge on ordered pairs, in standard deviations: shrinking is no gain.
 
     Noisy comparisons get a margin. Pairs that can all be obeyed end with none.
     """
@@ -161,10 +149,3 @@ def _disorder(output: Output, a: Any, b: Any, blind: Any, pairs: Any) -> Any:
     # The second term centres a row whose bounds are closer than the margin.
     hinge = ops.relu(excess + ops.stop_gradient(margin)) + ops.relu(excess) / 4
     return ORDER * ops.stop_gradient(unit) * hinge
-
-
-def _flat(outputs: Any) -> list[Any]:
-    return [
-        ops.cast(t if len(t.shape) > 1 else t[:, None], "float32")
-        for t in tree.flatten(outputs)
-    ]

@@ -1,7 +1,9 @@
-"""Runs phase 2: makes its targets, teacher and optimizer, and judges its result."""
+"""Runs the paper's phase 2: distils the projected embeddings into the encoder.
 
-import dataclasses
-import os
+`PhaseTwo.run` projects the embeddings of all rows, has a `Distiller` fit the encoder to
+them under a frozen head, and keeps the weights of the better phase.
+"""
+
 import warnings
 from pathlib import Path
 from typing import Any
@@ -9,28 +11,22 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import callbacks as stock
 from keras import tree
-from keras.callbacks import BackupAndRestore, CSVLogger, TensorBoard
+from keras.optimizers.schedules import CosineDecay, LearningRateSchedule
 
 from keras_constraints import keras_internals
 from keras_constraints.backend.tensors import as_tensors
-from keras_constraints.callbacks.checkpoint import TARGETS_FILE
-from keras_constraints.callbacks.keep_best import KeepBest
-from keras_constraints.callbacks.training_count import CountTraining
-from keras_constraints.data import arrays, batches, targets_file
-from keras_constraints.data.array_source import ArraySource
-from keras_constraints.data.partner_feed import PartnerFeed, View
-from keras_constraints.data.source import Plan
-from keras_constraints.data.training_data import TrainingData, open_source
+from keras_constraints.backend.trainer import TrainingCount
+from keras_constraints.callbacks.keep_best import KeepBest, resolve_monitor
+from keras_constraints.data import arrays, batches
+from keras_constraints.data.source import ArraySource
+from keras_constraints.data.training_data import is_dataset, open_source
 from keras_constraints.layers.joint_projection import project_jointly
-from keras_constraints.models import preparing
+from keras_constraints.models import targets, teacher
 from keras_constraints.models.collapse import CollapseCheck
 from keras_constraints.models.distiller import LABEL_WEIGHTS, ROWS, TARGETS, Distiller
-from keras_constraints.models.phase import Phase
-from keras_constraints.models.phase_two_optimizer import optimizer_like
-from keras_constraints.models.targets import open_targets
-from keras_constraints.models.teacher import Teacher, will_teach
-from keras_constraints.models.views import as_view
+from keras_constraints.models.phase import CountTraining, Phase, describe_objective
 from keras_constraints.relations.fingerprints import fingerprint
 from keras_constraints.relations.relations import EQUIVALENT
 
@@ -38,219 +34,227 @@ FINE_TUNING_RATE_SHARE = 0.1
 _ENCODING_BATCH_SIZE = 512
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
-    """The arguments of `ConstrainedModel.distill` that are not about the data."""
+class PhaseTwo(Phase):
+    """Runs one call of `ConstrainedModel.distill`."""
 
-    epochs: int
-    optimizer: Any
-    embedding_weight: float | None
-    output_weight: float
-    teach: bool | None
-    views: Any
-    from_scratch: bool
-    keep_best: bool
-    monitor: str | None
-    mode: str
-    targets_path: str | os.PathLike[str] | None
+    number, action = 2, "distill"
 
+    def run(self) -> stock.History:
+        """Trains, and keeps the better phase's weights."""
+        model, args = self.model, self.args
+        self._check_arguments()
+        self.open_data(shuffle=True)
+        data, is_uncertain = self.data, self.data.relations.has_uncertain()
+        self.plan.visited = np.ones_like(data.labelled)
+        self.prepare()
+        x, y, *_ = *data.source.sample(), None
+        teach, check = self._will_teach(x, y), None
+        if not (teach or self.view or self.active or is_uncertain):
+            return self._decline()
+        if y is None and not args.output_weight and arrays.is_lazy(data.x):
+            # The head is never run, so its large side inputs need not be read.
+            x = arrays.without_lazy_columns(data.x, keep=data.source.encoder_inputs)
+            data.source = open_source(x, data.relations, model.model_inputs())
+        elif args.keep_best:
+            check = CollapseCheck(model, data)
 
-def distill(
-    model: Any,
-    phase: Phase,
-    data: TrainingData,
-    plan: Plan,
-    options: Options,
-    stock: dict[str, Any],
-) -> keras.callbacks.History:
-    """Trains, and keeps the better phase's weights. `stock` is for Keras's `fit`."""
-    if any(isinstance(callback, BackupAndRestore) for callback in phase.callbacks):
-        raise ValueError(
-            "`BackupAndRestore` cannot tell the two phases apart, and would restore "
-            'one into the other. Pass `kc.Checkpoint("checkpoint")` to both instead.'
+        with self.workers.strategy.scope():
+            weights = args.embedding_weight, args.output_weight
+            distiller = Distiller(model, self.active, *weights, all(data.labelled))
+        keeper = None if self.loop["validation_data"] is None else self._add_keeper()
+        start, harm = model.encoder.get_weights(), None
+        try:
+            history = self._distill(distiller, teach)
+        finally:
+            # An error or Ctrl-C must not leave a worse model either.
+            if keeper and args.keep_best:
+                keeper.restore()
+            if check and (harm := check.harm(is_validated=keeper is not None)):
+                model.encoder.set_weights(start)
+        history.kept = "phase 1" if harm else "phase 2"
+        if harm:
+            warnings.warn(f"{harm}, so the phase 1 weights are kept.", stacklevel=3)
+        elif keeper:
+            history.kept = keeper.conclude(args.keep_best, args.verbose != 0)
+        if check:
+            check.warn_of_one_answer(history.kept)
+        return history
+
+    def _distill(self, distiller: Distiller, teach: bool) -> stock.History:
+        """Computes the targets, and trains on them."""
+        model, args, data, workers = self.model, self.args, self.data, self.workers
+        path = args.targets_path
+        if self.checkpoint and path is None:
+            path = self.checkpoint.directory / "targets.h5"
+        variables = tree.flatten(
+            [layer.weights for layer in (model.encoder, *self.active)]
         )
-    stated = data.relations
-    width = model._build_on(data.source, for_training=True)
-    data = preparing.screened(model.batch_runner, data, is_trained=True)
-    active = model._activate(data.relations, width)
-    view = as_view(options.views, data.source.encoder_inputs, model._numpy_function)
-    x, y, _ = keras.utils.unpack_x_y_sample_weight(data.source.sample.read())
-    teach = options.teach is not False and bool(view or not data.labelled.all())
-    if teach := teach and (y is not None or bool(options.teach)):
-        outputs, has_side = model(as_tensors(x)), bool(model.input_layout.side)
-        teach = will_teach(
-            options.teach, has_side, model.describe_outputs(outputs), outputs, y
-        )
-    if not (teach or view or active or stated.has_uncertain()):
-        return _decline(model, data)
-    check = None
-    if y is None and not options.output_weight and arrays.is_lazy(data.x):
-        # The head is never run, so its large side inputs need not be read.
-        x = arrays.without_lazy_columns(data.x, keep=data.source.encoder_inputs)
-        source = open_source(x, data.relations, model.model_inputs())
-        data = dataclasses.replace(data, source=source)
-    elif options.keep_best:
-        check = CollapseCheck(model.batch_runner, data)
+        # A digest spells out each shape, which stored ones have in TensorFlow's form.
+        origin = {"encoder": fingerprint([tf.constant(v.numpy()) for v in variables])}
+        pull = None if distiller.is_automatic else distiller.embedding_weight
+        settings = {
+            **origin,
+            "epochs": args.epochs,
+            "teach": teach,
+            "views": args.views,
+        }
+        settings["loss weights"] = [pull, distiller.output_weight, args.from_scratch]
+        self.agree_on(describe_objective(model) | settings)
+        # A dataset may give other rows on each pass, so its targets are never reused.
+        if self.checkpoint and isinstance(data.source, ArraySource):
+            origin["data"] = fingerprint(data.source.identity(), data.relations)
 
-    with phase.workers.strategy.scope():
-        weights = options.embedding_weight, options.output_weight
-        distiller = Distiller(model, active, *weights, bool(data.labelled.all()))
-    keeper = None
-    if stock["validation_data"] is not None:
-        keeper = _keeper(model, plan, options, stock)
-        phase.callbacks.insert(0, keeper)
-    start, harm = model.encoder.get_weights(), None
-    try:
-        history = _train(distiller, phase, data, plan, options, teach, view, stock)
-    finally:
-        # An error or Ctrl-C must not leave a worse model either.
-        if keeper and options.keep_best:
-            keeper.restore()
-        if check and (harm := check.harm(is_validated=keeper is not None)):
-            model.encoder.set_weights(start)
-    if harm:
-        warnings.warn(f"{harm}, so the phase 1 weights are kept.", stacklevel=3)
-        history.kept = "phase 1"
-    elif keeper:
-        history.kept = keeper.conclude(options.keep_best, stock["verbose"] != 0)
-    else:
-        history.kept = "phase 2"
-    if check:
-        check.warn_of_one_answer(history.kept)
-    return history
+        self._continue_logs()
+        labelled, classes = data.labelled, data.relations.classes
+        self.extras[ROWS] = np.arange(len(labelled))
+        # The task loss is a mean over the labelled rows, however few they are.
+        self.extras[LABEL_WEIGHTS] = (labelled / labelled.mean()).astype("float32")
+        if teach:
+            with workers.strategy.scope():
+                distiller.taught = teacher.Teacher(self, labelled).taught
+            reached = np.bincount(classes, labelled)[classes] > 0
+            self.add_constant(batches.UNLABELLED, 1 - reached.mean())
+        with targets.open_targets(path, workers, origin, self._project) as projected:
+            self.extras[TARGETS] = projected
+            feed = self.make_feed(also_draw=[EQUIVALENT] if teach else [])
+            share = 1.0 if args.from_scratch or teach else FINE_TUNING_RATE_SHARE
+            steps = args.epochs * feed.epochs.steps
+            with workers.strategy.scope():
+                distiller.compile(
+                    args.optimizer or self._fresh_optimizer(share, steps),
+                    run_eagerly=model.run_eagerly,
+                    steps_per_execution=model.steps_per_execution,
+                    jit_compile=model.jit_compile,
+                )
+                if args.from_scratch:
+                    distiller.reinitialize()
+            return self.train(distiller, feed)
 
-
-def _decline(model: Any, data: TrainingData) -> keras.callbacks.History:
-    """The result of a phase 2 that has nothing to do."""
-    warnings.warn(
-        "Phase 2 has no row to teach and nothing to project, as no constraint reads "
-        f"any of {data.relations!r}. So the phase 1 weights are kept.",
-        stacklevel=4,
-    )
-    history = keras.callbacks.History()
-    history.set_model(model)
-    history.epoch, history.kept = [], "phase 1"
-    return history
-
-
-def _keeper(model: Any, plan: Plan, options: Options, stock: Any) -> KeepBest:
-    """A callback whose score to beat is that of the present weights."""
-    x, y, weights = keras.utils.unpack_x_y_sample_weight(stock["validation_data"])
-    size = None if y is None else stock["validation_batch_size"] or plan.batch_size
-    steps = stock["validation_steps"]
-    logs = model.evaluate(x, y, size, 0, weights, steps, return_dict=True)
-    criterion = options.monitor, options.mode
-    return KeepBest.from_scores(model.encoder, model.metrics, logs, *criterion)
-
-
-def _train(
-    distiller: Distiller,
-    phase: Phase,
-    data: TrainingData,
-    plan: Plan,
-    options: Options,
-    teach: bool,
-    view: View | None,
-    stock: dict[str, Any],
-) -> keras.callbacks.History:
-    """Computes the targets, and trains on them."""
-    model, active, workers = distiller.student, distiller.active, phase.workers
-    source, relations, path = data.source, data.relations, options.targets_path
-    if phase.checkpoint and path is None:
-        path = phase.checkpoint.directory / TARGETS_FILE
-    if path is not None:
-        workers.on_chief(lambda: targets_file.check_replaceable(path))
-    variables = tree.flatten([model.encoder.weights, [c.weights for c in active]])
-    # A digest spells out each shape, which stored ones have in TensorFlow's form.
-    origin = {"encoder": fingerprint([tf.constant(v.numpy()) for v in variables])}
-    settings = {
-        **origin,
-        "epochs": options.epochs,
-        "loss weights": [*distiller.given_weights(), options.from_scratch],
-        "teach": teach,
-        "views": options.views,
-    }
-    plan = phase.agree_on(plan, data, {**model._objective(), **settings})
-    # A dataset may give other rows on each pass, so its targets are never reused.
-    if phase.checkpoint and isinstance(source, ArraySource):
-        origin["data"] = fingerprint(source.identity(), relations)
-
-    def project() -> tuple[np.ndarray, np.ndarray]:
-        inputs, size = source.encoder_inputs, plan.batch_size or _ENCODING_BATCH_SIZE
-        embeddings = model.batch_runner.embeddings(inputs, size)
+    def _project(self) -> tuple[np.ndarray, np.ndarray]:
+        """Projects all rows' embeddings. Returns the points, and each row's point."""
+        inputs = self.data.source.encoder_inputs
+        size = self.plan.batch_size or _ENCODING_BATCH_SIZE
+        embeddings = self.model.batch_runner.embeddings(inputs, size)
         identical = arrays.identical_rows(inputs)
-        return project_jointly(embeddings, relations, active, identical)
+        return project_jointly(embeddings, self.data.relations, self.active, identical)
 
-    callbacks = _continue_logs(model, phase.callbacks)
-    # The task loss is a mean over the labelled rows, however few they are.
-    label_weights = (data.labelled / data.labelled.mean()).astype("float32")
-    extras: dict[str, Any]
-    extras = {ROWS: np.arange(relations.num_rows), LABEL_WEIGHTS: label_weights}
-    constants: dict[str, Any] = {}
-    if teach:
-        with workers.strategy.scope():
-            teacher = Teacher(model.batch_runner, data, phase)
-        distiller.taught = teacher.taught
-        # It adds to an epoch's logs, so it comes before all that read them.
-        callbacks.insert(0, teacher)
-        extras[batches.TRUST] = teacher.trust
-        reached = np.bincount(relations.classes, data.labelled)[relations.classes] > 0
-        constants[batches.UNLABELLED] = 1 - reached.mean()
-        if teacher.num_classes and not model.input_layout.side:
-            constants[batches.SHARES] = teacher.label_shares()
-    with open_targets(path, workers, origin, project) as targets:
-        feed = PartnerFeed(
-            data,
-            plan,
-            workers.own_rows,
-            active,
-            share=model._shares_side_inputs,
-            also_draw=[EQUIVALENT] if teach else [],
-            view=view,
-            extras={**extras, TARGETS: targets},
-            constants=constants,
-        )
-        share = 1.0 if options.from_scratch or teach else FINE_TUNING_RATE_SHARE
-        steps = options.epochs * feed.epochs.steps
-        with workers.strategy.scope():
-            distiller.compile(
-                options.optimizer
-                or optimizer_like(
-                    model.optimizer, model._trained, share, steps, callbacks
-                ),
-                run_eagerly=model.run_eagerly,
-                steps_per_execution=model.steps_per_execution,
-                jit_compile=model.jit_compile,
+    def _check_arguments(self) -> None:
+        args = self.args
+        is_weighted = args.class_weight or args.sample_weight is not None
+        if args.y is None and is_weighted and not is_dataset(args.x):
+            raise ValueError("Sample and class weights weight the task loss. Pass `y`.")
+        if any(isinstance(c, stock.BackupAndRestore) for c in self.callbacks):
+            raise ValueError(
+                "`BackupAndRestore` cannot tell the two phases apart, and would "
+                'restore one into the other. Pass `kc.Checkpoint("checkpoint")` to '
+                "both instead."
             )
-            if options.from_scratch:
-                distiller.reinitialize()
-        done = model._trained.epochs
-        return phase.run(
-            distiller, feed, callbacks, done, done + options.epochs, **stock
+
+    def _will_teach(self, x: Any, y: Any) -> bool:
+        """Decides whether rows get pseudo-labels, given a sample of the data."""
+        model, wanted = self.model, self.args.teach
+        has_use = self.view or not self.data.labelled.all()
+        if wanted is False or not has_use or (y is None and not wanted):
+            return False
+        outputs = model(as_tensors(x))
+        if teacher.can_teach(model.describe_outputs(outputs), outputs, y):
+            return wanted or not model.input_layout.side
+        if wanted:
+            raise ValueError(
+                "`teach=True` needs `y`, and one output of shape (rows, columns) with "
+                "labels of that shape or class numbers. Pass `teach=False`."
+            )
+        return False
+
+    def _decline(self) -> stock.History:
+        """Returns the history of a phase 2 that has nothing to do."""
+        warnings.warn(
+            "Phase 2 has no row to teach and nothing to project, as no constraint "
+            f"reads any of {self.data.relations!r}. So the phase 1 weights are kept.",
+            stacklevel=4,
         )
+        history = stock.History()
+        history.set_model(self.model)
+        history.epoch, history.kept = [], "phase 1"
+        return history
 
-
-def _continue_logs(model: Any, callbacks: list[Any]) -> list[Any]:
-    """The callbacks, such that their logs go on from phase 1's."""
-    earlier_steps = model._trained.steps
-
-    def set_steps(logs: Any) -> None:
-        # TensorBoard counts batches from 0 in each `fit`.
-        for callback in callbacks:
-            if isinstance(callback, TensorBoard):
-                keras_internals.set_tensorboard_step(callback, earlier_steps)
-
-    def own_file(logger: Any) -> Any:
-        if not isinstance(logger, CSVLogger) or logger.model is not model:
-            return logger
-        # Phase 2 has other columns, so it needs another file.
-        path = Path(logger.filename)
-        return CSVLogger(
-            path.with_stem(f"{path.stem}-phase2"), logger.sep, logger.append
+    def _add_keeper(self) -> KeepBest:
+        """Adds a callback whose score to beat is that of the present weights."""
+        model, args = self.model, self.args
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(
+            self.loop["validation_data"]
         )
+        size = None if y is None else args.validation_batch_size or self.plan.batch_size
+        logs = model.evaluate(
+            x, y, size, 0, weights, args.validation_steps, return_dict=True
+        )
+        monitor, mode = resolve_monitor(model.metrics, logs, args.monitor, args.mode)
+        before = float(np.mean(logs[monitor.removeprefix("val_")]))
+        self.callbacks.insert(
+            0, keeper := KeepBest(model.encoder, monitor, mode, before)
+        )
+        return keeper
 
-    return [
-        CountTraining(model._trained, earlier_steps),
-        *map(own_file, callbacks),
-        keras.callbacks.LambdaCallback(on_train_begin=set_steps),
-    ]
+    def _continue_logs(self) -> None:
+        """Makes the epochs, and the callbacks' logs, go on from phase 1's."""
+        count = self.model.training_count
+        epochs, steps = count.epochs, count.steps
+        self.loop.update(initial_epoch=epochs, epochs=epochs + self.args.epochs)
+
+        def set_steps(logs: Any) -> None:
+            # TensorBoard counts batches from 0 in each `fit`.
+            for callback in self.callbacks:
+                if isinstance(callback, stock.TensorBoard):
+                    keras_internals.set_tensorboard_step(callback, steps)
+
+        def own_file(logger: Any) -> Any:
+            if (
+                not isinstance(logger, stock.CSVLogger)
+                or logger.model is not self.model
+            ):
+                return logger
+            # Phase 2 has other columns, so it needs another file.
+            path = Path(logger.filename)
+            path = path.with_stem(f"{path.stem}-phase2")
+            return stock.CSVLogger(path, logger.sep, logger.append)
+
+        last = stock.LambdaCallback(on_train_begin=set_steps)
+        self.callbacks = [CountTraining(self), *map(own_file, self.callbacks), last]
+
+    def _fresh_optimizer(self, share: float, steps: int) -> keras.Optimizer:
+        """Copies phase 1's optimizer, to decay from a `share` of its peak rate."""
+        original = keras_internals.inner_optimizer(self.model.optimizer)
+        if hasattr(original, "optimizers"):
+            raise ValueError(
+                f"Phase 2 cannot copy a {type(original).__name__}, which is tied to "
+                "phase 1's weights. Pass another, as in "
+                "`optimizer=keras.optimizers.Adam()`."
+            )
+        rate = _peak_rate(original, self.model.training_count)
+        config = keras_internals.config_at_rate(original, rate)
+        config["learning_rate"] = peak = share * config["learning_rate"]
+        # These set the rate, which Keras forbids under a schedule.
+        setters = stock.LearningRateScheduler, stock.ReduceLROnPlateau
+        if not any(isinstance(callback, setters) for callback in self.callbacks):
+            # A fresh optimizer's first large steps would undo phase 1's fine work.
+            warmup = max(steps // 20, 1)
+            decay = max(steps - warmup, 1)
+            config["learning_rate"] = CosineDecay(
+                peak / warmup, decay, warmup_target=peak, warmup_steps=warmup
+            )
+        fresh = type(original).from_config(config)
+        keras_internals.copy_decay_exclusions(original, fresh)
+        return fresh
+
+
+def _peak_rate(optimizer: keras.Optimizer, trained: TrainingCount) -> float:
+    """Returns the highest learning rate so far."""
+    rate = keras_internals.learning_rate(optimizer)
+    # A schedule counts batches, even those whose gradients are only accumulated.
+    steps = int(keras_internals.step_counter(optimizer).numpy())
+    if not isinstance(rate, LearningRateSchedule):
+        now = float(keras.ops.convert_to_numpy(optimizer.learning_rate))
+        return max(now, trained.peak_rate) if steps else now
+    seen = np.geomspace(1, steps + 1, 50) - 1
+    dtype = optimizer.iterations.dtype
+    return max(float(rate(keras.ops.cast(step, dtype))) for step in seen)

@@ -1,6 +1,5 @@
 """Looks up the exact projected embedding of inputs that took part in the relations."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -9,45 +8,67 @@ import tensorflow as tf
 from keras import ops, tree
 
 from keras_constraints.backend.choice import require_tensorflow
-from keras_constraints.backend.tensorflow.trainer import numpy_function
 from keras_constraints.data import arrays
-from keras_constraints.models.input_layout import declared_inputs
+from keras_constraints.data.training_data import open_source
+from keras_constraints.keras_internals import all_layers
+from keras_constraints.layers.joint_projection import project_jointly
+from keras_constraints.models.preparing import prepare
+from keras_constraints.models.splitting import declared_inputs
+from keras_constraints.relations.relations import Relations
 
 _INTEGER_OF_SIZE = {2: tf.int16, 4: tf.int32, 8: tf.int64}
 
 
 def pin_encoder(
-    encoder: keras.Layer,
-    inputs: Any,
-    rows: np.ndarray,
-    project: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
-    batch_size: int,
+    model: Any, x: Any, relations: Relations, batch_size: int
 ) -> keras.Model:
-    """An encoder that looks up these `rows` of `inputs`, and encodes anything else.
+    """Returns an encoder that looks up the constrained rows, and encodes any other."""
+    require_tensorflow("`pin`")
+    check_not_pinned(model, "pin")
+    source = open_source(x, relations, model.model_inputs())
+    relations, active = prepare(model, source, relations)
+    if not active:
+        raise ValueError(
+            f"There is nothing to project: no constraint reads any of {relations!r}. "
+            "Give the model the matching constraints."
+        )
+    encoder, inputs = model.encoder, source.encoder_inputs
+    if (specs := declared_inputs(encoder)) is None:
+        specs = tree.map_structure(arrays.spec_of, inputs)
 
-    Args:
-        project: Given an id that identical inputs share, returns the projected
-            points, and for each row the number of its point.
-    """
-    specs = _input_specs(encoder, inputs)
-    key_of = numpy_function(lambda batch: _keys(_standardized(batch, specs)))
+    def keys_of(batch: Any) -> Any:
+        # Cast as by a functional model, so that they match the keys at inference.
+        pairs = zip(tree.flatten(batch), tree.flatten(specs), strict=True)
+        return _keys([tf.cast(tensor, spec.dtype) for tensor, spec in pairs])
+
+    key_of = model.numpy_function(keys_of, model)
     keys = np.concatenate([key_of(b) for b in arrays.in_batches(inputs, batch_size)])
     identical = arrays.identical_rows(keys)
-    points, classes = project(identical)
+    embeddings = model.batch_runner.embeddings(inputs, batch_size)
+    points, classes = project_jointly(embeddings, relations, active, identical)
 
+    rows = np.flatnonzero(np.any([relations.covered(c.relation) for c in active], 0))
     rows = rows[np.unique(identical[rows], return_index=True)[1]]
     used, slots = np.unique(classes[rows], return_inverse=True)
     lookup = PinnedEncoder(encoder, len(rows), len(used), points.shape[1])
     lookup.fill(keys[rows], slots, points[used])
     symbolic = tree.map_structure(
-        lambda s: keras.Input(s.shape[1:], dtype=s.dtype, name=s.name), specs
+        lambda s: keras.Input(tuple(s.shape[1:]), dtype=s.dtype, name=s.name), specs
     )
     return keras.Model(symbolic, lookup(symbolic), name="pinned")
 
 
+def check_not_pinned(model: Any, action: str) -> None:
+    if any(isinstance(layer, PinnedEncoder) for layer in all_layers(model.encoder)):
+        raise ValueError(
+            f"A pinned model is for inference only. Call `{action}` on the model "
+            "that it came from, and pin last."
+        )
+
+
 @keras.saving.register_keras_serializable("keras_constraints")
 class PinnedEncoder(keras.Layer):
-    """An encoder with a table of exceptions.
+    """Runs an encoder, but for the inputs in a table of exceptions.
 
     The table's keys spell out the whole input, so two inputs never share an entry.
     """
@@ -102,22 +123,8 @@ class PinnedEncoder(keras.Layer):
         return cls(**{**config, "encoder": encoder})
 
 
-def _input_specs(encoder: keras.Layer, inputs: Any) -> Any:
-    declared = declared_inputs(encoder)
-    if declared is not None:
-        return declared
-    specs = tree.map_structure(arrays.spec_of, inputs)
-    return tree.map_structure(lambda s: keras.KerasTensor(s.shape, s.dtype.name), specs)
-
-
-def _standardized(inputs: Any, specs: Any) -> list[Any]:
-    """Casts as a functional model does, so that keys match those made at inference."""
-    pairs = zip(tree.flatten(inputs), tree.flatten(specs), strict=True)
-    return [tf.cast(tensor, spec.dtype) for tensor, spec in pairs]
-
-
 def _keys(inputs: Any) -> Any:
-    """One line of ASCII per row that determines all of its values."""
+    """Returns one line of ASCII per row that determines all of its values."""
     parts = []
     for tensor in tree.flatten(inputs):
         shape = tf.shape(tensor)

@@ -1,4 +1,4 @@
-"""The SavedModel's endpoint `serve_groups`, which gives each group one answer."""
+"""Adds the SavedModel's endpoint `serve_groups`, which gives a group one answer."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from keras_constraints.models.outputs import CATEGORICAL, Output
 
 
 def add_endpoint(archive: Any, signature: list[Any], serve_groups: Any) -> None:
-    """`serve_groups` takes the inputs in `signature`, and then the groups."""
+    """Adds `serve_groups`, which takes the inputs in `signature`, then the groups."""
     name, taken = "groups", {getattr(s, "name", None) for s in tree.flatten(signature)}
     while name in taken:
         name += "_"

@@ -1,16 +1,17 @@
-"""Fits relations and constraints to each other, before training or pinning."""
+"""Readies a `ConstrainedModel` and its relations, for training or for pinning."""
 
-import dataclasses
 import warnings
 from typing import Any
 
 import numpy as np
 from keras import tree
 
-from keras_constraints.data.training_data import TrainingData
+from keras_constraints.backend.tensors import as_tensors, text_as_tensors
+from keras_constraints.data import arrays, batches
+from keras_constraints.data.training_data import Source
 from keras_constraints.layers.constraint import Constraint
 from keras_constraints.layers.operations import Operations
-from keras_constraints.models.answering import Answering
+from keras_constraints.models.step import Answered, compute_loss
 from keras_constraints.relations.relations import Relations
 from keras_constraints.relations.summary import giant_class_warnings
 from keras_constraints.solvers.screening import screen, undecided
@@ -18,83 +19,63 @@ from keras_constraints.solvers.screening import screen, undecided
 _SCREENING_BATCH_SIZE = 512
 
 
-def screened_relations(
-    answering: Answering,
-    x: Any,
+def prepare(
+    model: Any,
+    source: Source,
     relations: Relations,
-    y: Any = None,
     labelled: np.ndarray | None = None,
     is_trained: bool = True,
-) -> Relations:
-    """Without those of the uncertain ones that labels and answers speak against."""
-    # Related rows need not have related answers if their side inputs differ.
-    has_side = bool(answering.split(x)[1])
-    answer = None if has_side else answering.answerer(x, _SCREENING_BATCH_SIZE)
-    if answer and not is_trained:
-        answer = undecided(answer)
-    return screen(answer, relations, y, labelled).relations
+) -> tuple[Relations, list[Constraint]]:
+    """Builds the model. Returns the screened relations, and the constraints on them.
 
-
-def screened(
-    answering: Answering, data: TrainingData, is_trained: bool
-) -> TrainingData:
-    if not data.relations.has_uncertain():
-        return data
-    x, y, *_ = *data.source.all_rows(), None
-    labels = tree.flatten(y)[0], data.labelled
-    relations = screened_relations(answering, x, data.relations, *labels, is_trained)
-    return dataclasses.replace(data, relations=relations)
-
-
-def active_constraints(
-    constraints: list[Constraint], relations: Relations, width: int, can_grow: bool
-) -> list[Constraint]:
-    """Those that have relations to read, built for them.
+    Screening drops the uncertain relations that labels and answers speak against.
 
     Args:
-        can_grow: Whether the model's optimizer can still be given further weights.
+        labelled: A mask of the rows with a label. None if the model is not to train.
     """
+    scope = model.get_workers().strategy.scope
+    with scope():
+        x, *labels = as_tensors(source.sample())
+        outputs, step = model(x, detailed=True)
+        if labelled is not None and labels and model.train_function is None:
+            # Built inside the step, these would have it traced twice.
+            compute_loss(model, answered := Answered(x, labels[0], outputs))
+            model.compute_metrics(*answered)
+    if relations.has_uncertain():
+        x, y, *_ = *source.all_rows(), None
+        # Related rows need not have related answers if their side inputs differ.
+        answer = (
+            None if step.side else model.batch_runner.answerer(x, _SCREENING_BATCH_SIZE)
+        )
+        if answer and not is_trained:
+            answer = undecided(answer)
+        y = None if labelled is None else tree.flatten(y)[0]
+        relations = screen(answer, relations, y, labelled).relations
     for text in giant_class_warnings(relations.classes):
         warnings.warn(text, stacklevel=5)
     kinds = relations.kinds()
-    active = [layer for layer in constraints if layer.relation in kinds]
-    for layer in active:
-        if not isinstance(layer, Operations):
-            continue
-        if not (layer.built or can_grow):
+    active = [layer for layer in model.constraints if layer.relation in kinds]
+    for layer in (layer for layer in active if isinstance(layer, Operations)):
+        if not layer.built and model.compiled and model.optimizer.built:
             raise ValueError(
                 "Operations adds weights, but the optimizer has already been "
                 "used without them. Call `compile` again first."
             )
-        layer._build_for(relations, width)
-    return active
+        with scope():
+            layer.build_for(relations, step.embeddings.shape[-1])
+    return relations, active
 
 
-def warn_of_waste(
-    constraints: list[Constraint],
-    active: list[Constraint],
-    is_used: bool,
-    data: TrainingData,
-    batch_size: int,
-) -> None:
-    """Points out what `fit` was given and cannot use."""
-    if constraints and data.relations.kinds() and not is_used:
-        warnings.warn(
-            f"No constraint reads any of {data.relations!r}, so they have no "
-            "effect. Add the matching constraint.",
-            stacklevel=4,
-        )
-    if batch_size == 1 and any(layer._is_automatic for layer in active):
-        warnings.warn(
-            "An automatic weight compares the rows of a batch, so with one row it "
-            "is 0. Use larger batches, or pass `weight=`.",
-            stacklevel=4,
-        )
-
-
-def require_some(active: list[Constraint], relations: Relations) -> None:
-    if not active:
-        raise ValueError(
-            f"There is nothing to project: no constraint reads any of {relations!r}. "
-            "Give the model the matching constraints."
-        )
+def evaluation_data(model: Any, data: Any, batch_size: int | None) -> Any:
+    """Returns held-out data in a form that Keras's `evaluate` takes."""
+    if not isinstance(data, list | tuple):
+        return data
+    has_classes = model.model_inputs().has_classes
+    if len(data) > 1 and arrays.lacks_labels(data[1], has_classes):
+        data = [*map(arrays.as_arrays, data)]
+        rows = np.flatnonzero(arrays.has_label(data[1], has_classes))
+        data = [arrays.select(part, rows) for part in data]
+    if not any(map(arrays.is_lazy, data[:2])):
+        return (text_as_tensors(data[0]), *data[1:])
+    own_rows = model.get_workers().own_rows
+    return batches.as_dataset(data, batch_size, model.shares_side_inputs, own_rows)[0]

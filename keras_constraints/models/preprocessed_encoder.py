@@ -1,4 +1,4 @@
-"""An encoder behind the preprocessor that a keras-hub model keeps outside its graph."""
+"""Joins an encoder to the preprocessor that keras-hub keeps outside its graph."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import keras
 
 @keras.saving.register_keras_serializable("keras_constraints")
 class PreprocessedEncoder(keras.Model):
-    """`encoder(preprocessor(x))`. A dict or tuple of token arrays goes in as it is.
+    """Computes `encoder(preprocessor(x))`. Token arrays bypass the preprocessor.
 
     It declares no input, since a preprocessor takes texts or images of any size.
     """

@@ -8,29 +8,27 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops, tree
+from keras.callbacks import TensorBoard
 
 from keras_constraints import keras_internals
-from keras_constraints.backend.tensorflow.replicas import inner_optimizer
+from keras_constraints.data import batches
 from keras_constraints.data.arrays import class_numbers
-from keras_constraints.data.training_data import TrainingData
 from keras_constraints.lazy import LazyArray, SparseArray, in_slices
-from keras_constraints.models.answering import Answering
-from keras_constraints.models.outputs import BINARY, CATEGORICAL, Output
+from keras_constraints.models.outputs import CATEGORICAL, Output
 from keras_constraints.models.phase import Phase
 from keras_constraints.solvers import teaching
 from keras_constraints.solvers.answers import BATCH_VALUES, SINGLE_LABEL
 
 # Where labels are sparse, a row can be taught this many, or as many as any row has.
 MAX_TAUGHT_LABELS = 32
-# Between these ratios of confidence, unlabelled to labelled, trust rises from 0 to 1.
+# Between these ratios of confidence, unlabelled to labelled, the weight of the model's
+# own answers rises from 0 to 1.
 FAMILIAR = 0.3, 0.45
-# In place of a trust: the unlabelled rows are not to be learned from yet.
-WAITING = -1.0
 MAX_SHOWN_CLASSES, _BATCH_SIZE = 200, 512
 
 
 class TaughtLabels(keras.Layer):
-    """Each row's label and weight. As variables, they are part of a checkpoint.
+    """Holds each row's label and weight as variables, which a checkpoint saves.
 
     If `y` is sparse, a row lists the columns of its labels, padded with -1.
     """
@@ -46,7 +44,7 @@ class TaughtLabels(keras.Layer):
         self.built = True
 
     def stored_form(self, labels: np.ndarray) -> tuple[np.ndarray, Any]:
-        """These rows as the variable holds them, and a mask of those that fit in it."""
+        """Returns rows as the variable holds them, and a mask of those that fit."""
         if not self._is_sparse:
             return labels, True
         room = self.labels.shape[1]
@@ -57,7 +55,7 @@ class TaughtLabels(keras.Layer):
     def fill_in(
         self, rows: Any, labelled: Any, y: Any, sample_weight: Any
     ) -> tuple[Any, Any, Any]:
-        """A batch's labels, its sample weights, and the weight of each of its rows."""
+        """Returns a batch's labels, its sample weights, and each row's weight."""
 
         def where_labelled(given: Any, taught: Any) -> Any:
             mask = ops.reshape(labelled, (-1, *[1] * (len(given.shape) - 1)))
@@ -77,46 +75,45 @@ class TaughtLabels(keras.Layer):
 class Teacher(keras.callbacks.Callback):
     """Renews `taught` before each epoch, so each epoch is one round of teaching.
 
-    It logs the shares of the unlabelled rows that are trained on, and that changed.
+    It adds itself to the phase's callbacks, and what it knows to the batches. It logs
+    the shares of the unlabelled rows that are trained on, and that changed.
 
     Attributes:
         num_classes: 0 unless each row has one class.
-        trust: For each row, how far the model's own answers may teach one another.
     """
 
-    _state_attributes: tuple[str, ...] = "_logs", "_shares", "_trust"
+    state_attributes: tuple[str, ...] = "_logs", "_shares", "_weight"
 
-    def __init__(self, answering: Answering, data: TrainingData, phase: Phase) -> None:
+    def __init__(self, phase: Phase, labelled: np.ndarray) -> None:
         super().__init__()
-        x, y = data.source.all_rows()
-        self.taught, self._labelled = TaughtLabels(y), data.labelled
+        x, y = phase.data.source.all_rows()
+        self.taught, self._labelled = TaughtLabels(y), labelled
         self._y = y if y.ndim == 2 else y.reshape(len(y), -1)
-        answer = answering.answerer(x, _BATCH_SIZE)
-        assert answer is not None
-        self._answer = answer
+        self._answer = phase.model.batch_runner.answerer(x, _BATCH_SIZE)
         callbacks = phase.callbacks if phase.workers.is_chief else []
-        self._boards = [
-            c for c in callbacks if isinstance(c, keras.callbacks.TensorBoard)
-        ]
-        sample, self._kind = answer(np.arange(1))
+        self._boards = [c for c in callbacks if isinstance(c, TensorBoard)]
+        sample, self._kind = self._answer(np.arange(1))
         self.num_classes = max(sample.shape[1], 2) * (self._kind == SINGLE_LABEL)
-        size = BATCH_VALUES // sample.size + 1
-        self._batches = [
-            (rows, among)
-            for rows, among in data.relations.in_batches(size)
-            if not data.labelled[rows].all()
-        ]
+        linked = phase.data.relations.in_batches(BATCH_VALUES // sample.size + 1)
+        self._batches = [one for one in linked if not labelled[one[0]].all()]
         # Loggers fix their columns in the first epoch.
         names = ["kept", "changed", *["largest_class"] * bool(self.num_classes)]
-        self._logs = {
-            f"taught_{name}": 0.0 for name in names if not data.labelled.all()
-        }
+        self._logs = {f"taught_{name}": 0.0 for name in names if not labelled.all()}
         self._shares: list[float] = []
-        self._trust: float | None = None
-        self.trust = LazyArray(data.labelled.shape, "float32", self._trust_of)
+        # How far the model's own answers may teach one another.
+        self._weight: float | None = None
+        # It adds to an epoch's logs, so it comes before all that read them.
+        phase.callbacks.insert(0, self)
+        phase.extras[batches.PSEUDO_LABEL_WEIGHT] = LazyArray(
+            self._labelled.shape,
+            "float32",
+            lambda r: np.full(len(r), self._weight or 0),
+        )
+        if self.num_classes and not phase.model.input_layout.side:
+            phase.add_constant(batches.SHARES, self._label_shares())
 
-    def label_shares(self) -> np.ndarray:
-        """Each class's share of the given labels, raised a little so that none is 0."""
+    def _label_shares(self) -> np.ndarray:
+        """Returns each class's share of the labels, raised a little so none is 0."""
         parts = in_slices(self._y, np.flatnonzero(self._labelled))
         classes, count = np.concatenate([*map(class_numbers, parts)]), self.num_classes
         counts = np.bincount(classes.clip(0), minlength=count)[:count]
@@ -134,7 +131,7 @@ class Teacher(keras.callbacks.Callback):
                 answers, kind, among, y, self._labelled[rows]
             )
             labels[rows], fits[rows] = taught.stored_form(found)
-            if self._trust is None:
+            if self._weight is None:
                 earlier[rows] = taught.stored_form(teaching.decide(answers, kind, y))[0]
         used, others = self._labelled.copy(), ~self._labelled & fits
         used[others] = teaching.surest(labels[others], confidence[others], self._kind)
@@ -142,8 +139,8 @@ class Teacher(keras.callbacks.Callback):
         taught.row_weights.assign(used / used.mean())
         if others.any():
             self._describe(labels[others], earlier[others], used[others])
-        if self._trust is None:
-            self._trust = self._first_trust()
+        if self._weight is None:
+            self._weight = self._first_weight()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs.update(self._logs)
@@ -153,22 +150,19 @@ class Teacher(keras.callbacks.Callback):
                 for number, share in enumerate(self._shares[:MAX_SHOWN_CLASSES]):
                     tf.summary.scalar(f"taught_shares/class_{number}", share)
 
-    def _trust_of(self, rows: np.ndarray) -> np.ndarray:
-        return np.full(len(rows), self._trust or 0)
-
-    def _first_trust(self) -> float:
-        """1 if the model is about as sure of unlabelled rows as of labelled ones.
+    def _first_weight(self) -> float:
+        """Returns 1 if the model is about as confident without labels as with them.
 
         In a language without labels it is not, and its answers there would mislead.
         """
         if self._labelled.all() or not self.num_classes:
             return 1.0
-        random, sureness = np.random.default_rng(0), []
+        random, margins = np.random.default_rng(0), []
         for mask in ~self._labelled, self._labelled:
             rows = random.permutation(np.flatnonzero(mask))[:_BATCH_SIZE]
-            sure = teaching.confidence(*self._answer(rows)).mean()
-            sureness.append(sure - 1 / self.num_classes)
-        return float(np.interp(sureness[0] / max(sureness[1], 1e-9), FAMILIAR, [0, 1]))
+            mean = teaching.confidence(*self._answer(rows)).mean()
+            margins.append(mean - 1 / self.num_classes)
+        return float(np.interp(margins[0] / max(margins[1], 1e-9), FAMILIAR, [0, 1]))
 
     def _describe(self, labels: np.ndarray, earlier: np.ndarray, used: Any) -> None:
         values = [used.mean(), 1 - np.isclose(labels, earlier).all(axis=1).mean()]
@@ -184,79 +178,51 @@ class EarlyTeacher(Teacher):
 
     Args:
         delays: The step from which it teaches, and the later one that it waits for
-            while it has no trust. A model that has settled knows what it does not know.
-
-    Attributes:
-        classes: Each row's, or -1 if it is not taught. It changes in place.
+            while its answers have no weight: a settled model is better calibrated.
     """
 
-    _state_attributes = *Teacher._state_attributes, "_epoch", "_lesson"
+    state_attributes = *Teacher.state_attributes, "_epoch", "_pseudo_labels"
 
     def __init__(
-        self,
-        answering: Answering,
-        data: TrainingData,
-        phase: Phase,
-        delays: tuple[float, float],
+        self, phase: Phase, labelled: np.ndarray, delays: tuple[float, float]
     ) -> None:
-        super().__init__(answering, data, phase)
+        super().__init__(phase, labelled)
         self._delays, self._epoch = delays, -1
-        self.classes = np.full(len(data.labelled), -1, "int32")
+        self._classes = np.full(len(labelled), -1, "int32")
+        # Each row's class, or -1 if it is not taught. It changes in place.
+        phase.extras[batches.PSEUDO_LABELS] = self._classes
 
     @property
-    def _lesson(self) -> list[np.ndarray]:
-        return [self.taught.labels.numpy(), self.classes]
+    def _pseudo_labels(self) -> list[np.ndarray]:
+        return [self.taught.labels.numpy(), self._classes]
 
-    @_lesson.setter
-    def _lesson(self, saved: list[np.ndarray]) -> None:
+    @_pseudo_labels.setter
+    def _pseudo_labels(self, saved: list[np.ndarray]) -> None:
         self.taught.labels.assign(saved[0])
-        self.classes[:] = saved[1]
+        self._classes[:] = saved[1]
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        step = keras_internals.step_counter(inner_optimizer(self.model.optimizer))
+        step = keras_internals.step_counter(self.model.optimizer)
         # A resumed epoch goes on with the labels that it began with.
         is_resumed, self._epoch = epoch == self._epoch, epoch
         if is_resumed or step.numpy() < self._delays[0]:
             return
-        if self._trust in (None, WAITING):
+        if self._weight in (None, batches.WAITING):
             is_early = step.numpy() < self._delays[1]
-            if is_early and not self._first_trust():
-                self._trust = WAITING
+            if is_early and not self._first_weight():
+                self._weight = batches.WAITING
                 return
-            self._trust = None
+            self._weight = None
         super().on_epoch_begin(epoch)
-        labels = self.taught.labels.numpy().reshape(len(self.classes), -1)
+        labels = self.taught.labels.numpy().reshape(len(self._classes), -1)
         used = self.taught.row_weights.numpy() > 0
-        self.classes[:] = np.where(used, class_numbers(labels), -1)
-
-
-def has_one_class(described: list[Output], outputs: Any, y: Any) -> bool:
-    """Whether each row of this batch has one class, which can be taught."""
-    if y is None or not can_teach(described, outputs, y):
-        return False
-    columns = math.prod(tree.flatten(outputs)[0].shape[1:])
-    kind = described[0].kind
-    return kind == CATEGORICAL or (kind == BINARY and columns == 1)
-
-
-def will_teach(
-    wanted: bool | None, has_side: bool, described: list[Output], outputs: Any, y: Any
-) -> bool:
-    """Settles `distill`'s `teach`, given a batch's outputs and its labels or None."""
-    if y is not None and can_teach(described, outputs, y):
-        return wanted or not has_side
-    if wanted:
-        raise ValueError(
-            "`teach=True` needs `y`, and one output of shape (rows, columns) with "
-            "labels of that shape or class numbers. Pass `teach=False`."
-        )
-    return False
+        self._classes[:] = np.where(used, class_numbers(labels), -1)
 
 
 def can_teach(described: list[Output], outputs: Any, y: Any) -> bool:
-    """Whether an answer of this batch of outputs can be written as a label like `y`."""
+    """Tells whether an answer in these outputs can be written as a label like `y`."""
     output = tree.flatten(outputs)[0]
-    if len(described) > 1 or tree.is_nested(y) or len(output.shape) > 2:
+    if y is None or tree.is_nested(y) or len(described) > 1 or len(output.shape) > 2:
         return False
     columns, label_columns = (math.prod(t.shape[1:]) for t in (output, y))
     return label_columns == columns or (

@@ -1,6 +1,5 @@
 """Trains any Keras model with the library's loop and checkpoint."""
 
-import dataclasses
 from typing import Any
 
 import keras
@@ -8,11 +7,7 @@ import keras
 from keras_constraints import keras_internals
 from keras_constraints.backend.current import Trainer
 from keras_constraints.backend.tensors import as_tensors
-from keras_constraints.callbacks.training_count import TrainingCount
 from keras_constraints.data.batches import INPUTS
-from keras_constraints.data.partner_feed import PartnerFeed
-from keras_constraints.data.source import ModelInputs
-from keras_constraints.data.training_data import open_training_data
 from keras_constraints.layers.constraint import count_rows
 from keras_constraints.models.phase import Phase
 
@@ -37,31 +32,27 @@ class UnconstrainedModel(Trainer):
         y: Any,
         *,
         batch_size: int | None = None,
-        steps_per_epoch: int | None = None,
-        shuffle: bool = True,
-        seed: int | None = None,
+        epochs: int = 1,
+        verbose: int | str = "auto",
         callbacks: Any = None,
-        **loop: Any,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        seed: int | None = None,
     ) -> keras.callbacks.History:
-        """Trains on arrays. `loop` holds `epochs` and the like, as for Keras."""
-        self._check_can_train("fit")
-        phase = Phase(1, self._workers(), TrainingCount(), callbacks)
-        data = open_training_data(x, y, ModelInputs(lambda whole: whole))
-        plan = data.plan(batch_size, steps_per_epoch, self.steps_per_execution, seed)
-        plan = phase.agree_on(dataclasses.replace(plan, shuffle=shuffle), data, {})
+        """Trains the network. The arguments are those of `ConstrainedModel.fit`."""
+        phase = Phase(self, locals())
+        phase.open_data(shuffle)
+        phase.agree_on({})
         if self.train_function is None:
-            x, y = as_tensors(data.source.sample.read())
-            with self._discarding_updates():
+            # A checkpoint can restore only the metrics that are built.
+            x, y = as_tensors(phase.data.source.sample())
+            with self.discarding_updates():
                 outputs = self(x)
             self.compute_loss(x, y, outputs)
             self.compute_metrics(x, y, outputs)
-        own_rows = phase.workers.own_rows
-        feed = PartnerFeed(
-            data, plan, own_rows, [], share=False, extras={}, constants={}
-        )
-        unset = {"validation_data": None, "validation_batch_size": None}
-        loop = {"initial_epoch": 0, "epochs": 1, **unset, **loop}
-        return phase.run(self, feed, phase.callbacks, **loop)
+        return phase.train(self, phase.make_feed())
 
     def _loss_and_logs(self, data: Any) -> tuple[Any, dict[str, Any]]:
         batch, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)

@@ -1,10 +1,10 @@
 """Checks the user's augmentation layer, and runs it on batches from a seed."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import tree
 
 from keras_constraints.data import arrays
@@ -13,12 +13,10 @@ from keras_constraints.data.partner_feed import View
 _PROBE_ROWS, _PROBES = 32, 20
 
 
-def as_view(views: Any, inputs: Any, numpy_function: Callable[..., Any]) -> View | None:
-    """The layer as a function. It stays outside the model, which is saved without it.
+def as_view(views: Any, inputs: Any, model: Any) -> View | None:
+    """Turns the layer into a function, and checks it on the encoder's `inputs`.
 
-    Args:
-        inputs: The encoder's, of all rows.
-        numpy_function: The trainer's method that compiles a function of a layer.
+    It stays outside the model, which is saved without it.
     """
     if views is None:
         return None
@@ -29,8 +27,8 @@ def as_view(views: Any, inputs: Any, numpy_function: Callable[..., Any]) -> View
         )
     count = arrays.count_rows(x=inputs)
     probe = arrays.take(inputs, np.linspace(0, count - 1, _PROBE_ROWS).astype(int))
-    at_rest = numpy_function(lambda x: views(x, training=False), views)
-    in_training = numpy_function(lambda x: views(x, training=True), views)
+    at_rest = model.numpy_function(lambda x: views(x, training=False), views)
+    in_training = model.numpy_function(lambda x: views(x, training=True), views)
     resting = at_rest(probe)
     weights = {id(weight) for weight in views.weights}
     seeds = [state for state in views.variables if id(state) not in weights]
@@ -65,12 +63,9 @@ def as_view(views: Any, inputs: Any, numpy_function: Callable[..., Any]) -> View
 def _same(first: Any, second: Any) -> bool:
     def same(a: np.ndarray, b: np.ndarray) -> bool:
         if a.dtype == object:
-            return [*map(_as_bytes, a.flat)] == [*map(_as_bytes, b.flat)]
+            as_bytes = tf.compat.as_bytes
+            return [*map(as_bytes, a.flat)] == [*map(as_bytes, b.flat)]
         # Mixed precision rounds what it passes through.
         return np.allclose(b.astype(a.dtype), a, atol=0, equal_nan=True)
 
     return all(map(same, tree.flatten(first), tree.flatten(second)))
-
-
-def _as_bytes(text: str | bytes) -> bytes:
-    return text.encode() if isinstance(text, str) else text

@@ -12,7 +12,7 @@ from keras_constraints import experiments, lazy
 from keras_constraints.classification.task import table_task
 from keras_constraints.experiments import reports, suspects, trial
 from keras_constraints.experiments.settings import task_settings
-from keras_constraints.models.answering import Answering
+from keras_constraints.models.batch_runner import BatchRunner
 from keras_constraints.models.teacher import MAX_TAUGHT_LABELS, TaughtLabels
 from keras_constraints.relations.fingerprints import fingerprint
 from keras_constraints.tables import read_table
@@ -66,7 +66,7 @@ def test_a_comparison_holds_no_splits_labels_or_outputs(tmp_path, monkeypatch):
 
     watch(lazy.LazyArray, "__getitem__")
     watch(sparse.csr_array, "toarray")
-    watch(Answering, "predict")
+    watch(BatchRunner, "predict")
     task = dataclasses.replace(
         make_task(tmp_path, 3 * rows_a_split, num_labels),
         build=build,

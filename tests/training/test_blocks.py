@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import toys
 
 import keras_constraints as kc
 from keras_constraints.experiments import plan_blocks
@@ -59,3 +60,14 @@ def test_a_wrapped_model_trains_as_under_keras_and_resumes(tmp_path):
     assert history == {k: pytest.approx(v, rel=1e-5) for k, v in expected.items()}
     for one, other in zip(found, weights, strict=True):
         np.testing.assert_allclose(one, other, rtol=1e-5)
+
+
+def test_grouped_rows_borrow_side_inputs_in_a_block_of_fixed_shape():
+    (x, y, relations), (network, images) = toys.problem(), toys.with_side_input()
+    model = kc.ConstrainedModel.from_model(network, "code", agreement_weight=1)
+    toys.compiled(model, steps_per_execution=3)
+    groups = np.arange(toys.ROWS) // 3
+    history = model.fit(
+        (images, x), y, 16, relations=relations, batch_by=groups, verbose=0
+    )
+    assert history.history["agreement_loss"][0] > 0

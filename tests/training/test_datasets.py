@@ -1,3 +1,5 @@
+import itertools
+
 import keras
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import toys
 from keras import layers
 
 import keras_constraints as kc
+from keras_constraints.data import datasets
 
 X, Y, RELATIONS = toys.problem()
 QUIET = {"relations": RELATIONS, "verbose": 0, "seed": 0}
@@ -51,3 +54,34 @@ def test_a_ragged_dataset_is_refused_with_the_remedy():
     dataset = tf.data.Dataset.from_tensor_slices((rows, Y)).ragged_batch(16)
     with pytest.raises(TypeError, match=r"RaggedTensor.*Pad them"):
         toys.model().fit(dataset, **QUIET)
+
+
+def test_a_partly_labelled_dataset_is_read_twice_before_training():
+    passes, few = [], np.where(np.arange(toys.ROWS) % 12 == 0, Y, -1)
+
+    def batches():
+        passes.append(0)
+        for rows in np.arange(toys.ROWS).reshape(3, -1):
+            passes[-1] += 1
+            yield X[rows], few[rows]
+
+    class Stop(keras.callbacks.Callback):
+        def on_train_begin(self, logs=None):
+            raise KeyboardInterrupt
+
+    specs = tf.TensorSpec((None, toys.FEATURES)), tf.TensorSpec([None], "int64")
+    dataset = tf.data.Dataset.from_generator(batches, output_signature=specs)
+    with pytest.raises(KeyboardInterrupt):
+        toys.model().fit(dataset, epochs=2, callbacks=[Stop()], **QUIET)
+    # One pass gathers the rows, and one checks that their order is stable.
+    assert passes.count(3) == 2
+
+
+def test_an_endless_generator_without_relations_is_refused(monkeypatch):
+    monkeypatch.setattr(datasets, "MAX_UNCOUNTED_BATCHES", 20)
+    specs = tf.TensorSpec(X.shape), tf.TensorSpec(Y.shape, "int64")
+    dataset = tf.data.Dataset.from_generator(
+        lambda: itertools.repeat((X, Y)), output_signature=specs
+    )
+    with pytest.raises(ValueError, match="has not ended after 21 batches"):
+        toys.model().fit(dataset, views=layers.GaussianNoise(0.1), steps_per_epoch=2)

@@ -13,7 +13,7 @@ import toys
 from processes import together
 
 import keras_constraints as kc
-from keras_constraints.data import targets_file
+from keras_constraints.models.targets import map_targets
 
 X, Y, RELATIONS = toys.problem()
 
@@ -144,7 +144,7 @@ def test_a_truncated_file_is_named(folder, name):
 
 def test_damaged_targets_are_not_trained_on(folder):
     path = folder / "targets.h5"
-    rows = targets_file.map_targets(path)
+    rows = map_targets(path)
     np.memmap(path, rows.dtype, "r+", rows.offset, 4)[:] = 0
     with pytest.raises(ValueError, match=r"targets\.h5 is damaged"):
         train(restored(folder), folder, phase="distill")

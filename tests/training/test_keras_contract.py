@@ -7,7 +7,7 @@ import tensorflow as tf
 import toys
 
 import keras_constraints as kc
-from keras_constraints.backend.tensorflow.replicas import inner_optimizer
+from keras_constraints.keras_internals import inner_optimizer
 
 X, Y, RELATIONS = toys.problem()
 COMMON = {"relations": RELATIONS, "batch_size": 8, "seed": 0, "verbose": 0}

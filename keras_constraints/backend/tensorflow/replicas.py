@@ -16,6 +16,7 @@ from keras import tree
 from keras_constraints.backend.tensorflow.workers import Workers
 from keras_constraints.backend.trainer import Logs
 from keras_constraints.data.batches import INPUTS, SHARED, WHOLE_ROWS, is_paired
+from keras_constraints.keras_internals import inner_optimizer
 
 # Each replica runs its step in a thread of its own. `weight` is its number of rows,
 # as a multiple of an even share.
@@ -23,7 +24,7 @@ _replica_context = threading.local()
 
 
 class KeepsDatasetsWhole(wrapt.ObjectProxy):
-    """A strategy that leaves a dataset as it is when Keras asks to distribute it."""
+    """Wraps a strategy, to leave a dataset whole when Keras would distribute it."""
 
     def experimental_distribute_dataset(self, dataset: Any) -> Any:
         return dataset
@@ -34,23 +35,18 @@ def num_replicas() -> int:
 
 
 def run_on_replicas(
-    workers: Workers,
-    step: Callable[[Any], Logs],
-    data: Any,
-    is_cut: bool,
-    metrics: Callable[[], list[keras.Variable]],
-    statistics: list[keras.Variable],
+    model: Any, step: Callable[[Any], Logs], statistics: Any, data: Any, is_cut: bool
 ) -> Logs:
     """Runs `step` on each replica's share of a batch, and returns the mean logs.
 
     Args:
         is_cut: Whether `data` comes from a dataset that the user has distributed.
-        metrics: Returns the metrics' variables.
         statistics: What the step sets without a gradient, as batch normalization does.
     """
+    workers = model.get_workers()
 
     def weighted_step(data: Any, weight: Any) -> Logs:
-        counts, share = metrics(), weight / workers.num_replicas
+        counts, share = model.metrics_variables, weight / workers.num_replicas
         old_counts, old_statistics = (
             [tf.identity(v.value) for v in part] for part in (counts, statistics)
         )
@@ -82,7 +78,7 @@ def run_on_replicas(
 def apply_gradients(
     optimizer: keras.Optimizer, tape: tf.GradientTape, scaled_loss: Any, weights: Any
 ) -> None:
-    """One update, in which each replica counts in proportion to its rows."""
+    """Makes one update, in which each replica counts in proportion to its rows."""
     share = getattr(_replica_context, "weight", None)
     gradients = tape.gradient(scaled_loss, weights, share)
     inner = inner_optimizer(optimizer)
@@ -99,7 +95,7 @@ def apply_gradients(
 
 
 def batch_mean(values: Any) -> Any:
-    """The mean over the first axis, of all replicas' rows. It has no gradient."""
+    """Averages all replicas' rows over the first axis, without a gradient."""
     mean = keras.ops.stop_gradient(keras.ops.mean(values, axis=0))
     if num_replicas() == 1:
         return mean
@@ -107,13 +103,8 @@ def batch_mean(values: Any) -> Any:
     return _sum_over_replicas(mean * share)
 
 
-def inner_optimizer(optimizer: keras.Optimizer) -> keras.Optimizer:
-    """The optimizer itself, even if mixed precision has wrapped it."""
-    return getattr(optimizer, "inner_optimizer", optimizer)
-
-
 def local_values(workers: Workers, values: Any) -> tuple[Any, ...]:
-    """One copy of `values` for each of this worker's replicas, if they have any."""
+    """Returns a copy of `values` for each of this worker's replicas that has one."""
     if not any(map(_is_replicated, tree.flatten(values))):
         return (values,)
     return workers.strategy.experimental_local_results(values)
@@ -139,7 +130,7 @@ def _sum_over_replicas(values: Any) -> Any:
 
 
 def _share(workers: Workers, data: Any, replica: int) -> tuple[Any, Any]:
-    """A replica's rows, and their number as a multiple of an even share."""
+    """Returns a replica's rows, and their number as a multiple of an even share."""
     x, *labels = data if isinstance(data, tuple) else (data,)
     tables, offset = {}, 0
     if is_paired(x):

@@ -112,8 +112,8 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
             self.test_function = self._step_function(self.test_step, []) or stock
 
     def make_predict_function(self, force: bool = False) -> None:
-        workers = self._workers()
-        if not (workers.is_distributed or self._shares_side_inputs):
+        workers = self.get_workers()
+        if not (workers.is_distributed or self.shares_side_inputs):
             super().make_predict_function(force)
         elif force or self.predict_function is None:  # type: ignore[has-type]
             # On one device, so that a worker can predict without the others.
@@ -129,17 +129,17 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
 
             self.predict_function = predict_function
 
-    def _workers(self) -> Workers:
+    def get_workers(self) -> Workers:
         return Workers(super().distribute_strategy)
 
-    def _check_can_train(self, action: str) -> None:
+    def check_can_train(self, action: str) -> None:
         require_tensorflow("Training, unless on JAX or PyTorch,")
-        super()._check_can_train(action)
-        workers = self._workers()
+        super().check_can_train(action)
+        workers = self.get_workers()
         if workers.is_distributed or not self._made_under_strategy:
             replicas.check_same_strategy(workers, "layers", self.weights)
             replicas.check_same_strategy(workers, "optimizer", self.optimizer.variables)
-        if self.steps_per_execution > 1 and self._shares_side_inputs:
+        if self.steps_per_execution > 1 and self.shares_side_inputs:
             raise ValueError(
                 "Batches of shared side inputs vary in shape, so they cannot be run "
                 "in blocks. Compile with `steps_per_execution=1`."
@@ -152,49 +152,56 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
                 "they cannot exchange gradients from within its loop. Compile with "
                 "`steps_per_execution=1`."
             )
-        if replicas.inner_optimizer(self.optimizer).gradient_accumulation_steps:
+        if keras_internals.inner_optimizer(self.optimizer).gradient_accumulation_steps:
             raise ValueError(
                 "Keras cannot run `gradient_accumulation_steps` on several replicas: "
                 "they cannot exchange gradients in only some of the steps. Remove it, "
                 "and raise `batch_size`, which the replicas share."
             )
 
-    def _fit_feed(self, feed: PartnerFeed, *args: Any, **kwargs: Any) -> Any:
+    def fit_feed(self, feed: PartnerFeed, *args: Any, **kwargs: Any) -> Any:
         self._expects_short_batch = feed.epochs.has_short_batch
         held_out, size = kwargs["validation_data"], kwargs["validation_batch_size"]
         if _is_pair_of_arrays(held_out):
             kwargs["validation_data"] = _ready_batches(held_out, size)
         try:
             with self._looping():
-                return super()._fit_feed(feed, *args, **kwargs)
+                return super().fit_feed(feed, *args, **kwargs)
         finally:
             self._expects_short_batch = False
 
     def _blank_batches(self) -> Any:
         return tf.data.Dataset.from_tensors([0.0]).repeat()
 
-    def _numpy_function(
+    def numpy_function(
         self, function: Callable[..., Any], layer: keras.Layer
     ) -> Callable[..., Any]:
-        return numpy_function(function)
+        """Traces a function of tensors for any batch size, with NumPy in and out."""
+        traces: dict[str, Any] = {}
+
+        def call(*arguments: Any) -> Any:
+            specs = tree.map_structure(arrays.spec_of, arguments)
+            if (key := repr(specs)) not in traces:
+                traces[key] = tf.function(function, specs, autograph=False)
+            results = traces[key](*as_tensors(arguments))
+            return tree.map_structure(lambda tensor: tensor.numpy(), results)
+
+        return call
 
     def _step_function(
         self, step: StepFunction, statistics: list[keras.Variable]
     ) -> StepFunction | None:
         """Runs `step` on an iterator's next batch. None if Keras's function will do."""
-        workers = self._workers()
+        workers = self.get_workers()
         if not workers.is_distributed:
-            if not self._shares_side_inputs:
+            if not self.shares_side_inputs:
                 return None
             whole = self._traced(step)
             return lambda iterator: whole(next(iterator))
 
-        def run(data: Any, is_cut: bool) -> Logs:
-            return replicas.run_on_replicas(
-                workers, step, data, is_cut, lambda: self.metrics_variables, statistics
-            )
-
-        traced = self._traced(run)
+        traced = self._traced(
+            lambda *batch: replicas.run_on_replicas(self, step, statistics, *batch)
+        )
 
         def function(iterator: Any) -> Logs:
             is_cut = isinstance(iterator, tf.distribute.DistributedIterator)
@@ -206,7 +213,7 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
     def _train_on_block(self, block: Any, batch_size: int) -> Logs:
         batches, last = split_block(block, batch_size)
         reported: set[str] = set()
-        latest = dict.fromkeys(self._unmetered_logs(), tf.constant(0.0))
+        latest = dict.fromkeys(self.unmetered_logs(), tf.constant(0.0))
 
         def train_on(batch: Any) -> Logs:
             logs = self.train_step(batch)
@@ -243,7 +250,7 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
         traced = tf.function(
             tf.autograph.experimental.do_not_convert(function),
             jit_compile=jit_compile,
-            reduce_retracing=not self._shares_side_inputs,
+            reduce_retracing=not self.shares_side_inputs,
         )
 
         def any_rows(leaf: Any) -> Any:
@@ -252,7 +259,7 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
             return tf.TensorSpec((None, *leaf.shape[1:]), leaf.dtype)
 
         def trace(arguments: tuple[Any, ...]) -> Any:
-            if self._shares_side_inputs or self._expects_short_batch:
+            if self.shares_side_inputs or self._expects_short_batch:
                 # Later calls find this trace by themselves.
                 self._expects_short_batch = False
                 arguments = tf.nest.map_structure(any_rows, arguments)
@@ -266,7 +273,7 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
                 return function(*arguments)
             leaves = tree.flatten_with_path(arguments)
             if not all(isinstance(leaf, tf.Tensor) for _, leaf in leaves):
-                varies = self._shares_side_inputs or self._expects_short_batch
+                varies = self.shares_side_inputs or self._expects_short_batch
                 return (trace(arguments) if varies else traced)(*arguments)
             key = tuple((path, leaf.dtype, *leaf.shape) for path, leaf in leaves)
             if key not in traces:
@@ -276,7 +283,7 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
         return call
 
     def _statistics(self) -> list[keras.Variable]:
-        """What a step may set without a gradient, as batch normalization does."""
+        """Lists what a step may set without a gradient, as batch normalization does."""
         frozen = [one for one in keras_internals.all_layers(self) if not one.trainable]
         fixed = {id(weight) for layer in frozen for weight in layer.weights}
         return [
@@ -288,10 +295,10 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
     def _batch_to_build_on(self, read_first: Callable[[], Any]) -> Any:
         if self._is_prebuilt() or not self._made_under_strategy:
             return None
-        return replicas.local_values(self._workers(), read_first())[0]
+        return replicas.local_values(self.get_workers(), read_first())[0]
 
     def _final_logs(self, logs: Logs) -> Logs | None:
-        workers = self._workers()
+        workers = self.get_workers()
         if not workers.is_distributed:
             return None
         with workers.explaining_lost_peer():
@@ -301,7 +308,7 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
     @contextlib.contextmanager
     def _looping(self) -> Iterator[None]:
         earlier = self._in_distributed_loop
-        self._in_distributed_loop = self._workers().is_distributed
+        self._in_distributed_loop = self.get_workers().is_distributed
         try:
             yield
         finally:
@@ -310,7 +317,7 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
     @contextlib.contextmanager
     def _local_metrics(self) -> Iterator[None]:
         """Lets the chief save alone: reading a metric would wait for all workers."""
-        workers = self._workers()
+        workers = self.get_workers()
         with contextlib.ExitStack() as stack:
             for variable in self.metrics_variables:
                 local = replicas.local_values(workers, variable.value)[0]
@@ -330,7 +337,7 @@ def _is_pair_of_arrays(data: Any) -> bool:
 
 
 def _ready_batches(data: Any, batch_size: int) -> tf.data.Dataset:
-    """Keras's own dataset of arrays takes longer to start than a small one to score."""
+    """Batches arrays, as Keras's own way takes longer to start than to score."""
     full, last = split_block(tree.lists_to_tuples(as_tensors(data)), batch_size)
     parts = [tf.data.Dataset.from_tensor_slices(full)] if full else []
     parts += [tf.data.Dataset.from_tensors(last)] if last else []
@@ -338,17 +345,3 @@ def _ready_batches(data: Any, batch_size: int) -> tf.data.Dataset:
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
     return reduce(tf.data.Dataset.concatenate, parts).with_options(options)
-
-
-def numpy_function(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Traces a function of tensors for any batch size, with NumPy in and out."""
-    traces: dict[str, Any] = {}
-
-    def call(*arguments: Any) -> Any:
-        specs = tree.map_structure(arrays.spec_of, arguments)
-        if (key := repr(specs)) not in traces:
-            traces[key] = tf.function(function, specs, autograph=False)
-        results = traces[key](*as_tensors(arguments))
-        return tree.map_structure(lambda tensor: tensor.numpy(), results)
-
-    return call

@@ -1,17 +1,15 @@
-"""The workers and replicas of a `tf.distribute` strategy, and what they exchange."""
+"""Lets the workers and replicas of a `tf.distribute` strategy exchange values."""
 
 import contextlib
+import functools
 import json
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-
-from keras_constraints.backend.tensorflow.remote_errors import (
-    decode_error,
-    encode_error,
-)
 
 _WORD = np.dtype("<i8")
 _CONNECTION_ERRORS = (
@@ -23,7 +21,7 @@ _CONNECTION_ERRORS = (
 
 
 class Workers:
-    """One process's view of a strategy. The default one has one worker and replica.
+    """Views a strategy from one process. The default one has one worker and replica.
 
     Attributes:
         num_replicas: Those of all workers together.
@@ -50,7 +48,7 @@ class Workers:
         )
 
     def first_row(self, replica: int, rows: Any) -> Any:
-        """Where a replica's share of a batch of `rows` rows begins."""
+        """Returns where a replica's share of a batch of `rows` rows begins."""
         return (rows * replica + self.num_replicas - 1) // self.num_replicas
 
     @property
@@ -86,7 +84,7 @@ class Workers:
             content = action() or b""
         except Exception as error:
             origin = "the chief" if self.is_chief else f"the worker of replica {own}"
-            content, failure = encode_error(error, origin), error
+            content, failure = _encode_error(error, origin), error
         status = np.zeros((2, self.num_replicas), _WORD)
         status[:, own] = len(content), failure is not None
         lengths, failed = self._sum_over_workers(status)
@@ -96,11 +94,11 @@ class Workers:
         sent = (content if own == sender else b"").ljust(size, b"\0")
         received = self._sum_over_workers(np.frombuffer(sent, _WORD)).tobytes()
         if failed.any():
-            raise failure or decode_error(received[: lengths[sender]])
+            raise failure or _decode_error(received[: lengths[sender]])
         return received[: lengths[sender]]
 
     def all_agree(self, value: str) -> bool:
-        """Whether every worker has passed the same value."""
+        """Tells whether every worker has passed the same value."""
         if not self.has_peers:
             return True
         differs = self.on_chief(lambda: value) != value
@@ -123,3 +121,45 @@ class Workers:
         with self.explaining_lost_peer():
             parts = self.per_replica(lambda n: tf.constant(words * (n == first)))
             return self.strategy.reduce("SUM", parts, None).numpy()
+
+
+def _encode_error(error: Exception, origin: str) -> bytes:
+    """Writes an exception as JSON for other workers, with its type and traceback."""
+    described = {
+        "types": [[kind.__module__, kind.__qualname__] for kind in type(error).__mro__],
+        # Unlike `args`, these include an OSError's file name.
+        "arguments": error.__reduce__()[1],
+        "attributes": vars(error),
+        "message": str(error),
+        "note": f"Raised on {origin}:\n{''.join(traceback.format_exception(error))}",
+    }
+    return json.dumps(described, default=str, skipkeys=True).encode()
+
+
+def _decode_error(content: bytes) -> Exception:
+    """Rebuilds an error as its own type, or the nearest base that can be made here.
+
+    Nothing is imported or unpickled, so a worker runs no code that it was sent.
+    """
+    sent = json.loads(content)
+    kinds: Iterator[Any] = (
+        functools.reduce(
+            lambda owner, part: getattr(owner, part, None),
+            name.split("."),
+            sys.modules.get(module),
+        )
+        for module, name in sent["types"]
+    )
+    candidates: Iterator[Any] = (
+        # Without `__init__`, whose arguments are often not those that are kept.
+        kind.__new__(kind, *arguments)
+        for kind in kinds
+        if isinstance(kind, type) and issubclass(kind, Exception)
+        for arguments in (sent["arguments"], [sent["message"]])
+    )
+    for error in candidates:
+        vars(error).update(sent["attributes"])
+        if str(error) == sent["message"]:
+            break
+    error.add_note(sent["note"])
+    return error
