@@ -67,8 +67,7 @@ def seconds(form: str, pairs: np.ndarray, rows: int) -> float:
     return time.process_time() - start
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
@@ -81,7 +80,3 @@ def main() -> None:
                 spent = seconds(form, SHAPES[shape](rows), rows)
                 print(f"{spent:12.2f}", end="", flush=True)
             print()
-
-
-if __name__ == "__main__":
-    main()

@@ -1,11 +1,10 @@
-"""Trains as `python -m gqa train` does, and also scores each model on wrong images.
+"""Trains as `python -m gqa train` does, and also scores on wrong images.
 
 It takes that command's model flags. With --rows, it trains those rows of Table 2, as
 `ablate` does. It skips the exports, and runs in one process, to save time.
 """
 
 import argparse
-import statistics
 import time
 from collections import defaultdict
 from dataclasses import replace
@@ -23,6 +22,7 @@ from gqa.preparation.prepared import read_prepared
 from gqa.training import relations, table2
 from gqa.training.task import make_task
 from keras_constraints import experiments
+from scripts.benchmarks.common import reporting
 
 
 def wrong_image_accuracy(run: Path, test: experiments.Split) -> float:
@@ -60,28 +60,21 @@ def measure(args: argparse.Namespace, task: experiments.Task) -> None:
             seconds = time.process_time() - started
             print(folder, run["validation"], f"{seconds:.0f} CPU s", flush=True)
     for name, columns in found.items():
-        cells = (f"{figure} {spread(values)}" for figure, values in columns.items())
+        cells = (
+            f"{figure} {reporting.mean_std(values)}"
+            for figure, values in columns.items()
+        )
         print(f"{name}:", ", ".join(cells))
 
 
-def spread(values: list[float]) -> str:
-    deviation = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-    return f"{statistics.mean(values):.1f}{deviation}"
-
-
-def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: argparse.ArgumentParser) -> None:
     add_training_options(parser)
-    parser.add_argument("--seeds", type=int, default=3)
+    reporting.add_seeds(parser)
     parser.add_argument("--rows", type=int, nargs="+", default=[])
-    args = parser.parse_args(argv)
+    args = parser.parse_args()
     data = read_prepared(args.data)
     names = relations.available(data.splits["train"])
     with features_from(args) as features:
         recipe = recipe_from(args, data, features)
         task = make_task(data, features, recipe, names, automatic_weights=not args.rows)
         measure(args, replace(task, export=lambda model, folder: None))
-
-
-if __name__ == "__main__":
-    main()

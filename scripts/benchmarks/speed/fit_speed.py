@@ -1,4 +1,4 @@
-"""Times the whole `fit` command, beside TensorFlow's import and an earlier release."""
+"""Times the whole `fit` command, beside the import of TensorFlow."""
 
 import argparse
 import contextlib
@@ -6,14 +6,14 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from processes import measure
-from turns import add_options, show
 
-ROOT = Path(__file__).resolve().parents[1]
+from scripts.benchmarks.common.timing import add_options, measure, show
+
+ROOT = Path(__file__).resolve().parents[3]
 IMPORT, SMALL, OURS, EARLIER = "import", "support.csv", "table", "table, earlier"
 
 
-def main(args: argparse.Namespace, out: str) -> None:
+def compare(args: argparse.Namespace, out: str) -> None:
     def fit(table: Path, name: str) -> list[object]:
         options = ["--out", Path(out, name), "--overwrite"]
         return ["-m", "keras_constraints", "fit", table.resolve(), *options]
@@ -39,10 +39,9 @@ def main(args: argparse.Namespace, out: str) -> None:
         show("the table's time over the earlier", seconds[OURS] / seconds[EARLIER])
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", type=Path, help="such as advising/questions.csv")
     parser.add_argument("--earlier", type=Path, help="a checkout of another release")
     add_options(parser, rounds=3)
     with tempfile.TemporaryDirectory() as scratch:
-        main(parser.parse_args(), scratch)
+        compare(parser.parse_args(), scratch)

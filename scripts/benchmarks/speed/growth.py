@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from processes import spread
 
 import keras_constraints as kc
 from keras_constraints.relations.sampling import PartnerSampler
+from scripts.benchmarks.common.timing import median_range
 
 WIDTH, BATCH_SIZE, FAMILY, PROGRAMS = 8, 512, 10, 1000
 # The kernel's time goes to handing out fresh memory.
@@ -117,13 +117,12 @@ def compare(pool: Any, step: str, shape: str, sizes: list[int], repeats: int) ->
         print(
             f"  {'' if place else step:<11}{statistics.median(small):6.2f} and "
             f"{statistics.median(large):6.2f} {unit:<21} "
-            f"{spread((large / small).tolist(), 1)} times",
+            f"{median_range(large / small, '.1f')} times",
             flush=True,
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rows", type=int, nargs=2, default=[10**6, 10**7])
     parser.add_argument("--repeats", type=int, default=1, help="of each pair of sizes")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
@@ -138,7 +137,3 @@ def main() -> None:
             print(f"{shape}: {SHAPES[shape]}")
             for step in args.steps:
                 compare(pool, step, shape, args.rows, args.repeats)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,4 +1,4 @@
-"""Scores `python -m nmn ask` on questions that its knowledge base does not train on.
+"""Scores `python -m nmn ask` on questions that it was not trained on.
 
 FOLDER is a knowledge base that also has questions.txt, of `question;answer` lines.
 An answer is names or options joined by commas, yes, no or a number. One that starts
@@ -30,7 +30,7 @@ def judge(reply: Reply, expected: str) -> str:
 
 
 def score(folder: Path, modules: str = "logic") -> Iterator[tuple[str, str, Reply]]:
-    """Each question's outcome, line and reply."""
+    """Yields each question's outcome, line and reply."""
     world, answerer = (train_logic if modules == "logic" else train_paper)(folder)
     for _, line in read_lines(folder / "questions.txt"):
         question, expected = line.split(";")
@@ -39,8 +39,7 @@ def score(folder: Path, modules: str = "logic") -> Iterator[tuple[str, str, Repl
         yield judge(reply, expected), line, reply
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--modules", choices=("logic", "linear"), default="logic")
     args, counts = parser.parse_args(), Counter[str]()
@@ -51,7 +50,3 @@ def main() -> None:
             print(f"  {reply.layout}")
     for outcome in OUTCOMES:
         print(f"{outcome}: {counts[outcome]} of {counts.total()}")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,18 +1,17 @@
-"""Trains blind models on one file of real GQA questions, and scores them on another."""
+"""Trains blind models on real GQA questions, and scores them on others."""
 
 import argparse
-import contextlib
-import io
 import json
-import statistics
-import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gqa.command.main import main as gqa
 from gqa.formats import read_questions
+from scripts.benchmarks.common import reporting
+from scripts.benchmarks.common.running import command
 
 RECIPE = (
     "--blind --relations entailment operations --width 64 --word-size 32 "
@@ -21,13 +20,7 @@ RECIPE = (
 )
 METHODS, SEEDS = ("baseline", "full"), 3
 METRICS = ("accuracy", "binary", "open", "consistency")
-
-
-def run(*words: object) -> str:
-    with contextlib.redirect_stdout(io.StringIO()) as output:
-        if gqa([str(word) for word in words]):
-            sys.exit(f"`{words[0]}` failed.")
-    return output.getvalue()
+run = partial(command, "gqa")
 
 
 def evaluate(questions: Path, predictions: Path) -> dict[str, Any]:
@@ -35,13 +28,8 @@ def evaluate(questions: Path, predictions: Path) -> dict[str, Any]:
     return json.loads(run("evaluate", "--json", *files))
 
 
-def show(title: str, results: list[dict[str, Any]]) -> None:
-    cells = [title]
-    for metric in METRICS:
-        values = [result[metric] for result in results]
-        spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-        cells.append(f"{statistics.mean(values):.1f}{spread}")
-    print(f"| {' | '.join(cells)} |", flush=True)
+def row(title: str, results: list[dict[str, Any]]) -> list[str]:
+    return [title, *(reporting.mean_std(r[key] for r in results) for key in METRICS)]
 
 
 def measure(train: Path, test: Path, folder: Path) -> None:
@@ -57,28 +45,27 @@ def measure(train: Path, test: Path, folder: Path) -> None:
     )
     constant = evaluate(test, answers)
     print(f"Links for consistency: {constant['links']}")
-    print(f"| model | {' | '.join(METRICS)} |")
-    show(f"always {commonest!r}", [constant])
 
-    for method in METHODS:
-        results = []
-        for seed in range(SEEDS):
-            out = folder / f"{method}-{seed}"
-            choice = "--method", method, "--seed", seed
-            run("train", data, "--out", out, *choice, *RECIPE.split())
-            run("predict", out, "--questions", test, "--out", answers, "--overwrite")
-            results.append(evaluate(test, answers))
-        show(method, results)
+    def rows() -> Iterator[list[str]]:
+        yield row(f"always {commonest!r}", [constant])
+        for method in METHODS:
+            results = []
+            for seed in range(SEEDS):
+                out = folder / f"{method}-{seed}"
+                choice = "--method", method, "--seed", seed
+                run("train", data, "--out", out, *choice, *RECIPE.split())
+                run(
+                    "predict", out, "--questions", test, "--out", answers, "--overwrite"
+                )
+                results.append(evaluate(test, answers))
+            yield row(method, results)
+
+    reporting.print_table(["model", *METRICS], rows())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("train", type=Path, help="a tenth of its images validate")
     parser.add_argument("test", type=Path, help="questions about other images")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         measure(args.train, args.test, Path(scratch))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,13 +1,11 @@
-"""A `model.fit` script with few labels and default settings, beside a plain loop.
+"""Scores a `model.fit` script with few labels and defaults, beside a plain loop.
 
-python scripts/benchmark_few_labels.py DATA written spoken views xsid
+Example: few-labels DATA written spoken views xsid
 """
 
 import argparse
-import csv
-import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,6 +18,8 @@ from keras import layers
 from scipy import ndimage
 
 import keras_constraints as kc
+from scripts.benchmarks.common import reporting
+from scripts.benchmarks.common.csv_files import read_columns
 
 BATCH, HAND_STEPS, HAND_RAMP, HAND_WEIGHT = 32, 1500, 500, 3.0
 Rows = tuple[np.ndarray, np.ndarray]
@@ -96,12 +96,8 @@ def spoken(data: Path, random: np.random.Generator) -> Problem:
 
 
 def xsid(data: Path, random: np.random.Generator) -> Problem:
-    with (data / "xsid/intents.csv").open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
-    x, labels, groups, split = (
-        np.array([row[name] for row in rows], object)
-        for name in ("text", "label", "group", "split")
-    )
+    columns = "text", "label", "group", "split"
+    x, labels, groups, split = read_columns(data / "xsid/intents.csv", *columns)
     y = np.unique(labels, return_inverse=True)[1] - 1  # "" sorts first.
     held_out = ((x[split == n], y[split == n]) for n in ("validation", "test"))
     train = split == "train"
@@ -192,37 +188,34 @@ METHODS: dict[str, Callable[[keras.Model, Problem], int]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def score(name: str, method: str, problems: dict[int, Problem]) -> list[str]:
+    """Trains on each seed's problem, and returns a row of the table."""
+    scores, times = [], []
+    for seed, problem in problems.items():
+        keras.utils.set_random_seed(seed)
+        net, start = network(problem), time.perf_counter()
+        steps = METHODS[method](net, problem)
+        times.append(1000 * (time.perf_counter() - start) / steps)
+        x, y = problem.test
+        scores.append(100 * np.mean(np.argmax(net(tf.constant(x)), 1) == y))
+    each = ", ".join(f"{score:.1f}" for score in scores)
+    return [name, method, reporting.mean_std(scores), each, f"{np.median(times):.1f}"]
+
+
+def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, help="the folder of digits/ and xsid/")
     parser.add_argument("tasks", nargs="+", choices=TASKS)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=[*METHODS])
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     args = parser.parse_args()
-    print(
-        "| task | method | test accuracy | each seed | ms a step |\n" + "|---" * 5 + "|"
-    )
-    for name in args.tasks:
-        problems = {
-            s: TASKS[name](args.data, np.random.default_rng(s)) for s in args.seeds
-        }
-        for method in args.methods:
-            scores, times = [], []
-            for seed, problem in problems.items():
-                keras.utils.set_random_seed(seed)
-                net, start = network(problem), time.perf_counter()
-                steps = METHODS[method](net, problem)
-                times.append(1000 * (time.perf_counter() - start) / steps)
-                x, y = problem.test
-                scores.append(100 * np.mean(np.argmax(net(tf.constant(x)), 1) == y))
-            spread = np.std(scores, ddof=1) if len(scores) > 1 else np.nan
-            cells = (
-                f"{statistics.mean(scores):.1f} ± {spread:.1f}",
-                ", ".join(f"{score:.1f}" for score in scores),
-                f"{statistics.median(times):.1f}",
-            )
-            print(f"| {name} | {method} | {' | '.join(cells)} |", flush=True)
 
+    def rows() -> Iterator[list[str]]:
+        for name in args.tasks:
+            make = TASKS[name]
+            problems = {
+                s: make(args.data, np.random.default_rng(s)) for s in args.seeds
+            }
+            yield from (score(name, method, problems) for method in args.methods)
 
-if __name__ == "__main__":
-    main()
+    header = ["task", "method", "test accuracy", "each seed", "ms a step"]
+    reporting.print_table(header, rows())

@@ -1,12 +1,10 @@
-"""Compares `Equivalence()` with five fixed weights, at several widths and loss scales.
+"""Compares the automatic weight of `Equivalence` with five fixed ones.
 
-python scripts/benchmark_weights.py advising/questions_few_labels.csv
-
-The texts become fixed vectors first, so that a run takes seconds. Needs scikit-learn.
+It does so at several widths and loss scales. The texts become fixed vectors first, so
+that a run takes seconds. Example: weights advising/questions_few_labels.csv
 """
 
 import argparse
-import csv
 import statistics
 import warnings
 from pathlib import Path
@@ -20,6 +18,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
 import keras_constraints as kc
+from scripts.benchmarks.common import reporting
+from scripts.benchmarks.common.csv_files import read_columns
 
 # The embedding's width, and a factor on the task loss.
 CASES = (8, 1), (64, 1), (512, 1), (64, 0.01), (64, 100)
@@ -37,11 +37,8 @@ class Table(NamedTuple):
 
 
 def read(path: Path) -> Table:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
-    texts, labels, groups, splits = (
-        np.array([row[column] for row in rows])
-        for column in ("text", "label", "group", "split")
+    texts, labels, groups, splits = read_columns(
+        path, "text", "label", "group", "split"
     )
     train = splits == "train"
     words = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
@@ -85,28 +82,26 @@ def accuracy(
     return 100 * float(np.mean(predicted == table.y[scored]))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("table", type=Path, help="with text, label, group and split")
-    parser.add_argument("--seeds", type=int, default=3, help="at least 2")
+    reporting.add_seeds(parser)
+    reporting.add_update_docs(parser)
     parser.add_argument("--split", choices=["validation", "test"], default="test")
     args = parser.parse_args()
-    if args.seeds < 2:
-        parser.error("--seeds must be at least 2, to give a standard deviation.")
     warnings.filterwarnings("ignore", ".* no labelled partner")
     table = read(args.table)
-    names = ["width", "loss ×", "no relations", *map(str, FIXED_WEIGHTS), "automatic"]
-    print(f"| {' | '.join(names)} | against the best |\n{'|---' * (len(names) + 1)}|")
-    for width, scale in CASES:
+
+    def row(width: int, scale: float) -> list[object]:
         runs = [
             [accuracy(table, args.split, width, scale, w, s) for s in range(args.seeds)]
             for w in (0, *(scale * weight for weight in FIXED_WEIGHTS), None)
         ]
-        cells = [f"{statistics.mean(r):.1f} ± {statistics.stdev(r):.1f}" for r in runs]
         _, *fixed, automatic = map(statistics.mean, runs)
-        cells.append(f"{automatic - max(fixed):+.1f}")
-        print(f"| {width} | {scale} | {' | '.join(cells)} |", flush=True)
+        gap = f"{automatic - max(fixed):+.1f}"
+        return [width, scale, *map(reporting.mean_std, runs), gap]
 
-
-if __name__ == "__main__":
-    main()
+    names = ["width", "loss ×", "no relations", *map(str, FIXED_WEIGHTS), "automatic"]
+    rows = (row(*case) for case in CASES)
+    printed = reporting.print_table([*names, "against the best"], rows)
+    if args.update_docs:
+        reporting.update_docs("weights", printed)

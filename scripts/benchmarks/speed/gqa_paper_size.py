@@ -1,9 +1,10 @@
-"""Runs the paper-size model from HDF5 shards of two sizes, for its memory and speed.
+"""Measures the memory and speed of the paper-size GQA model's commands.
 
-The data is generated, with features of GQA's shape. Needs Linux or macOS, and 6 GB
-of disk.
+The data is generated, in HDF5 shards of two sizes, with features of GQA's shape. Needs
+Linux or macOS, and 6 GB of disk.
 """
 
+import argparse
 import contextlib
 import io
 import json
@@ -12,14 +13,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from processes import measure
-
-from gqa.command.main import main as gqa
-from gqa.training.recipes import Recipe
+from scripts.benchmarks.common.running import command
+from scripts.benchmarks.common.timing import measure
 
 # Even with the fewer, most of a batch's questions have an image to themselves.
 IMAGE_COUNTS = 1200, 12_000
-STEPS_PER_EPOCH = 10
+STEPS_PER_EPOCH, BATCH_SIZE = 10, 512
 # As in GQA's submission file.
 QUESTIONS_PER_IMAGE = 273
 PREDICTED_IMAGES = 400
@@ -38,8 +37,8 @@ class EpochClock(io.StringIO):
         return sys.stdout.write(text)
 
 
-def words(command: str, folder: Path) -> list[str]:
-    return [word.format(folder) for word in command.split()]
+def words(line: str, folder: Path) -> list[str]:
+    return [word.format(folder) for word in line.split()]
 
 
 def write_questions(source: Path, path: Path) -> int:
@@ -54,16 +53,16 @@ def write_questions(source: Path, path: Path) -> int:
 
 
 def train(folder: Path) -> None:
-    command = (
+    line = (
         "train {0}/prepared.h5 --features {0}/data/objects --out {0}/run "
-        f"--epochs 4 --distill-epochs 2 --steps-per-epoch {STEPS_PER_EPOCH}"
+        f"--epochs 4 --distill-epochs 2 --steps-per-epoch {STEPS_PER_EPOCH} "
+        f"--batch-size {BATCH_SIZE}"
     )
     with contextlib.redirect_stderr(clock := EpochClock()):
-        if gqa(words(command, folder)):
-            sys.exit("Training failed.")
+        command("gqa", *words(line, folder))
     # Each phase's first epoch includes tracing, so its second is timed.
     for phase, (start, end) in enumerate([clock.times[:2], clock.times[2:]], 1):
-        rate = STEPS_PER_EPOCH * Recipe.batch_size / (end - start)
+        rate = STEPS_PER_EPOCH * BATCH_SIZE / (end - start)
         print(f"phase {phase}: {rate:.0f} questions a second", file=sys.stderr)
 
 
@@ -75,33 +74,36 @@ def measure_size(images: int, folder: Path) -> None:
     sizes = (
         f"--images {images} --questions-per-image 2 --feature-size 2048 --regions 36"
     )
-    for command in (
+    for line in (
         f"synth --out {{}}/data {sizes}",
         "prepare {0}/data --out {0}/prepared.h5 --min-operation-count 5",
     ):
-        measure("-m", "gqa", *words(command, folder))
+        measure("-m", "gqa", *words(line, folder))
     print(f"features: {megabytes(folder / 'data' / 'objects')}", flush=True)
-    print(f"train: peak memory {measure(__file__, folder).peak / 1e9:.2f} GB")
+    cost = measure("-m", "scripts.benchmarks", "gqa-paper-size", "--train", folder)
+    print(f"train: peak memory {cost.peak / 1e9:.2f} GB")
     for name in ("model.keras", "saved_model"):
         print(f"{name}: {megabytes(folder / 'run' / name)}")
 
     source = next((folder / "data").rglob("train_balanced_questions.json"))
     count = write_questions(source, folder / "many.json")
-    command = (
+    line = (
         "predict {0}/run --questions {0}/many.json --features {0}/data/objects "
         "--out {0}/predictions.json"
     )
-    cost = measure("-m", "gqa", *words(command, folder))
+    cost = measure("-m", "gqa", *words(line, folder))
     print(
         f"predict: {count / cost.seconds:,.0f} questions a second, peak memory "
         f"{cost.peak / 1e9:.2f} GB"
     )
 
 
-if __name__ == "__main__":
-    if sys.argv[1:]:
-        train(Path(sys.argv[1]))
-    else:
-        for image_count in IMAGE_COUNTS:
-            with tempfile.TemporaryDirectory() as scratch:
-                measure_size(image_count, Path(scratch))
+def main(parser: argparse.ArgumentParser) -> None:
+    # Training runs in a process of its own, whose peak memory is measured.
+    parser.add_argument("--train", type=Path, help=argparse.SUPPRESS)
+    if folder := parser.parse_args().train:
+        train(folder)
+        return
+    for image_count in IMAGE_COUNTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            measure_size(image_count, Path(scratch))

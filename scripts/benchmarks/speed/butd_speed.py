@@ -16,8 +16,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 import torch
-from torch_models import Butd
-from turns import add_options, check_same, show, take_turns
 
 import keras_constraints as kc
 from gqa.formats import read_questions
@@ -27,6 +25,8 @@ from gqa.predicting import batches_by_image
 from gqa.text import PADDING, RESERVED, word_matrix
 from gqa.training.relations import WEIGHTS, make_constraints
 from gqa.training.task import Recipe
+from scripts.benchmarks.common.timing import add_options, check_same, show, take_turns
+from scripts.benchmarks.common.torch_models import Butd
 
 BATCH, WIDTH, REGIONS, DEPTH = Recipe.batch_size, Recipe.width, 36, 2048
 WORDS, ANSWERS, OPERATIONS, MAX_WORDS = 3000, 1840, 354, 30
@@ -253,8 +253,7 @@ def time_prediction(data: Data, args: argparse.Namespace) -> None:
     )
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("questions", type=Path, help="such as GQA's balanced testdev")
     add_options(parser)
     parser.add_argument(

@@ -1,4 +1,4 @@
-"""Times `gqa prepare` and `gqa evaluate` against `json.load` of the same files.
+"""Times `gqa prepare` and `gqa evaluate` against `json.load`.
 
 The questions are generated, with the real files' fields and size. Each command runs in
 turn with its baselines, in fresh processes. Much of `json.load` is garbage collection,
@@ -8,7 +8,6 @@ so it is also timed without. At full size the files take 3.2 GB, and `json.load`
 
 import argparse
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -16,8 +15,12 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gqa_sized_questions import BALANCED_SHARE, BLOCK_QUESTIONS, Block
-from processes import Cost, measure, spread
+from scripts.benchmarks.common.gqa_sized_questions import (
+    BALANCED_SHARE,
+    BLOCK_QUESTIONS,
+    Block,
+)
+from scripts.benchmarks.common.timing import Cost, measure, median_range
 
 SHARDS, SHARD_QUESTIONS, BALANCED_QUESTIONS = 10, 1_430_536, 943_000
 VAL_QUESTIONS = 2_011_853
@@ -105,7 +108,7 @@ class Comparison:
                 "times as fast by CPU time": [a.cpu / b.cpu for a, b in pairs],
                 "of the memory": [b.peak / a.peak for a, b in pairs],
             }.items():
-                print(f"    {spread(ratios)} {meaning}")
+                print(f"    {median_range(ratios)} {meaning}")
 
 
 def comparisons(files: Files, scratch: Path) -> dict[str, Comparison]:
@@ -141,9 +144,9 @@ def compare(chosen: Sequence[Comparison], repeats: int, deadline: float) -> None
 
 
 def describe(costs: Sequence[Cost]) -> str:
-    seconds, cpu, peak = zip(*costs, strict=True)
+    seconds, cpu, peak, _ = zip(*costs, strict=True)
     return (
-        f"{spread(seconds, 1)} s, {statistics.median(cpu):.1f} s of CPU, "
+        f"{median_range(seconds, '.1f')} s, {statistics.median(cpu):.1f} s of CPU, "
         f"{max(peak) / 1e9:.2f} GB"
     )
 
@@ -166,8 +169,7 @@ def measure_whole(files: Files, scratch: Path) -> bool:
     return one < MAX_SHARD_BYTES and max(usual, ten) < MAX_BYTES
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: argparse.ArgumentParser) -> int:
     parser.add_argument("--scale", type=float, default=1, help="a share of GQA's size")
     parser.add_argument("--commands", nargs="+", choices=COMMANDS, default=COMMANDS)
     parser.add_argument("--repeats", type=int, default=5, help="the most rounds")
@@ -194,7 +196,3 @@ def main() -> int:
         known = comparisons(files, scratch)
         compare([known[name] for name in args.commands], args.repeats, deadline)
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -7,10 +7,9 @@ environment, as training or as validation data, enters its own choice.
 
 import argparse
 import itertools
-import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from keras_constraints.experiments import start_tensorflow
 from nmn.tasks.geoqa import prepare_geoqa
 from nmn.tasks.geoqa_files import Environment, read_environments
 from nmn.training.recipe import Recipe
+from scripts.benchmarks.common.running import cached
 
 _BIAS = Recipe(layouts="fixed", use_bias=True)
 _NAMESAKES = replace(_BIAS, namesakes=True)
@@ -30,7 +30,7 @@ SETTINGS = {
 
 
 def validate(environments: list[Environment], recipe: Recipe) -> list[int]:
-    """For each environment, the right answers in the others, trained without both."""
+    """Counts each environment's right answers in the others, trained without both."""
     from nmn.training.trainer import Trainer
 
     data = prepare_geoqa(environments, "full", "parser", False, recipe.layouts)
@@ -43,8 +43,7 @@ def validate(environments: list[Environment], recipe: Recipe) -> list[int]:
     return correct
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="the folder of GeoQA")
     parser.add_argument(
         "--results", type=Path, required=True, help="keeps finished settings, to resume"
@@ -52,19 +51,12 @@ def main() -> None:
     args = parser.parse_args()
     environments = read_environments(args.folder)
     sizes = np.array([len(environment.questions) for environment in environments])
-    done: dict[str, Any] = {}
-    if args.results.exists():
-        done = json.loads(args.results.read_bytes())
     start_tensorflow()
-    for name, recipe in SETTINGS.items():
-        if name not in done:
-            done[name] = validate(environments, recipe)
-            args.results.write_text(json.dumps(done), "utf-8")
-    accuracy = np.array([done[name] for name in SETTINGS]) / (sizes.sum() - sizes)
+    correct = [
+        cached(args.results, name, partial(validate, environments, recipe))
+        for name, recipe in SETTINGS.items()
+    ]
+    accuracy = np.array(correct) / (sizes.sum() - sizes)
     for name, own in zip(SETTINGS, accuracy, strict=True):
         best = np.sum(own == accuracy.max(axis=0))
         print(f"{name}: {own.min():.1%} to {own.max():.1%}, best for {best} folds")
-
-
-if __name__ == "__main__":
-    main()

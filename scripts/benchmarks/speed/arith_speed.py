@@ -11,8 +11,6 @@ import keras
 import numpy as np
 import torch
 from torch import Tensor
-from torch_models import Arithmetic
-from turns import add_options, check_same, show, take_turns
 
 import keras_constraints as kc
 from arith.data import DIGITS, make_splits
@@ -20,6 +18,8 @@ from arith.model import build_parts, make_model
 from arith.recipes import RECIPES
 from arith.task import STEPS_PER_EXECUTION
 from keras_constraints.experiments import Split
+from scripts.benchmarks.common.timing import add_options, check_same, show, take_turns
+from scripts.benchmarks.common.torch_models import Arithmetic
 
 BATCH, EXAMPLES, RATE, HUBER = 64, 20_000, 0.001, 0.5
 RECIPE = RECIPES["adam"]
@@ -59,7 +59,7 @@ def theirs(
     return fit
 
 
-def main(steps: int, rounds: int, cpu_time: bool) -> None:
+def compare(steps: int, rounds: int, cpu_time: bool) -> None:
     # Or the GRU would be left out of the compiled graph.
     torch._dynamo.config.allow_rnn = True
     train = make_splits(EXAMPLES, 1.0)[0]
@@ -117,11 +117,10 @@ def main(steps: int, rounds: int, cpu_time: bool) -> None:
         show(f"{own}, speed over {mode}", best / seconds[own])
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: argparse.ArgumentParser) -> None:
     add_options(parser)
     parser.add_argument(
         "--steps", type=int, default=4000, help="a round (default: 4000)"
     )
     args = parser.parse_args()
-    main(args.steps, args.rounds, args.cpu_time)
+    compare(args.steps, args.rounds, args.cpu_time)

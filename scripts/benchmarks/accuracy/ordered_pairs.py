@@ -1,8 +1,9 @@
-"""Regression from few labels and many comparisons, on scikit-learn's diabetes data.
+"""Scores regression from few labels and many comparisons.
 
-Each split has 280 training, 50 validation and 112 test patients. 30 training patients
-have their outcome. For 600 random pairs of training patients, generated from the true
-outcomes, the model is told only whose is the lower.
+The data is scikit-learn's on diabetes. Each split has 280 training, 50 validation and
+112 test patients. 30 training patients have their outcome. For 600 random pairs of
+training patients, generated from the true outcomes, the model is told only whose is the
+lower.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import r2_score
 
 import keras_constraints as kc
+from scripts.benchmarks.common import reporting
 
 TRAIN, VALIDATION, LABELS, PAIRS = 280, 50, 30, 600
 EPOCHS, DISTILL_EPOCHS, STEPS = 12, 4, 20
@@ -119,12 +121,13 @@ def linear_scores(train: Rows, test: Rows, pairs: np.ndarray) -> dict[str, float
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--splits", type=int, default=10, help="at least 2")
+def main(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--splits", type=int, default=10, help="default: 10")
+    reporting.add_update_docs(parser)
+    args = parser.parse_args()
     warnings.filterwarnings("ignore", "Phase 2 ")
     results = []
-    for seed in range(parser.parse_args().splits):
+    for seed in range(args.splits):
         train, validation, test, pairs = make_split(seed)
         models = {
             method: network(method, seed, train, validation, pairs)
@@ -133,12 +136,12 @@ def main() -> None:
         models["a hand-written hinge"] = with_hinge(seed, train, validation, pairs)
         scores = {name: r2_score(test[1], m(test[0])) for name, m in models.items()}
         results.append(scores | linear_scores(train, test, pairs))
-    print("| method | test R² | splits ahead of the baseline |\n|---|---|---|")
+    rows = []
     for name in results[0]:
         own, base = (np.array([one[n] for one in results]) for n in (name, "baseline"))
-        spread = f"{own.mean():.3f} ± {own.std(ddof=1):.3f}"
-        print(f"| {name} | {spread} | {(own > base).sum()} of {len(own)} |")
-
-
-if __name__ == "__main__":
-    main()
+        ahead = f"{(own > base).sum()} of {len(own)}"
+        rows.append([name, reporting.mean_std(own, 3), ahead])
+    header = ["method", "test R²", "splits ahead of the baseline"]
+    table = reporting.print_table(header, rows)
+    if args.update_docs:
+        reporting.update_docs("ordered_pairs", table)

@@ -1,16 +1,14 @@
-"""`fit --encoder` beside logistic regression on the same encoder's vectors.
+"""Scores `fit --encoder`, beside logistic regression on the same vectors.
 
-Prints the tables of docs/pretrained.md. Run it again with the same --out to resume.
+Run it again with the same --out to resume.
 """
 
 import argparse
-import contextlib
-import csv
-import io
 import json
 import shutil
-import statistics
 from collections import Counter
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,24 +16,19 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, f1_score
 from sklearn.multiclass import OneVsRestClassifier
-from tfidf_peer import spread_labels, surest_member
 
 from keras_constraints.classification.features import pretrained_vectors
 from keras_constraints.classification.task import table_task
-from keras_constraints.cli.main import main as command
 from keras_constraints.pretrained.files import ModelFiles
-from keras_constraints.storage.csv_output import write_csv
 from keras_constraints.tables import read_table
+from scripts.benchmarks.common import reporting
+from scripts.benchmarks.common.csv_files import Rows, read_rows, write_rows
+from scripts.benchmarks.common.running import cached, command
+from scripts.benchmarks.common.tfidf_peer import spread_labels, surest_member
 
 ENGLISH = "hf://sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 INVERSE_STRENGTHS = (0.1, 1, 10, 100, 1000)
-Rows = list[dict[str, str]]
-
-
-def read(path: Path) -> Rows:
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def without(rows: Rows, *columns: str) -> Rows:
@@ -44,7 +37,7 @@ def without(rows: Rows, *columns: str) -> Rows:
 
 def make_tables(data: Path) -> dict[str, tuple[Rows, str, bool]]:
     """Each table's rows, its encoder, and whether pairs are proposed."""
-    few = read(data / "advising/questions_few_labels.csv")
+    few = read_rows(data / "advising/questions_few_labels.csv")
     plain = without(few, "group", "operations")
     several = [
         {**row, "label": row["label"] and own["operations"]}
@@ -57,7 +50,7 @@ def make_tables(data: Path) -> dict[str, tuple[Rows, str, bool]]:
             seen[group] += row["split"] == "train"
             hidden = row["split"] == "train" and seen[group] > 3
             shots.append({**row, "label": "" if hidden else group})
-    wrong = read(data / "advising/questions_wrong_groups.csv")
+    wrong = read_rows(data / "advising/questions_wrong_groups.csv")
     return {
         "Advising, a fifth labelled": (few, ENGLISH, False),
         "the same, with wrong groups": (wrong, ENGLISH, False),
@@ -65,12 +58,12 @@ def make_tables(data: Path) -> dict[str, tuple[Rows, str, bool]]:
         "the same, with proposed pairs": (plain, ENGLISH, True),
         "Advising's 77 largest groups, three labels each": (shots, ENGLISH, False),
         "Advising's operations as labels (micro F1)": (several, ENGLISH, False),
-        "xSID": (read(data / "xsid/intents.csv"), MULTILINGUAL, False),
+        "xSID": (read_rows(data / "xsid/intents.csv"), MULTILINGUAL, False),
     }
 
 
 def peers(path: Path, encoder: str) -> list[float]:
-    """From the labels and their groups, and self-trained. Validation chooses C."""
+    """Scores logistic regression, plain and self-trained. Validation chooses C."""
     table = read_table(path)
     task = table_task(table, pretrained_vectors(ModelFiles(encoder), table.texts))
     train, plain, taught = task.train, [], []
@@ -101,51 +94,42 @@ def peers(path: Path, encoder: str) -> list[float]:
     ]
 
 
-def ours(table: Path, options: list[Any], seed: int) -> dict[str, Any]:
-    """Keeps only the metrics, as each run holds a copy of the encoder."""
-    out, kept = table.with_name("run"), table.with_name(f"seed-{seed}.json")
-    if not kept.exists():
-        run("fit", table, "--out", out, "--overwrite", "--seed", seed, *options)
-        (out / "metrics.json").rename(kept)
-        shutil.rmtree(out)
-    return json.loads(kept.read_text("utf-8"))
+def ours(table: Path, options: list[Any], seed: int) -> float:
+    """Returns the test score, and deletes the run, which has a copy of the encoder."""
+    out = table.with_name("run")
+    flags = "--out", out, "--overwrite", "--seed", seed
+    command("keras_constraints", "fit", table, *flags, *options)
+    test = json.loads((out / "metrics.json").read_bytes())["test"]
+    shutil.rmtree(out)
+    return test.get("f1_micro", test["accuracy"])
 
 
-def run(*arguments: Any) -> str:
-    with contextlib.redirect_stdout(io.StringIO()) as output:
-        if command([str(argument) for argument in arguments]):
-            raise SystemExit(1)
-    return output.getvalue()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder with advising/ and xsid/")
-    parser.add_argument("--out", type=Path, default=Path("runs/pretrained"))
-    parser.add_argument("--seeds", type=int, default=3)
-    args = parser.parse_args()
-    print("| table | logistic regression | self-trained | `fit` |\n|---|---|---|---|")
+def score_tables(data: Path, out: Path, seeds: int) -> Iterator[list[str]]:
     for number, (name, (rows, encoder, proposes)) in enumerate(
-        make_tables(args.data).items()
+        make_tables(data).items()
     ):
-        table = args.out / str(number) / "table.csv"
+        table = out / str(number) / "table.csv"
         table.parent.mkdir(parents=True, exist_ok=True)
-        with table.open("w", encoding="utf-8") as file:
-            write_csv(file, rows[0], (row.values() for row in rows))
+        write_rows(table, rows[0], ([*row.values()] for row in rows))
         options: list[Any] = ["--encoder", encoder]
         if proposes:
             pairs = table.with_name("pairs.csv")
-            pairs.write_text(run("propose", table, *options), "utf-8")
+            proposed = command("keras_constraints", "propose", table, *options)
+            pairs.write_text(proposed, "utf-8")
             options += ["--pairs", pairs]
-        tests = [ours(table, options, seed)["test"] for seed in range(args.seeds)]
-        scores = [100 * test.get("f1_micro", test["accuracy"]) for test in tests]
-        if not (found := table.with_name("peers.json")).exists():
-            found.write_text(json.dumps([] if proposes else peers(table, encoder)))
-        cells = [f"{score:.1f}" for score in json.loads(found.read_text())] + [""] * 2
-        spread = statistics.stdev(scores) if args.seeds > 1 else 0
-        mean = f"{statistics.mean(scores):.1f} ± {spread:.1f}"
-        print("|", " | ".join([name, *cells[:2], mean]), "|", flush=True)
+        kept = partial(cached, table.with_name("scores.json"))
+        own = [
+            kept(f"seed {n}", partial(ours, table, options, n)) for n in range(seeds)
+        ]
+        rivals = [] if proposes else kept("peers", partial(peers, table, encoder))
+        cells = [f"{score:.1f}" for score in rivals] + [""] * 2
+        yield [name, *cells[:2], reporting.percent(own)]
 
 
-if __name__ == "__main__":
-    main()
+def main(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, help="the folder with advising/ and xsid/")
+    parser.add_argument("--out", type=Path, default=Path("runs/pretrained"))
+    reporting.add_seeds(parser)
+    args = parser.parse_args()
+    header = ["table", "logistic regression", "self-trained", "`fit`"]
+    reporting.print_table(header, score_tables(args.data, args.out, args.seeds))

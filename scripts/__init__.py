@@ -1,0 +1,1 @@
+"""Examples and benchmarks. They are not installed with the library."""

@@ -1,0 +1,1 @@
+"""What the benchmarks share: timing, tables, data and the rival models."""

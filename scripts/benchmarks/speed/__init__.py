@@ -1,0 +1,1 @@
+"""Benchmarks that measure time and memory."""
