@@ -1,4 +1,4 @@
-"""Imports run one way, as docs/architecture.md draws them."""
+"""Imports run one way, as docs/architecture.md draws them, and the source is small."""
 
 import ast
 import graphlib
@@ -9,6 +9,7 @@ import pytest
 
 ROOT, LIBRARY = Path(__file__).parents[1], "keras_constraints"
 APPLICATIONS = ["arith", "gqa", "nmn"]
+MAX_FILE_LINES, MAX_LINES = 500, 35_000
 
 
 def module_name(path):
@@ -17,11 +18,13 @@ def module_name(path):
     )
 
 
-TREES = {
-    module_name(path): ast.parse(path.read_text("utf-8"))
+SOURCES = {
+    module_name(path): path.read_text("utf-8")
     for package in [LIBRARY, *APPLICATIONS]
     for path in (ROOT / package).rglob("*.py")
 }
+TREES = {module: ast.parse(source) for module, source in SOURCES.items()}
+LINES = {module: source.count("\n") for module, source in SOURCES.items()}
 
 
 def imports(module):
@@ -72,3 +75,12 @@ def test_each_package_imports_only_from_below(package):
         and level[package_of(other)] <= level[package]
     ]
     assert not upward
+
+
+def test_no_source_file_is_too_long():
+    too_long = {module: n for module, n in LINES.items() if n > MAX_FILE_LINES}
+    assert not too_long, "Split these by job."
+
+
+def test_the_packages_stay_within_their_size():
+    assert sum(LINES.values()) <= MAX_LINES

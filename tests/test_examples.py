@@ -20,7 +20,7 @@ import toys
 import keras_constraints as kc
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # The fences `py` and `sh` mark what needs other data, or takes minutes.
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```$", re.M | re.S)
 
@@ -88,11 +88,28 @@ def test_docstring_examples():
     assert sum(result.failed for result in results) == 0
 
 
-@pytest.mark.slow
-def test_the_advising_scripts_export_classifies_as_predict_does(advising, tmp_path):
-    table = advising / "questions.csv"
-    command = [sys.executable, ROOT / "scripts/advising.py", table, "--out", tmp_path]
-    subprocess.run([*command, "--steps=25"], check=True)
+@pytest.fixture
+def generated_questions(tmp_path):
+    """Three topics, each of which has a word of its own."""
+    lines = ["text,label,group,split"]
+    for row in range(60):
+        topic = ["course", "exam", "teacher"][row // 2 % 3]
+        split = ["train", "train", "train", "validation", "test"][row // 12]
+        lines.append(f"question {row} about the {topic},{topic},{row // 2},{split}")
+    (tmp_path / "questions.csv").write_text("\n".join(lines), "utf-8")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("data", "steps"),
+    [("generated_questions", 3), pytest.param("advising", 25, marks=pytest.mark.slow)],
+)
+def test_the_advising_scripts_export_classifies_as_predict_does(
+    data, steps, tmp_path, request
+):
+    table, out = request.getfixturevalue(data) / "questions.csv", tmp_path / "run"
+    script = f"import runpy; runpy.run_path({str(ROOT / 'scripts/advising.py')!r})"
+    processes.python("-c", script, table, "--out", out, "--steps", steps)
     with table.open(encoding="utf-8", newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["split"] == "test"]
     texts = [row["text"] for row in rows]
@@ -102,10 +119,10 @@ def test_the_advising_scripts_export_classifies_as_predict_does(advising, tmp_pa
 model = tf.saved_model.load(sys.argv[1])
 result = model.serve(tf.constant(json.loads(sys.argv[2]))).numpy().tolist()
 """,
-        tmp_path / "saved_model",
+        out / "saved_model",
         json.dumps(texts),
     )
-    model = keras.saving.load_model(tmp_path / "model.keras")
+    model = keras.saving.load_model(out / "model.keras")
     np.testing.assert_allclose(served, model.predict(texts, verbose=0), atol=1e-5)
-    names = np.array((tmp_path / "labels.txt").read_text("utf-8").splitlines())
+    names = np.array((out / "labels.txt").read_text("utf-8").splitlines())
     assert np.mean(names[np.argmax(served, 1)] == [r["label"] for r in rows]) > 0.7

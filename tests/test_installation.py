@@ -35,18 +35,16 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize(
-    "package", [as_wheel, pytest.param(as_git_url, marks=pytest.mark.slow)]
-)
-def test_arith_trains_once_installed(package, tmp_path):
+def install(package, tmp_path):
+    """Installs, checks what arrived, and returns how to run with that copy."""
     source, site = tmp_path / "source", tmp_path / "site"
     source.mkdir()
     for name in SOURCES:
         copy = shutil.copytree if (ROOT / name).is_dir() else shutil.copy
         copy(ROOT / name, source / name)
     # The dependencies are this environment's: installing TensorFlow takes minutes.
-    install = sys.executable, "-m", "pip", "install", "--no-deps", "--target", site
-    run(*install, package(source))
+    pip = sys.executable, "-m", "pip", "install", "--no-deps", "--target", site
+    run(*pip, package(source))
     shutil.rmtree(source)
 
     away = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(site)}}
@@ -57,6 +55,18 @@ def test_arith_trains_once_installed(package, tmp_path):
     assert "compare" in run(site / "bin/keras-constraints", "--help", **away)
     for file in (ROOT / "nmn/asking/skerrow").iterdir():
         assert (site / file.relative_to(ROOT)).read_bytes() == file.read_bytes()
+    return away
+
+
+def test_a_git_url_installs(tmp_path):
+    install(as_git_url, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "package", [as_wheel, pytest.param(as_git_url, marks=pytest.mark.slow)]
+)
+def test_arith_trains_once_installed(package, tmp_path):
+    away = install(package, tmp_path)
     method = "full" if package is as_wheel else "baseline"
     options = "--examples=500", "--steps=20", f"--method={method}", "--out=run"
     options += ("--no-check",)
