@@ -4,10 +4,13 @@ The files hold digests of the data and settings, so those may not change.
 """
 
 import contextlib
+import importlib
 import io
+import json
 import runpy
 import shlex
 import sys
+from pathlib import Path
 from unittest import mock
 
 import keras
@@ -52,6 +55,36 @@ def command(line):
         except SystemExit as stop:
             assert not stop.code, f"`{line}` failed: {err.getvalue()}"
     return out.getvalue(), err.getvalue()
+
+
+def read_json(path):
+    return json.loads(Path(path).read_bytes())
+
+
+def vectors_in(folder):
+    """Makes the hub keep its assets, and so the texts' vectors, in this folder."""
+    return mock.patch(
+        "huggingface_hub.constants.HF_ASSETS_CACHE", str(Path(folder).resolve())
+    )
+
+
+def result_of(suite, name):
+    """Runs a function of the suite's uses.py here, and returns its result as JSON."""
+    use = getattr(importlib.import_module(f"released.{suite}.uses"), name)
+    # A loaded Dropout layer draws a new seed.
+    keras.utils.set_random_seed(0)
+    with vectors_in("new-vectors"):
+        return json.loads(json.dumps(use(), default=lambda v: np.asarray(v).tolist()))
+
+
+def interrupt_at(last):
+    """Presses Ctrl-C as this epoch of a run begins."""
+
+    def begin(self, epoch, logs=None):
+        if epoch == last:
+            raise KeyboardInterrupt
+
+    return mock.patch.object(keras.callbacks.TensorBoard, "on_epoch_begin", begin)
 
 
 def numbers(seed, *shape):

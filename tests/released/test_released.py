@@ -1,40 +1,47 @@
-"""What release acf5802 stored must open in every later one, and answer as it did.
+"""What a release stored must open in every later one, and answer as it did.
 
 On the machine that wrote the files, RELEASED_TOLERANCE=0 compares bit for bit.
 """
 
 import gc
 import json
+import math
 import os
+import re
 import tarfile
 from pathlib import Path
-from unittest import mock
 
 import processes
 import pytest
-from released import interface, uses
+from released import interface
+from released.problems import read_json, result_of
 
 import keras_constraints as kc
 
 HERE = Path(__file__).parent
-# Another CPU rounds differently.
-TOLERANCE = float(os.environ.get("RELEASED_TOLERANCE", 2e-4))
+ARCHIVES = sorted(HERE.glob("*/*.tar.xz"))
+# Another CPU rounds differently, and extracted features are stored in half precision.
+TOLERANCES = {"scratch": 2e-4, "pretrained": 1e-3}
+NEED_A_PARSER = re.compile("nmn_|extracted_features|logic_network|module_network")
+
+# By release, the paths of results that may differ, for the reasons given. They must
+# still be there, as finite values of the same type. All others are compared.
+CHANGED = {
+    "acf5802": [
+        r".*/seconds$",
+        # It was a share of pairs, and is now a distance.
+        r".*/equivalence_violation/",
+        # What is trained on or anew, under today's method, need not end as it did.
+        r"checkpoint_in_phase_1/(history/0/\w+/[3-9]|history/1|trained)",
+        r"comparison/(outputs/.*seed-1|metrics/methods/\w+/phases)",
+        # Today's model has more metrics, so those of the interrupted epoch begin again.
+        r"checkpoint_in_phase_2/history/1/\w+/1$",
+        # A resumed run writes today's format.
+        r"gqa_interrupted_run/vocabulary/format_version",
+    ],
+}
 
 pytestmark = pytest.mark.filterwarnings("ignore:After projection")
-
-with tarfile.open(HERE / "files.tar.xz") as archive:
-    EXPECTED = json.load(archive.extractfile("expected.json"))
-# What is trained on or anew, under today's method, need not end as it did.
-del EXPECTED["checkpoint_in_phase_1"]["trained"]
-for losses, finished in [
-    (EXPECTED["checkpoint_in_phase_1"]["loss"][0], 3),
-    (EXPECTED["checkpoint_in_phase_1"]["loss"][1], 0),
-]:
-    losses[finished:] = [mock.ANY] * len(losses[finished:])
-# Today's model has more metrics, so those of the interrupted epoch begin again.
-EXPECTED["checkpoint_in_phase_2"]["loss"][1][1] = mock.ANY
-for run in "baseline/seed-1", "soft/weight-0.1-seed-1":
-    del EXPECTED["comparison"]["outputs"][run]
 
 # Each step imports no more than a user is told to.
 FRESH_PROCESS = """
@@ -52,6 +59,11 @@ runpy.run_module("gqa", run_name="__main__")
 
 
 @pytest.fixture(autouse=True)
+def in_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
 def quick(monkeypatch):
     """Skips what takes much of a tiny run's time: plots, and sweeps of old objects."""
     monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda self, renderer: None)
@@ -60,42 +72,88 @@ def quick(monkeypatch):
     gc.unfreeze()
 
 
-@pytest.fixture
-def files(tmp_path, monkeypatch):
-    with tarfile.open(HERE / "files.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
+def expected(archive):
+    with tarfile.open(archive) as files:
+        return json.load(files.extractfile("expected.json"))
 
 
-def assert_holds(found, released, where):
-    """A dict may have gained keys, and an empty one stands for any value."""
-    if isinstance(released, dict):
-        for key, part in released.items():
-            assert key in (found or ()), f"{where} has lost its field {key!r}."
-            assert_holds(found[key], part, f"{where}.{key}")
-    elif isinstance(released, list):
-        sizes = f"{len(found)} entries, and had {len(released)} when released"
-        assert len(found) == len(released), f"{where} has {sizes}."
-        for place, part in enumerate(released):
-            assert_holds(found[place], part, f"{where}[{place}]")
+def unpack(archive):
+    with tarfile.open(archive) as files:
+        files.extractall(filter="data")
+
+
+def release_of(archive):
+    return archive.name.removesuffix(".tar.xz")
+
+
+def differences(found, released, path, tolerance, changed=()):
+    """Yields a message for each value that differs. A dict may have gained keys."""
+    has_changed = any(re.match(pattern, path) for pattern in changed)
+    if isinstance(released, dict) and isinstance(found, dict):
+        lost = released.keys() - found.keys()
+        yield from (f"{path} has lost its field {key!r}" for key in lost)
+        keys = [key for key in released if key in found]
+    elif isinstance(released, list) and isinstance(found, list):
+        if len(found) != len(released):
+            yield f"{path} has {len(found)} entries, and had {len(released)}"
+        keys = range(min(len(found), len(released)))
     else:
-        if isinstance(released, float):
-            released = pytest.approx(released, rel=TOLERANCE, abs=TOLERANCE)
-        assert found == released, f"{where} is {found!r}, and was {released!r}."
+        keys, is_float = [], isinstance(released, float)
+        if has_changed:
+            same = type(found) is type(released)
+            same = same and (not is_float or math.isfinite(found))
+        elif is_float:
+            same = found == pytest.approx(released, rel=tolerance, abs=tolerance)
+        else:
+            same = found == released
+        if not same:
+            yield f"{path} is {found!r}, and was {released!r}"
+    for key in keys:
+        parts = found[key], released[key], f"{path}/{key}"
+        yield from differences(*parts, tolerance, changed)
 
 
-@pytest.mark.parametrize("name", uses.USES)
-def test_stored_files_work_as_they_did(name, files):
-    if name.startswith("nmn"):
-        pytest.importorskip("en_core_web_sm")
-    assert_holds(uses.as_json(uses.USES[name]()), EXPECTED[name], name)
+@pytest.mark.parametrize(
+    ("archive", "name"),
+    [
+        pytest.param(archive, name, id=f"{release_of(archive)}-{name}")
+        for archive in ARCHIVES
+        for name in expected(archive)
+    ],
+)
+def test_stored_files_work_as_they_did(archive, name, request):
+    if NEED_A_PARSER.search(name):
+        request.getfixturevalue("parser")
+    unpack(archive)
+    suite, released = archive.parent.name, read_json("expected.json")[name]
+    tolerance = float(os.environ.get("RELEASED_TOLERANCE", TOLERANCES[suite]))
+    changed = CHANGED.get(release_of(archive), ())
+    found = result_of(suite, name)
+    assert [*differences(found, released, name, tolerance, changed)] == []
 
 
-def test_models_load_in_a_fresh_process(files):
+@pytest.mark.parametrize(
+    "found",
+    [
+        {"same": 0.6, "moved": [1.0], "empty": {}},
+        {"same": 0.5, "moved": [math.nan], "empty": {}},
+        {"same": 0.5, "moved": [None], "empty": {}},
+        {"same": 0.5, "moved": [], "empty": {}},
+        {"same": 0.5, "moved": [1.0], "empty": 1},
+        {"same": 0.5, "moved": [1.0]},
+    ],
+)
+def test_the_comparison_notices_a_wrong_value(found):
+    released = {"same": 0.5, "moved": [2.0], "empty": {}}
+    assert len([*differences(found, released, "", 1e-3, ["/moved"])]) == 1
+
+
+def test_models_load_in_a_fresh_process():
+    unpack(HERE / "scratch/acf5802.tar.xz")
     words = "gqa-run --questions questions.json --features features.h5 --out out.json"
     root = Path(kc.__file__).parents[1]
     processes.python("-c", FRESH_PROCESS, root, "predict", *words.split())
-    assert uses.read_json("out.json") == EXPECTED["gqa_run"]["answers"]
+    assert read_json("out.json") == read_json("expected.json")["gqa_run"]["answers"]
 
 
 def test_the_names_and_flags_that_the_docs_showed_remain():

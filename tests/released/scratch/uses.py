@@ -1,11 +1,12 @@
-"""What users do with stored files, through public names and commands only.
+"""What users do with stored models that were trained from scratch.
 
-Each function runs in a new copy of the files. What it returned with the released code
-is in `expected.json`, and it must go on returning that, or more.
+Each use runs in a new copy of the files, through public names and commands only. What
+it returned with the released code is in the archive's `expected.json`.
 """
 
 import csv
 import json
+import re
 from pathlib import Path
 
 import h5py
@@ -13,39 +14,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 from released import problems
-from released.problems import command, train, weights_of
+from released.problems import command, read_json, train, weights_of
 
 import nmn
 from keras_constraints import experiments
 
-USES = {}
 
-
-def use(function):
-    def seeded():
-        # A loaded Dropout layer draws a new seed.
-        keras.utils.set_random_seed(0)
-        return function()
-
-    USES[function.__name__] = seeded
-    return function
-
-
-def as_json(value):
-    return json.loads(json.dumps(value, default=lambda v: np.asarray(v).tolist()))
-
-
-def read_json(path):
-    return json.loads(Path(path).read_bytes())
-
-
-def fields(value):
-    """Only the names in a JSON value, for figures that rounding can tip."""
+def figures(value):
+    """Drops from JSON the machine's versions, and rankings that rounding can tip."""
     if isinstance(value, dict):
-        return {name: fields(part) for name, part in value.items()}
-    if isinstance(value, list) and value and isinstance(value[0], dict):
-        return [fields(value[0])]
-    return {}
+        kept = value.keys() - {"versions", "worst"}
+        return {name: figures(part) for name, part in value.items() if name in kept}
+    return [*map(figures, value)] if isinstance(value, list) else value
 
 
 def outputs(run):
@@ -63,40 +43,34 @@ def predict_and_train(model, x, y, relations):
     history = train(model, x, y, relations)
     return {
         "predictions": before,
-        "loss": history.history["loss"],
-        "logged": fields(history.history),
+        "history": history.history,
         "steps": model.optimizer.iterations.numpy(),
         "trained": weights_of(model),
     }
 
 
-@use
 def keras_file():
     model = keras.saving.load_model("model.keras")
     return predict_and_train(model, *problems.rows(), problems.relations())
 
 
-@use
 def keras_file_with_side_input():
     model = keras.saving.load_model("side-input.keras")
     return predict_and_train(model, *problems.with_image(), problems.relations())
 
 
-@use
 def keras_file_with_text_encoder():
     model = keras.saving.load_model("text.keras")
     data = problems.TEXTS, problems.TEXT_LABELS, problems.text_relations()
     return predict_and_train(model, *data)
 
 
-@use
 def pinned_keras_file():
     model = keras.saving.load_model("pinned.keras")
     known, unknown = problems.rows()[0], problems.rows(2)[0]
     return model.predict(np.concatenate([known, unknown]), verbose=0)
 
 
-@use
 def weights_file():
     model, data = problems.new_model(9), (*problems.rows(), problems.relations())
     # This makes the optimizer's variables and those of Operations.
@@ -105,11 +79,10 @@ def weights_file():
     return predict_and_train(model, *data)
 
 
-@use
 def targets_file():
     def read():
         with h5py.File("targets.h5") as file:
-            return {"targets": file["targets"][:], "attributes": fields({**file.attrs})}
+            return {"targets": file["targets"][:], "attributes": {**file.attrs}}
 
     stored, model = read(), keras.saving.load_model("model.keras")
     history = problems.distill_as_in_paper(model, targets_path="targets.h5")
@@ -123,24 +96,20 @@ def resume(script, directory):
     histories = script(model, directory)
     return {
         "epochs": [history.epoch for history in histories],
-        "loss": [history.history["loss"] for history in histories],
-        "logged": [fields(history.history) for history in histories],
+        "history": [history.history for history in histories],
         "kept": histories[1].kept,
         "trained": weights_of(model),
     }
 
 
-@use
 def checkpoint_in_phase_1():
     return resume(problems.train_with_early_stopping, "in-phase-1")
 
 
-@use
 def checkpoint_in_phase_2():
     return resume(problems.train_on_schedule, "in-phase-2")
 
 
-@use
 def interrupted_run():
     def other_parts():
         keras.utils.set_random_seed(9)
@@ -150,8 +119,8 @@ def interrupted_run():
     experiments.run(task, "interrupted", "distill", resume=True, verbose=False)
     return {
         "outputs": outputs("interrupted"),
-        "metrics": fields(read_json("interrupted/metrics.json")),
-        "settings": fields(read_json("interrupted/settings.json")),
+        "metrics": figures(read_json("interrupted/metrics.json")),
+        "settings": figures(read_json("interrupted/settings.json")),
     }
 
 
@@ -161,7 +130,6 @@ def table_predictions(words):
     return [{**row, "score": float(row["score"])} for row in rows]
 
 
-@use
 def table_run():
     before = contents("table-run")
     command(f"{problems.TABLE_RUN} --resume")
@@ -170,12 +138,15 @@ def table_run():
     return {
         "predict": table_predictions("table-run table.csv"),
         "model": model.predict(["ab", "cd ab"], verbose=0),
-        "check": json.loads(command("keras-constraints check table.csv --json")[0])
-        | {"warnings": {}},
+        "check": json.loads(command("keras-constraints check table.csv --json")[0]),
     }
 
 
-@use
+def reading_options():
+    """`predict` reads a table as `fit` was told to, so "loose" is no group."""
+    return table_predictions("options-run options.csv --reconcile")
+
+
 def comparison():
     predictions = table_predictions("comparison table.csv --vectors vectors.npy")
     before = contents("comparison/soft")
@@ -186,11 +157,10 @@ def comparison():
     return {
         "predict": predictions,
         "outputs": {run: outputs(f"comparison/{run}") for run in runs},
-        "metrics": fields(metrics),
+        "metrics": figures(metrics),
     }
 
 
-@use
 def gqa_run():
     questions = "--questions questions.json"
     command(
@@ -201,17 +171,15 @@ def gqa_run():
     return {
         "answers": read_json("answers.json"),
         "attentions": read_json("attentions.json"),
-        "evaluate": json.loads(scores) | {"unavailable": {}},
+        "evaluate": json.loads(scores),
     }
 
 
-@use
 def gqa_interrupted_run():
     line = f"{problems.GQA_RUN} --out gqa-interrupted --resume --weight 1"
     _, progress = command(line)
     vocabulary = read_json("gqa-interrupted/vocabulary.json")
-    assert vocabulary["format_version"] == 2
-    assert "epoch 4/4" in progress and "epoch 3/4" not in progress, progress
+    assert re.findall(r"epoch \d/4", progress)[0] == "epoch 4/4", progress
     metrics = read_json("gqa-interrupted/metrics.json")
     served = tf.saved_model.load("gqa-interrupted/saved_model")
     regions = problems.numbers(0, 1, 7, 8)
@@ -219,12 +187,11 @@ def gqa_interrupted_run():
         "outputs": outputs("gqa-interrupted"),
         "loss": [phase["history"]["loss"] for phase in metrics["phases"]],
         "served": served.serve(["What color is the dog?"], regions)["scores"],
-        "vocabulary": vocabulary | {"format_version": 1},
-        "test": fields(metrics["test"]),
+        "vocabulary": vocabulary,
+        "test": figures(metrics["test"]),
     }
 
 
-@use
 def gqa_ablation():
     def runs():
         return [contents(path.parent) for path in Path("ablation").rglob("model.keras")]
@@ -234,19 +201,20 @@ def gqa_ablation():
     command(problems.ABLATION)
     assert runs() == before, "A run was redone."
     assert "baseline" in Path("ablation/table2.md").read_text("utf-8").lower()
-    return {"runs": len(before), "results": fields(read_json("ablation/ablation.json"))}
+    return {
+        "runs": len(before),
+        "results": figures(read_json("ablation/ablation.json")),
+    }
 
 
 def ask(words):
     return json.loads(command(f"nmn ask {words} --json")[0])
 
 
-@use
 def nmn_run_on_knowledge_base():
     return ask("'Which towns are on Brenna?' --run nmn-geoqa --world worlds/a")
 
 
-@use
 def nmn_run_on_regions():
     question = "What color is the dog?"
     image = next(iter(read_json("questions.json").values()))["imageId"]

@@ -1,7 +1,7 @@
-"""What users do with the stored files, through public names and commands only.
+"""What users do with stored files of pretrained models, solved heads and teaching.
 
-Each function runs in a new copy of the files. What it returned at 067ddd7 is in
-`expected.json`.
+Each use runs in a new copy of the files, through public names and commands only. What
+it returned with the released code is in the archive's `expected.json`.
 """
 
 import contextlib
@@ -11,12 +11,11 @@ import pickle
 import shutil
 import sqlite3
 from pathlib import Path
-from unittest import mock
 
 import keras
 import numpy as np
 import tensorflow as tf
-from released.problems import command, numbers
+from released.problems import command, numbers, vectors_in
 
 import keras_constraints as kc
 import nmn
@@ -32,13 +31,6 @@ PET_QUESTIONS = {
 }
 PHOTOGRAPH_NETWORK = "nmn gqa data.h5 --features colours.db --width 4 --steps 40"
 COLOUR_QUESTION = "What colour is the wall?"
-
-
-def vectors_in(folder):
-    """Makes the hub keep its assets, and so the texts' vectors, in this folder."""
-    return mock.patch(
-        "huggingface_hub.constants.HF_ASSETS_CACHE", str(Path(folder).resolve())
-    )
 
 
 def predictions(words):
@@ -126,26 +118,13 @@ def kept_vectors():
     [path] = Path("changed").rglob("*.sqlite")
     with contextlib.closing(sqlite3.connect(path)) as store, store:
         store.execute("UPDATE vectors SET vector = (SELECT min(vector) FROM vectors)")
+        store.execute("DROP TABLE IF EXISTS checksums")
     found = {}
     for folder in "assets", "changed":
         with vectors_in(folder):
             found[folder] = read_pickle("pretrained").predict_proba(TEXTS[:2])
     assert abs(found["assets"] - found["changed"]).max() > 0.05
     return found
-
-
-USES = {
-    use.__name__: use
-    for use in (
-        extracted_features,
-        photograph_run,
-        solved_runs,
-        logic_network,
-        unfinished_module_network,
-        estimators,
-        kept_vectors,
-    )
-}
 
 
 def teach(seed, *callbacks):
@@ -179,5 +158,12 @@ def teach(seed, *callbacks):
     return first, second, right[~labelled].mean()
 
 
-def as_json(value):
-    return json.loads(json.dumps(value, default=lambda v: np.asarray(v).tolist()))
+def teaching_checkpoint():
+    begun = []
+    watch = keras.callbacks.LambdaCallback(lambda epoch, logs: begun.append(epoch))
+    # With another seed, only the checkpoint holds a trained model.
+    first, second, accuracy = teach(9, watch)
+    assert begun == [8, 9]
+    assert (first.epoch, second.epoch) == ([0, 1, 2, 3, 4, 5], [6, 7, 8, 9])
+    assert accuracy > 0.9
+    return [first.history["loss"], second.history["loss"]]

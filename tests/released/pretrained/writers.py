@@ -1,56 +1,30 @@
-"""Writes `files.tar.xz`, in the formats that 067ddd7 introduced, with that code.
+"""Writes the files that uses.py opens. ../write.py runs these with a release.
 
-    mkdir RELEASE && git archive 067ddd7 | tar -x -C RELEASE
-    cd tests && PYTHONPATH=RELEASE python -m released.067ddd7.write
-
-All data and pretrained models are generated. Run it only to cover more of that
-release, never to make a failing test pass.
+All data and pretrained models are generated.
 """
 
 import contextlib
 import csv
-import io
 import json
 import pickle
-import shutil
-import socket
 import sqlite3
 import string
-import subprocess
-import sys
-import tarfile
-import tempfile
 from pathlib import Path
-from unittest import mock
 
 import keras
 import numpy as np
 import pytest
 from PIL import Image
-from released.packing import write_archive
-from released.problems import command, numbers
+from released.pretrained import uses
+from released.problems import command, interrupt_at, numbers, vectors_in
 from safetensors.numpy import save_file
 
-import keras_constraints as kc
 import nmn
 from keras_constraints.sklearn import ConstrainedClassifier
 
-from . import uses
-
-COMMIT = "067ddd7"
-HERE, RELEASE = Path(__file__).resolve().parent, Path(kc.__file__).parents[1]
-HOST = f".{socket.gethostname()}."
 TOPICS = {"track": "where parcel", "pay": "refund money", "stop": "cancel order"}
 FILLERS = "now", "today", "please", "again", "soon", "sir"
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 40), "blue": (30, 40, 220)}
-
-
-def check_release():
-    archive = subprocess.check_output(["git", "archive", COMMIT], cwd=HERE.parents[2])
-    with tarfile.open(fileobj=io.BytesIO(archive)) as commit:
-        for member in filter(lambda member: member.name.endswith(".py"), commit):
-            content = (RELEASE / member.name).read_bytes()
-            assert content == commit.extractfile(member).read(), member.name
 
 
 def write_csv(name, rows):
@@ -167,7 +141,8 @@ def write_tables():
     ]
     texts, labels, groups = map(list, zip(*rows, strict=True))
     write_csv("table.csv", [["text", "label", "group"], *rows])
-    command("keras-constraints fit table.csv --encoder bert --out solved-texts")
+    with vectors_in("assets"):
+        command("keras-constraints fit table.csv --encoder bert --out solved-texts")
 
     x = numbers(0, len(rows), 3) / 2 + np.repeat(np.eye(3), len(rows) // 3, axis=0)
     np.save("vectors.npy", x.astype("float32"))
@@ -184,7 +159,8 @@ def write_tables():
         "pretrained": ("bert", texts, labels),
     }.items():
         own = None if name == "labels" else groups
-        estimator = ConstrainedClassifier(encoder).fit(inputs, y, groups=own)
+        with vectors_in("assets"):
+            estimator = ConstrainedClassifier(encoder).fit(inputs, y, groups=own)
         Path(f"{name}.pickle").write_bytes(pickle.dumps(estimator))
 
 
@@ -199,45 +175,35 @@ def write_photographs():
         for text in uses.COLOUR_QUESTION, "Name the colour of the wall":
             rows.append([f"{number}.png", text, name, number, split])
     write_csv("questions.csv", rows)
-    command("gqa prepare questions.csv --out data.h5")
-    for version, (store, flag) in enumerate(
-        [("plain", "--no-colours"), ("colours", "")]
-    ):
+    command("gqa prepare questions.csv --out data.h5 --na-value unknown")
+    for store, flag in ("plain", "--no-colours"), ("colours", ""):
         command(f"gqa extract photos --out {store}.db --backbone backbone {flag}")
         with contextlib.closing(sqlite3.connect(f"{store}.db")) as file:
-            assert file.execute("SELECT version FROM about").fetchone() == (
-                version + 1,
-            )
             with file:
                 file.execute("UPDATE sources SET folder = ?", [b"/moved/photos"])
                 file.execute("UPDATE about SET backbone = 'backbone'")
             file.execute("VACUUM")
         words = uses.PHOTOGRAPH_NETWORK.replace("colours", store)
         command(f"{words} --out nmn-{store}")
-    command(
-        "gqa train data.h5 --features colours.db --out gqa-run --encoder bert "
-        "--epochs 3 --width 8 --batch-size 16 --learning-rate 0.03 --no-check"
-    )
+    with vectors_in("assets"):
+        command(
+            "gqa train data.h5 --features colours.db --out gqa-run --encoder bert "
+            "--epochs 3 --width 8 --batch-size 16 --learning-rate 0.03 --no-check"
+        )
 
 
-def interrupt(epoch, last):
-    if epoch == last:
-        raise KeyboardInterrupt
-
-
-def write_unfinished():
-    with (
-        pytest.raises(AssertionError, match="nmn: interrupted"),
-        mock.patch.object(
-            keras.callbacks.TensorBoard,
-            "on_epoch_begin",
-            lambda self, epoch, logs=None: interrupt(epoch, 7),
-        ),
-    ):
+def write_unfinished_network():
+    with pytest.raises(AssertionError, match="nmn: interrupted"), interrupt_at(7):
         command(f"{uses.PHOTOGRAPH_NETWORK} --out nmn-unfinished")
-    stop = keras.callbacks.LambdaCallback(lambda epoch, logs: interrupt(epoch, 8))
+
+
+def write_teaching_checkpoint():
+    def interrupt(epoch, logs):
+        if epoch == 8:
+            raise KeyboardInterrupt
+
     with pytest.raises(KeyboardInterrupt):
-        uses.teach(0, stop)
+        uses.teach(0, keras.callbacks.LambdaCallback(interrupt))
 
 
 def write_logic_network():
@@ -251,42 +217,19 @@ def write_logic_network():
     answerer.save("nmn-logic")
 
 
-def expected_results(files):
-    results = {}
-    for name, use in uses.USES.items():
-        with tempfile.TemporaryDirectory() as copy, contextlib.chdir(copy):
-            shutil.copytree(files, copy, dirs_exist_ok=True)
-            results[name] = use()
-    return uses.as_json(results)
-
-
-def pack(files):
-    """Leaves out what names this machine: its paths, its user and its host."""
-    for path in list(files.rglob("events.out.tfevents.*")):
-        path.rename(path.with_name(path.name.replace(HOST, ".host.")))
-    private = [HOST, files, RELEASE, HERE, Path(sys.prefix)]
-    write_archive(files, HERE / "files.tar.xz", private)
-
-
-def main():
-    check_release()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        write_bert()
-        write_backbone()
-        with uses.vectors_in("assets"):
-            write_tables()
-            write_photographs()
-            write_unfinished()
-            write_logic_network()
-            # The pages' plots are large, and nothing reads them.
-            for page in Path().glob("*/report.html"):
-                page.write_text("<!doctype html>\n")
-            for path in Path().glob("*/*.json"):
-                text = path.read_text().replace(f"{scratch}/", "")
-                path.write_text(text.replace(HOST, ".host."))
-            Path("expected.json").write_text(json.dumps(expected_results(scratch)))
-        pack(Path(scratch))
-
-
-if __name__ == "__main__":
-    main()
+ON_TABLES = [uses.solved_runs, uses.estimators, uses.kept_vectors]
+ON_PHOTOGRAPHS = [
+    uses.extracted_features,
+    uses.photograph_run,
+    uses.unfinished_module_network,
+]
+# Each writer, in order, and the uses that need its files.
+WRITERS = {
+    write_bert: ON_TABLES + ON_PHOTOGRAPHS,
+    write_backbone: ON_PHOTOGRAPHS,
+    write_tables: ON_TABLES,
+    write_photographs: ON_PHOTOGRAPHS,
+    write_unfinished_network: [uses.unfinished_module_network],
+    write_teaching_checkpoint: [uses.teaching_checkpoint],
+    write_logic_network: [uses.logic_network],
+}
