@@ -21,6 +21,7 @@ class RoundedAccuracy(keras.metrics.Mean):
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         rounded = ops.round(ops.cast(y_pred, self.dtype))
-        same = rounded == ops.reshape(ops.cast(y_true, self.dtype), ops.shape(rounded))
+        labels = ops.reshape(ops.cast(y_true, self.dtype), ops.shape(rounded))
+        same = ops.equal(rounded, labels)
         right = ops.all(same, axis=tuple(range(1, len(same.shape))))
         super().update_state(ops.cast(right, self.dtype), sample_weight)

@@ -191,7 +191,9 @@ def test_the_savedmodel_pools_groups_as_reconcile_does(several):
 
 
 def test_a_run_of_the_first_release_is_reconciled(tmp_path, capsys):
-    with tarfile.open(Path(__file__).parents[1] / "released/files.tar.xz") as archive:
+    with tarfile.open(
+        Path(__file__).parents[1] / "released/scratch/acf5802.tar.xz"
+    ) as archive:
         members = [one for one in archive if one.name.startswith("table-run")]
         archive.extractall(tmp_path, members, filter="data")
     table = write_clean(tmp_path, [["text", "group"], ["ab", "g"], ["cd cd", "g"]])

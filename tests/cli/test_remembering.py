@@ -151,7 +151,7 @@ def test_an_older_comparison_with_another_split_keeps_its_runs(folder, tmp_path)
 
 def test_a_finished_run_of_the_last_release_is_never_lost(tmp_path, monkeypatch):
     with tarfile.open(
-        Path(__file__).parents[1] / "released/067ddd7/files.tar.xz"
+        Path(__file__).parents[1] / "released/pretrained/067ddd7.tar.xz"
     ) as tar:
         tar.extractall(tmp_path, filter="data")
     run, table = tmp_path / "solved-vectors", tmp_path / "labels.csv"
