@@ -38,6 +38,12 @@ def check_compile_arguments():
     assert (found["loss"], found["loss_weights"]) == ("mse", [2.0])
 
 
+def check_inner_optimizer():
+    inner = keras.optimizers.SGD()
+    for optimizer in inner, keras.optimizers.LossScaleOptimizer(inner):
+        assert internals.inner_optimizer(optimizer) is inner
+
+
 def check_loss_tracker():
     made = model()
     assert internals.loss_tracker(made) is made.metrics[0]
