@@ -15,13 +15,13 @@ from torch import Tensor
 import keras_constraints as kc
 from arith.data import DIGITS, make_splits
 from arith.model import build_parts, make_model
-from arith.recipes import RECIPES
-from arith.task import STEPS_PER_EXECUTION
+from arith.task import RECIPES
 from keras_constraints.experiments import Split
 from scripts.benchmarks.common.timing import add_options, check_same, show, take_turns
 from scripts.benchmarks.common.torch_models import Arithmetic
 
 BATCH, EXAMPLES, RATE, HUBER = 64, 20_000, 0.001, 0.5
+STEPS_PER_EXECUTION = 100
 RECIPE = RECIPES["adam"]
 
 
