@@ -39,6 +39,8 @@ CHANGED = {
         # A resumed run writes today's format.
         r"gqa_interrupted_run/vocabulary/format_version",
     ],
+    # The two epochs after the checkpoint are taught by today's method.
+    "067ddd7": [r"teaching_checkpoint/1/[23]$"],
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore:After projection")
