@@ -217,13 +217,13 @@ def failing_on_chief(folder):
 
 def command(main, words, folder, kill=()):
     """Runs a command line, with a `Killer` among the callbacks of its run."""
-    from keras_constraints.experiments.trial import Trial
+    from keras_constraints.experiments.learners import GradientLearner
 
-    train = Trial.train
+    train = GradientLearner.fit
 
-    def train_until_killed(trial):
-        trial.callbacks += [Witness(folder), Killer(*kill)]
-        return train(trial)
+    def train_until_killed(learner):
+        learner.callbacks += [Witness(folder), Killer(*kill)]
+        return train(learner)
 
-    Trial.train = train_until_killed
+    GradientLearner.fit = train_until_killed
     sys.exit(main([str(word) for word in words]))

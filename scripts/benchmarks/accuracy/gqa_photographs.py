@@ -11,15 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from gqa.command.training import add_training_options, recipe_from
 
 import keras_constraints as kc
-from gqa.command.training_options import (
-    add_training_options,
-    features_from,
-    recipe_from,
-)
+from gqa.command.options import features_from
 from gqa.preparation.prepared import read_prepared
-from gqa.training import relations, table2
+from gqa.training import ablation, relations
 from gqa.training.task import make_task
 from keras_constraints import experiments
 from scripts.benchmarks.common import reporting
@@ -27,7 +24,7 @@ from scripts.benchmarks.common import reporting
 
 def wrong_image_accuracy(run: Path, test: experiments.Split) -> float:
     """Each image's questions are asked about the next test image."""
-    from gqa.network.ensemble import load_run
+    from gqa.network.networks import load_run
 
     own, images, *others = test.x
     distinct, numbers = np.unique(images.places, return_inverse=True)
@@ -37,7 +34,7 @@ def wrong_image_accuracy(run: Path, test: experiments.Split) -> float:
 
 
 def measure(args: argparse.Namespace, task: experiments.Task) -> None:
-    methods = [table2.ROWS[row].method for row in args.rows]
+    methods = [ablation.ROWS[row].method for row in args.rows]
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     assert task.test
     for seed in range(args.seeds):
