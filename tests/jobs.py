@@ -221,9 +221,9 @@ def command(main, words, folder, kill=()):
 
     train = GradientLearner.fit
 
-    def train_until_killed(trial):
-        trial.callbacks += [Witness(folder), Killer(*kill)]
-        return train(trial)
+    def train_until_killed(learner):
+        learner.callbacks += [Witness(folder), Killer(*kill)]
+        return train(learner)
 
     GradientLearner.fit = train_until_killed
     sys.exit(main([str(word) for word in words]))
