@@ -11,10 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from gqa.command.training import add_training_options, recipe_from
 
 import keras_constraints as kc
 from gqa.command.options import features_from
+from gqa.command.training import add_training_options, recipe_from
 from gqa.preparation.prepared import read_prepared
 from gqa.training import ablation, relations
 from gqa.training.task import make_task

@@ -16,11 +16,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 import torch
-from gqa.network.fast import Ensemble
 
 import keras_constraints as kc
 from gqa.formats import read_questions
 from gqa.network import butd, objective
+from gqa.network.fast import Ensemble
 from gqa.predicting import batches_by_image
 from gqa.text import PADDING, RESERVED, word_matrix
 from gqa.training.relations import WEIGHTS, make_constraints
