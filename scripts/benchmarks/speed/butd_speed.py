@@ -20,7 +20,7 @@ import torch
 import keras_constraints as kc
 from gqa.formats import read_questions
 from gqa.network import butd, objective
-from gqa.network.ensemble import Ensemble
+from gqa.network.fast import Ensemble
 from gqa.predicting import batches_by_image
 from gqa.text import PADDING, RESERVED, word_matrix
 from gqa.training.relations import WEIGHTS, make_constraints
