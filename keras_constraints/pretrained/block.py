@@ -65,17 +65,24 @@ class Sequences:
     Args:
         shape: The number of sequences, and their padded length.
         places: Each token's sequence and position, if the padding has no rows.
+            It is then filled with another token, which a bias must mask.
     """
 
     def __init__(self, shape: Any, num_heads: int, places: Tensor = None) -> None:
         self.shape, self.num_heads, self.places = shape, num_heads, places
+        if places is not None:
+            # With these, one lookup both pads the tokens and transposes their heads.
+            heads, numbers = tf.range(num_heads), tf.range(tf.shape(places)[0])
+            tokens = tf.scatter_nd(places, numbers, [shape[0], shape[1]])
+            self._sources = _cells(tokens[:, None], heads[:, None])
+            self._targets = _cells(places[:, :1], heads, places[:, 1:])
 
     def split(self, x: Tensor) -> Tensor:
         """Turns (tokens, width) into (sequences, heads, length, width of a head)."""
-        rows, length, width = self.shape[0], self.shape[1], x.shape[1]
+        head = self.num_heads, x.shape[1] // self.num_heads
         if self.places is not None:
-            x = tf.scatter_nd(self.places, x, [rows, length, width])
-        x = tf.reshape(x, [rows, length, self.num_heads, width // self.num_heads])
+            return tf.gather_nd(tf.reshape(x, [-1, *head]), self._sources)
+        x = tf.reshape(x, [self.shape[0], self.shape[1], *head])
         return tf.transpose(x, [0, 2, 1, 3])
 
     def attend(
@@ -88,9 +95,11 @@ class Sequences:
         if bias is not None:
             scores += tf.cast(bias, scores.dtype)
         weights = tf.nn.softmax(scores)
-        mixed = tf.transpose(tf.matmul(weights, values), [0, 2, 1, 3])
-        if self.places is not None:
-            mixed = tf.gather_nd(mixed, self.places)
+        mixed = tf.matmul(weights, values)
+        if self.places is None:
+            mixed = tf.transpose(mixed, [0, 2, 1, 3])
+        else:
+            mixed = tf.gather_nd(mixed, self._targets)
         return tf.reshape(mixed, [-1, width]), weights
 
     def self_attention(self, bias: Tensor = None) -> Attend:
@@ -99,3 +108,9 @@ class Sequences:
             return self.attend(dense(x, query), keys, values, bias)[0]
 
         return attend
+
+
+def _cells(*coordinates: Tensor) -> Tensor:
+    """Broadcasts a coordinate for each axis into indices for `tf.gather_nd`."""
+    zeros = 0 * sum(coordinates)
+    return tf.stack([zeros + one for one in coordinates], -1)

@@ -91,91 +91,113 @@ class SubwordTokenizer(keras.Layer):
 
     def call(self, texts: Any) -> Any:
         with tf.device("CPU:0"):
-            words = self._words(self.prompt + tf.reshape(texts, [-1]))
-            characters = tf.strings.unicode_split(" " + words.flat_values, "UTF-8")
-            ids, word = self._pieces(characters)
-            rows, num_rows = tf.gather(words.value_rowids(), word), words.nrows()
-            ids = tf.RaggedTensor.from_value_rowids(ids, rows, num_rows, validate=False)
-            ids, counts = ids.to_tensor(), ids.row_lengths()[:, None]
-            counts = tf.minimum(counts, self.max_tokens - 2)
-            ids = tf.pad(ids[:, : self.max_tokens - 2], [[0, 0], [1, 1]], "CONSTANT")
-            place = tf.range(tf.shape(ids, tf.int64)[1])[None]
+            texts = self.prompt + tf.reshape(texts, [-1])
+            words, rows = self._words(self._normalize(texts))
+            ids, word = self._pieces(words)
+            numbers = tf.range(tf.size(texts, tf.int64) + 1)
+            starts = tf.searchsorted(tf.gather(rows, word), numbers)[:, None]
+            counts = tf.minimum(starts[1:] - starts[:-1], self.max_tokens - 2)
+            place = tf.range(tf.reduce_max(tf.pad(counts, [[1, 0], [0, 0]])) + 2)
+            is_piece = place <= counts
             first, last = (tf.constant(one, tf.int64) for one in self.ends)
-            ids = tf.where(place == 0, first, tf.where(place <= counts, ids, -1))
-            return tf.where(place == counts + 1, last, ids)
+            sources = tf.where(is_piece & (place > 0), starts[:-1] + place, 0)
+            ids = tf.gather(tf.concat([[first], ids], 0), sources)
+            return tf.where(is_piece, ids, tf.where(place == counts + 1, last, -1))
 
     def compute_output_spec(self, texts: Any) -> Any:
         return keras.KerasTensor((None, None), "int64")
 
-    def _words(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """Splits texts into normalized words, and no more than can be used."""
+    def _normalize(self, texts: tf.Tensor) -> tf.Tensor:
         if self.special:  # Of two that overlap, the earlier in the text is taken.
             texts = tf.strings.regex_replace(texts, "|".join(self.special), r" \0 ")
         for number, pattern in enumerate(self.special):
             placeholder = chr(FIRST_PLACEHOLDER + number)
             texts = tf.strings.regex_replace(texts, pattern, f" {placeholder} ")
-        # The space keeps a cluster from reaching into the next text.
-        characters = tf.strings.unicode_split(texts + " ", "UTF-8")
-        flat = characters.flat_values
-        places, found = _find(self.cluster_keys, flat, LONGEST_CLUSTER)
-        size = _longest(found)
+        bounds, points = decode(texts)
+        places, found = _find(self.cluster_keys, bounds, points, LONGEST_CLUSTER)
+        size = _longest(found)[:, None]
         place = tf.gather(places, tf.maximum(size - 1, 0), batch_dims=1)
-        points = tf.gather(self.replacements, place)
-        points = tf.RaggedTensor.from_tensor(tf.cast(points, tf.int32), padding=0)
-        new = tf.where(size > 0, tf.strings.unicode_encode(points, "UTF-8"), flat)
+        new = tf.cast(tf.gather_nd(self.replacements, place), tf.int32)
+        kept = tf.where(size > 0, new > 0, np.arange(new.shape[1]) == 0)
         for step in range(1, LONGEST_CLUSTER):
-            new = tf.where(tf.roll(size, step, 0) > step, "", new)
-        texts = tf.strings.unsorted_segment_join(
-            new, characters.value_rowids(), characters.nrows()
-        )
-        words = tf.strings.split(texts)[:, : self.max_tokens]
-        longest = self.longest_word + 1
-        cut = tf.strings.substr(words.values, 0, longest, unit="UTF8_CHAR")
-        return words.with_values(cut)
+            kept &= tf.roll(size, step, 0) <= step
+        cells = tf.where(kept)
+        points = tf.gather_nd(tf.where(size > 0, new, points[:, None]), cells)
+        return encode(points, tf.searchsorted(cells[:, 0], bounds))
 
-    def _pieces(self, characters: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _words(self, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the words and the row of each, but no more than can be used."""
+        cells, words, _ = tf.raw_ops.StringSplitV2(input=texts, sep="")
+        rows, places = tf.unstack(cells, 2, axis=1)
+        words = tf.strings.substr(words, 0, self.longest_word + 1, unit="UTF8_CHAR")
+        used = tf.where(places < self.max_tokens)
+        return tf.gather_nd(words, used), tf.gather_nd(rows, used)
+
+    def _pieces(self, words: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns each piece's id, and the word that it is in."""
-        bounds = characters.row_splits
-        places, found = _find(self.piece_keys, characters.values, self.longest_piece)
+        bounds, points = decode(" " + words)
+        places, found = _find(self.piece_keys, bounds, points, self.longest_piece)
         if self.greedy:
-            size = tf.maximum(_longest(found), 1)
-            ends = tf.range(bounds[-1]) + size
-            cuts = _follow(ends, bounds[:-1], bounds)
+            sizes = tf.pad(tf.maximum(_longest(found), 1), [[0, 1]])
+            pointers = tf.range(bounds[-1] + 1) + sizes
         else:
             scores = tf.gather(self.piece_scores, places)
             unknown = [self.piece_scores[-1], *[-np.inf] * (self.longest_piece - 1)]
-            scores = tf.where(found, scores, tf.stack(unknown))
-            cuts = _follow(_best_starts(scores, bounds), bounds[1:], bounds)
-        cells = tf.stack([cuts[:-1], cuts[1:] - cuts[:-1] - 1], 1)
+            pointers = _best_starts(tf.where(found, scores, tf.stack(unknown)), bounds)
+        cuts = _follow(pointers, bounds, self.longest_word + 2)
+        starts = cuts[:-1]
+        cells = tf.stack([starts, cuts[1:] - starts - 1], 1)
         ids = tf.gather(self.piece_ids, tf.gather_nd(places, cells))
         lost = ~tf.gather_nd(found, cells)
-        word = tf.gather(characters.value_rowids(), cuts[:-1])
+        word = tf.searchsorted(bounds[1:], starts, "right")
         if self.greedy:
             # One unknown piece, or too many characters, makes the whole word unknown.
             any_lost = tf.math.segment_max(tf.cast(lost, tf.int32), word) > 0
-            too_long = characters.row_lengths() > self.longest_word + 1
+            too_long = bounds[1:] - bounds[:-1] > self.longest_word + 1
             lost = tf.gather(any_lost | too_long, word)
-        starts_word = cuts[:-1] == tf.gather(bounds, word)
-        kept = ~(lost & tf.roll(lost, 1, 0)) | starts_word
+        starts_word = starts == tf.gather(bounds, word)
+        kept = tf.where(~(lost & tf.roll(lost, 1, 0)) | starts_word)
         ids = tf.where(lost, tf.constant(self.unknown, tf.int64), ids)
-        return ids[kept], word[kept]
+        return tf.gather_nd(ids, kept), tf.gather_nd(word, kept)
+
+
+def decode(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns the texts' bounds among their code points, and those points.
+
+    A ragged tensor would hold the same, but add dozens of operations to each step.
+    """
+    return tf.raw_ops.UnicodeDecode(input=texts, input_encoding="UTF-8")
+
+
+def encode(points: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.UnicodeEncode(
+        input_values=points, input_splits=bounds, output_encoding="UTF-8"
+    )
 
 
 def _keys(strings: Any) -> tf.Tensor:
     return tf.strings.to_hash_bucket_fast(strings, KEY_RANGE)
 
 
-def _find(keys: Any, characters: tf.Tensor, longest: int) -> tuple[Any, Any]:
-    """Looks up the run of each start and length in the sorted `keys`."""
-    padded, size = tf.concat([characters, [" "] * longest], 0), tf.size(characters)
-    # Column k holds the run of k + 1 characters, and the shorter ones are joined to it.
-    shifted = tf.gather(padded, tf.range(longest)[:, None] + tf.range(size))
-    wanted = _keys(tf.reshape(tf.scan(tf.add, shifted), [-1]))
+def _find(keys: Any, bounds: Any, points: Any, longest: int) -> tuple[Any, Any]:
+    """Looks up the run of each start and length in the sorted `keys`.
+
+    Returns its place there, and whether it was found. No run crosses the `bounds`.
+    """
+    starts, steps = tf.range(bounds[-1]), np.arange(longest)
+    ends = tf.gather(bounds, tf.searchsorted(bounds, starts, "right"))
+    windows = starts[:, None] + steps
+    cells = tf.where(windows < ends[:, None])
+    start, step = tf.unstack(cells, 2, axis=1)
+    characters = tf.gather(tf.pad(points, [[0, longest]]), tf.reshape(windows, [-1]))
+    runs = tf.gather(encode(characters, tf.range(bounds[-1] + 1) * longest), start)
+    wanted = _keys(tf.strings.substr(runs, 0 * step, step + 1, unit="UTF8_CHAR"))
     keys = keras.ops.convert_to_tensor(keys)
-    places = tf.searchsorted(keys, wanted, out_type=tf.int64)
-    places = tf.minimum(places, keys.shape[0] - 1)
-    found = tf.gather(keys, places) == wanted
-    return tuple(tf.transpose(tf.reshape(a, [longest, size])) for a in (places, found))
+    places = tf.minimum(tf.searchsorted(keys, wanted), keys.shape[0] - 1)
+    places = tf.where(tf.gather(keys, places) == wanted, places + 1, 0)
+    places = tf.scatter_nd(cells, places, tf.shape(windows, tf.int64))
+    places = tf.ensure_shape(places, (None, longest))
+    return tf.maximum(places - 1, 0), places > 0
 
 
 def _longest(found: tf.Tensor) -> tf.Tensor:
@@ -206,22 +228,13 @@ def _best_starts(scores: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
     )[2]
 
 
-def _follow(pointers: tf.Tensor, places: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
-    """Returns the sorted `bounds`, and all that `pointers` lead to from `places`."""
-
-    def mark(seen: Any, places: Any) -> Any:
-        ones = tf.ones_like(places, tf.bool)
-        return tf.tensor_scatter_nd_update(seen, places[:, None], ones)
-
-    def advance(seen: Any, places: Any) -> tuple[Any, Any]:
-        places = tf.gather(pointers, places)
-        return mark(seen, places), places[~tf.gather(seen, places)]
-
-    seen = mark(tf.zeros([bounds[-1] + 1], tf.bool), bounds)
-    seen, _ = tf.while_loop(
-        lambda _, places: tf.size(places) > 0,
-        advance,
-        (seen, places),
-        (tf.TensorShape([None]),) * 2,
-    )
-    return tf.where(seen)[:, 0]
+def _follow(pointers: tf.Tensor, starts: tf.Tensor, max_steps: int) -> tf.Tensor:
+    """Returns the `starts` and all places that `pointers` lead to from them, sorted."""
+    ones = tf.ones_like(starts)
+    seen = tf.scatter_nd(starts[:, None], ones, tf.shape(pointers, tf.int64))
+    pointers = pointers[:, None]
+    # Each round doubles the distance that a pointer spans.
+    for _ in range(max_steps.bit_length()):
+        seen = tf.tensor_scatter_nd_max(seen, pointers, seen)
+        pointers = tf.gather_nd(pointers, pointers)
+    return tf.where(seen > 0)[:, 0]

@@ -100,27 +100,25 @@ class SentenceTransformer(keras.Layer):
         return keras.KerasTensor((None, self.width), self.compute_dtype)
 
     def _encode(self, ids: tf.Tensor, dropout: float) -> tf.Tensor:
-        rows, length = tf.unstack(tf.shape(ids))
-
         def drop(x: Any) -> Any:
             return keras.random.dropout(x, dropout, seed=self.seeds) if dropout else x
 
-        present = tf.cast(ids >= 0, self.compute_dtype)
-        bias = (1 - present[:, None, None]) * MASKED
+        # Only attention needs padding, so the other steps get no rows for it.
+        places = tf.cast(tf.where(ids >= 0), tf.int32)
+        length = tf.shape(ids)[1]
+        bias = tf.cast(ids[:, None, None] < 0, self.compute_dtype) * MASKED
         if self.relative:
             distances = tf.range(length) - tf.range(length)[:, None]
             by_distance = tf.gather(self.distances, distances + self.max_tokens - 1)
             bias += tf.transpose(by_distance, [2, 0, 1])
         x = tf.gather(self.tokens, tf.maximum(ids, 0)) + self.positions[:length]
-        x = tf.reshape(x, [-1, self.width])
-        x = drop(layer_norm(x, self.first_norm, self.epsilon))
-        attend = Sequences((rows, length), self.num_heads).self_attention(bias)
+        x = drop(layer_norm(tf.gather_nd(x, places), self.first_norm, self.epsilon))
+        attend = Sequences(tf.shape(ids), self.num_heads, places).self_attention(bias)
         for parts in self.blocks:
             x = transformer_block(x, parts, [attend], self.epsilon, dropout=drop)
-        x = tf.reshape(x, [rows, length, self.width])
         if self.pooling == "cls":
-            vectors = x[:, 0]
+            firsts = x * tf.cast(places[:, 1:] == 0, x.dtype)
+            vectors = tf.math.segment_sum(firsts, places[:, 0])
         else:
-            shares = present / tf.reduce_sum(present, axis=1, keepdims=True)
-            vectors = tf.reduce_sum(x * shares[..., None], axis=1)
+            vectors = tf.math.segment_mean(x, places[:, 0])
         return tf.math.l2_normalize(vectors, axis=1) if self.normalize else vectors
