@@ -216,24 +216,21 @@ def _logits(
         def forward(chunk: Any) -> tf.Tensor:
             return chunk_logits(tf.gather(projected, chunk[0]), *chunk[1:], readout)
 
+        def gradients(chunk: Any) -> Any:
+            own, *others, upstream = chunk
+            own = tf.gather(projected, own)
+            return tuple(chunk_gradients(own, *others, readout, upstream))
+
         def backward(upstream: tf.Tensor) -> Any:
-            ups, count = chunks(upstream), tf.shape(places)[0]
-
-            def step(n: Any, to_images: Any, to_rows: Any, to_readout: Any) -> Any:
-                chunk = tf.gather(projected, places[n]), *(i[n] for i in inputs)
-                parts = chunk_gradients(*chunk, readout, ups[n])
-                at = places[n][:, None]
-                to_images = tf.tensor_scatter_nd_add(to_images, at, parts[0])
-                to_rows = to_rows.write(n, parts[1])
-                return n + 1, to_images, to_rows, to_readout + parts[2]
-
-            to_rows = tf.TensorArray(tf.float32, count)
-            start = 0, tf.zeros_like(projected), to_rows, tf.zeros_like(readout)
-            _, to_images, to_rows, to_readout = tf.while_loop(
-                lambda n, *_: n < count, step, start
+            parts = places, *inputs, chunks(upstream)
+            to_images, to_rows, to_readout = tf.map_fn(
+                gradients, parts, fn_output_signature=(tf.float32,) * 3
             )
-            to_rows = tf.ensure_shape(joined(to_rows.stack()), of_questions.shape)
-            return to_images, to_rows, to_readout
+            return (
+                tf.math.unsorted_segment_sum(to_images, places, tf.shape(projected)[0]),
+                tf.ensure_shape(joined(to_rows), of_questions.shape),
+                tf.reduce_sum(to_readout, axis=0),
+            )
 
         logits = tf.map_fn(forward, (places, *inputs), fn_output_signature=tf.float32)
         return joined(logits), backward

@@ -11,6 +11,7 @@ from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.data import arrays
 
 _TEXT = "An input of strings"
+_ALIGNMENT, _LARGE_BYTES = 64, 2**22
 
 
 def as_tensors(structure: Any) -> Any:
@@ -35,4 +36,9 @@ def _as_tensor(array: Any) -> Any:
     if array.dtype.kind in "OSU":
         require_tensorflow(_TEXT)
         return tf.constant(array, tf.string)
-    return keras.ops.convert_to_tensor(array)
+    if array.nbytes < _LARGE_BYTES or keras.config.backend() != "tensorflow":
+        return keras.ops.convert_to_tensor(array)
+    # TensorFlow would copy it twice, each time to fresh memory. An operation reads an
+    # aligned array in place, and writes to memory that is used again.
+    start = -array.ctypes.data % _ALIGNMENT // array.itemsize
+    return tf.reshape(tf.concat(np.split(array.ravel(), [start]), 0), array.shape)
