@@ -1,7 +1,7 @@
 """Lists the benchmarks, or runs one by name. Start it in the repository's root.
 
-A benchmark is a module in accuracy/ or speed/. The first line of its docstring is
-listed here, and its `main(parser)` adds its arguments to the parser and runs it.
+A benchmark is a module in accuracy/, or speed/main.py. The first line of its docstring
+is listed here, and its `main(parser)` adds its arguments to the parser and runs it.
 """
 
 import argparse
@@ -13,9 +13,8 @@ from pathlib import Path
 PROGRAM = "python -m scripts.benchmarks"
 BENCHMARKS = {
     path.stem.replace("_", "-"): path
-    for kind in ("accuracy", "speed")
-    for path in sorted(Path(__file__).with_name(kind).glob("[!_]*.py"))
-}
+    for path in sorted(Path(__file__).with_name("accuracy").glob("[!_]*.py"))
+} | {"speed": Path(__file__).with_name("speed") / "main.py"}
 
 
 def description(path: Path) -> str:

@@ -45,13 +45,9 @@ class Block:
             for member in self._family(first)
         )
 
-    def write_questions(
-        self, path: Path, copies: Sequence[int], balanced_only: bool = False
-    ) -> None:
+    def write_questions(self, path: Path, copies: Sequence[int]) -> None:
         members = (
-            json.dumps({key: record})[1:-1]
-            for key, record in self.records.items()
-            if record["isBalanced"] or not balanced_only
+            json.dumps({key: record})[1:-1] for key, record in self.records.items()
         )
         self._write(path, "{}", members, copies)
 

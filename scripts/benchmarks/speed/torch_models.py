@@ -1,11 +1,12 @@
 """The two models as one would write them in PyTorch, with Keras's weights."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+# The arrays of each Keras layer that has any, by its name, in the model's order.
+Weights = dict[str, list[np.ndarray]]
 
 
 class GatedTanh(nn.Module):
@@ -20,16 +21,13 @@ class GatedTanh(nn.Module):
 
 
 class Arithmetic(nn.Module):
-    def __init__(self, encoder: Any, head: Any, first_digit: int) -> None:
+    def __init__(self, weights: Weights, first_digit: int, scale: float) -> None:
         super().__init__()
-        self.operations = _embedding(*encoder.layers[1].get_weights())
-        self.gru = _gru(*encoder.layers[2].get_weights())
-        digits, values, gates, result = (
-            w for x in head.layers if (w := x.get_weights())
-        )
+        operations, gru, digits, values, gates, result = weights.values()
+        self.operations, self.gru = _embedding(*operations), _gru(*gru)
         self.digits, self.result = _embedding(*digits), _linear(*result)
         self.hidden = GatedTanh(*map(np.hstack, zip(values, gates, strict=True)))
-        self.first_digit, self.scale = first_digit, head.get_layer("result").scale
+        self.first_digit, self.scale = first_digit, scale
 
     def encode(self, operations: Tensor) -> Tensor:
         return self.gru(self.operations(operations))[1][0]
@@ -42,9 +40,8 @@ class Arithmetic(nn.Module):
 class Butd(nn.Module):
     """Returns logits. As in the paper, each region is joined to the question."""
 
-    def __init__(self, encoder: Any, head: Any) -> None:
+    def __init__(self, weights: Weights) -> None:
         super().__init__()
-        weights = {x.name: x.get_weights() for x in [*encoder.layers, *head.layers]}
         self.words, self.gru = _embedding(*weights["words"]), _gru(*weights["gru"])
         of_question, bias = weights["attention_question"]
         kernel = np.vstack([*weights["attention_regions"], of_question])
