@@ -11,6 +11,7 @@ from keras import ops
 from scipy import sparse
 
 from keras_constraints import keras_internals
+from keras_constraints.pretrained.tokenizer import decode, encode, owners
 
 # Saved models depend on how texts become keys. To change that, add a new layer.
 LONGEST_NGRAM, MAX_CHARACTERS, KEY_RANGE = 5, 4000, 2**62
@@ -69,28 +70,26 @@ class NgramBag(keras.Layer):
                 "ONNX lacks the string operations of `text_encoder`. Export the model "
                 'with format="tf_saved_model".'
             )
-        size = tf.size(texts, tf.int64)
+        texts, size = tf.reshape(texts, [-1]), tf.size(texts, tf.int64)
         keys = ops.convert_to_tensor(self.keys)
         rarity = ops.cast(self.rarity, "float32")
+        kernel = tf.convert_to_tensor(ops.convert_to_tensor(self.kernel, "float32"))
+        has_gpu = tf.config.get_visible_devices("GPU")
+        if not (training or has_gpu):
+            return tf.cast(_served(texts, keys, rarity, kernel), self.compute_dtype)
         count = self._count_in_training if training else None
-        rows, columns, values = tf_idf(tf.reshape(texts, [-1]), keys, rarity, count)
+        rows, columns, values = tf_idf(texts, keys, rarity, count)
         if training:
             values = keras.random.dropout(values, self.dropout, seed=self.seeds)
-        kernel = ops.convert_to_tensor(self.kernel, "float32")
-        cells = tf.stack([rows, columns], 1)
-        if tf.config.get_visible_devices("GPU"):
+        if has_gpu:
             # Under op determinism it refuses the sparse product.
             terms = tf.gather(kernel, columns) * values[:, None]
             product = tf.math.unsorted_segment_sum(terms, rows, size)
-        elif training:
+        else:
             # With a spare row, since a matrix without rows crashes the process.
             shape = tf.stack([size + 1, self.num_ngrams])
-            dense = tf.convert_to_tensor(kernel)
-            product = _csr_product(cells, values, shape, dense)[:-1]
-        else:
-            # Slower, but an export should need only common operations.
-            bags = tf.SparseTensor(cells, values, [size, self.num_ngrams])
-            product = tf.sparse.sparse_dense_matmul(bags, kernel)
+            cells = tf.stack([rows, columns], 1)
+            product = _csr_product(cells, values, shape, kernel)[:-1]
         return tf.ensure_shape(tf.cast(product, self.compute_dtype), (None, self.width))
 
     def compute_output_spec(self, texts: Any, training: Any = None) -> Any:
@@ -102,9 +101,27 @@ def tf_idf(
 ) -> tuple[tf.Tensor, ...]:
     """Returns the rows, columns and values of the texts' vectors of length 1."""
     rows, columns, counts = (count or _count_ngrams)(texts, keys)
-    values = (1 + tf.math.log(tf.cast(counts, tf.float32))) * tf.gather(rarity, columns)
+    values = _weights(counts, columns, rarity)
     squares = tf.math.unsorted_segment_sum(tf.square(values), rows, tf.size(texts))
     return rows, columns, values * tf.math.rsqrt(tf.gather(squares, rows))
+
+
+def _weights(counts: tf.Tensor, columns: tf.Tensor, rarity: Any) -> tf.Tensor:
+    return (1 + tf.math.log(tf.cast(counts, tf.float32))) * tf.gather(rarity, columns)
+
+
+def _served(texts: tf.Tensor, keys: Any, rarity: Any, kernel: Any) -> tf.Tensor:
+    """Multiplies `tf_idf` by `kernel` in common operations, as an export needs."""
+    rows, columns, counts = _count_ngrams(texts, keys)
+    # Texts share most of their n-grams, so each is weighted once for each count.
+    cells, places = tf.unique(tf.cast(counts, tf.int64) * kernel.shape[0] + columns)
+    counts, columns = cells // kernel.shape[0], cells % kernel.shape[0]
+    values = _weights(counts, columns, rarity)[:, None]
+    sums, squares = (
+        tf.sparse.segment_sum(terms, places, rows, num_segments=tf.size(texts))
+        for terms in (tf.gather(kernel, columns) * values, tf.square(values))
+    )
+    return tf.math.divide_no_nan(sums, tf.sqrt(squares))
 
 
 def learn_vocabulary(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -113,10 +130,10 @@ def learn_vocabulary(texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     found, counted = [np.zeros(0, "int64")], [np.zeros(0, "int64")]
     for start in range(0, len(texts), _BATCH_SIZE):
         batch = tf.reshape(tf.constant(texts[start : start + _BATCH_SIZE]), [-1])
-        rows, words, owners, keys = (part.numpy() for part in _ngrams_of_words(batch))
+        rows, words, sources, keys = (part.numpy() for part in _ngrams_of_words(batch))
         if len(keys):
             distinct, columns = np.unique(keys, return_inverse=True)
-            by_text = _matrix(rows, words) @ _matrix(owners, columns)
+            by_text = _matrix(rows, words) @ _matrix(sources, columns)
             found.append(distinct)
             counted.append(np.bincount(by_text.indices))
     keys, places = np.unique(np.concatenate(found), return_inverse=True)
@@ -142,28 +159,30 @@ def _ngrams_of_words(texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
         texts = tf.strings.substr(texts, 0, MAX_CHARACTERS, unit="UTF8_CHAR")
         texts = tf.strings.lower(texts, "utf-8")
         texts = tf.strings.regex_replace(texts, r"[\pZ\pC]|(\pP)", r" \1 ")
-        words = tf.compat.v1.strings.split(texts, result_type="SparseTensor")
-        distinct, numbers = tf.unique(words.values, tf.int64)
-        characters = tf.strings.unicode_split(" " + distinct + " ", "UTF-8")
+        cells, words, _ = tf.raw_ops.StringSplitV2(input=texts, sep="")
+        distinct, numbers = tf.unique(words, tf.int64)
+        bounds, points = decode(" " + distinct + " ")
+        characters = encode(points, tf.range(bounds[-1] + 1))
+        characters = tf.RaggedTensor.from_row_splits(characters, bounds, validate=False)
         ngrams = tf.strings.ngrams(characters, list(range(1, LONGEST_NGRAM + 1)), "")
-        keys = tf.strings.to_hash_bucket_fast(ngrams.flat_values, KEY_RANGE)
-        return words.indices[:, 0], numbers, ngrams.value_rowids(), keys
+        keys = tf.strings.to_hash_bucket_fast(ngrams.values, KEY_RANGE)
+        return cells[:, 0], numbers, owners(ngrams.row_splits), keys
 
 
 @tf.function(input_signature=[_TEXTS, _INTEGERS], autograph=False)
 def _count_ngrams(texts: tf.Tensor, vocabulary: tf.Tensor) -> tuple[tf.Tensor, ...]:
     """Returns the row, column and count of each known n-gram of each text."""
-    rows, words, owners, keys = _ngrams_of_words(texts)
+    rows, words, sources, keys = _ngrams_of_words(texts)
     with tf.device("CPU:0"):
         size = tf.size(vocabulary, tf.int64)
         columns = tf.searchsorted(vocabulary, keys, out_type=tf.int64)
         columns = tf.minimum(columns, size - 1)
         known = tf.where(tf.gather(vocabulary, columns) == keys)[:, 0]
-        owners, columns = tf.gather(owners, known), tf.gather(columns, known)
+        sources, columns = tf.gather(sources, known), tf.gather(columns, known)
         spans = tf.ragged.range(
-            *(tf.searchsorted(owners, words, end, tf.int64) for end in _ENDS)
+            *(tf.searchsorted(sources, words, end, tf.int64) for end in _ENDS)
         )
-        rows = tf.gather(rows, spans.value_rowids())
+        rows = tf.gather(rows, owners(spans.row_splits))
         cells = rows * size + tf.gather(columns, spans.flat_values)
         cells, _, counts = tf.unique_with_counts(cells)
         return cells // size, cells % size, counts

@@ -41,6 +41,8 @@ def normalize_texts(texts: tf.Tensor) -> tf.Tensor:
     return tf.cond(tf.reduce_all(is_done), lambda: texts, lambda: _normalize(texts))
 
 
+# Inlined, its hundreds of operations would each have to be skipped in every request.
+@tf.function(autograph=False, experimental_attributes={"_noinline": True})
 def _normalize(texts: tf.Tensor) -> tf.Tensor:
     for old, new in (f"^{_SPACES}|{_SPACES}$", ""), (r"\r\n?", "\n"), (r"\xa0", " "):
         texts = tf.strings.regex_replace(texts, old, new)

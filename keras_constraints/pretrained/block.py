@@ -91,11 +91,14 @@ class Sequences:
         """Returns each token's mix of the split `values`, and the attention weights."""
         width = queries.shape[1]
         queries = self.split(queries * (width // self.num_heads) ** -0.5)
-        scores = tf.matmul(queries, keys, transpose_b=True)
+        # oneDNN wakes its threads for any size, which costs a text more than the work.
+        is_text = self.places is not None and queries.dtype == tf.float32
+        multiply = _plain_product if is_text else tf.matmul
+        scores = multiply(queries, keys, adjoint_b=True)
         if bias is not None:
             scores += tf.cast(bias, scores.dtype)
-        weights = tf.nn.softmax(scores)
-        mixed = tf.matmul(weights, values)
+        weights = _plain_softmax(scores) if is_text else tf.nn.softmax(scores)
+        mixed = multiply(weights, values)
         if self.places is None:
             mixed = tf.transpose(mixed, [0, 2, 1, 3])
         else:
@@ -114,3 +117,12 @@ def _cells(*coordinates: Tensor) -> Tensor:
     """Broadcasts a coordinate for each axis into indices for `tf.gather_nd`."""
     zeros = 0 * sum(coordinates)
     return tf.stack([zeros + one for one in coordinates], -1)
+
+
+def _plain_product(a: Tensor, b: Tensor, adjoint_b: bool = False) -> Tensor:
+    return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype, adj_y=adjoint_b)
+
+
+def _plain_softmax(scores: Tensor) -> Tensor:
+    odds = tf.exp(scores - tf.stop_gradient(tf.reduce_max(scores, -1, keepdims=True)))
+    return odds / tf.reduce_sum(odds, -1, keepdims=True)

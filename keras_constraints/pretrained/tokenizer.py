@@ -175,6 +175,11 @@ def encode(points: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
     )
 
 
+def owners(bounds: tf.Tensor) -> tf.Tensor:
+    """Returns for each place below the last bound the number of its span."""
+    return tf.searchsorted(bounds[1:], tf.range(bounds[-1]), "right", tf.int64)
+
+
 def _keys(strings: Any) -> tf.Tensor:
     return tf.strings.to_hash_bucket_fast(strings, KEY_RANGE)
 
@@ -184,10 +189,8 @@ def _find(keys: Any, bounds: Any, points: Any, longest: int) -> tuple[Any, Any]:
 
     Returns its place there, and whether it was found. No run crosses the `bounds`.
     """
-    starts, steps = tf.range(bounds[-1]), np.arange(longest)
-    ends = tf.gather(bounds, tf.searchsorted(bounds, starts, "right"))
-    windows = starts[:, None] + steps
-    cells = tf.where(windows < ends[:, None])
+    windows = tf.range(bounds[-1])[:, None] + np.arange(longest)
+    cells = tf.where(windows < tf.gather(bounds[1:], owners(bounds))[:, None])
     start, step = tf.unstack(cells, 2, axis=1)
     characters = tf.gather(tf.pad(points, [[0, longest]]), tf.reshape(windows, [-1]))
     runs = tf.gather(encode(characters, tf.range(bounds[-1] + 1) * longest), start)
