@@ -101,7 +101,7 @@ def _by_hand(problem: Problem) -> Side:
         optimizer = keras.optimizers.Adam()
         optimizer.build(weights)
 
-        @tf.function(reduce_retracing=True, autograph=False)
+        @tf.function(autograph=False)
         def step(inputs: Any, labels: Any, others: Any) -> None:
             with tf.GradientTape() as tape:
                 own, wanted = embed(inputs, others)
@@ -110,9 +110,9 @@ def _by_hand(problem: Problem) -> Side:
             optimizer.apply(tape.gradient(loss, weights), weights)
 
         for _ in range(epochs):
-            for rows in np.split(
-                random.permutation(len(x)), range(BATCH, len(x), BATCH)
-            ):
+            # The last batch is filled up, so that the step is traced only once.
+            shape = -(-len(x) // BATCH), BATCH
+            for rows in np.resize(random.permutation(len(x)), shape):
                 step(x[rows], y[rows], other(rows))
 
     def fit() -> None:

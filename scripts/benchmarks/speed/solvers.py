@@ -16,6 +16,8 @@ from scripts.benchmarks.speed.workers import Setup, Side, Unfinished, Work
 
 CLASSES, FAMILY, WIDTH, STRIP = 100, 10, 8, 10
 ANSWERS, EMBEDDINGS = 3000, 10_000
+# The order of the norm that `kc.project` compares by default.
+NORM = 1
 DUAL, SCIPY_SECONDS = "SciPy: L-BFGS-B on the dual", 3
 
 
@@ -84,7 +86,7 @@ def reconcile_by_scipy(setup: Setup) -> Side:
 def project(setup: Setup) -> Side:
     def run(embeddings: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         relations = kc.Relations(len(embeddings), entails=pairs)
-        return np.linalg.norm(kc.project(embeddings, relations), axis=1)
+        return np.linalg.norm(kc.project(embeddings, relations), NORM, axis=1)
 
     for shape, embeddings, pairs, tenfold in _embeddings(setup):
         label = f"`kc.project`, {shape}, {len(embeddings):,} rows"
@@ -95,14 +97,14 @@ def project_by_scipy(setup: Setup) -> Side:
     """Finds only the lengths, among which a premise's must be the greater."""
 
     def along_chain(embeddings: np.ndarray) -> np.ndarray:
-        lengths = np.linalg.norm(embeddings, axis=1)
+        lengths = np.linalg.norm(embeddings, NORM, axis=1)
         return optimize.isotonic_regression(lengths, increasing=False).x
 
     for shape, embeddings, pairs, _ in _embeddings(setup):
         if shape == "a chain":
             yield Work("SciPy: `isotonic_regression`", partial(along_chain, embeddings))
         else:
-            lengths = np.linalg.norm(embeddings, axis=1)
+            lengths = np.linalg.norm(embeddings, NORM, axis=1)
             yield Work(
                 DUAL, partial(nearest, lengths, pairs[:, ::-1], SCIPY_SECONDS / 3)
             )
