@@ -120,7 +120,7 @@ class SubwordTokenizer(keras.Layer):
         new = tf.cast(tf.gather_nd(self.replacements, place), tf.int32)
         kept = tf.where(size > 0, new > 0, np.arange(new.shape[1]) == 0)
         for step in range(1, LONGEST_CLUSTER):
-            kept &= tf.roll(size, step, 0) <= step
+            kept &= tf.pad(size, [[step, 0], [0, 0]])[:-step] <= step
         cells = tf.where(kept)
         points = tf.gather_nd(tf.where(size > 0, new, points[:, None]), cells)
         return encode(points, tf.searchsorted(cells[:, 0], bounds))
@@ -156,7 +156,7 @@ class SubwordTokenizer(keras.Layer):
             too_long = bounds[1:] - bounds[:-1] > self.longest_word + 1
             lost = tf.gather(any_lost | too_long, word)
         starts_word = starts == tf.gather(bounds, word)
-        kept = tf.where(~(lost & tf.roll(lost, 1, 0)) | starts_word)
+        kept = tf.where(~(lost & tf.pad(lost, [[1, 0]])[:-1]) | starts_word)
         ids = tf.where(lost, tf.constant(self.unknown, tf.int64), ids)
         return tf.gather_nd(ids, kept), tf.gather_nd(word, kept)
 
