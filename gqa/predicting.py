@@ -21,6 +21,7 @@ from gqa.preparation.table import Codes
 from gqa.text import as_bytes
 from gqa.vocabulary import Vocabulary, read_vocabulary
 from keras_constraints.experiments import start_tensorflow
+from keras_constraints.progress import progress
 from keras_constraints.storage import staged_file
 
 _BATCH_SIZE, _BATCH_IMAGES, _CHUNK_ROWS = 2048, 64, 20_000
@@ -73,7 +74,9 @@ def predict(
     with ExitStack() as stack:
         files = (stack.enter_context(staged_file(path)) for path in outputs)
         write, *write_maps = (stack.enter_context(json_stream(f, b"[]")) for f in files)
+        bar = stack.enter_context(progress("Answering", total=len(questions.ids)))
         for rows, images, index in batches_by_image(questions.images, classes):
+            bar.update(len(rows))
             regions = None
             if features and vocabulary.regions:
                 regions = features.read(images.tolist(), vocabulary.regions.count)

@@ -1,9 +1,12 @@
 """The progress bar for work that may take long."""
 
+import time
 from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
+
+__all__ = ["progress", "time_left"]
 
 DELAY_SECONDS = 3
 
@@ -21,3 +24,9 @@ def progress(
     """
     options = {"delay": DELAY_SECONDS, "mininterval": 1, "leave": False}
     return tqdm(items, description, total, unit=unit, **options)
+
+
+def time_left(started: float, done: int, to_do: int) -> str:
+    """Estimates the rest, for work that prints lines. `started` is a monotonic time."""
+    seconds = (time.monotonic() - started) * to_do / done
+    return f"about {tqdm.format_interval(seconds)} left"

@@ -10,6 +10,7 @@ ROOT = Path(__file__).parents[1]
 LIBRARY = "keras_constraints"
 PUBLIC = [LIBRARY, *(f"{LIBRARY}.{p}" for p in ("experiments", "storage", "tables"))]
 PUBLIC += [f"{LIBRARY}.pretrained.{p}" for p in ("block", "cache", "vocabulary")]
+PUBLIC += [f"{LIBRARY}.progress"]
 
 
 def library_names(path):

@@ -16,6 +16,7 @@ import numpy as np
 from gqa.features.store import FeatureStore
 from gqa.formats.stored import StoredFormat
 from gqa.outputs import warn
+from keras_constraints.progress import progress
 from keras_constraints.storage import staged_hdf5
 
 FORMAT = StoredFormat("gqa converted features", 1, "convert")
@@ -99,8 +100,10 @@ def convert(sources: Sequence[Path], path: Path) -> int:
 
 def read_tsv(path: Path) -> Iterator[Line]:
     found, num_columns = False, max(_SIZE_COLUMNS)
-    with path.open("rb") as stream:
+    size = path.stat().st_size // 1000
+    with path.open("rb") as stream, progress(path.name, total=size, unit="kB") as bar:
         for number, line in enumerate(stream, 1):
+            bar.update(len(line) // 1000)
             cells = line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")
             if cells == [b""] or (not found and cells[-1] == b"features"):
                 continue

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from keras_constraints.progress import progress
 from keras_constraints.storage import check_version
 
 # Invalid UTF-8 inside a string is the second, and absurd nesting the third.
@@ -93,7 +94,8 @@ def member_batches(
     if wanted is not None:
         found = {key: found[key] for key in filter(wanted.__contains__, found)}
     texts = iter(found.values())
-    for keys in in_chunks(found):
+    total = -(-len(found) // BATCH_SIZE)
+    for keys in progress(path.name, in_chunks(found), total=total, unit="batch"):
         try:
             values = [*map(decoder.decode, itertools.islice(texts, BATCH_SIZE))]
         except DECODING_ERRORS:

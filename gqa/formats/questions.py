@@ -11,6 +11,7 @@ import msgspec
 
 from gqa.formats import json_files, vqa
 from gqa.outputs import warn
+from keras_constraints.progress import progress
 from keras_constraints.tables import Columns, Table, TableError, read_table
 
 _EXPECTED = "a GQA question file or an LXMERT question list"
@@ -87,7 +88,7 @@ def read_batches(
     **table_options: Any,
 ) -> Iterator[Batch]:
     """Yields batches, which spares a step for each question. Holds one shard."""
-    for shard in json_files.shards(path):
+    for shard in progress("Reading", json_files.shards(path), unit="file"):
         if is_table(shard):
             yield from in_batches(_read_table(shard, need_labels, **table_options))
         elif vqa.is_vqa(shard):

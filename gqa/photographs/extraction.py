@@ -1,8 +1,6 @@
 """Brings a feature store up to date with a folder of pictures."""
 
 import hashlib
-import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,8 +11,9 @@ from gqa.outputs import warn
 from gqa.photographs.backbone import Backbone
 from gqa.photographs.pictures import read_pixels
 from keras_constraints.experiments import start_tensorflow
+from keras_constraints.progress import progress
 
-_BATCH_SIZE, _SECONDS_PER_REPORT = 8, 10
+_BATCH_SIZE = 8
 
 
 def extract(
@@ -51,8 +50,9 @@ def extract(
     if pending:
         start_tensorflow()
     done, skipped = 0, 0
-    started = reported = time.monotonic()
-    for names in in_chunks(pending, _BATCH_SIZE):
+    for names in progress(
+        "Extracting", [*in_chunks(pending, _BATCH_SIZE)], unit="batch"
+    ):
         pixels = {}
         for name in names:
             try:
@@ -70,10 +70,6 @@ def extract(
             store.add(zip(pixels, map(digests.get, pixels), grids, strict=True))
             replaced += filter(known.__contains__, pixels)
         done += len(names)
-        if (now := time.monotonic()) - reported > _SECONDS_PER_REPORT:
-            reported, left = now, (now - started) * (len(pending) / done - 1)
-            text = f"{done:,} of {len(pending):,} pictures, {left / 60:.1f} min left"
-            print(text, file=sys.stderr)
     if skipped == len(pictures):
         raise ValueError(f"None of the pictures in {folder} could be read.")
     text = f"Wrote {done - skipped:,} pictures to {store.path}, with {backbone.id.name}"

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from keras_constraints.experiments.scoring import right_rows, score
 from keras_constraints.experiments.settings import run_weight, task_settings
 from keras_constraints.experiments.task import Task
 from keras_constraints.experiments.verdicts import comparison_verdict
+from keras_constraints.progress import time_left
 from keras_constraints.storage import lock_folder, write_json
 
 EARLIER = "earlier-split"
@@ -70,7 +72,7 @@ def compare(
                 os.renames(folder / place, folder / EARLIER / place)
         write_json(folder / folders.SETTINGS, settings, folders.COMPARISON)
 
-        runs, results = {}, {}
+        runs, results, started = {}, {}, time.monotonic()
         for name, method in zip(names, chosen, strict=True):
             offered = weights.get(name) if isinstance(weights, Mapping) else weights
             candidates = offered if offered and method.constrain else [task.weight]
@@ -79,6 +81,8 @@ def compare(
             others = (study.run(method, best.weight, n) for n in range(1, seeds))
             runs[name] = [best, *others]
             results[name] = study.summarize(runs[name], tried)
+            if verbose and (to_do := len(names) - len(runs)):
+                print(time_left(started, len(runs), to_do), file=sys.stderr)
         for name in names[1:]:
             results[name] |= study.against(runs[name], chosen[0], runs[names[0]])
         means = {n: results[n]["validation"]["accuracy"]["mean"] for n in names}

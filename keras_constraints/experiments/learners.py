@@ -25,6 +25,7 @@ from keras_constraints.experiments.task import Split, Task
 from keras_constraints.lazy import in_slices
 from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.models.outputs import BINARY, CATEGORICAL
+from keras_constraints.progress import progress, time_left
 from keras_constraints.relations.relations import Relations
 from keras_constraints.solvers.answers import BATCH_VALUES, REGRESSION
 
@@ -114,7 +115,8 @@ class Learner(abc.ABC):
         order = batches.sharing_order(x)
         order = np.arange(len(outputs)) if order is None else order
         num_batches = BATCH_VALUES // (sample.size * size) + 1
-        for rows in arrays.in_batches(order, num_batches * size):
+        parts = [*arrays.in_batches(order, num_batches * size)]
+        for rows in progress("Scoring", parts, unit="part"):
             outputs[rows] = run(arrays.select(x, rows), size)
         return outputs
 
@@ -182,7 +184,11 @@ class GradientLearner(Learner):
         self.callbacks = [
             *self._loggers,
             self.projector,
-            keras.callbacks.LambdaCallback(on_epoch_end=self._show_epoch),
+            keras.callbacks.LambdaCallback(
+                on_epoch_begin=self._begin_epoch,
+                on_train_batch_begin=lambda n, _: self._bar.update(n - self._bar.n),
+                on_epoch_end=self._show_epoch,
+            ),
             Checkpoint(attempt.subfolder(folders.CHECKPOINT)),
         ]
 
@@ -248,10 +254,16 @@ class GradientLearner(Learner):
         for logger in self._loggers:
             logger.on_train_end()
 
+    def _begin_epoch(self, epoch: int, logs: Any) -> None:
+        self._bar = progress("This epoch", total=self.task.epoch_steps, unit="step")
+        self._epoch_started = time.monotonic()
+
     def _show_epoch(self, epoch: int, logs: dict[str, float]) -> None:
+        self._bar.close()
+        left = time_left(self._epoch_started, 1, self.task.epochs - epoch - 1)
         self.show_progress(
             f"epoch {epoch + 1}/{self.task.epochs}: loss {logs['loss']:.4g}, "
-            f"validation accuracy {logs['val_accuracy']:.1%}"
+            f"validation accuracy {logs['val_accuracy']:.1%}, {left}"
         )
 
 

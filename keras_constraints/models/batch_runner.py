@@ -8,6 +8,7 @@ from keras import ops, tree
 
 from keras_constraints.data import arrays
 from keras_constraints.models.step import embed
+from keras_constraints.progress import progress
 from keras_constraints.solvers.answers import Answer
 from keras_constraints.solvers.projection import check_embeddings
 
@@ -30,7 +31,7 @@ class BatchRunner:
 
     def embeddings(self, inputs: Any, batch_size: int) -> Iterator[np.ndarray]:
         """Yields the embeddings of arrays of encoder inputs, a batch at a time."""
-        for number, batch in enumerate(arrays.in_batches(inputs, batch_size)):
+        for number, batch in enumerate(_batches("Embedding", inputs, batch_size)):
             embeddings = self._embed(batch)
             check_embeddings(embeddings, first_row=number * batch_size)
             yield embeddings
@@ -41,7 +42,7 @@ class BatchRunner:
         given = own if embeddings is None else embeddings
         outputs = [
             self.outputs(self._embed(part) if embeddings is None else part, sides)
-            for part, sides in arrays.in_batches((given, side), batch_size)
+            for part, sides in _batches("Predicting", (given, side), batch_size)
         ]
         return arrays.concatenate(outputs)
 
@@ -59,3 +60,8 @@ class BatchRunner:
         if len(described) > 1 or tree.flatten(sample)[0].ndim > 2:
             return None
         return lambda rows: described[0].answers(tree.flatten(predict(rows))[0])
+
+
+def _batches(description: str, x: Any, size: int) -> Any:
+    total = -(-len(tree.flatten(x)[0]) // size)
+    return progress(description, arrays.in_batches(x, size), total=total, unit="batch")

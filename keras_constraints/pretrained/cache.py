@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_constraints.progress import progress
 from keras_constraints.storage.files import check_whole_database
 
 __all__ = ["cached_vectors"]
@@ -41,7 +42,6 @@ def cached_vectors(
     They are sorted by `order`, and each batch is kept as soon as it is done.
     """
     from huggingface_hub.constants import HF_ASSETS_CACHE
-    from huggingface_hub.utils import tqdm
 
     folder = Path(HF_ASSETS_CACHE, "keras-constraints/vectors/default").expanduser()
     path = folder / f"{digest[:32]}-v{FORMAT_VERSION}.sqlite"
@@ -49,7 +49,7 @@ def cached_vectors(
     keys = {text: hashlib.sha256(text.encode()).digest() for text in texts}
     found = dict(_run(path, [_READ], ({"key": key} for key in keys.values())))
     new = sorted((text for text in keys if keys[text] not in found), key=order)
-    with tqdm(desc="encoding", total=len(new), unit="text", disable=not new) as bar:
+    with progress("Encoding", total=len(new), unit="text") as bar:
         for start in range(0, len(new), BATCH_SIZE):
             batch = new[start : start + BATCH_SIZE]
             vectors = map(bytes, np.asarray(encode(batch), "<f4"))
