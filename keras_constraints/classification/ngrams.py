@@ -117,9 +117,11 @@ def _served(texts: tf.Tensor, keys: Any, rarity: Any, kernel: Any) -> tf.Tensor:
     cells, places = tf.unique(tf.cast(counts, tf.int64) * kernel.shape[0] + columns)
     counts, columns = cells // kernel.shape[0], cells % kernel.shape[0]
     values = _weights(counts, columns, rarity)[:, None]
+    # Reshaping keeps the gradient dense, as training's is.
+    vectors = tf.gather(tf.reshape(kernel, kernel.shape), columns)
     sums, squares = (
         tf.sparse.segment_sum(terms, places, rows, num_segments=tf.size(texts))
-        for terms in (tf.gather(kernel, columns) * values, tf.square(values))
+        for terms in (vectors * values, tf.square(values))
     )
     return tf.math.divide_no_nan(sums, tf.sqrt(squares))
 
