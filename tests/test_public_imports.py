@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 LIBRARY = "keras_constraints"
 PUBLIC = [LIBRARY, *(f"{LIBRARY}.{p}" for p in ("experiments", "storage", "tables"))]
+PUBLIC += [f"{LIBRARY}.pretrained.{p}" for p in ("block", "cache", "vocabulary")]
 
 
 def library_names(path):

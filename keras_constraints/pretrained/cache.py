@@ -12,6 +12,8 @@ import numpy as np
 
 from keras_constraints.storage.files import check_whole_database
 
+__all__ = ["cached_vectors"]
+
 # In the files' names. Raise it if the same model and text would give another vector.
 FORMAT_VERSION = 1
 BATCH_SIZE = 512
@@ -29,9 +31,15 @@ _WRITE = (
 
 
 def cached_vectors(
-    digest: str, texts: Sequence[str], encode: Callable[[list[str]], np.ndarray]
+    digest: str,
+    texts: Sequence[str],
+    encode: Callable[[list[str]], np.ndarray],
+    order: Callable[[str], Any] = len,
 ) -> np.ndarray:
-    """Calls `encode` only on texts that are new to the model with this `digest`."""
+    """Calls `encode` only on texts that are new to the model with this `digest`.
+
+    They are sorted by `order`, and each batch is kept as soon as it is done.
+    """
     from huggingface_hub.constants import HF_ASSETS_CACHE
     from huggingface_hub.utils import tqdm
 
@@ -40,7 +48,7 @@ def cached_vectors(
     # Only digests are kept of the texts, which may be private.
     keys = {text: hashlib.sha256(text.encode()).digest() for text in texts}
     found = dict(_run(path, [_READ], ({"key": key} for key in keys.values())))
-    new = sorted((text for text in keys if keys[text] not in found), key=len)
+    new = sorted((text for text in keys if keys[text] not in found), key=order)
     with tqdm(desc="encoding", total=len(new), unit="text", disable=not new) as bar:
         for start in range(0, len(new), BATCH_SIZE):
             batch = new[start : start + BATCH_SIZE]

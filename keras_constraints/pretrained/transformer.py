@@ -5,6 +5,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_constraints.pretrained.block import (
+    MASKED,
+    Sequences,
+    layer_norm,
+    transformer_block,
+)
+
 # Attention takes memory in the square of the length, so a large batch goes in parts.
 ROWS_AT_ONCE = 32
 # The weights of a block, each with a kernel or scale, and a bias.
@@ -94,38 +101,22 @@ class SentenceTransformer(keras.Layer):
 
     def _encode(self, ids: tf.Tensor, dropout: float) -> tf.Tensor:
         rows, length = tf.unstack(tf.shape(ids))
-        head_width = self.width // self.num_heads
-
-        def dense(x: Any, weights: Any) -> Any:
-            return tf.nn.bias_add(tf.matmul(x, weights[0]), weights[1])
-
-        def norm(x: Any, weights: Any) -> Any:
-            x -= tf.reduce_mean(x, 1, keepdims=True)
-            x *= tf.math.rsqrt(tf.reduce_mean(x * x, 1, keepdims=True) + self.epsilon)
-            return x * weights[0] + weights[1]
-
-        def heads(x: Any) -> Any:
-            x = tf.reshape(x, [rows, length, self.num_heads, head_width])
-            return tf.transpose(x, [0, 2, 1, 3])
 
         def drop(x: Any) -> Any:
             return keras.random.dropout(x, dropout, seed=self.seeds) if dropout else x
 
         present = tf.cast(ids >= 0, self.compute_dtype)
-        bias = (1 - present[:, None, None]) * -1e4
+        bias = (1 - present[:, None, None]) * MASKED
         if self.relative:
             distances = tf.range(length) - tf.range(length)[:, None]
             by_distance = tf.gather(self.distances, distances + self.max_tokens - 1)
             bias += tf.transpose(by_distance, [2, 0, 1])
         x = tf.gather(self.tokens, tf.maximum(ids, 0)) + self.positions[:length]
-        x = drop(norm(tf.reshape(x, [-1, self.width]), self.first_norm))
-        for *projections, merge, norm_1, expand, contract, norm_2 in self.blocks:
-            query, key, value = (heads(dense(x, one)) for one in projections)
-            scores = tf.matmul(query, key, transpose_b=True) * head_width**-0.5
-            mixed = tf.matmul(tf.nn.softmax(scores + bias), value)
-            mixed = tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [-1, self.width])
-            x = norm(x + drop(dense(mixed, merge)), norm_1)
-            x = norm(x + drop(dense(tf.nn.gelu(dense(x, expand)), contract)), norm_2)
+        x = tf.reshape(x, [-1, self.width])
+        x = drop(layer_norm(x, self.first_norm, self.epsilon))
+        attend = Sequences((rows, length), self.num_heads).self_attention(bias)
+        for parts in self.blocks:
+            x = transformer_block(x, parts, [attend], self.epsilon, dropout=drop)
         x = tf.reshape(x, [rows, length, self.width])
         if self.pooling == "cls":
             vectors = x[:, 0]

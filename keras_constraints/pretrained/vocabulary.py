@@ -1,6 +1,7 @@
 """Makes a `SubwordTokenizer` that does what a model's `tokenizer.json` describes."""
 
 import base64
+import os
 import re
 import string
 import unicodedata
@@ -14,6 +15,8 @@ from keras_constraints.pretrained.tokenizer import (
     SubwordTokenizer,
 )
 
+__all__ = ["load_tokenizer"]
+
 # SentencePiece scores an unknown character this far below the rarest piece.
 UNKNOWN_PENALTY = 10.0
 # The hub's tokenizers compose a letter with its accents only up to this length.
@@ -22,6 +25,13 @@ _IDEOGRAPH = re.compile(
     "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df"
     "\U0002a700-\U0002b81f\U0002b920-\U0002ceaf\U0002f800-\U0002fa1f]"
 )
+
+
+def load_tokenizer(name: str | os.PathLike[str], max_tokens: int) -> SubwordTokenizer:
+    """Returns a pretrained model's layer from strings to ids, padded with -1."""
+    files = ModelFiles(name)
+    with files.reading(TOKENIZER):
+        return read_tokenizer(files, max_tokens, files.settings)
 
 
 def read_tokenizer(
