@@ -31,6 +31,7 @@ setup(
         "tensorboard>=2.20",
         "tensorflow>=2.20",
         "threadpoolctl>=3.1",
+        "tqdm>=4.66.3",
         "wrapt>=1.14",
     ],
     entry_points={
