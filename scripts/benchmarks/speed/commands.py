@@ -16,7 +16,7 @@ from scripts.benchmarks.speed.workers import Setup, Side, process, script
 
 GQA, NMN = ("-m", "gqa"), ("-m", "nmn")
 BLIP, DINOV2 = "Salesforce/blip-vqa-base", "facebook/dinov2-small"
-PHOTOGRAPHS, BLOCKS, STEPS = 40, 5, 200
+PHOTOGRAPHS, BLOCKS, STEPS = 24, 5, 100
 JSON_LOAD = "`json.load` without garbage collection"
 
 

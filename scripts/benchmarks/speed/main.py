@@ -107,7 +107,7 @@ def main(parser: argparse.ArgumentParser) -> str | None:
     add("--jobs", nargs="*", choices=JOBS, metavar="JOB", help="of %(choices)s")
     add("--folder", type=_absolute, default="runs/speed", help="default: %(default)s")
     add("--scale", type=float, default=1.0, help="multiplies the inputs' sizes")
-    add("--seconds", type=float, default=3.0, help="for repeating a row (default: 3)")
+    add("--seconds", type=float, default=2.0, help="for repeating a row (default: 2)")
     add("--other", type=_absolute, help="a checkout whose `fit` is timed beside ours")
     add("--transformers", type=_absolute, help="where `pip --target` put that package")
     reporting.add_update_docs(parser)

@@ -90,7 +90,7 @@ def project(setup: Setup) -> Side:
 
     for shape, embeddings, pairs, tenfold in _embeddings(setup):
         label = f"`kc.project`, {shape}, {len(embeddings):,} rows"
-        yield Work(label, partial(run, embeddings, pairs), rounds=2, tenfold=tenfold)
+        yield Work(label, partial(run, embeddings, pairs), tenfold=tenfold)
 
 
 def project_by_scipy(setup: Setup) -> Side:
