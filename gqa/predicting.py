@@ -76,7 +76,7 @@ def predict(
         write, *write_maps = (stack.enter_context(json_stream(f, b"[]")) for f in files)
         bar = stack.enter_context(progress("Answering", total=len(questions.ids)))
         for rows, images, index in batches_by_image(questions.images, classes):
-            bar.update(len(rows))
+            bar.update(len(index))
             regions = None
             if features and vocabulary.regions:
                 regions = features.read(images.tolist(), vocabulary.regions.count)
