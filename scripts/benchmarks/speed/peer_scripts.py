@@ -120,6 +120,6 @@ def extract_features(packages: str, name: str, folder: str) -> None:
     model, paths = AutoModel.from_pretrained(name), sorted(Path(folder).iterdir())
     for start in range(0, len(paths), 8):
         pictures = (Image.open(path).convert("RGB") for path in paths[start:][:8])
-        pixels = np.stack([picture.resize((224, 224)) for picture in pictures])
+        pixels = np.array([picture.resize((224, 224)) for picture in pictures])
         with torch.inference_mode():
             print(model(torch.tensor(pixels).permute(0, 3, 1, 2) / 255)[0].shape)

@@ -123,7 +123,7 @@ def nearest(values: np.ndarray, pairs: np.ndarray, limit: float = SCIPY_SECONDS)
     def dual(prices: np.ndarray) -> tuple[float, np.ndarray]:
         moved = values - (prices[:count] @ rules).reshape(values.shape)
         moved = np.maximum(moved - prices[count:, None], 0) if sums else moved
-        excess = [rules @ moved.ravel(), moved.sum(axis=1) - 1 if sums else []]
+        excess: Any = [rules @ moved.ravel(), moved.sum(axis=1) - 1 if sums else []]
         return np.vdot(moved, moved) / 2 + prices[count:].sum(), -np.concatenate(excess)
 
     def watch(_: Any) -> None:
