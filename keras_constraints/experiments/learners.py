@@ -186,7 +186,7 @@ class GradientLearner(Learner):
             self.projector,
             keras.callbacks.LambdaCallback(
                 on_epoch_begin=self._begin_epoch,
-                on_train_batch_begin=lambda n, _: self._bar.update(n - self._bar.n),
+                on_train_batch_begin=lambda n, logs: self._bar.update(n - self._bar.n),
                 on_epoch_end=self._show_epoch,
             ),
             Checkpoint(attempt.subfolder(folders.CHECKPOINT)),
