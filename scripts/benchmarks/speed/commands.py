@@ -141,4 +141,5 @@ def others(setup: Setup) -> Side:
     yield process(f"`arith train --no-check`, {steps:,} steps", *train, repeats=False)
     table, out = Path("examples/support.csv"), setup.folder / "compared"
     compare = "-m", "keras_constraints", "compare", table, "--out", out, "--seeds", 1
-    yield process(f"`compare`, {table.name}, one seed", *compare, repeats=False)
+    label = f"`compare`, {table.name}, two methods, one seed"
+    yield process(label, *compare, "--methods", "baseline", "full", repeats=False)
