@@ -31,7 +31,7 @@ def measure(*words: object, cwd: Path | None = None) -> Cost:
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
-    if status:
-        raise RuntimeError(f"`{' '.join(command)}` failed.")
+    if code := os.waitstatus_to_exitcode(status):
+        raise RuntimeError(f"`{' '.join(command)}` ended with status {code}.")
     cpu = usage.ru_utime + usage.ru_stime
     return Cost(seconds, cpu, usage.ru_maxrss * RSS_UNIT, printed)
