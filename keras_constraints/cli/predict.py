@@ -3,6 +3,7 @@
 import argparse
 import sys
 import warnings
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ import numpy as np
 from keras_constraints.classification.task import NAME
 from keras_constraints.cli import options
 from keras_constraints.experiments import folders, start_tensorflow
-from keras_constraints.progress import progress
 from keras_constraints.relations.relations import Relations
 from keras_constraints.storage import read_json
 from keras_constraints.storage.csv_output import write_csv
@@ -19,6 +19,7 @@ from keras_constraints.tables import Table, TableError
 from keras_constraints.tables.errors import quote_some
 from keras_constraints.tables.formats.decoding import UnlessUnicode
 
+PROGRESS_ROWS = 50_000
 _RELATION_OPTIONS = "pairs", "yes_label", "group_column", "confidence"
 
 
@@ -46,12 +47,11 @@ def predict(args: argparse.Namespace) -> None:
 
     served = ServedClassifier(folder / folders.SAVED_MODEL, fitted)
     if relations is None:
-        answers = progress("Predicting", served.classify(inputs), total=len(table))
+        answers = _with_progress(served.classify(inputs), len(table))
     else:
         # All are reconciled first, so that an error leaves no output.
         found = served.reconcile(inputs, relations, table.ids)
-        found = progress("Predicting", found, total=len(table))
-        answers = (answer[1:] for answer in sorted(found))
+        answers = (answer[1:] for answer in sorted(_with_progress(found, len(table))))
         broken = "{before:,} of {rules:,} before reconciling, {after:,} after"
         if served.counts["left out"]:
             broken += ". Left out as doubtful: {left out:,}"
@@ -59,6 +59,13 @@ def predict(args: argparse.Namespace) -> None:
     named = zip(table.ids, answers, strict=True)
     rows = ((name, label, f"{score:.6f}") for name, (label, score) in named)
     write_csv(sys.stdout, ["id", "prediction", "score"], rows)
+
+
+def _with_progress(items: Iterable[Any], total: int) -> Iterator[Any]:
+    for done, item in enumerate(items):
+        if done and not done % PROGRESS_ROWS:
+            print(f"{done:,} of {total:,} rows", file=sys.stderr)
+        yield item
 
 
 def _relations(table: Table, fitted: dict[str, Any]) -> Relations:
