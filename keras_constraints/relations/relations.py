@@ -11,6 +11,7 @@ from keras_constraints.relations import graphs, validation
 from keras_constraints.relations import summary as summaries
 from keras_constraints.relations.by_ids import by_position
 from keras_constraints.relations.graphs import NO_PAIRS
+from keras_constraints.relations.label_graph import LabelGraph
 from keras_constraints.relations.links import EQUIVALENT_PAIR, Links, as_confidence
 from keras_constraints.relations.rules import Rules
 
@@ -44,6 +45,8 @@ class Relations:
             "excludes" to a number, or to one for each entry of that argument.
             Training and reconciling use those below 1 only where the labels and
             the model's answers bear them out.
+        label_rules: A `LabelRules`, or a dict of its arguments: rules between the
+            labels of a row, which hold for every row.
 
     Attributes, which leave out what has a confidence below 1:
         classes: Each row's equivalence class, numbered from 0. A row without
@@ -66,6 +69,7 @@ class Relations:
     # Each statement apart, so that screening can drop one. `classes`, `pairs` and
     # `rules` index the certain ones. Links are large, so only confidences keep them.
     links: Links | None = None
+    label_graph: LabelGraph | None = None
 
     def __init__(
         self,
@@ -78,6 +82,7 @@ class Relations:
         excludes: Any = None,
         pairs: Mapping[str, Any] | None = None,
         confidence: Any = None,
+        label_rules: Any = None,
     ) -> None:
         if not isinstance(num_rows, int | np.integer) or num_rows < 0:
             raise ValueError(
@@ -85,6 +90,7 @@ class Relations:
                 f"Received: {num_rows!r:.60}"
             )
         self.num_rows = int(num_rows)
+        self.label_graph = None if label_rules is None else LabelGraph.of(label_rules)
         for name in {EQUIVALENT, ENTAILS, OPERATIONS}.intersection(pairs or {}):
             raise ValueError(f"`pairs` cannot hold {name!r}. Pass it as `{name}=`.")
         self.pairs = {
@@ -119,6 +125,7 @@ class Relations:
         groups: Any = None,
         operations: Any = None,
         labels: Any = None,
+        label_rules: Any = None,
     ) -> "Relations":
         """Makes relations from pairs that name their rows by id, as data frames do.
 
@@ -128,14 +135,14 @@ class Relations:
                 `second`, and optionally `relation` (by default "equivalent"),
                 `confidence`, `first_label` and `second_label`. Or tuples of the first
                 two, three or four of those.
-            groups: As for the constructor, and so are `operations`.
+            groups: As for the constructor, and so are `operations` and `label_rules`.
             labels: The name of each output column, if pairs name labels.
 
         Example:
             >>> Relations.from_ids(["q7", "q2", "q9"], [("q9", "q7")]).classes.tolist()
             [0, 1, 0]
         """
-        arguments = by_position(ids, pairs, labels)
+        arguments = by_position(ids, pairs, labels) | {"label_rules": label_rules}
         return cls(len(ids), groups, operations=operations, **arguments)
 
     def summary(self, labels: Any = None) -> summaries.Summary:
@@ -174,7 +181,8 @@ class Relations:
             label_conflicts=conflicts[: summaries.NUM_EXAMPLES],
             warnings=warnings,
             num_exclusions=len(rules.get(EXCLUDES, ())),
-            num_label_rules=len(rules.get(LABEL_RULES, ())),
+            num_label_rules=len(rules.get(LABEL_RULES, ()))
+            + len(self.label_graph or ()),
         )
 
     def subset(self, rows: Any) -> "Relations":
@@ -201,7 +209,8 @@ class Relations:
 
     def __repr__(self) -> str:
         whole = self.all_certain()
-        kinds = dict.fromkeys([*whole.kinds(), *whole.rule_kinds()])
+        own = [LABEL_RULES] if self.label_graph else []
+        kinds = dict.fromkeys([*whole.kinds(), *whole.rule_kinds(), *own])
         return f"Relations({self.num_rows} rows: {', '.join(kinds) or 'none'})"
 
     def _index(self, classes: np.ndarray, rules: Rules) -> None:
@@ -231,6 +240,16 @@ class Relations:
         """Returns a copy with only these links, all taken as certain."""
         changed = copy.copy(self)
         changed.set_links(replace(links, confidence=np.full(len(links), np.nan)))
+        return changed
+
+    def with_label_graph(self, graph: LabelGraph | None) -> "Relations":
+        """Returns a copy that also has these rules between the labels of each row."""
+        own, changed = self.label_graph, copy.copy(self)
+        changed.label_graph = own or graph
+        if own and graph and own is not graph:
+            pairs = np.concatenate([own.pairs, graph.pairs])
+            excludes = np.concatenate([own.excludes, graph.excludes])
+            changed.label_graph = LabelGraph(pairs[~excludes], pairs[excludes])
         return changed
 
     def all_certain(self) -> "Relations":
@@ -276,6 +295,8 @@ class Relations:
         parts = [rules.rows, rules.labels, rules.excludes, yes] if rules else []
         if links and not np.isnan(links.confidence).all():
             parts += [links.kinds, links.rows, links.labels, links.confidence]
+        if self.label_graph:
+            parts += [self.label_graph.pairs, self.label_graph.excludes]
         return parts
 
     def covered(self, relation: str) -> np.ndarray:
@@ -302,6 +323,13 @@ class Relations:
         tags[:, shared] = present[:, [own[names[column]] for column in shared]]
         tags[~self.annotated[rows]] = UNKNOWN
         return tags
+
+
+def as_relations(given: Any, rows: Any) -> Any:
+    """Lets a `LabelRules` alone stand for the relations among the rows."""
+    if isinstance(getattr(given, "graph", given), LabelGraph):
+        return Relations(len(rows), label_rules=given)
+    return given
 
 
 def check_relations(

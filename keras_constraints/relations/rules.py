@@ -1,6 +1,6 @@
 """Rules between answers, and the error for rules that cannot hold."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -30,8 +30,12 @@ class LabelledPairs:
         return type(self)(*(array[chosen] for array in vars(self).values()))
 
     def __add__(self, other: Self) -> Self:
-        both = zip(vars(self).values(), vars(other).values(), strict=True)
-        return type(self)(*map(np.concatenate, both))
+        return self.join([self, other])
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        arrays = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, arrays))
 
     @property
     def plain(self) -> np.ndarray:
@@ -45,6 +49,13 @@ class LabelledPairs:
         """Gives each row its new number, and drops the pairs of a row that gets -1."""
         rows = numbers[self.rows]
         return replace(self, rows=rows)[(rows[:, 0] >= 0) & (rows[:, 1] >= 0)]
+
+    def in_batches(
+        self, blocks: np.ndarray, size: int
+    ) -> Iterator[tuple[np.ndarray, Self]]:
+        """Yields about `size` rows at a time, in whole blocks, with their own pairs."""
+        for rows, own, ends in graphs.component_batches(blocks, self.rows, size):
+            yield rows, replace(self[own], rows=ends)
 
     def among(self, kept: np.ndarray) -> Self:
         """Returns the pairs among the rows in the mask `kept`, renumbered."""

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.relations import graphs, validation
+from keras_constraints.relations.label_graph import LabelGraph
 from keras_constraints.relations.relations import (
     ENTAILS,
     EQUIVALENT,
     EXCLUDES,
+    LABEL_RULES,
     Relations,
     check_relations,
 )
@@ -34,18 +36,27 @@ class Answers:
         values: Of shape (rows, labels). A lone probability of "yes" is column 1 of 2.
         rules: Every label in them is a column of `values`.
         num_skipped: The plain pairs that say nothing about answers of this kind.
+        label_graph: The rules between the labels of each row, if there are any.
     """
 
     values: np.ndarray
     kind: str
     rules: Rules
     num_skipped: int
+    label_graph: LabelGraph | None
 
     @classmethod
     def read(cls, outputs: Any, relations: Relations, kind: str | None) -> "Answers":
         values = _as_matrix(outputs)
         check_relations(relations, len(values), "probabilities")
-        rules = relations.answer_rules()
+        rules, graph = relations.answer_rules(), relations.label_graph or None
+        if graph:
+            graph.check_width(values.shape[1])
+            if (kind := kind or MULTI_LABEL) != MULTI_LABEL:
+                raise ValueError(
+                    "Rules between the labels of a row need a yes/no in each column, "
+                    f"as from a sigmoid. These answers are of the kind {kind!r}."
+                )
         _check_kind(values, rules, kind)
         kind = kind or SINGLE_LABEL
         if kind == SINGLE_LABEL and values.shape[1] == 1:
@@ -59,7 +70,7 @@ class Answers:
         pairs, rules = rules[rules.plain], rules[~rules.plain]
         rules = sum(map(pairs.with_label, columns), rules)
         skipped = not columns and relations.yes_column is not None
-        return cls(values, kind, rules, len(pairs) if skipped else 0)
+        return cls(values, kind, rules, len(pairs) if skipped else 0, graph)
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,7 @@ class Breaks:
 def count_breaks(
     outputs: Any, relations: Relations, kind: str | None = None, num_worst: int = 10
 ) -> dict[str, Breaks]:
-    """Counts the breaks of "equivalent", "entails" and "excludes".
+    """Counts the breaks of "equivalent", "entails", "excludes" and any "label_rules".
 
     A group of n rows counts as n - 1 rules: each other row agrees with the first row
     that makes the group's commonest decision. In regression, values are the decisions.
@@ -101,6 +112,13 @@ def count_breaks(
     found = {EQUIVALENT: tally(*_disagreements(values, decisions, relations.classes))}
     for name, chosen in (ENTAILS, ~rules.excludes), (EXCLUDES, rules.excludes):
         found[name] = tally(rules.rows[chosen], broken[chosen], sizes[chosen])
+    if graph := answers.label_graph:
+        broken_count, gaps = 0, np.full(len(values), -np.inf)
+        for some in graph.breaks(decisions):
+            broken_count += len(some)
+            np.maximum.at(gaps, some.rows[:, 0], some.excess(values))
+        worst = tally(np.arange(len(values))[:, None], gaps > -np.inf, gaps).worst
+        found[LABEL_RULES] = Breaks(len(values) * len(graph), broken_count, worst)
     return found
 
 

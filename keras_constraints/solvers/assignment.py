@@ -35,8 +35,10 @@ class Propagator:
             self._watched[second].append((then, first, unless, rule))
 
     def allowed(self) -> np.ndarray:
-        options = np.array(self._options, object)[:, None]
-        return (options >> np.arange(self._width).astype(object) & 1).astype(bool)
+        size = (self._width + 7) // 8
+        packed = b"".join(bits.to_bytes(size, "little") for bits in self._options)
+        rows = np.frombuffer(packed, "uint8").reshape(-1, size)
+        return np.unpackbits(rows, 1, self._width, "little").astype(bool)
 
     def follow(self, rows: list[int]) -> list[int]:
         """Draws what these rows imply, and returns the rules that cannot hold."""
@@ -108,8 +110,7 @@ def choose_labels(
     # Components are solved in batches, and those of a batch that fails one by one.
     for size in BATCH_ROWS, 1:
         rows, left = np.flatnonzero(unsolved), rules.among(unsolved)
-        for some, own, ends in graphs.component_batches(blocks[rows], left.rows, size):
-            local = Rules(ends, left.labels[own], left.excludes[own])
+        for some, local in left.in_batches(blocks[rows], size):
             chosen[rows[some]] = _solve(costs[rows[some]], local, alone=size == 1)
         unsolved &= chosen < 0
     return chosen
@@ -118,9 +119,8 @@ def choose_labels(
 def _greedy(hints: np.ndarray, rules: Rules, allowed: np.ndarray) -> np.ndarray:
     """Gives each row its best label that is left, or -1 at a dead end."""
     propagator, chosen = Propagator(rules, allowed), np.full(len(hints), -1)
-    preferences = np.argsort(-hints, axis=1, kind="stable").tolist()
     for row in np.argsort(-hints.max(axis=1), kind="stable").tolist():
-        for label in preferences[row]:
+        for label in (-hints[row]).argsort(kind="stable").tolist():
             if propagator.assume(row, 1 << label):
                 chosen[row] = label
                 break

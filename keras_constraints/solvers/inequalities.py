@@ -43,37 +43,51 @@ def nearest_probabilities(
 
 
 def nearest_distributions(
-    values: np.ndarray, weights: np.ndarray, rules: Rules, allowed: np.ndarray
+    values: np.ndarray,
+    weights: np.ndarray,
+    rules: Rules,
+    allowed: np.ndarray,
+    winners: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the nearest rows that obey and sum to 1, and a mask of those not found.
 
     Shifting a row's values and then obeying the rules changes the row's sum. Damped
     Newton steps find the shifts, which are the Lagrange multipliers of the sums.
     Cells that are not `allowed` end at 0, and must be all that a label rules out.
+    `winners` gives each row a label that no other may exceed.
     """
     undecided = allowed & (allowed.sum(axis=1, keepdims=True) > 1)
     rules = rules[undecided[rules.rows, rules.labels].all(axis=1)]
-    result, rows = np.empty_like(values), np.arange(len(values))
+    rows = np.arange(len(values))
     blocks = graphs.components(len(values), rules.rows)
     shifts, damping = np.zeros(len(values)), np.ones(len(values))
-    fit = _obey(values, weights, rules, allowed)
+
+    def obey(shifts: np.ndarray) -> np.ndarray:
+        nonlocal rules
+        while True:
+            fit = _obey(values + shifts[:, None], weights, rules, allowed)
+            # Few labels come near the winner, so each gets its rule when it needs it.
+            if winners is None or not (more := _outranking(fit, winners[rows])):
+                return fit
+            rules += more
+
+    result = fit = obey(shifts)
     for _ in range(MAX_NEWTON_STEPS):
-        result[rows] = fit
-        off = abs(1 - fit.sum(axis=1)) > SUM_TOLERANCE
-        active = graphs.whole_blocks(blocks, off)
-        rules = rules.among(active)
-        state = rows, blocks, values, weights, allowed, shifts, damping, fit
-        rows, blocks, values, weights, allowed, shifts, damping, fit = (
-            part[active] for part in state
-        )
+        active = graphs.whole_blocks(blocks, abs(1 - fit.sum(axis=1)) > SUM_TOLERANCE)
+        if not active.all():
+            result[rows[~active]], rules = fit[~active], rules.among(active)
+            state = rows, blocks, values, weights, allowed, shifts, damping, fit
+            rows, blocks, values, weights, allowed, shifts, damping, fit = (
+                part[active] for part in state
+            )
+            del state
         if not len(rows):
             break
         missing = 1 - fit.sum(axis=1)
         step = _newton_step(fit, weights, rules, blocks, damping)
-        moved = values + (shifts + step)[:, None]
-        trial = _obey(moved, weights, rules, allowed)
+        trial = obey(shifts + step)
         # The gain in the dual objective, as a share of what its slope promises.
-        change = ((trial - fit) * ((trial + fit) / 2 - moved)).sum(axis=1)
+        change = _change_in_distance(values, shifts + step, fit, trial)
         promised = np.bincount(blocks, weights * step * missing)[blocks]
         gained = promised + np.bincount(blocks, weights * change)[blocks]
         # Near the end, rounding hides the gain, but the slope still shows it.
@@ -81,20 +95,42 @@ def nearest_distributions(
         gained = np.maximum(gained, slope)
         better = (gained > 0.01 * promised) | (abs(slope) < 0.01 * promised)
         shifts[better] += step[better]
-        fit[better] = trial[better]
+        np.copyto(fit, trial, where=better[:, None])
+        del trial
         damping *= np.where(better, np.where(gained > 0.4 * promised, 0.25, 1), 8)
+    result[rows] = fit
     return result, np.isin(np.arange(len(result)), rows)
 
 
 def _obey(
     values: np.ndarray, weights: np.ndarray, rules: Rules, allowed: np.ndarray
 ) -> np.ndarray:
-    """Returns the nearest cells that obey the rules, whatever their rows sum to."""
+    """Moves `values` to the nearest cells that obey, whatever their rows sum to."""
     cells, among = rules.on_cells(width := values.shape[1])
-    fit = np.clip(values, allowed & (allowed.sum(axis=1, keepdims=True) == 1), allowed)
     own = values.take(cells), weights[cells // width]
-    fit.flat[cells] = nearest_probabilities(*own, among)
-    return fit
+    np.clip(
+        values, allowed & (allowed.sum(axis=1, keepdims=True) == 1), allowed, values
+    )
+    values.flat[cells] = nearest_probabilities(*own, among)
+    return values
+
+
+def _outranking(fit: np.ndarray, winners: np.ndarray) -> Rules:
+    """Makes each label that is more probable than its row's winner entail that."""
+    rows, losers = np.nonzero(
+        fit > np.take_along_axis(fit, winners[:, None], 1) + 1e-12
+    )
+    cells = np.c_[rows, rows], np.c_[losers, winners[rows]]
+    return Rules(*cells, np.zeros(len(rows), bool))
+
+
+def _change_in_distance(
+    values: np.ndarray, shifts: np.ndarray, fit: np.ndarray, trial: np.ndarray
+) -> np.ndarray:
+    """Returns how far each row's half squared distance to the shifted values grows."""
+    moves = trial - fit
+    new, old, given = (np.einsum("ij,ij->i", moves, a) for a in (trial, fit, values))
+    return (new + old) / 2 - given - shifts * moves.sum(axis=1)
 
 
 def _newton_step(

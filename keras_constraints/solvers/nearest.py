@@ -1,9 +1,11 @@
 """Finds the nearest answers that obey the rules, for each kind of answer."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
+from keras_constraints.progress import progress
 from keras_constraints.relations import graphs
 from keras_constraints.relations.rules import Contradiction, Rules
 from keras_constraints.solvers import inequalities
@@ -13,6 +15,37 @@ from keras_constraints.solvers.isotonic import Bounds, bounded_isotonic_regressi
 
 # Of equally probable decisions, those with fewer yeses win.
 _PREFERENCE_FOR_NO = 1e-5
+# The most values and rows that are solved at once, unless rules link more.
+_BATCH_VALUES, _BATCH_ROWS = 2**16, 2**13
+
+
+def nearest_answers(
+    answers: Answers,
+    classes: np.ndarray,
+    known: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    strict: bool,
+) -> np.ndarray:
+    """Solves `PooledAnswers` for a batch of linked rows at a time, to save memory."""
+    values, rules = answers.values, answers.rules
+    blocks = graphs.components(len(classes), classes[rules.rows])[classes]
+    result, places = np.empty_like(values), np.full(len(values), -1)
+    places[known] = np.arange(len(known))
+    size = min(_BATCH_VALUES // values.shape[1] + 1, _BATCH_ROWS)
+    with progress("Reconciling", total=len(values)) as bar:
+        for rows, among in rules.in_batches(blocks, size):
+            some = replace(answers, values=values[rows], rules=among)
+            own = np.flatnonzero(places[rows] >= 0)
+            given = graphs.compact(classes[rows])[1], own, labels[places[rows[own]]]
+            try:
+                result[rows] = PooledAnswers(
+                    some, *given, weights[rows], strict
+                ).solve()
+            except Contradiction as error:
+                raise Contradiction(rows[error.rows].tolist()) from None
+            bar.update(len(rows))
+    return result
 
 
 class PooledAnswers:
@@ -61,6 +94,10 @@ class PooledAnswers:
         """Makes the classes' answers obey the rules, and returns each row's."""
         values, stated, kind = self._values, self._answers.rules, self._answers.kind
         rules = stated.renumber(self._classes)
+        if graph := self._answers.label_graph:
+            own = Rules.join([*graph.within_reach(values, rules, 2 * self._margin)])
+            members = np.unique(self._classes, return_index=True)[1]
+            rules, stated = rules + own, stated + own.renumber(members)
         if kind != SINGLE_LABEL:
             cells, among = rules.on_cells(values.shape[1])
             solve = self._solve_numbers if kind == REGRESSION else self._solve_binary
@@ -132,7 +169,7 @@ class PooledAnswers:
 
     def _solve_multiclass(self, rules: Rules, stated: Rules) -> None:
         """Solves distributions over three or more labels, in place."""
-        rounded, margin = self._values.astype(self._dtype), self._margin
+        rounded, margin = self._values.astype(self._dtype, copy=False), self._margin
         broken = rules.excess(rounded) > rules.excludes * margin / 2
         broken |= rules.broken_by(rounded.argmax(axis=1))
         active = _linked_to(rules, broken, len(rounded))
@@ -161,23 +198,22 @@ class PooledAnswers:
         unmet = stuck[rules.rows[:, 0]]
         self._report_component(rules[unmet], stated[unmet])
         fit[stuck] = values[stuck]
+        self._values[active], values = fit, values[hard]
+        del fit, costs, rounded
 
-        # A row's other labels entail its chosen one: they are no more probable.
-        winners = chosen[hard, None] == np.arange(values.shape[1])
-        rows, losers = np.nonzero(~winners)
-        cells = np.c_[rows, rows], np.c_[losers, chosen[hard][rows]]
-        rules = rules.among(hard) + Rules(*cells, np.zeros(len(rows), bool))
-        ranked, unsolved = nearest(values[hard], weights[hard], rules, allowed[hard])
+        rows, chosen = np.flatnonzero(active)[hard], chosen[hard]
+        given = weights[hard], rules.among(hard), allowed[hard], chosen
+        ranked, unsolved = nearest(values, *given)
         if unsolved.any():
             warnings.warn(
                 f"The answers of {unsolved.sum():,} group(s) obey the rules, but the "
                 "search for the nearest ones ended early, so their sums are not "
                 "exactly 1.",
-                stacklevel=4,
+                stacklevel=6,
             )
         # The chosen labels obey the rules, so a step towards them keeps the rules.
-        fit[hard] = (1 - margin) * ranked + margin * winners
-        self._values[active] = fit
+        self._values[rows] = (1 - margin) * ranked
+        self._values[rows, chosen] += margin
 
     def _read(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns the cells' values, their weights, and their labels or NaN."""

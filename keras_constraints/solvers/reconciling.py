@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.relations import validation
-from keras_constraints.relations.relations import Relations
+from keras_constraints.relations.relations import Relations, as_relations
 from keras_constraints.relations.rules import Contradiction
 from keras_constraints.solvers.answers import REGRESSION, SINGLE_LABEL, Answers
-from keras_constraints.solvers.nearest import PooledAnswers
+from keras_constraints.solvers.nearest import nearest_answers
 from keras_constraints.solvers.screening import Screening, screen
 
 
 def reconcile(
     probabilities: Any,
-    relations: Relations,
+    relations: Any,
     *,
     y: Any = None,
     labelled: Any = None,
@@ -32,14 +32,14 @@ def reconcile(
     Args:
         probabilities: Of shape (rows,) or (rows, 1), the probability of "yes". Of
             shape (rows, classes), distributions; with two classes, column 1 is "yes".
-        relations: The relations among those rows.
+        relations: The `Relations` among those rows, or a `LabelRules` for them all.
         y: Known labels, which become those rows' answers: class numbers, or an array
             shaped like the answers.
         labelled: A mask of the rows whose `y` is known. By default, all are but those
             with None, NaN or, outside regression, -1.
         weights: A positive number per row. A heavier row moves less.
         kind: "single_label", "multi_label" (each cell is a yes/no) or "regression"
-            (unbounded values). The first is assumed if the answers fit it.
+            (unbounded values). By default the first, or with `LabelRules` the second.
 
     Returns:
         A new array of the same shape and floating type.
@@ -52,6 +52,7 @@ def reconcile(
         >>> reconcile([0.75, 0.25, 1.0], Relations(3, excludes=[(0, 2)])).tolist()
         [0.375, 0.25, 0.625]
     """
+    relations = as_relations(relations, probabilities)
     given = probabilities, relations, kind, y, labelled, weights
     result, answers, _ = reconcile_exactly(*given)
     if answers.num_skipped:
@@ -88,7 +89,7 @@ def reconcile_exactly(
             answers = Answers.read(probabilities, relations, kind)
         try:
             given = answers, relations.classes, known, labels, weights, strict
-            result = PooledAnswers(*given).solve()
+            result = nearest_answers(*given)
             break
         except Contradiction as error:
             # Links that are each plausible can still contradict each other.
