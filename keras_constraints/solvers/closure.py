@@ -82,20 +82,24 @@ def _cut_by_component(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
 def _with_jumps(count: int, edges: np.ndarray) -> np.ndarray:
     """Adds implied edges, as in a skip list, if the graph is long and thin.
 
-    They leave the cut as it is, and shorten the paths that a flow must walk.
+    They leave the cut as it is, and shorten the paths that a flow must walk. They follow
+    the fewest paths that cover the graph, so that each lane of it has its own.
     """
-    random = np.random.default_rng(0)
     cycles = graphs.components(count, edges, "strong")
-    steps = random.permutation(edges[cycles[edges[:, 0]] != cycles[edges[:, 1]]])
-    ahead, length, jumps = np.arange(count), 1, [edges]
-    ahead[steps[:, 0]] = steps[:, 1]
-    while (ahead[ahead] != ahead).any():
-        ahead, length = ahead[ahead], 2 * length
-        starts = random.integers(count, size=2 * count // length + 1)
-        jumps.append(np.column_stack([starts, ahead[starts]]))
+    steps = graphs.adjacency(count, edges[cycles[edges[:, 0]] != cycles[edges[:, 1]]])
+    ahead = csgraph.maximum_bipartite_matching(steps, perm_type="column")
+    to_go, jumps = (ahead >= 0).astype(int), [edges]
+    ahead = np.where(to_go, ahead, np.arange(count))
+    while to_go[ahead].any():
+        to_go, ahead = to_go + to_go[ahead], ahead[ahead]
+        jumps.append(ahead)
     # In a graph as wide as it is long, such as a grid, they cost more than they save.
-    thin = length > 4 * count**0.5
-    return graphs.distinct_pairs(np.concatenate(jumps)) if thin else edges
+    if to_go.max() < 4 * count**0.5:
+        return edges
+    for level in range(1, len(jumps)):
+        starts = np.flatnonzero(to_go % 2**level == 0)
+        jumps[level] = np.column_stack([starts, jumps[level][starts]])
+    return graphs.distinct_pairs(np.concatenate(jumps))
 
 
 def _minimum_cut(shares: np.ndarray, edges: np.ndarray) -> np.ndarray:
