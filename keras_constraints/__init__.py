@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from keras_constraints.callbacks.checkpoint import Checkpoint
     from keras_constraints.classification.encoders import text_encoder
     from keras_constraints.classification.normalization import normalize_texts
+    from keras_constraints.layers.coarse_classes import CoarseClasses
     from keras_constraints.layers.constraint import Constraint
     from keras_constraints.layers.entailment import Entailment
     from keras_constraints.layers.equivalence import Equivalence
+    from keras_constraints.layers.label_rules import LabelRules
     from keras_constraints.layers.operations import Operations
     from keras_constraints.losses import SmoothedCrossentropy
     from keras_constraints.metrics import RoundedAccuracy
@@ -31,11 +33,13 @@ __version__ = "0.1.0"
 __all__ = [
     "AuditLogger",
     "Checkpoint",
+    "CoarseClasses",
     "ConstrainedModel",
     "Constraint",
     "EmbeddingProjector",
     "Entailment",
     "Equivalence",
+    "LabelRules",
     "LazyArray",
     "Operations",
     "Relations",
@@ -54,11 +58,13 @@ __all__ = [
 _LAZY_NAMES = {
     "AuditLogger": "auditing.logger",
     "Checkpoint": "callbacks.checkpoint",
+    "CoarseClasses": "layers.coarse_classes",
     "ConstrainedModel": "models.constrained_model",
     "Constraint": "layers.constraint",
     "EmbeddingProjector": "auditing.projector",
     "Entailment": "layers.entailment",
     "Equivalence": "layers.equivalence",
+    "LabelRules": "layers.label_rules",
     "Operations": "layers.operations",
     "RoundedAccuracy": "metrics",
     "SmoothedCrossentropy": "losses",
@@ -69,10 +75,12 @@ _LAZY_NAMES = {
 }
 # The keys are written into users' `.keras` files and must never change.
 _SAVED_CLASSES = {
+    "CoarseClasses": "layers.coarse_classes",
     "ConstrainedModel": "models.constrained_model",
     "Entailment": "layers.entailment",
     "Equivalence": "layers.equivalence",
     "FusedAdam": "classification.optimizer",
+    "LabelRules": "layers.label_rules",
     "NgramBag": "classification.ngrams",
     "Operations": "layers.operations",
     "PinnedEncoder": "models.pinned_encoder",

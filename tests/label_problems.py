@@ -7,7 +7,7 @@ LABELS = 30
 
 
 def random_rules(seed, count=LABELS):
-    """Entailments, at times in cycles, and exclusions that leave each label possible."""
+    """Entailments, some in cycles, and exclusions that leave each label possible."""
     random = np.random.default_rng(seed)
     entails = random.integers(count, size=(random.integers(1, 3 * count // 2), 2))
     entails = random.permutation(count)[np.sort(entails)] if seed % 3 else entails
