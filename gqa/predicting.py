@@ -1,12 +1,12 @@
 """Answers the questions of any file, and writes the official JSON."""
 
+import functools
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,11 @@ import keras_constraints as kc
 from gqa.features import FeatureStore
 from gqa.formats import read_questions
 from gqa.formats.json_files import in_chunks
-from gqa.formats.tables import is_table
+from gqa.formats.questions import is_table
 from gqa.formats.vqa import is_vqa
 from gqa.outputs import json_stream, warn
-from gqa.preparation.ids import as_bytes
 from gqa.preparation.table import Codes
+from gqa.text import as_bytes
 from gqa.vocabulary import Vocabulary, read_vocabulary
 from keras_constraints.experiments import start_tensorflow
 from keras_constraints.storage import staged_file
@@ -27,9 +27,8 @@ _BATCH_SIZE, _BATCH_IMAGES, _CHUNK_ROWS = 2048, 64, 20_000
 _DECIMALS = 5
 
 
-@dataclass(frozen=True)
-class _Questions:
-    """Sorted by image. If `classes` of equivalents were asked for, they ascend too."""
+class _Questions(NamedTuple):
+    """Questions in the order of their images, and of any `classes` of equivalents."""
 
     ids: np.ndarray
     images: np.ndarray
@@ -67,10 +66,10 @@ def predict(
     if features:
         features.check(dict.fromkeys(questions.images))
     start_tensorflow()
-    from gqa.network.ensemble import load_ensemble
+    from gqa.network.networks import load_network
 
-    model = load_ensemble(runs, vocabulary)
-    entry = _vqa_entry if all(map(is_vqa, question_files)) else _gqa_entry
+    network = load_network(vocabulary, runs)
+    entry = functools.partial(_entry, all(map(is_vqa, question_files)))
     with ExitStack() as stack:
         files = (stack.enter_context(staged_file(path)) for path in outputs)
         write, *write_maps = (stack.enter_context(json_stream(f, b"[]")) for f in files)
@@ -78,7 +77,7 @@ def predict(
             regions = None
             if features and vocabulary.regions:
                 regions = features.read(images.tolist(), vocabulary.regions.count)
-            scores, *weights = model(questions.tokens[rows], regions, index)
+            scores, *weights = network.answer(questions.tokens[rows], regions, index)
             choices = scores.argmax(-1)
             if classes is not None:
                 alone, choices = choices, _shared_choices(scores, classes[rows])
@@ -89,9 +88,8 @@ def predict(
             if write_maps and features:
                 for place, image in enumerate(images):
                     kept = questions.balanced[rows] & (index == place)
-                    write_maps[0](
-                        [*_maps(image, ids[kept], weights[0][kept], features)]
-                    )
+                    maps = _maps(image, ids[kept], weights[0][kept], features)
+                    write_maps[0]([*maps])
     if classes is not None:
         sizes = np.bincount(classes)
         print(
@@ -102,25 +100,18 @@ def predict(
     return len(questions.ids)
 
 
-def _gqa_entry(key: str, answer: str) -> dict[str, Any]:
-    return {"questionId": key, "prediction": answer}
-
-
-def _vqa_entry(key: str, answer: str) -> dict[str, Any]:
+def _entry(for_vqa: bool, key: str, answer: str) -> dict[str, Any]:
+    if not for_vqa:
+        return {"questionId": key, "prediction": answer}
     is_number = key.isdecimal() and str(int(key)) == key
     return {"question_id": int(key) if is_number else key, "answer": answer}
 
 
 def _shared_choices(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
     """Chooses for each row the answer with the best mean score in its class."""
-    choices, numbers = scores.argmax(-1), classes - classes[0]
-    related = np.bincount(numbers)[numbers] > 1
-    if related.any():
-        relations = kc.Relations(related.sum(), groups=numbers[related])
-        # Each answer has a sigmoid of its own, so a row's scores need not sum to 1.
-        means = kc.reconcile(scores[related], relations, kind="multi_label")
-        choices[related] = means.argmax(-1)
-    return choices
+    starts = np.flatnonzero(np.diff(classes, prepend=-1))
+    totals = np.add.reduceat(scores, starts, dtype="float64")
+    return totals.argmax(-1)[classes - classes[0]]
 
 
 def _check_features(

@@ -13,8 +13,7 @@ from keras_constraints.solvers.reconciling import reconcile
 
 if TYPE_CHECKING:
     from keras_constraints.auditing.audit import audit
-    from keras_constraints.auditing.logger import AuditLogger
-    from keras_constraints.auditing.projector import EmbeddingProjector
+    from keras_constraints.auditing.callbacks import AuditLogger, EmbeddingProjector
     from keras_constraints.callbacks.checkpoint import Checkpoint
     from keras_constraints.classification.encoders import text_encoder
     from keras_constraints.classification.normalization import normalize_texts
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from keras_constraints.losses import SmoothedCrossentropy
     from keras_constraints.metrics import RoundedAccuracy
     from keras_constraints.models.constrained_model import ConstrainedModel
+    from keras_constraints.models.unconstrained_model import UnconstrainedModel
     from keras_constraints.pretrained.loading import pretrained_encoder
 
 __version__ = "0.1.0"
@@ -46,6 +46,7 @@ __all__ = [
     "RoundedAccuracy",
     "SharedArray",
     "SmoothedCrossentropy",
+    "UnconstrainedModel",
     "audit",
     "normalize_texts",
     "pretrained_encoder",
@@ -56,18 +57,19 @@ __all__ = [
 
 # Imported on first use, so that relations and commands start without TensorFlow.
 _LAZY_NAMES = {
-    "AuditLogger": "auditing.logger",
+    "AuditLogger": "auditing.callbacks",
     "Checkpoint": "callbacks.checkpoint",
     "CoarseClasses": "layers.coarse_classes",
     "ConstrainedModel": "models.constrained_model",
     "Constraint": "layers.constraint",
-    "EmbeddingProjector": "auditing.projector",
+    "EmbeddingProjector": "auditing.callbacks",
     "Entailment": "layers.entailment",
     "Equivalence": "layers.equivalence",
     "LabelRules": "layers.label_rules",
     "Operations": "layers.operations",
     "RoundedAccuracy": "metrics",
     "SmoothedCrossentropy": "losses",
+    "UnconstrainedModel": "models.unconstrained_model",
     "audit": "auditing.audit",
     "normalize_texts": "classification.normalization",
     "pretrained_encoder": "pretrained.loading",

@@ -1,4 +1,4 @@
-"""Accuracy for outputs that are not one choice among classes."""
+"""Measures accuracy for outputs that are not one choice among classes."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from keras_constraints import keras_internals
 
 @keras.saving.register_keras_serializable("keras_constraints")
 class RoundedAccuracy(keras.metrics.Mean):
-    """The share of rows whose every output rounds to its label.
+    """Measures the share of rows whose every output rounds to its label.
 
     It suits integer regression, and exact match of several sigmoid outputs.
     """
@@ -21,6 +21,7 @@ class RoundedAccuracy(keras.metrics.Mean):
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         rounded = ops.round(ops.cast(y_pred, self.dtype))
-        same = rounded == ops.reshape(ops.cast(y_true, self.dtype), ops.shape(rounded))
+        labels = ops.reshape(ops.cast(y_true, self.dtype), ops.shape(rounded))
+        same = ops.equal(rounded, labels)
         right = ops.all(same, axis=tuple(range(1, len(same.shape))))
         super().update_state(ops.cast(right, self.dtype), sample_weight)

@@ -7,8 +7,8 @@ import tensorflow as tf
 from keras import ops
 
 import keras_constraints as kc
-from gqa.network.fast_model import FastModel
-from keras_constraints.experiments import xla_is_allowed
+from gqa.network.fast import FastModel
+from keras_constraints.experiments import use_xla_for_training
 
 
 @keras.saving.register_keras_serializable("gqa")
@@ -54,7 +54,7 @@ def compile_model(
     has_softmax: bool = False,
     has_credits: bool = False,
 ) -> None:
-    """Compiles it. With `has_credits`, a row's label is a credit for each answer."""
+    """Compiles a model. With `has_credits`, a label is a credit for each answer."""
     if has_credits:
         loss = "categorical_crossentropy" if has_softmax else soft_binary_crossentropy
         accuracy = keras.metrics.MeanMetricWrapper(credit_earned, name="accuracy")
@@ -62,19 +62,9 @@ def compile_model(
         one_of_all = keras.losses.SparseCategoricalCrossentropy(ignore_class=-1)
         loss = one_of_all if has_softmax else summed_binary_crossentropy
         accuracy = keras.metrics.SparseCategoricalAccuracy(name="accuracy")
-    if tf.distribute.has_strategy():
-        # Keras runs neither XLA nor several steps a call on replicas.
-        steps_per_execution = 1
-    model.compile(
-        optimizer,
-        loss,
-        metrics=[accuracy],
-        steps_per_execution=steps_per_execution,
-        jit_compile=False,
-    )
-    if steps_per_execution > 1:
-        # XLA is for training alone: validation and prediction take less time than
-        # compiling them would, so their functions are made first.
-        model.make_test_function()
-        model.make_predict_function()
-        model.jit_compile = xla_is_allowed()
+    # Keras runs neither XLA nor several steps a call on replicas.
+    steps = 1 if tf.distribute.has_strategy() else steps_per_execution
+    options = {"steps_per_execution": steps, "jit_compile": False}
+    model.compile(optimizer, loss, metrics=[accuracy], **options)
+    if steps > 1:
+        use_xla_for_training(model)

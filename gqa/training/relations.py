@@ -1,12 +1,13 @@
-"""The three relations: which of them prepared data has, and their constraints."""
+"""The three relations: the rows and constraints that they need, and how they hold."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import keras_constraints as kc
-from gqa.preparation.prepared import Rows
+from gqa.preparation.prepared import Prepared, Rows, linked
 
 EQUIVALENCE, ENTAILMENT, OPERATIONS = "equivalence", "entailment", "operations"
 # The weights of section 4.2.
@@ -21,12 +22,8 @@ _REMEDIES = {
 
 
 def available(rows: Rows) -> list[str]:
-    data = {
-        EQUIVALENCE: rows.equivalent,
-        ENTAILMENT: rows.entails,
-        OPERATIONS: rows.operations,
-    }
-    return [name for name, pairs in data.items() if len(pairs)]
+    data = rows.equivalent, rows.entails, rows.operations
+    return [name for name, pairs in zip(WEIGHTS, data, strict=True) if len(pairs)]
 
 
 def require(rows: Rows, name: str, user: str) -> None:
@@ -39,7 +36,7 @@ def require(rows: Rows, name: str, user: str) -> None:
 def make_constraints(
     names: Collection[str], scale: float | None, project: bool, equalize: bool = False
 ) -> list[Any]:
-    """`scale` multiplies the paper's weights, and None makes them automatic.
+    """Makes the layers, with `scale` times the paper's weights, or automatic ones.
 
     `equalize` is `kc.Entailment`'s.
     """
@@ -49,9 +46,7 @@ def make_constraints(
         OPERATIONS: (kc.Operations, {}),
     }
     return [
-        kind(
-            None if scale is None else scale * WEIGHTS[name], project=project, **options
-        )
+        kind(scale and scale * WEIGHTS[name], project=project, **options)
         for name, (kind, options) in kinds.items()
         if name in names
     ]
@@ -74,3 +69,58 @@ def _programs(rows: Rows, operations: list[str]) -> list[list[str] | None]:
     for row, name in zip(rows.operations[:, 0].tolist(), names, strict=True):
         programs[row].append(name)
     return programs
+
+
+def choose_rows(data: Prepared, names: Collection[str], share: float) -> Prepared:
+    """Keeps a share of the training questions, with their partners in `names`."""
+    train, validation, _ = data.splits.values()
+    # The share is the same for every seed, and lies within any larger one.
+    order = np.random.default_rng(0).permutation(np.flatnonzero(train.labelled))
+    own = np.zeros(len(train.ids), bool)
+    own[order[: max(round(share * len(order)), 1)]] = True
+    links = {EQUIVALENCE: train.equivalent, ENTAILMENT: train.entails}
+    partners = linked(own, *(links[name] for name in names if name in links))
+    train = train.take(np.flatnonzero(own | partners), own)
+    # Its entailed questions would take gigabytes of scores in every run folder.
+    own = validation.labelled
+    rows = np.flatnonzero(own | linked(own, validation.equivalent))
+    validation = validation.take(rows, own)
+    return replace(
+        data, splits={**data.splits, "train": train, "validation": validation}
+    )
+
+
+def consistency(predicted: np.ndarray, rows: Rows) -> float | None:
+    """Computes the official metric, over the links that the prepared data holds."""
+    right = predicted == rows.answers
+    premises, conclusions = rows.implied[right[rows.implied[:, 0]]].T
+    if not len(premises):
+        return None
+    counts, hits = np.bincount(premises), np.bincount(premises, right[conclusions])
+    return float(np.mean(hits[counts > 0] / counts[counts > 0]))
+
+
+def agreement(predicted: np.ndarray, rows: Rows, classes: np.ndarray) -> float | None:
+    """Returns the share of equivalent pairs on one image that get the same answer."""
+
+    def count_pairs(*columns: np.ndarray) -> int:
+        sizes = np.unique(np.column_stack(columns), axis=0, return_counts=True)[1]
+        return int((sizes * (sizes - 1)).sum())
+
+    total = count_pairs(classes, rows.images)
+    return count_pairs(classes, rows.images, predicted) / total if total else None
+
+
+def measure(
+    predicted: np.ndarray, rows: Rows, stated: kc.Relations, with_consistency: bool
+) -> dict[str, float | None]:
+    """Returns the figures beside accuracy that the rows allow, as shares."""
+    figures: dict[str, float | None] = {}
+    if (share := agreement(predicted, rows, stated.classes)) is not None:
+        figures["agreement"] = share
+    if rows.complements is not None and len(rows.complements):
+        first, second = predicted[rows.complements].T
+        figures["complements_differ"] = float(np.mean(first != second))
+    if with_consistency:
+        figures["consistency"] = consistency(predicted, rows)
+    return figures

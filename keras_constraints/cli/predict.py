@@ -3,17 +3,14 @@
 import argparse
 import sys
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from keras_constraints.classification.reconciling import reconcile_table
 from keras_constraints.classification.task import NAME
-from keras_constraints.cli.options import add_command, read_vectors, table_from_options
+from keras_constraints.cli import options
 from keras_constraints.experiments import folders, start_tensorflow
 from keras_constraints.relations.relations import Relations
 from keras_constraints.storage import read_json
@@ -24,12 +21,11 @@ from keras_constraints.tables.formats.decoding import UnlessUnicode
 
 PROGRESS_ROWS = 50_000
 _RELATION_OPTIONS = "pairs", "yes_label", "group_column", "confidence"
-_Item = TypeVar("_Item")
 
 
 def add_parser(subparsers: Any) -> None:
     summary = "write id, prediction and score as CSV to standard output"
-    parser = add_command(subparsers, predict, summary, need_labels=False)
+    parser = options.add_table_command(subparsers, predict, summary, need_labels=False)
     about = "make the answers obey the table's groups and the --pairs"
     parser.add_argument("--reconcile", action="store_true", help=about)
 
@@ -47,19 +43,25 @@ def predict(args: argparse.Namespace) -> None:
     relations = _relations(table, fitted) if args.reconcile else None
     inputs = _inputs(table, args.vectors, fitted["vector_width"])
     start_tensorflow()
-    from keras_constraints.classification.serving import classify, load_classifier
+    from keras_constraints.classification.predicting import ServedClassifier
 
-    served = load_classifier(folder / folders.SAVED_MODEL)
+    served = ServedClassifier(folder / folders.SAVED_MODEL, fitted)
     if relations is None:
-        answers = _with_progress(classify(served, inputs), len(table))
+        answers = _with_progress(served.classify(inputs), len(table))
     else:
-        answers = _reconciled(served, inputs, table, relations, fitted)
+        # All are reconciled first, so that an error leaves no output.
+        found = served.reconcile(inputs, relations, table.ids)
+        answers = (answer[1:] for answer in sorted(_with_progress(found, len(table))))
+        broken = "{before:,} of {rules:,} before reconciling, {after:,} after"
+        if served.counts["left out"]:
+            broken += ". Left out as doubtful: {left out:,}"
+        print(f"Rules broken: {broken}.".format_map(served.counts), file=sys.stderr)
     named = zip(table.ids, answers, strict=True)
     rows = ((name, label, f"{score:.6f}") for name, (label, score) in named)
     write_csv(sys.stdout, ["id", "prediction", "score"], rows)
 
 
-def _with_progress(items: Iterable[_Item], total: int) -> Iterator[_Item]:
+def _with_progress(items: Iterable[Any], total: int) -> Iterator[Any]:
     for done, item in enumerate(items):
         if done and not done % PROGRESS_ROWS:
             print(f"{done:,} of {total:,} rows", file=sys.stderr)
@@ -67,7 +69,7 @@ def _with_progress(items: Iterable[_Item], total: int) -> Iterator[_Item]:
 
 
 def _relations(table: Table, fitted: dict[str, Any]) -> Relations:
-    """The table's relations on the model's labels. Warns of those without effect."""
+    """Returns the relations on the model's labels, and warns of idle ones."""
     names, multi_label = fitted["labels"], fitted["multi_label"]
     relations = table.relations_among(np.arange(len(table)), names, multi_label)
     rules = table.pairs.rules
@@ -86,32 +88,6 @@ def _relations(table: Table, fitted: dict[str, Any]) -> Relations:
             stacklevel=1,
         )
     return relations
-
-
-def _reconciled(
-    served: Any,
-    inputs: np.ndarray,
-    table: Table,
-    relations: Relations,
-    fitted: dict[str, Any],
-) -> Iterator[tuple[str, float]]:
-    """Reconciles all answers before it returns, so that an error leaves no output."""
-    from keras_constraints.classification import serving
-
-    names, multi_label = np.array(fitted["labels"], object), fitted["multi_label"]
-    separator = serving.label_separator(served) if multi_label else ""
-    labels, scores = np.empty(len(table), object), np.empty(len(table))
-    probabilities = partial(serving.probabilities, served, inputs)
-    none, counts = fitted.get("none_label"), Counter[str]()
-    answers = reconcile_table(
-        probabilities, relations, table.ids, len(names), multi_label, not none, counts
-    )
-    for row, chosen, score in _with_progress(answers, len(table)):
-        labels[row], scores[row] = separator.join(names[chosen]) or none or "", score
-    broken = "Rules broken: {before:,} of {rules:,} before reconciling, {after:,} after"
-    doubtful = ". Left out as doubtful: {left out:,}" if counts["left out"] else ""
-    print(f"{broken}{doubtful}.".format_map(counts), file=sys.stderr)
-    return zip(labels, scores, strict=True)
 
 
 def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:
@@ -135,11 +111,9 @@ def _read_table(args: argparse.Namespace, fitted: dict[str, Any]) -> Table:
     if "encoding" in remembered:
         remembered["encoding"] = UnlessUnicode(remembered["encoding"])
     while True:
-        options = argparse.Namespace(**{**vars(args), **remembered, **given})
+        merged = argparse.Namespace(**vars(args) | remembered | given)
         try:
-            return table_from_options(
-                options, need_labels=False, need_relations=args.reconcile
-            )
+            return options.table_from_options(merged, False, args.reconcile)
         except TableError as error:
             if not remembered.pop(error.absent or "", None):
                 raise
@@ -150,7 +124,7 @@ def _inputs(table: Table, path: Path | None, width: int | None) -> np.ndarray:
         if path:
             raise ValueError("This model was fitted on texts. Leave out --vectors.")
         return np.array(table.texts, object)
-    vectors = read_vectors(path, table) if path else None
+    vectors = options.read_vectors(path, table) if path else None
     if vectors is None or vectors.shape[1] != width:
         raise ValueError(
             f"This model was fitted on vectors of width {width}. Give --vectors a .npy "

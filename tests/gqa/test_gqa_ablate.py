@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from gqa.preparation.prepared import read_prepared
-from gqa.training import relations, table2
+from gqa.training import ablation, relations
 from gqa.training.task import Recipe, make_task
 
 
 def test_the_rows_are_the_papers():
     def describe(number):
-        method = table2.ROWS[number].method
+        method = ablation.ROWS[number].method
         layers = method.constraints(1.0, method.project) if method.constrain else []
         found = [(type(c).__name__, c.relation, c.weight, c.project) for c in layers]
         return found, method.phase_2
@@ -31,8 +31,8 @@ def test_the_rows_are_the_papers():
         *steps,
         *((layers, "paper") for layers in (a + b, a + c, b + c, a + b + c)),
     ]
-    assert [n for n, row in table2.ROWS.items() if row.method.augment] == [2]
-    assert table2.ROWS[9].method.constraints(1.0, True)[0].equalize
+    assert [n for n, row in ablation.ROWS.items() if row.method.augment] == [2]
+    assert ablation.ROWS[9].method.constraints(1.0, True)[0].equalize
 
 
 def test_a_share_keeps_the_steps_and_only_its_own_partners(prepared):
@@ -52,14 +52,42 @@ def test_a_share_keeps_the_steps_and_only_its_own_partners(prepared):
 
 
 @pytest.fixture
-def untraced(monkeypatch):
-    """Tracing and exporting take most of a tiny run, and other tests cover them."""
+def untraced(no_export):
+    """Tracing takes most of a tiny run, and other tests cover it."""
     import tensorflow as tf
 
-    monkeypatch.setattr("gqa.network.serving.export", lambda *arguments: None)
     tf.config.run_functions_eagerly(True)
     yield
     tf.config.run_functions_eagerly(False)
+
+
+def test_a_short_ablation_fills_the_table_and_the_curve(
+    gqa, prepared, tmp_path, untraced, monkeypatch
+):
+    """One real comparison stands for each that is asked for."""
+    compare, asked, done = ablation.compare, [], []
+
+    def compare_once(task, folder, methods, *arguments, **options):
+        asked.append((len(task.train.scored), [method.name for method in methods]))
+        if not done:
+            done.append(compare(task, folder, methods[:1], *arguments, **options))
+        [result] = done[0]["methods"].values()
+        return {"methods": {method.name: result for method in methods}}
+
+    monkeypatch.setattr(ablation, "compare", compare_once)
+    out = tmp_path / "ablation"
+    sizes = "--blind --width 4 --word-size 4 --epochs 2 --batch-size 4096 --seeds 1"
+    words = "ablate", prepared, "--out", out, *sizes.split(), "--rows", 1
+    printed = gqa.succeeds(*words, "--fractions", 0.5).out
+    whole, names = asked[0][0], ["01-baseline", "06-equivalence-distill"]
+    assert asked == [(whole, names), (round(whole / 2), names)]
+    metrics = json.loads((out / "table2/01-baseline/seed-0/metrics.json").read_text())
+    accuracy = f"{100 * metrics['test']['accuracy']:.1f}"
+    row = next(line for line in printed.splitlines() if line.startswith("| 1 |"))
+    assert row.split("|")[5].strip() == accuracy
+    assert f"| 50% | {accuracy} | {accuracy} |" in printed
+    assert (out / "table2.md").read_text() in printed
+    assert "<svg" in (out / "figure4.svg").read_text()
 
 
 @pytest.mark.slow

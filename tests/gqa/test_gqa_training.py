@@ -202,8 +202,13 @@ def test_an_export_made_beside_a_gpu_serves_on_a_cpu(
     monkeypatch.setattr(recurrent, "_is_gpu_available", lambda: True)
     serving.export(model, read_vocabulary(spatial_run), tmp_path)
     served = tf.saved_model.load(str(tmp_path))
-    answers = served.serve(["Is it red?"], np.ones((1, 49, 2048), "float32"))
-    assert np.isfinite(answers["scores"]).all()
+    monkeypatch.undo()
+    texts = ["Is the dog red?", "What is it?"]
+    regions = np.random.default_rng(0).random((2, 49, 2048), "float32")
+    expected = model((read_vocabulary(spatial_run).encode(texts), regions))
+    assert not np.allclose(*expected, rtol=1e-3)
+    scores = served.serve(texts, regions)["scores"]
+    np.testing.assert_allclose(scores, expected, rtol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -227,7 +232,8 @@ def test_the_export_pools_a_group(exported):
 
 
 def test_the_export_reads_words_as_training_does(spatial_run, exported):
-    from gqa.network.ensemble import Ensemble, load_run
+    from gqa.network.fast import Ensemble
+    from gqa.network.networks import load_run
     from gqa.vocabulary import read_vocabulary
 
     texts = ["Is the dog red?", "\t IS,  the-Dog\nRED !", "is the café\u00a0猫 É", ""]
@@ -265,7 +271,8 @@ def test_attention_maps_follow_the_official_layout(
 def test_an_ensemble_averages_scores(spatial_run, tmp_path):
     import keras
 
-    from gqa.network.ensemble import Ensemble, load_run
+    from gqa.network.fast import Ensemble
+    from gqa.network.networks import load_run
 
     model = keras.saving.load_model(spatial_run / "model.keras", compile=False)
     tokens = np.array([[2, 3, 4], [5, 0, 0]], "int32")
