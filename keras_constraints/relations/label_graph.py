@@ -84,9 +84,8 @@ class LabelGraph:
 
         No step depends on how a compiler orders or fuses the arithmetic.
         """
-        given = xp.transpose(xp.clip(probabilities, 0, 1))
-        missing = xp.isnan(given)
-        given = xp.where(missing, xp.zeros_like(given), given)
+        missing, clipped = xp.isnan(probabilities), xp.clip(probabilities, 0, 1)
+        given = xp.transpose(xp.where(missing, xp.zeros_like(clipped), clipped))
         values = given[: self._count]
         # Both bounds obey the entailments, and rounding keeps their mean in order.
         values = (self._up(values, xp) - self._down(-values, xp)) * 0.5
@@ -98,7 +97,7 @@ class LabelGraph:
             values = xp.where(clash, xp.minimum(values, shares), values)
             values = -self._down(-values, xp)
         values = xp.transpose(xp.concatenate([values, given[self._count :]]))
-        return xp.where(xp.transpose(missing), probabilities, values)
+        return xp.where(missing, clipped, values)
 
     def breaks(self, values: Any) -> Iterator[Rules]:
         """Yields the rules that labels or scores break, a run of rows at a time."""

@@ -82,8 +82,8 @@ def _cut_by_component(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
 def _with_jumps(count: int, edges: np.ndarray) -> np.ndarray:
     """Adds implied edges, as in a skip list, if the graph is long and thin.
 
-    They leave the cut as it is, and shorten the paths that a flow must walk. They follow
-    the fewest paths that cover the graph, so that each lane of it has its own.
+    They leave the cut as it is, and shorten the paths that a flow must walk. They
+    follow the fewest paths that cover the graph, so that each lane has its own.
     """
     cycles = graphs.components(count, edges, "strong")
     steps = graphs.adjacency(count, edges[cycles[edges[:, 0]] != cycles[edges[:, 1]]])
