@@ -1,6 +1,6 @@
 """The core on whichever backend Keras runs.
 
-The last test repeats this file, the layers' contract and the views on the others. Each
+The last test repeats this file, the layers' tests and the views on the others. Each
 backend leaves its trained model in one folder, for the later ones to compare with.
 """
 
@@ -228,7 +228,8 @@ def test_all_this_on_another_backend(backend, folder, trained):
     # Optimizing what JAX compiles would take longer than running it.
     quick = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
     settings = {"KERAS_BACKEND": backend, FOLDER: str(folder), "XLA_FLAGS": quick}
-    others = "layers/test_contract.py", "training/test_views.py"
+    others = "layers/test_contract.py", "layers/test_label_rules.py"
+    others += ("training/test_views.py",)
     files = __file__, *(Path(__file__).parent / name for name in others)
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files],

@@ -17,9 +17,10 @@ from keras_constraints.data.training_data import open_source
 from keras_constraints.layers.constraint import Constraint
 from keras_constraints.layers.entailment import Entailment
 from keras_constraints.layers.equivalence import Equivalence
+from keras_constraints.layers.label_rules import LabelRules
 from keras_constraints.layers.violations import violations
 from keras_constraints.models.constrained_model import ConstrainedModel
-from keras_constraints.models.outputs import Output
+from keras_constraints.models.outputs import Output, with_label_rules
 from keras_constraints.models.splitting import last_hidden_layer
 from keras_constraints.relations import graphs
 from keras_constraints.relations.relations import (
@@ -105,7 +106,7 @@ class Audit:
 def audit(
     model: keras.Model,
     x: Any,
-    relations: Relations,
+    relations: Any,
     *,
     layer: str | None = None,
     decide: Callable[[Any], np.ndarray] | None = None,
@@ -116,7 +117,7 @@ def audit(
     Args:
         model: A `ConstrainedModel`, or any functional model.
         x: The rows, in any form that `fit` takes; usually held-out ones.
-        relations: The relations among those rows.
+        relations: The `Relations` among those rows, or a `LabelRules` for them all.
         layer: In a plain model, the name of the layer that gives the embedding.
             By default, the one that feeds the last layer with weights.
         decide: Turns a batch of outputs into the predictions to compare. By
@@ -126,6 +127,9 @@ def audit(
     """
     model = as_constrained(model, layer)
     choose: Callable[[Any], Any] = decide or partial(_decide, model)
+    if isinstance(relations, LabelRules):
+        count = arrays.count_rows(x=arrays.as_arrays(x))
+        relations = Relations(count, label_rules=relations)
     x = all_inputs(x, relations)
     own, side = model.batch_runner.split(x)
     embeddings = embed(model, own, batch_size)
@@ -191,6 +195,7 @@ def broken_rules(
     """Counts broken rules, if the model has one output of shape (rows, columns)."""
     answer = model.batch_runner.answerer(x, batch_size, embeddings)
     has_side = bool(model.input_layout.side)
+    relations = with_label_rules(relations, model.head)
     return count_broken_rules(answer, relations, has_side) if answer else {}
 
 

@@ -54,7 +54,7 @@ def count_broken_rules(
         among = stated.all_certain()
         blank = np.broadcast_to(sample, (len(rows), sample.shape[1]))
         grouped = not skipped and among.covered(EQUIVALENT).any()
-        if not (grouped or len(Answers.read(blank, among, kind).rules)):
+        if not (grouped or among.label_graph or Answers.read(blank, among, kind).rules):
             continue
         answers = answer(rows)[0]
         for row in rows[~np.isfinite(answers).all(axis=1)][:1]:

@@ -12,26 +12,21 @@ from keras_constraints.relations.label_graph import LabelGraph
 class LabelRules(keras.Layer):
     """Makes multi-label probabilities obey rules between labels, for every input.
 
-    Put it last in any model, after the sigmoid. Its outputs have `p[i] <= p[j]` for
-    each entailment and `p[i] + p[j] <= 1` for each exclusion, with no rounding error,
-    so the decisions `p > 0.5` obey too. Rows that already obey stay as they are.
+    Put it last in any model, after a sigmoid of shape (rows, labels). Its outputs have
+    exactly `p[i] <= p[j]` for each entailment and `p[i] + p[j] <= 1` for each
+    exclusion, so the decisions `p > 0.5` obey too. They are float32 under mixed
+    precision. Rows that already obey stay as they are, and NaN stays NaN.
 
     Each label moves to the mean of the highest probability at or below it and the
     lowest at or above it. Labels that exclude each other then share their excess.
-    In training, binary cross-entropy gives each input the gradient that it would
-    have without the layer, since the exact one blames the wrong labels.
+    Binary cross-entropy gives each input the gradient that it would have without the
+    layer, since the exact one blames the wrong labels and trains a worse model.
 
     Args:
         entails: Pairs of labels: if the first applies, so does the second. Or a dict
             from each label to its parent.
         excludes: Pairs of labels that never apply together.
         labels: The name of each column, if the pairs are names and not columns.
-
-    Input shape:
-        (rows, labels). Values are clipped to between 0 and 1, and NaN stays NaN.
-
-    Output shape:
-        The same. The type is float32 under mixed precision, too.
 
     Example:
         >>> rules = LabelRules(entails=[("cat", "pet")], labels=["cat", "pet"])
@@ -51,19 +46,13 @@ class LabelRules(keras.Layer):
         self.graph.check_width(input_shape[-1])
         self.input_spec = keras.InputSpec(ndim=2, axes={-1: input_shape[-1]})
 
-    def compute_output_spec(self, inputs: Any, training: bool = False) -> Any:
+    def compute_output_spec(self, inputs: Any) -> Any:
         return keras.KerasTensor(inputs.shape, self._precision)
 
-    def compute_output_shape(self, input_shape: tuple[int, int]) -> tuple[int, int]:
-        return input_shape
-
-    def call(self, inputs: Any, training: bool = False) -> Any:
+    def call(self, inputs: Any) -> Any:
         given = ops.cast(inputs, self._precision)
-        if not training:
-            return self.graph.enforce(given, ops)
-        return _with_own_gradient(
-            given, self.graph.enforce(ops.stop_gradient(given), ops)
-        )
+        obeying = self.graph.enforce(ops.stop_gradient(given), ops)
+        return _with_own_gradient(given, obeying)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), **self.graph.arguments()}

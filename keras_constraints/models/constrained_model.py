@@ -28,7 +28,12 @@ from keras_constraints.layers.constraint import (
 from keras_constraints.models import phase_one, phase_two, saving
 from keras_constraints.models.batch_runner import BatchRunner
 from keras_constraints.models.export import SeenInputs, export_model
-from keras_constraints.models.outputs import Output, describe_outputs, takes_classes
+from keras_constraints.models.outputs import (
+    Output,
+    describe_outputs,
+    reapply_rules,
+    takes_classes,
+)
 from keras_constraints.models.pinned_encoder import check_not_pinned, pin_encoder
 from keras_constraints.models.preparing import evaluation_data
 from keras_constraints.models.splitting import InputLayout, cut, declared_inputs
@@ -378,9 +383,11 @@ class ConstrainedModel(Trainer):
             y = self.predict(x, batch_size, *args, **kwargs)
             flat = tree.flatten(y)
             check_relations(relations, len(flat[0]))
-            pairs = zip(self.describe_outputs(y), flat, strict=True)
+            pairs = zip(described := self.describe_outputs(y), flat, strict=True)
             moved = [output.reconciled(values, relations) for output, values in pairs]
-            return tree.pack_sequence_as(y, moved)
+            parts = (reapply_rules(described, p) for p in arrays.in_batches(moved, 512))
+            kept = [[*map(keras.ops.convert_to_numpy, part)] for part in parts]
+            return tree.pack_sequence_as(y, arrays.concatenate(kept))
         if not arrays.is_lazy(x):
             return super().predict(text_as_tensors(x), batch_size, *args, **kwargs)
         dataset, order = batches.as_dataset((x,), batch_size, self.shares_side_inputs)

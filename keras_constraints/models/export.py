@@ -12,6 +12,7 @@ from keras import ops, tree
 
 from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.models import pooling
+from keras_constraints.models.outputs import reapply_rules
 from keras_constraints.storage import staged_file
 
 
@@ -101,7 +102,7 @@ class ServedModel(keras.Model):
             kinds = tree.flatten(self._fields(described, None))
             pairs = zip(tree.flatten(fields), kinds, strict=True)
             pooled = [pooling.pool_groups(one, groups, output) for one, output in pairs]
-            return tree.pack_sequence_as(fields, pooled)
+            return tree.pack_sequence_as(fields, reapply_rules(kinds, pooled))
 
         pooling.add_endpoint(archive, signature, serve_groups)
         return archive

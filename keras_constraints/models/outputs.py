@@ -11,6 +11,8 @@ from keras import losses, ops, tree
 from scipy import special
 
 from keras_constraints.keras_internals import producer
+from keras_constraints.layers.coarse_classes import CoarseClasses
+from keras_constraints.layers.label_rules import LabelRules
 from keras_constraints.relations.relations import Relations
 from keras_constraints.solvers.answers import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from keras_constraints.solvers.reconciling import reconcile
@@ -49,12 +51,14 @@ class Output:
             column) or REGRESSION (any numbers).
         distance: For REGRESSION, the Keras loss that compares two outputs.
         weight: Its loss weight, which is 0 if it has no loss.
+        layer: The layer that gives it, if that is known.
     """
 
     kind: str
     from_logits: bool = False
     distance: Any = "mean_squared_error"
     weight: float | None = None
+    layer: keras.Layer | None = None
 
     def answers(self, outputs: np.ndarray) -> tuple[np.ndarray, str]:
         """Returns probabilities or values as (rows, columns), and their `kind`."""
@@ -79,7 +83,7 @@ class Output:
     ) -> np.ndarray:
         """Moves outputs, logits included, so that their answers obey the rules."""
         before, kind = self.answers(outputs)
-        after = solve(before, relations, kind=kind)
+        after = solve(before, with_label_rules(relations, self.layer), kind=kind)
         moved = (after != before).any(axis=1)
         if self.from_logits:
             # Certainty would be an infinite logit.
@@ -142,14 +146,37 @@ def describe_outputs(
     ):
         weight = 0.0 if loss is None and compiled.get("loss") else weight
         loss = None if loss in _CROSSENTROPY else losses.get(loss)
-        if kind := _kind_of_loss(loss):
+        if (kind := _kind_of_loss(loss)) and not isinstance(layer, LabelRules):
             # The sparse loss has this in its config only.
             config = loss.get_config() if isinstance(loss, losses.Loss) else {}
             logits = config.get("from_logits", False)
-            described.append(Output(kind, logits, loss, weight))
+            described.append(Output(kind, logits, loss, weight, layer))
         else:
-            described.append(Output(_kind_of_activation(layer), weight=weight))
+            described.append(
+                Output(_kind_of_activation(layer), weight=weight, layer=layer)
+            )
     return described
+
+
+def with_label_rules(relations: Relations, head: Any) -> Relations:
+    """Adds the rules of a `LabelRules` layer, if the head ends in one."""
+    last = _last_layers(head)[0]
+    return relations.with_label_graph(
+        last.graph if isinstance(last, LabelRules) else None
+    )
+
+
+def reapply_rules(described: list[Output | None], outputs: list[Any]) -> list[Any]:
+    """Passes outputs that were pooled or moved through their rule layers again."""
+    outputs, layers = [*outputs], [output and output.layer for output in described]
+    for place, layer in enumerate(layers):
+        own = [n for n, other in enumerate(layers) if other is layer]
+        if isinstance(layer, LabelRules):
+            outputs[place] = layer(outputs[place])
+        elif isinstance(layer, CoarseClasses) and own[1:] == [place]:
+            fine, coarse = sorted(own, key=lambda n: -outputs[n].shape[1])
+            outputs[fine], outputs[coarse] = layer(outputs[fine])
+    return outputs
 
 
 def takes_classes(compiled: dict[str, Any]) -> bool:
@@ -200,8 +227,10 @@ def _kind_of_loss(loss: Any) -> str | None:
 
 
 def _kind_of_activation(layer: Any) -> str:
-    if isinstance(layer, keras.layers.Softmax):
+    if isinstance(layer, keras.layers.Softmax | CoarseClasses):
         return CATEGORICAL
+    if isinstance(layer, LabelRules):
+        return BINARY
     return _ACTIVATIONS.get(getattr(layer, "activation", None), REGRESSION)
 
 

@@ -14,7 +14,7 @@ from keras_constraints import keras_internals
 from keras_constraints.data import batches
 from keras_constraints.data.arrays import class_numbers
 from keras_constraints.lazy import LazyArray, SparseArray, in_slices
-from keras_constraints.models.outputs import CATEGORICAL, Output
+from keras_constraints.models.outputs import CATEGORICAL, Output, with_label_rules
 from keras_constraints.models.phase import Phase
 from keras_constraints.solvers import teaching
 from keras_constraints.solvers.answers import BATCH_VALUES, SINGLE_LABEL
@@ -94,7 +94,8 @@ class Teacher(keras.callbacks.Callback):
         self._boards = [c for c in callbacks if isinstance(c, TensorBoard)]
         sample, self._kind = self._answer(np.arange(1))
         self.num_classes = max(sample.shape[1], 2) * (self._kind == SINGLE_LABEL)
-        linked = phase.data.relations.in_batches(BATCH_VALUES // sample.size + 1)
+        relations = with_label_rules(phase.data.relations, phase.model.head)
+        linked = relations.in_batches(BATCH_VALUES // sample.size + 1)
         self._batches = [one for one in linked if not labelled[one[0]].all()]
         # Loggers fix their columns in the first epoch.
         names = ["kept", "changed", *["largest_class"] * bool(self.num_classes)]

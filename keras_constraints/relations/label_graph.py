@@ -13,7 +13,7 @@ from keras_constraints.relations.rules import Rules
 
 # Probabilities from one half to 1 lie on this grid in float32, so sums on it are exact.
 _GRID = 2.0**24
-_EXCLUSIONS_AT_ONCE = 4096
+_MAX_LABELS, _EXCLUSIONS_AT_ONCE = 2**24, 4096
 
 
 class LabelGraph:
@@ -30,9 +30,7 @@ class LabelGraph:
         columns: dict[Any, int] = {}
         for column, name in enumerate(self.labels or ()):
             if columns.setdefault(name, column) != column:
-                raise ValueError(
-                    f"`labels` holds {name!r} twice. Name each column once."
-                )
+                raise ValueError(f"`labels` holds {name!r} twice. Make names unique.")
         if columns and all(isinstance(name, str) for name in columns):
             columns |= {column: column for column in columns.values()}
         order = graphs.distinct_pairs(_read_pairs("entails", entails, columns))
@@ -62,10 +60,9 @@ class LabelGraph:
 
     def arguments(self) -> dict[str, Any]:
         """Returns the constructor's arguments, as lists that JSON can hold."""
-        pairs = self._names(self.pairs)
-        entails, excludes = pairs[~self.excludes], pairs[self.excludes]
-        stated = {"entails": entails.tolist(), "excludes": excludes.tolist()}
-        return {**stated, "labels": self.labels}
+        pairs, kind = self._names(self.pairs), self.excludes
+        entails, excludes = pairs[~kind].tolist(), pairs[kind].tolist()
+        return {"entails": entails, "excludes": excludes, "labels": self.labels}
 
     def describe(self, pair: np.ndarray, excludes: bool) -> str:
         first, second = self._names(pair)
@@ -120,9 +117,8 @@ class LabelGraph:
             high = self._up(np.where(anywhere, 1, own), np)
             # Ties are decided afterwards, either way.
             high[abs(high - 0.5) < margin] += 2 * margin
-            low = np.where(anywhere, 0, own)
-            low = np.minimum(low, 1 - self._strongest_rivals(high, np))
-            low = -self._down(-low, np)
+            left = 1 - self._strongest_rivals(high, np)
+            low = -self._down(-np.minimum(np.where(anywhere, 0, own), left), np)
             low[abs(low - 0.5) < margin] -= 2 * margin
             yield self._unmet(high, low, some.start)
 
@@ -137,8 +133,7 @@ class LabelGraph:
         return self._rivals(xp.concatenate([values, xp.zeros_like(values[:1])]), xp)
 
     def _names(self, columns: Any) -> np.ndarray:
-        names = self.labels or range(self._count)
-        return np.fromiter(names, object)[columns]
+        return np.fromiter(self.labels or range(self._count), object)[columns]
 
     def _check_possible(self, order: np.ndarray, rivals: np.ndarray) -> None:
         """Refuses a label that entails both ends of an exclusion."""
@@ -151,23 +146,18 @@ class LabelGraph:
             marks = self._down(marks, np, np.bitwise_or.reduce)
             both = marks[:, 0] & marks[:, 1]
             for label in np.flatnonzero(both.any(axis=1))[:1]:
-                rule = start + np.unpackbits(both[label], bitorder="little").argmax()
-                graph = graphs.adjacency(self._count, order)
+                pair = some[np.unpackbits(both[label], bitorder="little").argmax()]
+                graph, reasons = graphs.adjacency(self._count, order), []
                 before = csgraph.breadth_first_order(graph, label)[1]
-                chains = [self._chain(before, end) for end in rivals[rule]]
-                reasons = [*filter(None, chains), self.describe(rivals[rule], True)]
+                for path in ([end] for end in pair if end != label):
+                    while path[-1] != label:
+                        path.append(before[path[-1]])
+                    reasons.append(" entails ".join(map(repr, self._names(path[::-1]))))
                 raise ValueError(
                     f"The label {self._names(label)!r} can never apply: "
-                    f"{'; '.join(reasons)}. Correct or remove one of these rules."
+                    f"{'; '.join([*reasons, self.describe(pair, True)])}. Correct or "
+                    "remove one of these rules."
                 )
-
-    def _chain(self, before: np.ndarray, end: int) -> str:
-        """Spells out the entailments that lead to `end`, given each label's last."""
-        path = [end]
-        while before[path[-1]] >= 0:
-            path.append(before[path[-1]])
-        names = [*map(repr, self._names(path[::-1]))]
-        return " entails ".join(names) if len(names) > 1 else ""
 
 
 def _plain(value: Any) -> Any:
@@ -176,8 +166,7 @@ def _plain(value: Any) -> Any:
 
 def _read_pairs(name: str, pairs: Any, columns: dict[Any, int]) -> np.ndarray:
     """Reads pairs of names if `columns` has any, and else pairs of columns."""
-    if hasattr(pairs, "columns"):
-        pairs = pairs.to_numpy()
+    pairs = pairs.to_numpy() if hasattr(pairs, "columns") else pairs
     pairs, found = pairs.items() if hasattr(pairs, "items") else pairs, []
     for index, pair in enumerate(() if pairs is None else pairs):
         if np.asarray(pair, object).shape != (2,):
@@ -186,7 +175,8 @@ def _read_pairs(name: str, pairs: Any, columns: dict[Any, int]) -> np.ndarray:
                 "as [(3, 7), (3, 9)]."
             )
         for label in map(_plain, pair):
-            if label not in columns if columns else type(label) is not int or label < 0:
+            is_column = type(label) is int and 0 <= label < _MAX_LABELS
+            if not (label in columns if columns else is_column):
                 raise ValueError(
                     f"`{name}[{index}]` names {label!r}, which is not "
                     + ("in `labels`. " if columns else "a column number. ")

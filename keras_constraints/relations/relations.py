@@ -325,20 +325,14 @@ class Relations:
         return tags
 
 
-def as_relations(given: Any, rows: Any) -> Any:
-    """Lets a `LabelRules` alone stand for the relations among the rows."""
-    if isinstance(getattr(given, "graph", given), LabelGraph):
-        return Relations(len(rows), label_rules=given)
-    return given
-
-
 def check_relations(
     relations: Any, num_rows: int | None = None, data_name: str = "x"
 ) -> None:
     if not isinstance(relations, Relations):
         raise TypeError(
             f"`relations` must be a `Relations`. Received a "
-            f"{type(relations).__name__}; wrap it, as in Relations(len(x), groups=...)."
+            f"{type(relations).__name__}; wrap it, as in Relations(len(x), groups=...) "
+            "or Relations(len(x), label_rules=...)."
         )
     if num_rows not in (None, relations.num_rows):
         raise ValueError(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import optimize, sparse
 
+from keras_constraints.progress import progress
 from keras_constraints.relations import graphs
 from keras_constraints.relations.rules import Rules
 
@@ -119,7 +120,8 @@ def choose_labels(
 def _greedy(hints: np.ndarray, rules: Rules, allowed: np.ndarray) -> np.ndarray:
     """Gives each row its best label that is left, or -1 at a dead end."""
     propagator, chosen = Propagator(rules, allowed), np.full(len(hints), -1)
-    for row in np.argsort(-hints.max(axis=1), kind="stable").tolist():
+    surest_first = np.argsort(-hints.max(axis=1), kind="stable").tolist()
+    for row in progress("Deciding", surest_first):
         for label in (-hints[row]).argsort(kind="stable").tolist():
             if propagator.assume(row, 1 << label):
                 chosen[row] = label

@@ -4,11 +4,13 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
+from keras_constraints.progress import progress
 from keras_constraints.relations import graphs
 from keras_constraints.relations.rules import Rules
 from keras_constraints.solvers.isotonic import isotonic_regression
 
-SUM_TOLERANCE = 1e-8
+# The decimal places to which a row must sum to 1.
+SUM_DIGITS = 8
 MAX_NEWTON_STEPS, MAX_CG_STEPS = 300, 300
 
 
@@ -72,8 +74,11 @@ def nearest_distributions(
             rules += more
 
     result = fit = obey(shifts)
+    bar = progress("Refining", total=SUM_DIGITS, unit="digit")
     for _ in range(MAX_NEWTON_STEPS):
-        active = graphs.whole_blocks(blocks, abs(1 - fit.sum(axis=1)) > SUM_TOLERANCE)
+        errors = abs(1 - fit.sum(axis=1))
+        bar.update(max(int(-np.log10(errors.max(initial=10**-SUM_DIGITS))) - bar.n, 0))
+        active = graphs.whole_blocks(blocks, errors > 10**-SUM_DIGITS)
         if not active.all():
             result[rows[~active]], rules = fit[~active], rules.among(active)
             state = rows, blocks, values, weights, allowed, shifts, damping, fit
@@ -98,6 +103,7 @@ def nearest_distributions(
         np.copyto(fit, trial, where=better[:, None])
         del trial
         damping *= np.where(better, np.where(gained > 0.4 * promised, 0.25, 1), 8)
+    bar.close()
     result[rows] = fit
     return result, np.isin(np.arange(len(result)), rows)
 

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from keras_constraints.progress import progress
 from keras_constraints.relations import graphs
 from keras_constraints.solvers.closure import BATCH_NODES, heaviest_closure
 
@@ -55,23 +56,26 @@ def _fit_acyclic(
     lower, upper = np.full_like(values, -np.inf), np.full_like(values, np.inf)
     # Nodes that no edge joins to any others, and their edges as places among them.
     pending = [(np.arange(len(values)), edges)]
-    while pending:
-        nodes, edges = pending.pop()
-        fit = np.clip(values[nodes], lower[nodes], upper[nodes])
-        if not (broken := fit[edges[:, 0]] < fit[edges[:, 1]]).any():
-            continue
-        blocks = graphs.components(len(nodes), edges)
-        active = graphs.whole_blocks(blocks, edges[broken, 0])
-        nodes, edges = nodes[active], graphs.subgraph(edges, active)
-        blocks = graphs.compact(blocks[active])[1]
-        for places, _, inner in graphs.component_batches(blocks, edges, BATCH_NODES):
-            some, numbers = nodes[places], blocks[places] - blocks[places].min()
-            means, above, level = _split(values[some], weights[some], numbers, inner)
-            means = np.clip(means, lower[some], upper[some])
-            lower[some[above | level]] = means[above | level]
-            upper[some[~above | level]] = means[~above | level]
-            uncut = above[inner[:, 0]] == above[inner[:, 1]]
-            pending.append((some, inner.compress(uncut, axis=0)))
+    with progress("Ordering", total=len(values), unit="value") as bar:
+        while pending:
+            nodes, edges = pending.pop()
+            fit = np.clip(values[nodes], lower[nodes], upper[nodes])
+            if not (broken := fit[edges[:, 0]] < fit[edges[:, 1]]).any():
+                bar.update(len(nodes))
+                continue
+            blocks = graphs.components(len(nodes), edges)
+            active = graphs.whole_blocks(blocks, edges[broken, 0])
+            bar.update(len(nodes) - active.sum())
+            nodes, edges = nodes[active], graphs.subgraph(edges, active)
+            blocks = graphs.compact(blocks[active])[1]
+            for own, _, inner in graphs.component_batches(blocks, edges, BATCH_NODES):
+                some, ids = nodes[own], blocks[own] - blocks[own].min()
+                means, above, level = _split(values[some], weights[some], ids, inner)
+                means = np.clip(means, lower[some], upper[some])
+                lower[some[above | level]] = means[above | level]
+                upper[some[~above | level]] = means[~above | level]
+                uncut = above[inner[:, 0]] == above[inner[:, 1]]
+                pending.append((some, inner.compress(uncut, axis=0)))
     return np.clip(values, lower, upper)
 
 

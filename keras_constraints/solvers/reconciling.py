@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.relations import validation
-from keras_constraints.relations.relations import Relations, as_relations
+from keras_constraints.relations.relations import Relations
 from keras_constraints.relations.rules import Contradiction
 from keras_constraints.solvers.answers import REGRESSION, SINGLE_LABEL, Answers
 from keras_constraints.solvers.nearest import nearest_answers
@@ -52,7 +52,8 @@ def reconcile(
         >>> reconcile([0.75, 0.25, 1.0], Relations(3, excludes=[(0, 2)])).tolist()
         [0.375, 0.25, 0.625]
     """
-    relations = as_relations(relations, probabilities)
+    if hasattr(relations, "graph"):
+        relations = Relations(len(probabilities), label_rules=relations)
     given = probabilities, relations, kind, y, labelled, weights
     result, answers, _ = reconcile_exactly(*given)
     if answers.num_skipped:

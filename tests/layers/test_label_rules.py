@@ -41,9 +41,8 @@ def coarse_problem():
 def test_outputs_obey_exactly_and_then_stay(seed, dtype):
     rules, scores = random_rules(seed), ops.cast(extreme_scores(seed), dtype)
     layer = kc.LabelRules(**rules, dtype=dtype if "32" in dtype else f"mixed_{dtype}")
-    for training in False, True:
-        found = ops.convert_to_numpy(layer(scores, training=training))
-        assert found.dtype == "float32" and obeys(found, rules).all()
+    found = ops.convert_to_numpy(layer(scores))
+    assert found.dtype == "float32" and obeys(found, rules).all()
     assert np.array_equal(ops.convert_to_numpy(layer(found)), found)
     expected = layer.graph.enforce(ops.convert_to_numpy(ops.cast(scores, "float32")))
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-37)
@@ -84,11 +83,10 @@ def test_a_wrong_width_is_refused():
 
 def test_fine_and_coarse_decisions_agree(tmp_path):
     parents, scores = coarse_problem()
-    layer = kc.CoarseClasses(np.take(list("abcd"), parents))
+    layer = kc.CoarseClasses(parents)
     model_of(layer, 12).save(tmp_path / "model.keras")
     model = keras.saving.load_model(tmp_path / "model.keras")
     fine, coarse = model.predict(scores, len(scores), verbose=0)
-    assert model.layers[-1].coarse_labels == list("abcd")
     assert np.array_equal(parents[fine.argmax(axis=1)], coarse.argmax(axis=1))
     np.testing.assert_allclose(fine @ np.eye(4)[parents], coarse, atol=1e-6)
     np.testing.assert_allclose(coarse.sum(axis=1), 1, atol=1e-6)
@@ -109,7 +107,7 @@ def test_a_coarse_label_alone_teaches_the_fine_classes():
     assert model.predict(x, verbose=0)[0].argmax(axis=1).tolist() == [1, 2]
 
 
-@pytest.mark.parametrize("parents", [[], [0, -1], [0.5], ["a", None], {"a": "b"}])
+@pytest.mark.parametrize("parents", [[], [0, -1], [0.5], ["a", "b"], {"a": "b"}])
 def test_bad_parents(parents):
     with pytest.raises(ValueError, match="`parents` must list"):
         kc.CoarseClasses(parents)
