@@ -1,5 +1,6 @@
 import itertools
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -233,6 +234,24 @@ def test_large_components_get_consistent_labels_too(monkeypatch):
         if case.solvable():
             found = case.reconcile(case.answers)
             assert case.obeys(found) and case.obeys(case.decisions(found))
+
+
+@pytest.mark.parametrize("form", ["linked classes", "hierarchy"])
+def test_memory_follows_the_answers(form):
+    random, rows = np.random.default_rng(0), 2000
+    answers = random.dirichlet(np.ones(100), rows)
+    ends = random.integers(rows, size=(rows, 2))
+    rules = np.c_[ends, answers.argmax(1)[ends[:, 0]], random.integers(100, size=rows)]
+    relations = kc.Relations(rows, entails=rules[::2], excludes=rules[1::2])
+    if form == "hierarchy":
+        tree = {label: label // 10 for label in range(10, 100)}
+        relations = kc.Relations(rows, label_rules={"entails": tree})
+    tracemalloc.start()
+    found = kc.reconcile(answers, relations)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * answers.nbytes
+    assert not any(part.broken for part in count_breaks(found, relations).values())
 
 
 def test_a_search_that_runs_out_of_time_says_so(monkeypatch):
