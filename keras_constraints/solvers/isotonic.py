@@ -55,17 +55,18 @@ def _fit_acyclic(
     # Each split bounds both sides, so rounded capacities cannot break the order.
     lower, upper = np.full_like(values, -np.inf), np.full_like(values, np.inf)
     # Nodes that no edge joins to any others, and their edges as places among them.
-    pending = [(np.arange(len(values)), edges)]
+    # For the bar's estimate, each split counts as a third of the work that is left.
+    pending = [(np.arange(len(values)), edges, 1.0)]
     with progress("Ordering", total=len(values), unit="value") as bar:
         while pending:
-            nodes, edges = pending.pop()
+            nodes, edges, work = pending.pop()
             fit = np.clip(values[nodes], lower[nodes], upper[nodes])
             if not (broken := fit[edges[:, 0]] < fit[edges[:, 1]]).any():
-                bar.update(len(nodes))
+                bar.update(int(work * len(nodes)))
                 continue
             blocks = graphs.components(len(nodes), edges)
             active = graphs.whole_blocks(blocks, edges[broken, 0])
-            bar.update(len(nodes) - active.sum())
+            bar.update(int(work * (~active).sum()))
             nodes, edges = nodes[active], graphs.subgraph(edges, active)
             blocks = graphs.compact(blocks[active])[1]
             for own, _, inner in graphs.component_batches(blocks, edges, BATCH_NODES):
@@ -75,7 +76,8 @@ def _fit_acyclic(
                 lower[some[above | level]] = means[above | level]
                 upper[some[~above | level]] = means[~above | level]
                 uncut = above[inner[:, 0]] == above[inner[:, 1]]
-                pending.append((some, inner.compress(uncut, axis=0)))
+                pending.append((some, inner.compress(uncut, axis=0), work * 2 / 3))
+                bar.update(int(work * len(some) / 3))
     return np.clip(values, lower, upper)
 
 
