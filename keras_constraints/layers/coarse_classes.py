@@ -57,7 +57,7 @@ class CoarseClasses(keras.Layer):
 
 def _first_highest(values: Any) -> Any:
     """Marks each row's argmax. Keras's own does not convert to ONNX."""
-    order = np.arange(values.shape[1], 0, -1, "float32")
+    order = np.arange(values.shape[1], 0, -1, dtype="float32")
     marks = ops.where(values >= ops.max(values, axis=1, keepdims=True), order, 0.0)
     return marks >= ops.max(marks, axis=1, keepdims=True)
 

@@ -152,21 +152,19 @@ def describe_outputs(
             logits = config.get("from_logits", False)
             described.append(Output(kind, logits, loss, weight, layer))
         else:
-            described.append(
-                Output(_kind_of_activation(layer), weight=weight, layer=layer)
-            )
+            kind = _kind_of_activation(layer)
+            described.append(Output(kind, weight=weight, layer=layer))
     return described
 
 
 def with_label_rules(relations: Relations, head: Any) -> Relations:
     """Adds the rules of a `LabelRules` layer, if the head ends in one."""
     last = _last_layers(head)[0]
-    return relations.with_label_graph(
-        last.graph if isinstance(last, LabelRules) else None
-    )
+    graph = last.graph if isinstance(last, LabelRules) else None
+    return relations.with_label_graph(graph)
 
 
-def reapply_rules(described: list[Output | None], outputs: list[Any]) -> list[Any]:
+def reapply_rules(described: list[Any], outputs: list[Any]) -> list[Any]:
     """Passes outputs that were pooled or moved through their rule layers again."""
     outputs, layers = [*outputs], [output and output.layer for output in described]
     for place, layer in enumerate(layers):

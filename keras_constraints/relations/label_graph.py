@@ -142,7 +142,8 @@ class LabelGraph:
             some = rivals[start : start + _EXCLUSIONS_AT_ONCE]
             byte, bit = np.divmod(np.arange(len(some))[:, None], 8)
             marks = np.zeros((self._count, 2, byte.max() + 1), "uint8")
-            np.bitwise_or.at(marks, (some, [0, 1], byte), (1 << bit).astype("uint8"))
+            places: Any = some, [0, 1], byte
+            np.bitwise_or.at(marks, places, (1 << bit).astype("uint8"))
             marks = self._down(marks, np, np.bitwise_or.reduce)
             both = marks[:, 0] & marks[:, 1]
             for label in np.flatnonzero(both.any(axis=1))[:1]:

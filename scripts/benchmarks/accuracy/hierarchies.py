@@ -75,7 +75,7 @@ def row(path: Path, seeds: int) -> list[str]:
         best, splits = SETTINGS[np.argmax(tried)], ["train", "valid", "test"]
         print(f"{path.stem}: validation {np.round(tried, 4)}, so {best}", flush=True)
         results.append([scores(data, splits, last, best, n) for n in range(seeds)])
-    precision, broken = np.moveaxis(results, 2, 0)
+    precision, broken = np.array(results).transpose(2, 0, 1)
     cells = [reporting.mean_std(100 * own, 2) for own in precision]
     return [path.stem, *cells, *(f"{own.mean():.0%}" for own in broken)]
 
