@@ -4,7 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import optimize, sparse
+import scipy
+from scipy import sparse
 
 from keras_constraints.progress import progress
 from keras_constraints.relations import graphs
@@ -144,7 +145,7 @@ def _solve(costs: np.ndarray, rules: Rules, alone: bool) -> np.ndarray:
     entries = signs.ravel(), (np.arange(len(rules)).repeat(2), ends.ravel())
     inequalities = sparse.csr_array(entries, shape=(len(rules), len(cells)))
     prices = costs.ravel()[cells]
-    result = optimize.milp(
+    result = scipy.optimize.milp(
         np.where(np.isfinite(prices), prices, 0),
         integrality=1,
         bounds=(0, np.isfinite(prices)),

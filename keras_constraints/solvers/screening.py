@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import optimize, sparse, special
+import scipy
+from scipy import sparse, special
 
 from keras_constraints.lazy import row_slices
 from keras_constraints.relations import graphs
@@ -138,7 +139,7 @@ def calibrator(
         return -(special.xlogy(truth, values).sum() + misses)
 
     # Few rows may all be right by luck, so answers are never made surer.
-    power = optimize.minimize_scalar(loss, bounds=(0.02, 1), method="bounded").x
+    power = scipy.optimize.minimize_scalar(loss, bounds=(0.02, 1), method="bounded").x
     return lambda values: scaled(values, power)
 
 
@@ -242,7 +243,7 @@ def _wrong_share(ratios: np.ndarray) -> float:
         expected = _doubt(share, ratios).sum() + FIRST_DOUBT * PRIOR_LINKS
         return expected / (len(ratios) + PRIOR_LINKS) - share
 
-    return optimize.brentq(step, _TINY, 1, xtol=1e-5)
+    return scipy.optimize.brentq(step, _TINY, 1, xtol=1e-5)
 
 
 def _exp(logarithms: np.ndarray) -> np.ndarray:

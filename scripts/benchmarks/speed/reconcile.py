@@ -2,7 +2,6 @@
 
 import argparse
 import time
-import tracemalloc
 from collections.abc import Callable
 
 import numpy as np
@@ -45,51 +44,39 @@ SHAPES: dict[str, Callable[[int], np.ndarray]] = {
     "tree": _tree,
     "tangle": lambda rows: _tangles(rows, rows),
 }
-FORMS = "project", "yes_no", "multi_label", "classes", "regression", "hierarchy"
+FORMS = "project", "yes_no", "multi_label", "classes", "regression"
 
 
-def cost(form: str, pairs: np.ndarray, rows: int, args: argparse.Namespace) -> float:
+def seconds(form: str, pairs: np.ndarray, rows: int) -> float:
     """Answers are random, so about half of the rules start out broken."""
-    random = np.random.default_rng(args.seed)
+    random = np.random.default_rng(1)
     function: Callable = kc.reconcile
     answers, options = random.random(rows), {}
     excluding = random.random(len(pairs)) < 0.3
-    if form in ("multi_label", "classes", "hierarchy"):
-        answers = random.dirichlet(np.ones(args.labels), rows)
-        pairs = np.hstack([pairs, random.integers(args.labels, size=pairs.shape)])
+    if form in ("multi_label", "classes"):
+        answers = random.dirichlet(np.ones(4), rows)
+        pairs = np.hstack([pairs, random.integers(4, size=pairs.shape)])
     if form in ("multi_label", "regression"):
         options["kind"] = form
     if form == "project":
         function, answers = kc.project, random.normal(size=(rows, 8))
     excluding &= form not in ("project", "regression")
-    tree = {"entails": _tree(args.labels)} if form == "hierarchy" else None
-    relations = kc.Relations(
-        rows, entails=pairs[~excluding], excludes=pairs[excluding], label_rules=tree
-    )
-    if args.memory:
-        tracemalloc.start()
+    relations = kc.Relations(rows, entails=pairs[~excluding], excludes=pairs[excluding])
     start = time.process_time()
     function(answers, relations, **options)
-    seconds, peak = time.process_time() - start, tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / answers.nbytes if args.memory else seconds
+    return time.process_time() - start
 
 
 def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=FORMS)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES)
-    parser.add_argument("--labels", type=int, default=4, help="the answers' columns")
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument(
-        "--memory", action="store_true", help="print peak memory over the answers' size"
-    )
     args = parser.parse_args()
     print(" " * 24 + "".join(f"{rows:>12,}" for rows in args.rows))
     for form in args.forms:
         for shape in args.shapes:
             print(f"{form:12}{shape:12}", end="")
             for rows in args.rows:
-                spent = cost(form, SHAPES[shape](rows), rows, args)
+                spent = seconds(form, SHAPES[shape](rows), rows)
                 print(f"{spent:12.2f}", end="", flush=True)
             print()
