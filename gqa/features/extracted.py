@@ -20,7 +20,7 @@ from gqa.features.names import PictureNames
 from gqa.features.store import BackboneId, FeatureStore
 from keras_constraints.storage import check_version, check_whole_database, staged_file
 
-FORMAT, FORMAT_VERSION = "gqa extracted features", 3
+FORMAT, FORMAT_VERSION = "gqa extracted features", 4
 _VALUE_TYPE = "<f2"
 # Versions 1 and 2 lack the columns without a type. Only 2 has colour columns.
 _TABLES = """
@@ -31,6 +31,11 @@ CREATE TABLE pictures
 """
 # Only `extract` reads it, and a store may lack it.
 _SOURCES = "CREATE TABLE IF NOT EXISTS sources (path TEXT PRIMARY KEY, folder BLOB)"
+# BLIP's vectors of each picture, before they are pooled. Version 4 added it.
+_STATES = """CREATE TABLE IF NOT EXISTS states
+    (path TEXT PRIMARY KEY, count INTEGER, vectors BLOB, crc)"""
+_INTACT = """SELECT path, sha256 FROM pictures WHERE intact(path, side, grid, crc)
+AND path NOT IN (SELECT path FROM states WHERE NOT intact(path, count, vectors, crc))"""
 _COLUMNS = "SELECT name FROM pragma_table_info('pictures')"
 _REMEDY = "Run `python -m gqa extract` again, and if that fails, with --overwrite."
 
@@ -107,6 +112,15 @@ class ExtractedFeatures(FeatureStore):
         self.check([image])
         return self._cells(*self.images.fitting(image))[:limit].astype("float32")
 
+    def states(self, image: str) -> np.ndarray:
+        """Reads the vectors that BLIP's questions attend to, as (vectors, width)."""
+        self.check([image])
+        [name] = self.images.fitting(image)
+        match self._file.query("SELECT * FROM states WHERE path = ?", name):
+            case [(_, count, vectors, crc)] if _is_intact(name, count, vectors, crc):
+                return np.frombuffer(vectors, _VALUE_TYPE).reshape(count, -1)
+        raise self._damaged(name)
+
     def boxes(self, image: str) -> np.ndarray:
         y, x = np.divmod(np.arange(self.num_regions), self.map_size)
         return np.column_stack([x, y, x + 1, y + 1]) / self.map_size
@@ -115,7 +129,10 @@ class ExtractedFeatures(FeatureStore):
         match self._file.query("SELECT * FROM pictures WHERE path = ?", name):
             case [(_, _, side, grid, *crc)] if _is_intact(name, side, grid, *crc):
                 return np.frombuffer(grid, _VALUE_TYPE).reshape(side**2, -1)
-        raise ValueError(f"{self.path}: the features of {name} are damaged. {_REMEDY}")
+        raise self._damaged(name)
+
+    def _damaged(self, name: str) -> ValueError:
+        return ValueError(f"{self.path}: the features of {name} are damaged. {_REMEDY}")
 
 
 class FeatureWriter(_Database):
@@ -140,6 +157,7 @@ class FeatureWriter(_Database):
                 "another name, or pass --overwrite."
             )
         self.query(_SOURCES)
+        self.query(_STATES)
         if ("crc",) not in self.query(_COLUMNS):
             self.query("ALTER TABLE pictures ADD COLUMN crc")
 
@@ -153,20 +171,23 @@ class FeatureWriter(_Database):
         self.change("REPLACE INTO sources VALUES (?, ?)", rows)
 
     def digests(self) -> dict[str, str]:
-        """Returns the SHA-256 of each picture's file, unless its grid is damaged."""
-        intact = "SELECT path, sha256 FROM pictures WHERE intact(path, side, grid, crc)"
-        return dict(self.query(intact))
+        """Returns the SHA-256 of each picture's file, unless its row is damaged."""
+        return dict(self.query(_INTACT))
 
     def add(self, pictures: Iterable[tuple[str, str | None, np.ndarray]]) -> None:
         """Stores each picture's path, digest and grid of shape (side, side, depth)."""
-        rows = []
-        for path, digest, grid in pictures:
-            stored = len(grid), grid.astype(_VALUE_TYPE).tobytes()
-            rows.append((path, digest, *stored, _checksum(path, *stored)))
+        rows = [(path, digest, *_columns(path, grid)) for path, digest, grid in pictures]
         self.change("REPLACE INTO pictures VALUES (?, ?, ?, ?, ?)", rows)
 
-    def remove(self, paths: Iterable[str]) -> None:
-        self.change("DELETE FROM pictures WHERE path = ?", zip(paths))
+    def add_states(self, pictures: Iterable[tuple[str, np.ndarray]]) -> None:
+        """Stores each picture's path and states. It counts as stored only after `add`."""
+        rows = [(path, *_columns(path, states)) for path, states in pictures]
+        self.remove([path for path, *_ in rows])
+        self.change("INSERT INTO states VALUES (?, ?, ?, ?)", rows)
+
+    def remove(self, paths: Collection[str]) -> None:
+        for table in "pictures", "states":
+            self.change(f"DELETE FROM {table} WHERE path = ?", zip(paths))
 
 
 def recorded_backbone(path: Path) -> BackboneId:
@@ -178,6 +199,11 @@ def recorded_backbone(path: Path) -> BackboneId:
         )
     with _Database(path, "rw") as file:
         return file.backbone
+
+
+def _columns(path: str, values: np.ndarray) -> tuple[int, bytes, int]:
+    stored = len(values), values.astype(_VALUE_TYPE).tobytes()
+    return *stored, _checksum(path, *stored)
 
 
 def _checksum(path: str, side: int, grid: bytes) -> int:

@@ -16,16 +16,22 @@ from keras_constraints.storage import ModelFolder
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
 # Finer grids are averaged down to this. Stored features depend on it.
 _MAX_SIDE = 8
+MAX_QUESTION_TOKENS = 64
 _CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
-_REMEDY = f"Name a DINOv2, a ViT or one of timm's ResNets, such as {DEFAULT_BACKBONE}."
+TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json"
+_REMEDY = (
+    "Name a BLIP for question answering, a DINOv2, a ViT or one of timm's ResNets, "
+    f"such as {DEFAULT_BACKBONE}."
+)
 _IMPLEMENTED = {
-    "model_type": "dinov2|vit",
+    "model_type": "blip|dinov2|vit",
+    r"architectures\.0": "BlipForQuestionAnswering|(?!Blip).*",
     "architecture": r"resnet\d+",
-    "hidden_act": "gelu",
+    r"(\w+_config\.)?hidden_act": "gelu",
     "qkv_bias|num_channels": "True|3",
     "use_swiglu_ffn|(auto_map|model_args|quantization_config).*": "False|None",
     # The preprocessor's. Its sizes give way to ours, which the grid depends on.
-    "do_(resize|center_crop|convert_rgb|rescale|normalize)": ".*",
+    "do_(resize|center_crop|convert_rgb|rescale|normalize|pad)": ".*",
     "do_.*|rescale_offset": "False|None",
 }
 
@@ -42,18 +48,28 @@ class Backbone(ModelFolder):
         name: `hf://OWNER/NAME`, or a folder that holds such a model's files.
         colours: Whether each cell's vector ends in a histogram of its colours.
         stored: The digest that it must have.
+
+    Attributes:
+        answers_questions: Whether it is BLIP, which also reads and answers questions.
+        size: The side of the square that pictures are stretched to.
+        precision: The type that a transformer multiplies in. Set it before any use.
     """
 
+    precision = "float32"
+
     def __init__(self, name: str, colours: bool = False, stored: str = "") -> None:
-        super().__init__(name, [_CONFIG, _PREPROCESSOR], _REMEDY)
-        self._config = self.json(self.path(_CONFIG).name)
+        super().__init__(name, [_CONFIG, _PREPROCESSOR, *TOKENIZER_FILES], _REMEDY)
+        self.config = self.json(self.path(_CONFIG).name)
+        self.answers_questions = self.config.get("model_type") == "blip"
+        self.size = self.config.get("vision_config", {}).get("image_size", PICTURE_SIZE)
         digest = self.weights_digest
         if colours:
             # Whatever compares digests then tells the two kinds of features apart.
             digest = hashlib.sha256(f"{digest} colours".encode()).hexdigest()
         if stored:
             self.restore(digest, stored)
-        described = json.dumps([self._config, self.json(_PREPROCESSOR)], sort_keys=True)
+        files = _CONFIG, _PREPROCESSOR, *TOKENIZER_FILES * self.answers_questions
+        described = json.dumps([*map(self.json, files)], sort_keys=True)
         config = hashlib.sha256(described.encode()).hexdigest()
         self.id = BackboneId(
             full_name(name), self.with_settings(digest), colours, config
@@ -75,27 +91,51 @@ class Backbone(ModelFolder):
         usual = {"do_rescale": True, "rescale_factor": 1 / 255, "do_normalize": True}
         return {k: found[k] for k in usual if found.get(k) not in (None, usual[k])}
 
+    def read(self, path: Path) -> np.ndarray:
+        """Reads a picture at the size that this network takes."""
+        return read_pixels(path, self.size)
+
     def grid(self, path: Path) -> np.ndarray:
         """Returns one picture's cells, row by row, as a store does: (cells, depth)."""
-        [grid] = self.grids([read_pixels(path)])
+        [grid] = self.features([self.read(path)])["grid"]
         return grid.reshape(-1, grid.shape[-1]).astype("float32")
 
-    def grids(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
-        """Returns grids of shape (pictures, side, side, depth), in float16."""
-        batch = np.array(pixels, "float32")
-        return self.model.predict_on_batch(batch).astype("float16")
+    def features(self, pixels: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        """Returns what `model` makes of these pictures, in float16, as it is stored."""
+        found = self.model.predict_on_batch(np.array(pixels, "float32"))
+        return {name: values.astype("float16") for name, values in found.items()}
+
+    def word_vectors(self, words: Sequence[str]) -> np.ndarray:
+        """Returns BLIP's vector of each word or phrase: the mean of its pieces'."""
+        ids = self.tokenizer(np.array(words, object)).numpy()
+        # The first and last ids only mark the ends.
+        inner = (ids[:, 2:] >= 0)[..., None]
+        table = self.weights()["text_encoder.embeddings.word_embeddings.weight"]
+        total = (table[ids[:, 1:-1]] * inner).sum(1)
+        return (total / np.maximum(inner.sum(1), 1)).astype("float32")
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        from keras_constraints.pretrained.vocabulary import load_tokenizer
+
+        positions = self.config["text_config"].get("max_position_embeddings", 512)
+        return load_tokenizer(self.folder, min(positions, MAX_QUESTION_TOKENS))
 
     @cached_property
     def model(self) -> Any:
-        """Builds the Keras model from RGB values of 0 to 255 to a grid."""
+        """Builds the Keras model, which takes RGB values of 0 to 255.
+
+        It returns the `grid`, of shape (pictures, side, side, depth). BLIP also returns
+        the `states` that its questions attend to, of shape (pictures, vectors, width).
+        """
         import keras
 
         from gqa.photographs.colours import with_colours
         from gqa.photographs.resnet import resnet
-        from gqa.photographs.transformer import transformer
+        from gqa.photographs.transformer import VisionTransformer
 
-        pixels = keras.Input((PICTURE_SIZE, PICTURE_SIZE, 3), name="pixels")
-        x, timm, weights = pixels, self._config.get("pretrained_cfg"), self.weights()
+        pixels = keras.Input((self.size, self.size, 3), name="pixels")
+        x, timm, outputs = pixels, self.config.get("pretrained_cfg"), {}
         if self.settings.get("do_rescale", True):
             x *= self.settings.get("rescale_factor", 1 / 255)
         if self.settings.get("do_normalize", True):
@@ -105,10 +145,17 @@ class Backbone(ModelFolder):
                 mean, std = found[f"{prefix}mean"], found[f"{prefix}std"]
             x = (x - np.float32(mean)) / np.float32(std)
         with self.reading("model.safetensors"):
-            x = resnet(x, weights) if timm else transformer(x, weights, self._config)
+            if timm:
+                x = resnet(x, self.weights())
+            else:
+                config = self.config.get("vision_config", self.config)
+                vit = VisionTransformer(self.weights(), config, self.size, self.precision)
+                states = vit(x)
+                outputs = {"states": states} if self.answers_questions else {}
+                x = keras.layers.Reshape((vit.side, vit.side, -1))(states[:, 1:])
         size = -(-x.shape[1] // _MAX_SIDE)
         x = keras.layers.AveragePooling2D(size, padding="same")(x)
-        grid = with_colours(x, pixels / 255) if self.id.colours else x
-        model = keras.Model(pixels, grid, name="backbone")
+        outputs["grid"] = with_colours(x, pixels / 255) if self.id.colours else x
+        model = keras.Model(pixels, outputs, name="backbone")
         model.trainable = model.jit_compile = False
         return model

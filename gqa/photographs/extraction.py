@@ -11,7 +11,6 @@ from gqa.features.names import stem_of
 from gqa.formats.json_files import in_chunks
 from gqa.outputs import warn
 from gqa.photographs.backbone import Backbone
-from gqa.photographs.pictures import read_pixels
 from keras_constraints.experiments import start_tensorflow
 
 _BATCH_SIZE, _SECONDS_PER_REPORT = 8, 10
@@ -59,15 +58,17 @@ def extract(
                 if name != name.encode(errors="replace").decode():
                     path = str(pictures[name])
                     raise ValueError(f"the name of {path!a} is not UTF-8. Rename it.")
-                pixels[name] = read_pixels(pictures[name])
+                pixels[name] = backbone.read(pictures[name])
             except ValueError as error:
                 warn(f"Skipped: {error}")
                 skipped += 1
                 store.remove([name])
         if pixels:
-            grids = backbone.grids(list(pixels.values()))
+            found = backbone.features(list(pixels.values()))
             store.set_source(pixels, folder.resolve())
-            store.add(zip(pixels, map(digests.get, pixels), grids, strict=True))
+            if "states" in found:
+                store.add_states(zip(pixels, found["states"], strict=True))
+            store.add(zip(pixels, map(digests.get, pixels), found["grid"], strict=True))
             replaced += filter(known.__contains__, pixels)
         done += len(names)
         if (now := time.monotonic()) - reported > _SECONDS_PER_REPORT:

@@ -101,10 +101,9 @@ def _open(data: bytes) -> Image.Image:
     return Image.open(io.BytesIO(data[:2] + _JFIF + data[2:]), formats=["JPEG"])
 
 
-def read_pixels(path: Path) -> np.ndarray:
+def read_pixels(path: Path, size: int = PICTURE_SIZE) -> np.ndarray:
     """Reads a backbone's input: stretched and not cropped, so that nothing is lost."""
-    size = PICTURE_SIZE, PICTURE_SIZE
-    return np.asarray(open_picture(path).resize(size, Image.Resampling.BICUBIC))
+    return np.asarray(open_picture(path).resize((size, size), Image.Resampling.BICUBIC))
 
 
 def _as_rgb(picture: Image.Image) -> Image.Image:

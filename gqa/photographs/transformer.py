@@ -1,76 +1,127 @@
-"""DINOv2 or ViT in stock Keras layers, from the weights that transformers publishes."""
+"""The vision transformer of DINOv2, ViT and BLIP, from transformers' weights."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import keras
 import numpy as np
-from keras import layers, ops
+import tensorflow as tf
+
+from keras_constraints.pretrained.block import (
+    Sequences,
+    dense,
+    layer_norm,
+    transformer_block,
+)
 
 Tensor = Any
-# ViT's names for what DINOv2 calls otherwise.
+Weights = Mapping[str, np.ndarray]
+_PARTS = "query", "key", "value", "out", "norm1", "mlp.fc1", "mlp.fc2", "norm2"
+# The families' names, in the order in which they are replaced by those above.
 _RENAMED = {
     "vit.": "",
     "dinov2.": "",
+    "vision_model.": "",
+    "layers.": "layer.",
+    "class_embedding": "cls_token",
+    "position_embeddings": "position_embedding",
+    "patch_embeddings.projection": "patch_embedding",
+    "post_layernorm": "layernorm",
+    "layer_norm": "norm",
     "layernorm_before": "norm1",
     "layernorm_after": "norm2",
     "intermediate.dense": "mlp.fc1",
-    "attention.output.dense": "attention.out",
+    "attention.attention.": "",
+    "attention.output.dense": "out",
+    "self_attn.projection": "out",
     "output.dense": "mlp.fc2",
 }
 
 
-def transformer(
-    pixels: Tensor, stored: Mapping[str, np.ndarray], config: Mapping[str, Any]
-) -> Tensor:
-    """Computes the last layer's patches, as a map."""
-    weights = {_usual(name): values for name, values in stored.items()}
-    width, heads = config["hidden_size"], config["num_attention_heads"]
-    patch = config["patch_size"]
-    side = pixels.shape[1] // patch
+class FrozenTransformer(keras.Layer):
+    """A layer whose weights are a pretrained model's, and are never trained.
 
-    def apply(layer: Any, x: Tensor, name: str, *order: int) -> Tensor:
-        x = layer(x)
-        kernel = weights[f"{name}.weight"].transpose(order or None)
-        layer.set_weights([kernel, weights[f"{name}.bias"]])
-        return x
+    Args:
+        config: The model's sizes, under transformers' names.
+        precision: The type in which matrices are kept and multiplied.
+    """
 
-    def dense(x: Tensor, name: str) -> Tensor:
-        units = len(weights[f"{name}.bias"])
-        return apply(layers.Dense(units, kernel_initializer="zeros"), x, name)
+    def __init__(self, config: Mapping[str, Any], precision: str) -> None:
+        super().__init__(dtype="float32", autocast=False)
+        self.num_heads = config["num_attention_heads"]
+        self.epsilon, self.precision = config["layer_norm_eps"], precision
+        self.supports_jit, self.built = False, True
 
-    def norm(x: Tensor, name: str) -> Tensor:
-        epsilon = config["layer_norm_eps"]
-        return apply(layers.LayerNormalization(epsilon=epsilon), x, name)
+    def add_constant(self, array: np.ndarray, dtype: str = "float32") -> Any:
+        def values(*_: Any, **__: Any) -> Tensor:
+            return tf.cast(tf.transpose(array.T) if array.ndim == 2 else array, dtype)
 
-    def attend(x: Tensor, name: str) -> Tensor:
-        parts = (
-            layers.Reshape((-1, heads, width // heads))(
-                dense(x, f"{name}.attention.{part}")
-            )
-            for part in ("query", "key", "value")
-        )
-        seen = layers.Reshape((-1, width))(ops.dot_product_attention(*parts))
-        return dense(seen, f"{name}.out")
+        return self.add_weight(array.shape, values, dtype, trainable=False, autocast=False)
 
-    embed = layers.Conv2D(width, patch, patch)
-    x = apply(embed, pixels, "embeddings.patch_embeddings.projection", 2, 3, 1, 0)
-    [positions] = weights["embeddings.position_embeddings"]
-    first = weights["embeddings.cls_token"][0] + positions[:1]
-    x = layers.ZeroPadding1D((1, 0))(layers.Reshape((-1, width))(x))
-    x += np.concatenate([first, _resized(positions[1:], side)])
-    for number in range(config["num_hidden_layers"]):
-        name = f"encoder.layer.{number}"
-        gains = [weights.get(f"{name}.layer_scale{n}.lambda1", 1.0) for n in (1, 2)]
-        x += attend(norm(x, f"{name}.norm1"), f"{name}.attention") * gains[0]
-        hidden = dense(norm(x, f"{name}.norm2"), f"{name}.mlp.fc1")
-        x += dense(ops.gelu(hidden, approximate=False), f"{name}.mlp.fc2") * gains[1]
-    return layers.Reshape((side, side, width))(norm(x, "layernorm")[:, 1:])
+    def add_part(self, weights: Weights, name: str) -> list[Any]:
+        """Adds the kernel and bias of a dense layer, or the scale and bias of a norm."""
+        kernel, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
+        dtype = self.precision if kernel.ndim == 2 else "float32"
+        return [self.add_constant(kernel.T, dtype), self.add_constant(bias, dtype)]
 
 
-def _usual(name: str) -> str:
-    for other, usual in _RENAMED.items():
-        name = name.replace(other, usual)
-    return name
+class VisionTransformer(FrozenTransformer):
+    """Maps pixels to a vector for the whole picture, followed by one for each patch."""
+
+    def __init__(
+        self, stored: Weights, config: Mapping[str, Any], size: int, precision: str
+    ) -> None:
+        super().__init__(config, precision)
+        weights, self.patch = _standard_form(stored), config["patch_size"]
+        self.side = size // self.patch
+        [positions] = weights["embeddings.position_embedding"]
+        self.first = self.add_constant(weights["embeddings.cls_token"][0] + positions[0])
+        self.positions = self.add_constant(_resized(positions[1:], self.side))
+        self.embedding = self.add_part(weights, "embeddings.patch_embedding")
+        self.blocks = [
+            [self.add_part(weights, f"encoder.layer.{n}.{part}") for part in _PARTS]
+            for n in range(config["num_hidden_layers"])
+        ]
+        self.last_norm = self.add_part(weights, "layernorm")
+
+    def call(self, pixels: Tensor) -> Tensor:
+        # One picture's attention weights fit the processor's cache, and a batch's do not.
+        return tf.map_fn(self._encode, pixels, parallel_iterations=1)
+
+    def compute_output_shape(self, shape: Any) -> tuple[Any, ...]:
+        return shape[0], 1 + self.side**2, self.first.shape[1]
+
+    def _encode(self, pixels: Tensor) -> Tensor:
+        side, patch = self.side, self.patch
+        x = tf.reshape(pixels[: side * patch, : side * patch], [side, patch, side, -1])
+        x = tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [side**2, 3 * patch**2])
+        x = tf.cast(dense(x, self.embedding), tf.float32) + self.positions
+        x = tf.concat([self.first, x], 0)
+        attend = Sequences((1, x.shape[0]), self.num_heads).self_attention()
+        for parts in self.blocks:
+            x = transformer_block(x, parts, [attend], self.epsilon, norm_first=True)
+        return layer_norm(x, self.last_norm, self.epsilon)
+
+
+def _standard_form(stored: Weights) -> dict[str, np.ndarray]:
+    """Renames the weights, and recasts the families' peculiar ones as dense layers."""
+    weights = {}
+    for name, values in stored.items():
+        for other, usual in _RENAMED.items():
+            name = name.replace(other, usual)
+        if "self_attn.qkv" in name:
+            for part, third in zip(_PARTS, np.split(values, 3), strict=False):
+                weights[name.replace("self_attn.qkv", part)] = third
+        elif values.ndim == 4:
+            weights[name] = values.transpose(0, 2, 3, 1).reshape(len(values), -1)
+        else:
+            weights[name] = values
+    for scale, part in ("layer_scale1", "out"), ("layer_scale2", "mlp.fc2"):
+        for name in [name for name in weights if name.endswith(f"{scale}.lambda1")]:
+            for kind in "weight", "bias":
+                scaled = name.replace(f"{scale}.lambda1", f"{part}.{kind}")
+                weights[scaled] = (weights[scaled].T * weights[name]).T
+    return weights
 
 
 def _resized(positions: np.ndarray, side: int) -> np.ndarray:
