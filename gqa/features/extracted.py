@@ -176,7 +176,9 @@ class FeatureWriter(_Database):
 
     def add(self, pictures: Iterable[tuple[str, str | None, np.ndarray]]) -> None:
         """Stores each picture's path, digest and grid of shape (side, side, depth)."""
-        rows = [(path, digest, *_columns(path, grid)) for path, digest, grid in pictures]
+        rows = [
+            (path, digest, *_columns(path, grid)) for path, digest, grid in pictures
+        ]
         self.change("REPLACE INTO pictures VALUES (?, ?, ?, ?, ?)", rows)
 
     def add_states(self, pictures: Iterable[tuple[str, np.ndarray]]) -> None:

@@ -16,7 +16,7 @@ from keras_constraints.storage import ModelFolder
 DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
 # Finer grids are averaged down to this. Stored features depend on it.
 _MAX_SIDE = 8
-MAX_QUESTION_TOKENS = 64
+MAX_QUESTION_TOKENS, _WORDS_AT_ONCE = 64, 1024
 _CONFIG, _PREPROCESSOR = "config.json", "preprocessor_config.json"
 TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json"
 _REMEDY = (
@@ -106,13 +106,25 @@ class Backbone(ModelFolder):
         return {name: values.astype("float16") for name, values in found.items()}
 
     def word_vectors(self, words: Sequence[str]) -> np.ndarray:
-        """Returns BLIP's vector of each word or phrase: the mean of its pieces'."""
-        ids = self.tokenizer(np.array(words, object)).numpy()
-        # The first and last ids only mark the ends.
-        inner = (ids[:, 2:] >= 0)[..., None]
-        table = self.weights()["text_encoder.embeddings.word_embeddings.weight"]
-        total = (table[ids[:, 1:-1]] * inner).sum(1)
-        return (total / np.maximum(inner.sum(1), 1)).astype("float32")
+        """Returns BLIP's vectors of words or phrases, of shape (3, words, width).
+
+        The first is the mean of the pieces' embeddings. The other two point towards
+        the cells that show the word, as `QuestionEncoder.ground` gives them.
+        """
+        from gqa.photographs.blip import QuestionEncoder
+
+        config, parts = self.config["text_config"], []
+        with self.reading("model.safetensors"):
+            encoder = QuestionEncoder(self.weights(), config, self.precision)
+        for start in range(0, len(words), _WORDS_AT_ONCE):
+            some = np.array(words[start : start + _WORDS_AT_ONCE], object)
+            ids = self.tokenizer(some).numpy()
+            # The first and last ids only mark the ends.
+            inner = np.pad(ids[:, 2:] >= 0, [(0, 0), (1, 1)]).astype("float32")
+            shares = inner / np.maximum(inner.sum(1, keepdims=True), 1)
+            pieces = np.einsum("wt,wtc->wc", shares, encoder.tokens.numpy()[ids])
+            parts.append([pieces, *encoder.ground(ids, shares).numpy()])
+        return np.concatenate(parts, axis=1)
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -149,7 +161,9 @@ class Backbone(ModelFolder):
                 x = resnet(x, self.weights())
             else:
                 config = self.config.get("vision_config", self.config)
-                vit = VisionTransformer(self.weights(), config, self.size, self.precision)
+                vit = VisionTransformer(
+                    self.weights(), config, self.size, self.precision
+                )
                 states = vit(x)
                 outputs = {"states": states} if self.answers_questions else {}
                 x = keras.layers.Reshape((vit.side, vit.side, -1))(states[:, 1:])

@@ -90,6 +90,32 @@ class QuestionEncoder(TextTransformer):
         states = tf.scatter_nd(places, x, [*tf.unstack(tf.shape(ids)), x.shape[1]])
         return states, attention / tf.reduce_sum(attention, 1, keepdims=True)
 
+    def ground(self, ids: Tensor, shares: Tensor) -> Tensor:
+        """Reads phrases with no picture, and averages their tokens by `shares`.
+
+        Returns:
+            Shape (2, phrases, width): the direction of the picture vectors that their
+            queries seek, and of those whose values, in late blocks, resemble them.
+        """
+        places = _places(ids >= 0)
+        phrases = Sequences(tf.shape(ids), self.num_heads, places)
+        own, states = phrases.self_attention(_padding_bias(ids >= 0)), []
+        shares = tf.gather_nd(shares, places)[:, None]
+
+        def look(x: Tensor, *_: Any) -> Tensor:
+            states.append(tf.math.segment_sum(x * shares, places[:, 0]))
+            return tf.zeros_like(x)
+
+        x = self.embed(tf.gather_nd(ids, places), places[:, 1])
+        sought, resembling = [], []
+        for parts in self.blocks:
+            x = transformer_block(x, parts, [own, look], self.epsilon)
+            key, value, output = (tf.transpose(kernel) for kernel, _ in parts[6:9])
+            sought.append(dense(states[-1], parts[5]) @ key)
+            resembling.append(tf.cast(states[-1], output.dtype) @ output @ value)
+        late = resembling[len(self.blocks) * 2 // 3 :]
+        return tf.cast([sum(sought), sum(late)], tf.float32)
+
 
 class _Memory(NamedTuple):
     """What the decoder attends to, for each question that it is still answering.
@@ -148,17 +174,23 @@ class AnswerDecoder(TextTransformer):
             kept = tf.where(tf.reduce_any(ids >= 0, 1))[:, 0]
             return (
                 step + 1,
-                tf.nest.map_structure(lambda x: tf.gather(x, kept), (rows, ids, memory)),
+                tf.nest.map_structure(
+                    lambda x: tf.gather(x, kept), (rows, ids, memory)
+                ),
                 tf.tensor_scatter_nd_update(tokens, cells, best),
                 tf.tensor_scatter_nd_add(totals, answers, gains),
             )
 
         state = tf.constant(1), (tf.range(rows), ids, memory), tokens, openings
         *_, tokens, totals = tf.while_loop(
-            lambda step, going, *_: (step <= MAX_ANSWER_TOKENS) & (tf.size(going[0]) > 0),
+            lambda step, going, *_: (
+                (step <= MAX_ANSWER_TOKENS) & (tf.size(going[0]) > 0)
+            ),
             write,
             state,
-            tf.nest.map_structure(lambda x: tf.TensorShape([None] * x.shape.rank), state),
+            tf.nest.map_structure(
+                lambda x: tf.TensorShape([None] * x.shape.rank), state
+            ),
         )
         return {
             "tokens": tokens,

@@ -56,7 +56,9 @@ class FrozenTransformer(keras.Layer):
         def values(*_: Any, **__: Any) -> Tensor:
             return tf.cast(tf.transpose(array.T) if array.ndim == 2 else array, dtype)
 
-        return self.add_weight(array.shape, values, dtype, trainable=False, autocast=False)
+        return self.add_weight(
+            array.shape, values, dtype, trainable=False, autocast=False
+        )
 
     def add_part(self, weights: Weights, name: str) -> list[Any]:
         """Adds the kernel and bias of a dense layer, or the scale and bias of a norm."""
@@ -75,7 +77,9 @@ class VisionTransformer(FrozenTransformer):
         weights, self.patch = _standard_form(stored), config["patch_size"]
         self.side = size // self.patch
         [positions] = weights["embeddings.position_embedding"]
-        self.first = self.add_constant(weights["embeddings.cls_token"][0] + positions[0])
+        self.first = self.add_constant(
+            weights["embeddings.cls_token"][0] + positions[0]
+        )
         self.positions = self.add_constant(_resized(positions[1:], self.side))
         self.embedding = self.add_part(weights, "embeddings.patch_embedding")
         self.blocks = [
