@@ -29,14 +29,14 @@ _TYPE_BYTES = np.array([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0])
 _START_OF_SCAN, _TIFF_MARK, _ORIENTATION_TAG, _SHORT, _LONG = 0xFFDA, 42, 274, 3, 4
 
 
-def decode_pictures(files: tf.Tensor) -> tf.Tensor:
+def decode_pictures(files: tf.Tensor, size: int = PICTURE_SIZE) -> tf.Tensor:
     """Turns the bytes of picture files into a backbone's input."""
-    pixels = tf.TensorSpec((PICTURE_SIZE, PICTURE_SIZE, 3))
+    pixels = tf.TensorSpec((size, size, 3))
     rows = files, tf.range(tf.size(files))
-    return tf.map_fn(lambda row: _decode(*row), rows, fn_output_signature=pixels)
+    return tf.map_fn(lambda row: _decode(*row, size), rows, fn_output_signature=pixels)
 
 
-def _decode(file: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
+def _decode(file: tf.Tensor, row: tf.Tensor, size: int) -> tf.Tensor:
     def decoder(channels: int) -> Any:
         return lambda: tf.io.decode_image(file, channels, expand_animations=False)
 
@@ -67,7 +67,7 @@ def _decode(file: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
     colours = tf.gather(stored, tf.range(3) * tf.cast(count > 2, tf.int32), axis=-1)
     opacity = tf.where(count % 2 == 0, stored[..., -1:] / 255, 1.0)
     pixels = tf.ensure_shape(colours * opacity + 255 * (1 - opacity), (None, None, 3))
-    pixels = tf.image.resize(pixels, [PICTURE_SIZE] * 2, "bicubic", antialias=True)
+    pixels = tf.image.resize(pixels, [size, size], "bicubic", antialias=True)
     return _upright(tf.round(tf.clip_by_value(pixels, 0, 255)), orientation)
 
 
