@@ -1,5 +1,6 @@
-"""The part of `gqa` that other applications may import. It loads no TensorFlow."""
+"""The part of `gqa` that other programs may import. It loads no TensorFlow."""
 
+from gqa.asking import Answerer
 from gqa.features import FeatureStore, open_features
 from gqa.features.store import BackboneId
 from gqa.photographs.backbone import Backbone
@@ -15,6 +16,7 @@ __all__ = [
     "PICTURE_SUFFIXES",
     "RELATION_WEIGHTS",
     "RESERVED_TOKENS",
+    "Answerer",
     "Backbone",
     "BackboneId",
     "FeatureStore",

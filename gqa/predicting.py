@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import keras_constraints as kc
+from gqa.asking import open_model
 from gqa.features import FeatureStore
 from gqa.formats import read_questions
 from gqa.formats.json_files import in_chunks
@@ -19,7 +21,7 @@ from gqa.formats.vqa import is_vqa
 from gqa.outputs import json_stream, warn
 from gqa.preparation.table import Codes
 from gqa.text import as_bytes
-from gqa.vocabulary import Vocabulary, read_vocabulary
+from gqa.vocabulary import Vocabulary
 from keras_constraints.experiments import start_tensorflow
 from keras_constraints.storage import staged_file
 
@@ -38,7 +40,7 @@ class _Questions(NamedTuple):
 
 
 def predict(
-    runs: Sequence[Path],
+    runs: Sequence[str],
     question_files: Sequence[Path],
     features: FeatureStore | None,
     outputs: Sequence[Path],
@@ -46,9 +48,9 @@ def predict(
     table_options: dict[str, Any],
 ) -> int:
     """Writes the answers, and to any second output the attention. Returns the count."""
-    vocabulary = read_vocabulary(runs[0])
+    vocabulary, untrained = open_model(runs[0], features)
     for folder in runs[1:]:
-        if read_vocabulary(folder) != vocabulary:
+        if untrained or open_model(folder)[0] != vocabulary:
             raise ValueError(
                 f"{runs[0]} and {folder} differ in their words, answers or features. "
                 "Average only runs that were trained on the same data."
@@ -68,22 +70,31 @@ def predict(
     start_tensorflow()
     from gqa.network.networks import load_network
 
-    network = load_network(vocabulary, runs)
+    network = load_network(
+        vocabulary, [] if untrained else [*map(Path, runs)], untrained
+    )
     entry = functools.partial(_entry, all(map(is_vqa, question_files)))
     with ExitStack() as stack:
         files = (stack.enter_context(staged_file(path)) for path in outputs)
         write, *write_maps = (stack.enter_context(json_stream(f, b"[]")) for f in files)
         for rows, images, index in batches_by_image(questions.images, classes):
             regions = None
-            if features and vocabulary.regions:
+            if features and vocabulary.corrects_blip:
+                regions, total = (
+                    features.read_states(images.tolist()),
+                    len(questions.ids),
+                )
+                print(f"{rows.start:,} of {total:,} questions", file=sys.stderr)
+            elif features and vocabulary.regions:
                 regions = features.read(images.tolist(), vocabulary.regions.count)
-            scores, *weights = network.answer(questions.tokens[rows], regions, index)
+            encoded = questions.tokens[rows]
+            names, scores, *weights = network.answer(encoded, regions, index)
             choices = scores.argmax(-1)
             if classes is not None:
                 alone, choices = choices, _shared_choices(scores, classes[rows])
                 num_changed += (choices != alone).sum()
             ids = questions.ids[rows]
-            answers = (vocabulary.answers[best] for best in choices)
+            answers = (names[best] for best in choices)
             write([*map(entry, map(bytes.decode, ids), answers)])
             if write_maps and features:
                 for place, image in enumerate(images):
@@ -115,18 +126,18 @@ def _shared_choices(scores: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def _check_features(
-    run: Path, vocabulary: Vocabulary, features: FeatureStore | None, attends: bool
+    run: str, vocabulary: Vocabulary, features: FeatureStore | None, attends: bool
 ) -> None:
     trained, found = vocabulary.regions, features.backbone if features else None
     if trained is None:
         if features or attends:
             raise ValueError(f"{run} is blind. Leave out --features and --attentions.")
     elif features is None:
-        raise ValueError(f"{run} was trained with images. Pass --features.")
+        raise ValueError(f"{run} looks at images. Pass --features.")
     elif not (known.fits(found) if (known := trained.backbone) else found is None):
         made, needed = found or "a detector", known or "a detector"
         raise ValueError(
-            f"{features.path} was made with {made}, and {run} was trained on features "
+            f"{features.path} was made with {made}, and {run} takes features "
             f"from {needed}. Give features from the same network."
         )
     elif (features.depth, features.map_size) != (trained.depth, trained.map_size):
@@ -223,7 +234,8 @@ def batches_by_image(
 def _maps(
     image: str, keys: np.ndarray, attention: np.ndarray, features: FeatureStore
 ) -> Iterator[dict[str, Any]]:
-    side, count = features.map_size, attention.shape[1]
+    count = attention.shape[1]
+    side = features.map_size and math.isqrt(count)
     boxes = np.empty((0, 4)) if side else features.boxes(image)[:count]
     for key, weights in zip(keys, attention.astype(float), strict=True):
         if side:

@@ -11,7 +11,7 @@ from gqa.features.store import BackboneId
 from gqa.formats import json_files
 from gqa.text import RESERVED, UNKNOWN, tidy, word_matrix
 
-FILE_NAME, FORMAT_VERSION = "vocabulary.json", 2
+FILE_NAME, FORMAT_VERSION = "vocabulary.json", 3
 _EXPECTED = "the folder that `python -m gqa train` wrote"
 
 
@@ -24,10 +24,11 @@ class Regions(msgspec.Struct, frozen=True, omit_defaults=True):
     backbone: BackboneId | None = None
 
 
-class Reading(msgspec.Struct, frozen=True):
-    """Marks the compact model, whose `words` also hold pairs of words."""
+class Reading(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Marks a model that reads texts, whose `words` also hold pairs of words."""
 
     encoder: BackboneId | None
+    corrects_blip: bool = False
 
 
 class Vocabulary(msgspec.Struct, frozen=True):
@@ -39,6 +40,10 @@ class Vocabulary(msgspec.Struct, frozen=True):
     regions: Regions | None
     na_values: tuple[str, ...] = ()
     reading: Reading | None = None
+
+    @property
+    def corrects_blip(self) -> bool:
+        return bool(self.reading and self.reading.corrects_blip)
 
     def encode(self, questions: Iterable[str]) -> np.ndarray:
         """Returns token ids, or the texts, which the compact model reads itself."""

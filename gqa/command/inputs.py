@@ -44,8 +44,8 @@ def add_commands(commands: Any) -> None:
     add_option(parser, "images IMAGES", "a folder", type=Path)
     options.add_output(parser, "start again, instead of resuming")
     text = (
-        "hf://OWNER/NAME or a local folder, with a DINOv2, a ViT or one of timm's "
-        f"ResNets (default: the one that --out records, or {DEFAULT_BACKBONE})"
+        "hf://OWNER/NAME or a local folder, with BLIP, a DINOv2, a ViT or one of "
+        f"timm's ResNets (default: the one that --out records, or {DEFAULT_BACKBONE})"
     )
     add_option(parser, "--backbone NAME", text)
     text = "leave out each cell's colour histogram (default: as --out records)"

@@ -14,7 +14,7 @@ from gqa.photographs.backbone import Backbone
 from gqa.preparation.prepared import Prepared, Rows, read_prepared
 from gqa.training import ablation, relations
 from gqa.training.ablation import BASELINE_ROW, CURVE_ROW, ROWS
-from gqa.training.recipes import MODELS, CompactRecipe, Recipe
+from gqa.training.recipes import MODELS, BlipRecipe, Recipe
 from keras_constraints import experiments
 from keras_constraints.experiments import above_zero, add_option, at_least
 from keras_constraints.storage import lock_folder
@@ -63,26 +63,30 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     add_option(sight, "--blind", "train without images")
     group = parser.add_argument_group("model and schedule")
     text = (
-        f"butd is the paper's (default: compact for fewer than {_MANY_QUESTIONS:,} "
-        "questions, except on GQA's files without features from `extract`)"
+        "butd is the paper's (default: blip on its own features, else compact for "
+        f"fewer than {_MANY_QUESTIONS:,} questions, except on GQA's official files)"
     )
     group.add_argument("--model", choices=MODELS, help=text)
-    text = "the compact model's pretrained text encoder: hf://OWNER/NAME or a folder"
+    text = "a pretrained text encoder for blip or compact: hf://OWNER/NAME or a folder"
     add_option(group, "--encoder NAME", text)
     for name, text in _COUNTS.items():
-        default, compact = getattr(Recipe, name), getattr(CompactRecipe, name)
-        if compact != default:
-            default = f"{default}, or {compact} for the compact model"
-        text += f" (default: {default})" if default else ""
+        defaults = {model: getattr(kind, name) for model, kind in MODELS.items()}
+        text += _defaults(defaults) if defaults["butd"] else ""
         least = 2 if name == "epochs" else 1
         add_option(group, f"{flag_of(name)} N", text, type=at_least(least))
-    text = "adam's rate decays along a cosine (default: adadelta, or adam for compact)"
+    text = "adam's rate decays along a cosine (default: adadelta for butd, else adam)"
     group.add_argument("--optimizer", choices=Recipe.LEARNING_RATES, help=text)
     text = "batch an image's questions together, which is much faster than shuffling"
     add_option(group, "--group-by-image", text)
-    text = "default: {adadelta} for adadelta, {adam} for adam, but {0} for compact"
-    text = text.format(CompactRecipe.LEARNING_RATES["adam"], **Recipe.LEARNING_RATES)
-    add_option(group, "--learning-rate RATE", text)
+    rates = {model: kind.LEARNING_RATES["adam"] for model, kind in MODELS.items()}
+    add_option(
+        group, "--learning-rate RATE", f"adadelta's is 1; adam's{_defaults(rates)}"
+    )
+
+
+def _defaults(values: dict[str, Any]) -> str:
+    each = ", ".join(f"{value} for {model}" for model, value in values.items())
+    return f" (default: {each if len({*values.values()}) > 1 else values['butd']})"
 
 
 def recipe_from(
@@ -92,10 +96,15 @@ def recipe_from(
     is_the_papers = data.source == "gqa" and not (features and features.backbone)
     is_small = rows.labelled.sum() < _MANY_QUESTIONS and rows.texts is not None
     suits_compact = args.encoder or (is_small and not (is_the_papers or args.word_size))
-    kind = MODELS[args.model or ("compact" if suits_compact else "butd")]
+    has_states = bool(features and features.has_states)
+    suits_blip = has_states and rows.texts is not None and not args.word_size
+    usual = "blip" if suits_blip else "compact" if suits_compact else "butd"
+    kind = MODELS[args.model or usual]
+    if kind is BlipRecipe and not has_states:
+        raise ValueError("--model blip needs --features that `extract` made with BLIP.")
     if args.encoder and kind is Recipe:
         raise ValueError("--encoder is for the compact model. Leave out --model butd.")
-    if args.word_size and kind is CompactRecipe:
+    if args.word_size and kind is not Recipe:
         raise ValueError("--word-size is for the paper's model. Add --model butd.")
     values = {field.name: getattr(args, field.name) for field in fields(kind)}
     given = {name: value for name, value in values.items() if value is not None}

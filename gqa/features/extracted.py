@@ -98,6 +98,8 @@ class ExtractedFeatures(FeatureStore):
             raise ValueError(f"{path} holds no pictures. Run `extract` again.")
         self.num_regions, self.depth = self._cells(next(iter(self.images))).shape
         self.map_size = math.isqrt(self.num_regions)
+        if self._file.query("SELECT 1 FROM sqlite_master WHERE name = 'states'"):
+            self.has_states = bool(self._file.query("SELECT 1 FROM states LIMIT 1"))
 
     def check(self, images: Collection[str]) -> None:
         for image in images:
@@ -112,8 +114,10 @@ class ExtractedFeatures(FeatureStore):
         self.check([image])
         return self._cells(*self.images.fitting(image))[:limit].astype("float32")
 
-    def states(self, image: str) -> np.ndarray:
-        """Reads the vectors that BLIP's questions attend to, as (vectors, width)."""
+    def read_states(self, images: Iterable[str]) -> np.ndarray:
+        return np.stack([*map(self._states, images)])
+
+    def _states(self, image: str) -> np.ndarray:
         self.check([image])
         [name] = self.images.fitting(image)
         match self._file.query("SELECT * FROM states WHERE path = ?", name):
@@ -182,7 +186,7 @@ class FeatureWriter(_Database):
         self.change("REPLACE INTO pictures VALUES (?, ?, ?, ?, ?)", rows)
 
     def add_states(self, pictures: Iterable[tuple[str, np.ndarray]]) -> None:
-        """Stores each picture's path and states. It counts as stored only after `add`."""
+        """Stores pictures' states by path. They count as stored only after `add`."""
         rows = [(path, *_columns(path, states)) for path, states in pictures]
         self.remove([path for path, *_ in rows])
         self.change("INSERT INTO states VALUES (?, ?, ?, ?)", rows)

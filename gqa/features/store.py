@@ -43,6 +43,7 @@ class FeatureStore(ExitStack[None]):
         num_regions: The largest number of regions that an image has.
         map_size: The side of the grid of spatial features, or None for objects.
         backbone: What `extract` made them with, or None for published features.
+        has_states: Whether that was BLIP, whose states `read_states` then returns.
     """
 
     images: Collection[str]
@@ -50,6 +51,7 @@ class FeatureStore(ExitStack[None]):
     num_regions: int
     map_size: int | None = None
     backbone: BackboneId | None = None
+    has_states = False
     _if_missing = "Use features that cover every split, keyed by GQA's image ids."
 
     def __init__(self, path: Path) -> None:
@@ -63,6 +65,10 @@ class FeatureStore(ExitStack[None]):
     @abstractmethod
     def boxes(self, image: str) -> np.ndarray:
         """Returns each real object's corners x0, y0, x1, y1, scaled to 0..1."""
+
+    def read_states(self, images: Sequence[str]) -> np.ndarray:
+        """Reads what BLIP's questions attend to, as (images, vectors, width)."""
+        raise NotImplementedError
 
     def check(self, images: Collection[str]) -> None:
         """Raises unless all of these images can be read."""

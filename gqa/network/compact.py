@@ -67,7 +67,8 @@ def build_head(
     logits = _dense(num_answers, "answers")(joint)
     if meanings is not None:
         logits += _meaning_logits(joint, meanings)
-    logits += _mention_logits(question, mentions, num_answers)
+    gains = _dense(1, "mention")(question)
+    logits += mention_logits(gains, mentions, num_answers, _CONTEXT_GAIN)
     return keras.Model(inputs, layers.Activation("softmax")(logits), name="head")
 
 
@@ -100,16 +101,16 @@ def _meaning_logits(joint: Tensor, meanings: np.ndarray) -> Tensor:
     return logits
 
 
-def _mention_logits(question: Tensor, mentions: Tensor, num_answers: int) -> Tensor:
+def mention_logits(gains: Tensor, mentions: Tensor, count: int, pace: float) -> Tensor:
     """Raises "red" in "Is it red or blue?", and lowers "cup" in "What is by the cup?".
 
-    The question and the words on either side decide, so even a rare answer gains.
+    The question's `gains` and the words on either side decide, so even a rare answer
+    gains. `pace` is how much faster those words are learned.
     """
     of_contexts = layers.Embedding(NUM_CONTEXTS, 1, "zeros", name="contexts")
-    gains = _CONTEXT_GAIN * ops.sum(of_contexts(mentions[:, :, 1:]), axis=(2, 3))
-    gains += _dense(1, "mention")(question)
+    gains = pace * ops.sum(of_contexts(mentions[:, :, 1:]), axis=(2, 3)) + gains
     # The 0 of the padding becomes -1, which is no answer.
-    return layers.Dot(1)([gains, ops.one_hot(mentions[:, :, 0] - 1, num_answers)])
+    return layers.Dot(1)([gains, ops.one_hot(mentions[:, :, 0] - 1, count)])
 
 
 def _dense(units: int, name: str) -> layers.Dense:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from gqa.network.butd import with_attention
 from gqa.network.decoding import decode_pictures
-from gqa.network.networks import load_network
+from gqa.network.networks import Corrected, by_text, load_network
 from gqa.photographs.backbone import Backbone
 from gqa.vocabulary import Vocabulary
 from keras_constraints import normalize_texts
@@ -23,13 +23,20 @@ def export(
 
     With a backbone, they take the bytes of picture files in place of regions.
     """
-    archive, network = keras.export.ExportArchive(), load_network(vocabulary)
+    archive, network = (
+        keras.export.ExportArchive(),
+        load_network(vocabulary, (), backbone),
+    )
     for resource in (*network.resources, model.encoder, model.head):
         archive.track(resource)
 
-    def answer(scores: tf.Tensor) -> dict[str, tf.Tensor]:
-        best = tf.gather(vocabulary.answers, tf.argmax(scores, axis=-1))
-        return {"answer": best, "scores": scores}
+    def answer(scores: tf.Tensor, own: tf.Tensor = None) -> dict[str, tf.Tensor]:
+        column, known = tf.argmax(scores, axis=-1), vocabulary.answers
+        fields = {"answer": tf.gather([*known, ""], column), "scores": scores}
+        if own is None:
+            return fields
+        best = tf.where(column == len(known), own, fields["answer"])
+        return {**fields, "answer": best, "own_answer": own}
 
     def serve_blind(question: tf.Tensor) -> dict[str, tf.Tensor]:
         own, *side = network.read(normalize_texts(question))
@@ -38,26 +45,44 @@ def export(
 
     def serve(question: tf.Tensor, regions: tf.Tensor) -> dict[str, tf.Tensor]:
         own, *side = network.read(normalize_texts(question))
+        head = with_attention(model.head)
         scores, attention = head([model.encoder(own), regions[:, :count], *side])
         return {**answer(scores), "attention": attention}
 
     def serve_picture(question: tf.Tensor, image: tf.Tensor) -> dict[str, tf.Tensor]:
-        grids = extract(decode_pictures(image))
-        return serve(question, tf.reshape(grids, (-1, count, grids.shape[-1])))
+        # Questions about one picture share the pass over it.
+        files, index = tf.unique(image)
+        rows = tf.range(tf.size(index))
+        firsts = tf.math.unsorted_segment_min(rows, index, tf.size(files))
+        seen = extract(tf.gather(decode_pictures(image, pixels.shape[1]), firsts))
+        if not isinstance(network, Corrected):
+            grids = tf.gather(seen["grid"], index)
+            return serve(question, tf.reshape(grids, (-1, count, grids.shape[-1])))
+        texts = normalize_texts(question)
+        found = network.blip.call(texts, seen["states"], index)
+        (x, *side), own = network.inputs(network.read(texts), found)
+        scores = model.head([model.encoder(x), *side])
+        return {**answer(scores, own), "attention": found["attention"]}
 
     def serve_groups(*args: tf.Tensor) -> dict[str, tf.Tensor]:
         *inputs, groups = args
         fields = traced(*inputs)
+        scores, own = fields["scores"], fields.get("own_answer")
+        if own is not None:
+            texts, scores = by_text(own[:, None], scores)
         names, numbers = tf.unique(groups)
-        means = tf.math.unsorted_segment_mean(fields["scores"], numbers, tf.size(names))
-        alone = (groups == "")[:, None]
-        scores = tf.where(alone, fields["scores"], tf.gather(means, numbers))
-        return {**fields, **answer(scores)}
+        means = tf.math.unsorted_segment_mean(scores, numbers, tf.size(names))
+        scores = tf.where((groups == "")[:, None], scores, tf.gather(means, numbers))
+        if own is not None:
+            known, others = tf.split(scores, [len(vocabulary.answers), -1], 1)
+            own = tf.gather(texts, tf.argmax(others, 1))
+            scores = tf.concat([known, tf.reduce_max(others, 1, keepdims=True)], 1)
+        return {**fields, **answer(scores, own)}
 
     endpoint: Callable[..., Any] = serve_blind
     signature = [tf.TensorSpec([None], tf.string, "question")]
     if vocabulary.regions:
-        head, count = with_attention(model.head), vocabulary.regions.count
+        count = vocabulary.regions.count
         shape = [None, None, vocabulary.regions.depth]
         endpoint, sight = serve, tf.TensorSpec(shape, tf.float32, "regions")
         if backbone:

@@ -13,7 +13,7 @@ from gqa.features.store import BackboneId
 from gqa.photographs.pictures import PICTURE_SIZE, read_pixels
 from keras_constraints.storage import ModelFolder
 
-DEFAULT_BACKBONE = "hf://facebook/dinov2-small"
+DEFAULT_BACKBONE = "hf://Salesforce/blip-vqa-base"
 # Finer grids are averaged down to this. Stored features depend on it.
 _MAX_SIDE = 8
 MAX_QUESTION_TOKENS, _WORDS_AT_ONCE = 64, 1024
@@ -28,6 +28,7 @@ _IMPLEMENTED = {
     r"architectures\.0": "BlipForQuestionAnswering|(?!Blip).*",
     "architecture": r"resnet\d+",
     r"(\w+_config\.)?hidden_act": "gelu",
+    r"(text_config\.)?tie_word_embeddings": "True|None",
     "qkv_bias|num_channels": "True|3",
     "use_swiglu_ffn|(auto_map|model_args|quantization_config).*": "False|None",
     # The preprocessor's. Its sizes give way to ours, which the grid depends on.
@@ -111,11 +112,7 @@ class Backbone(ModelFolder):
         The first is the mean of the pieces' embeddings. The other two point towards
         the cells that show the word, as `QuestionEncoder.ground` gives them.
         """
-        from gqa.photographs.blip import QuestionEncoder
-
-        config, parts = self.config["text_config"], []
-        with self.reading("model.safetensors"):
-            encoder = QuestionEncoder(self.weights(), config, self.precision)
+        encoder, parts = self.blip.encoder, []
         for start in range(0, len(words), _WORDS_AT_ONCE):
             some = np.array(words[start : start + _WORDS_AT_ONCE], object)
             ids = self.tokenizer(some).numpy()
@@ -125,6 +122,13 @@ class Backbone(ModelFolder):
             pieces = np.einsum("wt,wtc->wc", shares, encoder.tokens.numpy()[ids])
             parts.append([pieces, *encoder.ground(ids, shares).numpy()])
         return np.concatenate(parts, axis=1)
+
+    @cached_property
+    def blip(self) -> Any:
+        """Builds BLIP's text half, which answers questions."""
+        from gqa.photographs.answering import Blip
+
+        return Blip(self)
 
     @cached_property
     def tokenizer(self) -> Any:

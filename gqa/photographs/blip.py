@@ -54,13 +54,15 @@ class QuestionEncoder(TextTransformer):
 
     def __init__(self, weights: Weights, config: Config, precision: str) -> None:
         super().__init__(weights, "text_encoder", config, precision)
+        self.summarized = -(-3 * len(self.blocks) // 4), len(self.blocks)
 
-    def call(self, ids: Tensor, picture: Tensor) -> tuple[Tensor, Tensor]:
+    def call(self, ids: Tensor, picture: Tensor) -> tuple[Tensor, ...]:
         """Takes token ids, padded with -1, and the picture's vectors.
 
         Returns:
-            The tokens' states, padded with zeros, and each question's attention to
-            the picture's patches.
+            The tokens' states, padded with zeros. For each question, a summary: its
+            first and mean state, three quarters through the blocks and at their end.
+            And its attention to the picture's patches.
         """
         places = _places(ids >= 0)
         questions = Sequences(tf.shape(ids), self.num_heads, places)
@@ -76,9 +78,15 @@ class QuestionEncoder(TextTransformer):
             looks.append((weights[0], values[0]))
             return mixed
 
-        x = self.embed(tf.gather_nd(ids, places), places[:, 1])
-        for parts in self.blocks:
+        x, summaries = self.embed(tf.gather_nd(ids, places), places[:, 1]), []
+        firsts = tf.where(places[:, 1] == 0)
+        for number, parts in enumerate(self.blocks, 1):
             x = transformer_block(x, parts, [own, look], self.epsilon)
+            for _ in range(self.summarized.count(number)):
+                summaries += (
+                    tf.gather_nd(x, firsts),
+                    tf.math.segment_mean(x, places[:, 0]),
+                )
         # Idle heads rest on patches whose values are near zero, and so tell nothing.
         taken = tf.add_n(
             [
@@ -88,7 +96,8 @@ class QuestionEncoder(TextTransformer):
         )
         attention = tf.math.segment_sum(taken[:, 1:], places[:, 0])
         states = tf.scatter_nd(places, x, [*tf.unstack(tf.shape(ids)), x.shape[1]])
-        return states, attention / tf.reduce_sum(attention, 1, keepdims=True)
+        attention /= tf.reduce_sum(attention, 1, keepdims=True)
+        return states, tf.concat(summaries, 1), attention
 
     def ground(self, ids: Tensor, shares: Tensor) -> Tensor:
         """Reads phrases with no picture, and averages their tokens by `shares`.
@@ -145,9 +154,8 @@ class AnswerDecoder(TextTransformer):
         """Completes each question's `count` likeliest first tokens, greedily.
 
         Returns:
-            The answers' `tokens`, padded with -1, and `log_probabilities`, of which
-            `openings` are the first tokens' part. Also the state from which those were
-            chosen: the `last` block's, and the `output` of the transform after it.
+            The answers' `tokens`, padded with -1, and `log_probabilities`. Also the
+            `output` state that chose the first tokens, and their logits' `normalizer`.
         """
         places, rows = _places(present), tf.shape(present)[0]
         split = Sequences(tf.shape(present), self.num_heads, places).split
@@ -156,16 +164,16 @@ class AnswerDecoder(TextTransformer):
         nothing = tf.nest.map_structure(lambda x: x[:, :, :0], question)
         memory = _Memory(question, _padding_bias(present), nothing)
         last, memory = self._advance(tf.fill([rows, 1], self.start), 0, memory)
-        output, scores = self._predict(last)
+        output, normalizer, scores = self._predict(last)
         no_end = tf.one_hot(self.end, scores.shape[1], MASKED)
         openings, ids = tf.math.top_k(scores + no_end, count)
-        later = [[0, 0], [0, 0], [0, MAX_ANSWER_TOKENS]]
+        later = [[0, 0], [0, 0], [0, MAX_ANSWER_TOKENS - 1]]
         tokens = tf.pad(ids[:, :, None], later, constant_values=-1)
 
         def write(step: Any, going: Any, tokens: Any, totals: Any) -> Any:
             rows, ids, memory = going
             states, memory = self._advance(ids, step, memory)
-            gains, best = (x[:, 0] for x in tf.math.top_k(self._predict(states)[1]))
+            gains, best = (x[:, 0] for x in tf.math.top_k(self._predict(states)[2]))
             best, places = tf.where(best == self.end, -1, best), _places(ids >= 0)
             answers = tf.stack([tf.gather(rows, places[:, 0]), places[:, 1]], 1)
             cells = tf.pad(answers, [[0, 0], [0, 1]], constant_values=step)
@@ -184,7 +192,7 @@ class AnswerDecoder(TextTransformer):
         state = tf.constant(1), (tf.range(rows), ids, memory), tokens, openings
         *_, tokens, totals = tf.while_loop(
             lambda step, going, *_: (
-                (step <= MAX_ANSWER_TOKENS) & (tf.size(going[0]) > 0)
+                (step < MAX_ANSWER_TOKENS) & (tf.size(going[0]) > 0)
             ),
             write,
             state,
@@ -195,8 +203,7 @@ class AnswerDecoder(TextTransformer):
         return {
             "tokens": tokens,
             "log_probabilities": totals,
-            "openings": openings,
-            "last": last,
+            "normalizer": normalizer,
             "output": output,
         }
 
@@ -223,12 +230,13 @@ class AnswerDecoder(TextTransformer):
             x = transformer_block(x, parts, [own, cross], self.epsilon)
         return x, memory._replace(written=written)
 
-    def _predict(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the transformed states, and every next token's log-probability."""
+    def _predict(self, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the output states, the normalizer and the log-probabilities."""
         x = tf.cast(tf.nn.gelu(dense(states, self.transform)), tf.float32)
         x = layer_norm(x, self.last_norm, self.epsilon)
         logits = tf.matmul(x, self.tokens, transpose_b=True) + self.bias
-        return x, tf.nn.log_softmax(logits)
+        scores = tf.nn.log_softmax(logits)
+        return x, logits[:, :1] - scores[:, :1], scores
 
 
 def _places(present: Tensor) -> Tensor:

@@ -61,7 +61,7 @@ class FrozenTransformer(keras.Layer):
         )
 
     def add_part(self, weights: Weights, name: str) -> list[Any]:
-        """Adds the kernel and bias of a dense layer, or the scale and bias of a norm."""
+        """Adds a dense layer's kernel and bias, or a norm's scale and bias."""
         kernel, bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
         dtype = self.precision if kernel.ndim == 2 else "float32"
         return [self.add_constant(kernel.T, dtype), self.add_constant(bias, dtype)]
@@ -89,7 +89,7 @@ class VisionTransformer(FrozenTransformer):
         self.last_norm = self.add_part(weights, "layernorm")
 
     def call(self, pixels: Tensor) -> Tensor:
-        # One picture's attention weights fit the processor's cache, and a batch's do not.
+        # One picture's attention weights fit the CPU's cache, and a batch's do not.
         return tf.map_fn(self._encode, pixels, parallel_iterations=1)
 
     def compute_output_shape(self, shape: Any) -> tuple[Any, ...]:

@@ -95,6 +95,9 @@ def build(
     # Training sees neither its partners' answers nor the unfiltered entailments.
     known = np.where(trained, every.answers, UNSEEN)
     seen = replace(every, answers=known, implied=entailed[:0])
+    if table.texts is not None:
+        spelled = np.array([answer or "" for answer in table.answers], object)
+        every = replace(every, answer_texts=spelled[table.column("answers")])
     built = {
         name: (every if code else seen).take(members[code], splits == code)
         for code, name in enumerate(SPLITS)

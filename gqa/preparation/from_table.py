@@ -21,6 +21,8 @@ def prepare_table(
 ) -> tuple[Prepared, dict[str, str]]:
     """Returns the data, and what each split that the table lacks was held out by."""
     sheet = read_sheet(path, True, pairs, **options)
+    # Unlike NA or NULL, "None" is a real answer to many questions.
+    replace(sheet.table, none_label="None").check_labels()
     table = QuestionTable(settings.max_words)
     columns = sheet.table.texts, sheet.images, sheet.answers, sheet.table.operations
     questions = (

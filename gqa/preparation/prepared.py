@@ -15,6 +15,7 @@ SPLITS = ("train", "validation", "test")
 UNSEEN = -1
 _VOCABULARIES = ("words", "answers", "operations", "images")
 _PAIRS = "equivalent", "entails", "implied", "complements"
+_TEXTS = "texts", "answer_texts"
 _CHUNK_ROWS = 2**20
 _COMPRESSION = {"compression": "gzip", "compression_opts": 1, "shuffle": True}
 
@@ -36,6 +37,8 @@ class Rows:
         annotated: Whether a row has a program.
         operations: Pairs of a row and a position in `Prepared.operations`.
         texts: The questions as they were written. Older and very large files lack them.
+        answer_texts: Held-out rows' answers, which a model may give though they are
+            UNSEEN. Files without `texts`, and older ones, lack them.
         credited: For the VQA data set, each row's answers that earn credit, padded
             with UNSEEN. `credits` has how much, from 0 to 1.
         complements: For the VQA data set, its complementary pairs of rows.
@@ -52,6 +55,7 @@ class Rows:
     annotated: np.ndarray
     operations: np.ndarray
     texts: np.ndarray | None = None
+    answer_texts: np.ndarray | None = None
     credited: np.ndarray | None = None
     credits: np.ndarray | None = None
     complements: np.ndarray | None = None
@@ -113,7 +117,7 @@ def write_prepared(path: Path, prepared: Prepared) -> None:
             for name, array in vars(rows).items():
                 if array is None:
                     continue
-                if name == "texts":
+                if name in _TEXTS:
                     array = np.frombuffer(joined(array.tolist()), "uint8")
                 # The library's own guess cuts across rows, which is slow.
                 shape = min(len(array), 2**15), *array.shape[1:]
@@ -138,7 +142,7 @@ def read_prepared(path: Path) -> Prepared:
 
 def _read_rows(group: h5py.Group) -> Rows:
     arrays = {name: group[name][()] for name in Rows.__annotations__ if name in group}
-    if "texts" in arrays:
-        text = arrays["texts"].tobytes().decode(errors="surrogateescape")
-        arrays["texts"] = np.array(text.split(END_CHARACTER)[:-1], object)
+    for name in arrays.keys() & _TEXTS:
+        text = arrays[name].tobytes().decode(errors="surrogateescape")
+        arrays[name] = np.array(text.split(END_CHARACTER)[:-1], object)
     return Rows(**arrays)

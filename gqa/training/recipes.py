@@ -1,4 +1,4 @@
-"""The sizes and schedules of the two models."""
+"""The sizes and schedules of the models."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,7 +10,6 @@ class Recipe:
 
     MODEL: ClassVar = "butd"
     LEARNING_RATES: ClassVar = {"adadelta": 1.0, "adam": 0.002}
-    MIN_STEPS_PER_EPOCH: ClassVar = 1
     # With automatic weights, it validates better if phase 1 does not project.
     PROJECTS_BY_DEFAULT: ClassVar = False
 
@@ -25,6 +24,10 @@ class Recipe:
     steps_per_epoch: int | None = None
     group_by_image: bool = False
 
+    def least_steps(self, rows: int, num_right: int) -> int:
+        """Returns an epoch's fewest steps, if so many `rows` are right at first."""
+        return 1
+
     def adam_options(self, steps_per_epoch: int) -> dict[str, Any]:
         return {}
 
@@ -35,7 +38,6 @@ class CompactRecipe(Recipe):
 
     MODEL: ClassVar = "compact"
     LEARNING_RATES: ClassVar = {"adadelta": 1.0, "adam": 0.008}
-    MIN_STEPS_PER_EPOCH: ClassVar = 24
     PROJECTS_BY_DEFAULT: ClassVar = True
 
     width: int = 96
@@ -44,6 +46,9 @@ class CompactRecipe(Recipe):
     epochs: int = 8
     distill_epochs: int = 1
     encoder: str | None = None
+
+    def least_steps(self, rows: int, num_right: int) -> int:
+        return 24
 
     def adam_options(self, steps_per_epoch: int) -> dict[str, Any]:
         # Each epoch ends on the mean of its weights. A small validation set would
@@ -56,4 +61,23 @@ class CompactRecipe(Recipe):
         }
 
 
-MODELS = {recipe.MODEL: recipe for recipe in (Recipe, CompactRecipe)}
+@dataclass(frozen=True)
+class BlipRecipe(CompactRecipe):
+    """Settings of the network that corrects BLIP's answers."""
+
+    MODEL: ClassVar = "blip"
+    LEARNING_RATES: ClassVar = {"adadelta": 1.0, "adam": 0.0004}
+
+    width: int = 256
+
+    def least_steps(self, rows: int, num_right: int) -> int:
+        # Long training on a few labels unlearns more than it teaches, unless BLIP
+        # knows little of the subject.
+        odds_of_error = (rows - num_right) / (num_right + 0.1)
+        return min(int((rows * odds_of_error / 250) ** 2), 48)
+
+    def adam_options(self, steps_per_epoch: int) -> dict[str, Any]:
+        return {}
+
+
+MODELS = {recipe.MODEL: recipe for recipe in (Recipe, CompactRecipe, BlipRecipe)}

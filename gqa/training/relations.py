@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import keras_constraints as kc
-from gqa.preparation.prepared import Prepared, Rows, linked
+from gqa.preparation.prepared import UNSEEN, Prepared, Rows, linked
 
 EQUIVALENCE, ENTAILMENT, OPERATIONS = "equivalence", "entailment", "operations"
 # The weights of section 4.2.
@@ -88,6 +88,25 @@ def choose_rows(data: Prepared, names: Collection[str], share: float) -> Prepare
     return replace(
         data, splits={**data.splits, "train": train, "validation": validation}
     )
+
+
+def within_images(rows: Rows) -> Rows:
+    """Keeps the pairs on one image, for a question's state that has seen its image."""
+    classes = kc.Relations(len(rows.ids), equivalent=rows.equivalent).classes
+    _, firsts, numbers = np.unique([classes, rows.images], True, True, axis=1)
+    pairs = np.column_stack([firsts[numbers.ravel()], np.arange(len(classes))])
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    entails = rows.entails[np.equal(*rows.images[rows.entails].T)]
+    return replace(rows, equivalent=np.r_[pairs, pairs[:, ::-1]], entails=entails)
+
+
+def with_own_answers(
+    rows: Rows, own: np.ndarray, first: int
+) -> tuple[Rows, np.ndarray]:
+    """Numbers BLIP's `own` answers from `first`, also where they are UNSEEN labels."""
+    codes = first + np.unique(own, return_inverse=True)[1]
+    is_right = (rows.answers == UNSEEN) & (own == rows.answer_texts) & (own != "")
+    return replace(rows, answers=np.where(is_right, codes, rows.answers)), codes
 
 
 def consistency(predicted: np.ndarray, rows: Rows) -> float | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from keras_constraints.storage import digest
 _NAMES = {"gqa": "GQA", "vqa": "VQA", "table": "visual questions"}
 # Features up to this size are read once and kept.
 _CACHE_BYTES = 2**27
+_OWN_ANSWER = "(BLIP's own answer)"
 
 
 def make_task(
@@ -38,28 +39,45 @@ def make_task(
 ) -> Task:
     """Makes the task of training with the relations `names` on a share of the data.
 
-    A smaller `fraction` gets as many steps as the whole. With the features' `backbone`,
-    the export takes pictures. With `automatic_weights`, a run's weight has no effect.
+    A smaller `fraction` gets as many steps as the whole, except on BLIP. With the
+    features' `backbone`, the export takes pictures. With `automatic_weights`, a run's
+    weight has no effect.
     """
     num_questions = data.splits["train"].labelled.sum()
-    data, network = relations.choose_rows(data, names, fraction), NETWORKS[recipe.MODEL]
+    network, corrects_blip = NETWORKS[recipe.MODEL], recipe.MODEL == "blip"
+    set_up, count_known = network.set_up, len(data.answers)
+    if corrects_blip:
+        set_up = partial(set_up, backbone=backbone)
+        kept = {n: relations.within_images(rows) for n, rows in data.splits.items()}
+        data = replace(data, splits=kept)
+    data = relations.choose_rows(data, names, fraction)
     train, regions = data.splits["train"], None
     if features:
         count = features.num_regions
         count = count if features.map_size else min(count, recipe.max_regions)
         regions = Regions(count, features.depth, features.map_size, features.backbone)
-    images = _images(data, features, regions.count) if features and regions else {}
+    images = _images(data, features, regions.count, corrects_blip) if regions else {}
     max_words = train.tokens.shape[1]
     known = Vocabulary(data.words, data.answers, max_words, regions, data.na_values)
-    vocabulary, inputs, build = network.set_up(data, known, images, recipe)
+    vocabulary, inputs, build, own_answers, num_right = set_up(
+        data, known, images, recipe
+    )
     splits: dict[str, Any] = {}
+    columns, scored = [*data.answers, *[_OWN_ANSWER] * corrects_blip], {}
     for name, rows in data.splits.items():
+        codes: Any = count_known
+        if own_answers:
+            rows, codes = relations.with_own_answers(rows, own_answers[name], codes)
+        scored[name] = rows, codes
         # Held-out rows are audited on every relation, trained with or not.
         kinds = names if name == "train" else relations.WEIGHTS
         stated = relations.make_relations(rows, kinds, data.operations)
-        x, y = inputs[name], _targets(rows, len(data.answers))
+        x, y = inputs[name], _targets(rows, len(columns))
         splits[name] = Split(x, y, stated, rows.labelled, _Texts(rows, data.words))
-    steps, block = _plan_steps(recipe, num_questions, regions, network.has_fast_form)
+    num_questions = train.labelled.sum() if corrects_blip else num_questions
+    one_pass = math.ceil(num_questions / recipe.batch_size)
+    steps = max(one_pass, recipe.least_steps(num_questions, num_right))
+    steps, block = _plan_steps(recipe, steps, regions, network.has_fast_form)
     rate = recipe.learning_rate or recipe.LEARNING_RATES[recipe.optimizer]
     has_softmax, has_credits = network.has_softmax, train.credits is not None
     make_model, size = partial(objective.make_model, block), recipe.batch_size
@@ -75,12 +93,17 @@ def make_task(
 
     def export(model: Any, folder: Path) -> None:
         write_vocabulary(folder, vocabulary)
-        serving.export(model, vocabulary, folder / "saved_model", backbone)
+        if backbone or not corrects_blip:
+            serving.export(model, vocabulary, folder / "saved_model", backbone)
 
     def measure(outputs: np.ndarray, split: Split) -> dict[str, float | None]:
         is_test = split is splits["test"]
-        rows = data.splits["test" if is_test else "validation"]
-        return relations.measure(outputs.argmax(-1), rows, split.relations, is_test)
+        (rows, codes), best = (
+            scored["test" if is_test else "validation"],
+            outputs.argmax(-1),
+        )
+        best = np.where(best < count_known, best, codes)
+        return relations.measure(best, rows, split.relations, is_test)
 
     # Older folders record only the first digest. The second reads every image once.
     names_json = msgspec.json.encode([data.words, data.operations])
@@ -108,7 +131,7 @@ def make_task(
         decide=lambda outputs: outputs.argmax(-1),
         correct=_credit_earned if has_credits else None,
         measure=measure,
-        label_names=data.answers,
+        label_names=columns,
         export=export,
         settings={
             # The library records the grouping itself.
@@ -123,13 +146,19 @@ def make_task(
     )
 
 
-def _images(data: Prepared, features: FeatureStore, count: int) -> dict[str, Any]:
-    """Returns each split's regions, row by row, with `count` of them for an image."""
+def _images(data: Prepared, features: Any, count: int, states: bool) -> dict[str, Any]:
+    """Returns each split's regions, row by row, with `count` of them for an image.
+
+    With `states`, it returns those of BLIP instead.
+    """
     used = np.unique(np.concatenate([rows.images for rows in data.splits.values()]))
     ids = np.array(data.images, object)[used]
     features.check(ids)
     shape = len(used), count, features.depth
     source: Any = kc.LazyArray(shape, "float32", lambda n: features.read(ids[n], count))
+    if states:
+        shape = len(used), *features.read_states(ids[:1]).shape[1:]
+        source = kc.LazyArray(shape, "float16", lambda n: features.read_states(ids[n]))
     if 4 * math.prod(source.shape) <= _CACHE_BYTES:
         source = source[:]
     return {
@@ -142,7 +171,7 @@ def _targets(rows: Rows, num_answers: int) -> Any:
     """Returns each row's answer, or for the VQA data set, every answer's credit."""
     credited, credits = rows.credited, rows.credits
     if credited is None or credits is None:
-        return rows.answers
+        return np.minimum(rows.answers, num_answers - 1)
 
     def spread(some: np.ndarray) -> np.ndarray:
         dense = np.zeros((len(some), num_answers), "float32")
@@ -158,11 +187,10 @@ def _credit_earned(scores: np.ndarray, credits: np.ndarray) -> np.ndarray:
 
 
 def _plan_steps(
-    recipe: Recipe, rows: int, regions: Regions | None, can_compile: bool
+    recipe: Recipe, steps: int, regions: Regions | None, can_compile: bool
 ) -> tuple[int, int]:
     """Returns the steps per epoch, and a divisor of them to run per call."""
-    one_pass = math.ceil(rows / recipe.batch_size)
-    steps = recipe.steps_per_epoch or max(one_pass, recipe.MIN_STEPS_PER_EPOCH)
+    steps = recipe.steps_per_epoch or steps
     # XLA stalls or fails on Adadelta's sparse update of the word vectors.
     suits_xla = recipe.optimizer != "adadelta" and can_compile
     if not suits_xla or steps * recipe.epochs < MIN_COMPILED_STEPS:

@@ -244,15 +244,19 @@ def test_a_backbones_settings_are_followed_or_refused(project, tmp_path):
 
     usual, file = Backbone(str(project / "backbone")), "preprocessor_config.json"
     pixels = np.random.default_rng(0).uniform(0, 255, (1, 224, 224, 3))
-    expected = usual.grids(pixels)
+    expected = usual.features(pixels)["grid"]
     raw = Backbone(changed(file, do_normalize=False))
-    np.testing.assert_allclose(raw.grids(2 * pixels - 255), expected, atol=0.01)
+    np.testing.assert_allclose(
+        raw.features(2 * pixels - 255)["grid"], expected, atol=0.01
+    )
     unscaled = Backbone(changed(file, do_rescale=False))
-    np.testing.assert_allclose(unscaled.grids(pixels / 255), expected, atol=0.01)
+    np.testing.assert_allclose(
+        unscaled.features(pixels / 255)["grid"], expected, atol=0.01
+    )
     # Features that were stored without the setting are continued without it.
     assert raw.id.sha256 != usual.id.sha256
     earlier = Backbone.recorded(BackboneId(raw.id.name, usual.id.sha256))
-    np.testing.assert_array_equal(earlier.grids(pixels), expected)
+    np.testing.assert_array_equal(earlier.features(pixels)["grid"], expected)
     assert Backbone.recorded(raw.id).id == raw.id
     with pytest.raises(ValueError, match="do_flip_channel_order True in preprocessor"):
         Backbone(changed(file, do_flip_channel_order=True))

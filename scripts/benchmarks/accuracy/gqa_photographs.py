@@ -8,35 +8,54 @@ import argparse
 import time
 from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-import keras_constraints as kc
+from gqa.api import Backbone, Prepared, read_prepared
 from gqa.command.options import features_from
 from gqa.command.training import add_training_options, recipe_from
-from gqa.preparation.prepared import read_prepared
+from gqa.preparation.prepared import UNSEEN
 from gqa.training import ablation, relations
 from gqa.training.task import make_task
 from keras_constraints import experiments
 from scripts.benchmarks.common import reporting
 
 
-def wrong_image_accuracy(run: Path, test: experiments.Split) -> float:
-    """Each image's questions are asked about the next test image."""
+def with_wrong_images(data: Prepared) -> Prepared:
+    """Asks each test image's questions about the next one by name."""
+    test = data.splits["test"]
+    ordered = sorted({*test.images}, key=data.images.__getitem__)
+    following = dict(zip(ordered, np.roll(ordered, -1), strict=True))
+    wrong = replace(test, images=np.array([following[n] for n in test.images]))
+    return replace(data, splits={**data.splits, "test": wrong})
+
+
+def with_few_labels(data: Prepared, count: int) -> Prepared:
+    """Keeps `count` random questions, a tenth for validation, and only their answers."""
+    splits, random = dict(data.splits), np.random.default_rng(0)
+    for name, size in ("train", count - count // 10), ("validation", count // 10):
+        own = splits[name].labelled
+        kept = random.permutation(np.flatnonzero(own))[:size]
+        splits[name] = splits[name].take(np.sort(kept), own)
+    known = np.unique(splits["train"].answers)
+    for name, rows in splits.items():
+        codes = np.searchsorted(known, rows.answers).astype("int32")
+        codes[~np.isin(rows.answers, known)] = UNSEEN
+        splits[name] = replace(rows, answers=codes)
+    return replace(data, answers=[data.answers[n] for n in known], splits=splits)
+
+
+def accuracy(outputs: np.ndarray, split: experiments.Split) -> float:
+    return float(np.mean((outputs.argmax(-1) == split.y)[split.scored]))
+
+
+def measure(
+    args: argparse.Namespace, task: experiments.Task, wrong: experiments.Split | None
+) -> None:
     from gqa.network.networks import load_run
 
-    own, images, *others = test.x
-    distinct, numbers = np.unique(images.places, return_inverse=True)
-    wrong = kc.SharedArray(images.source, np.roll(distinct, -1)[numbers])
-    scores = load_run(run).predict((own, wrong, *others), 256, verbose=0)
-    return float(np.mean((scores.argmax(-1) == test.y)[test.scored]))
-
-
-def measure(args: argparse.Namespace, task: experiments.Task) -> None:
     methods = [ablation.ROWS[row].method for row in args.rows]
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    assert task.test
     for seed in range(args.seeds):
         for method in methods or [experiments.METHODS["full"]]:
             folder, started = args.out / f"{method.name}-{seed}", time.process_time()
@@ -47,8 +66,9 @@ def measure(args: argparse.Namespace, task: experiments.Task) -> None:
             if run["check"]:
                 first, second, *_ = run["check"]["attempts"]
                 scored |= {"baseline": first, "full, unchecked": second}
-            if not (methods or args.blind):
-                run["test"]["wrong images"] = wrong_image_accuracy(folder, task.test)
+            if wrong:
+                outputs = load_run(folder).predict(wrong.x, 256, verbose=0)
+                run["test"]["wrong images"] = accuracy(outputs, wrong)
             for name, scores in scored.items():
                 figures = {"validation": scores["validation"]["accuracy"]}
                 for figure, value in (figures | scores["test"]).items():
@@ -61,17 +81,32 @@ def measure(args: argparse.Namespace, task: experiments.Task) -> None:
             f"{figure} {reporting.mean_std(values)}"
             for figure, values in columns.items()
         )
-        print(f"{name}:", ", ".join(cells))
+        print(f"{name}:", ", ".join(cells), flush=True)
 
 
 def main(parser: argparse.ArgumentParser) -> None:
     add_training_options(parser)
     reporting.add_seeds(parser)
     parser.add_argument("--rows", type=int, nargs="+", default=[])
+    parser.add_argument("--labels", type=int, help="use only so many questions")
+    parser.add_argument("--wrong-images", action="store_true", help="score those too")
     args = parser.parse_args()
     data = read_prepared(args.data)
+    data = with_few_labels(data, args.labels) if args.labels else data
     names = relations.available(data.splits["train"])
     with features_from(args) as features:
-        recipe = recipe_from(args, data, features)
-        task = make_task(data, features, recipe, names, automatic_weights=not args.rows)
-        measure(args, replace(task, export=lambda model, folder: None))
+        recipe, record = (
+            recipe_from(args, data, features),
+            features and features.backbone,
+        )
+        options = 1.0, Backbone.recorded(record) if record else None, not args.rows
+        task, wrong = make_task(data, features, recipe, names, *options), None
+        if args.wrong_images:
+            shifted = with_wrong_images(data)
+            wrong = make_task(shifted, features, recipe, names, *options).test
+        if recipe.MODEL == "blip" and task.test and task.measure:
+            prior = task.test.x[2]
+            print(
+                "untrained:", accuracy(prior, task.test), task.measure(prior, task.test)
+            )
+        measure(args, replace(task, export=lambda model, folder: None), wrong)
