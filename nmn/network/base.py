@@ -14,6 +14,8 @@ Tensor = Any
 IMPOSSIBLE = -1e9
 register = keras.saving.register_keras_serializable("nmn")
 FORMAT_VERSION = 1
+# The layer at which `kc.ConstrainedModel.from_model` cuts the model.
+QUESTION = "question"
 
 
 class Stored:
@@ -74,3 +76,14 @@ def to_attention(logits: Tensor, present: Tensor, activation: str) -> Tensor:
         logits = ops.where(present > 0, logits, IMPOSSIBLE)
         return ops.softmax(logits) * present
     return ops.sigmoid(logits) * present
+
+
+def attend(attention: Tensor, vectors: Tensor) -> Tensor:
+    """Returns the mean of the vectors, weighted by each attention."""
+    shares = attention / (ops.sum(attention, axis=-1, keepdims=True) + 1e-6)
+    return ops.matmul(shares, vectors)
+
+
+def small_dense(units: int) -> keras.layers.Dense:
+    start = keras.initializers.VarianceScaling(1 / 3, distribution="uniform")
+    return keras.layers.Dense(units, kernel_initializer=start)

@@ -11,24 +11,21 @@ from nmn.layouts import tables
 from nmn.layouts.candidates import LOGIC
 from nmn.layouts.layout import FIND, RELATE
 from nmn.network import scorer
-from nmn.network.base import Tensor
+from nmn.network.base import QUESTION, Tensor
 from nmn.network.executor import Executor
-from nmn.network.grid import GridExecutor, WordBag, whiten
+from nmn.network.grid import run_on_grid
 from nmn.network.logic import LogicExecutor
 from nmn.network.scorer import ANSWER, LOG_PROBABILITY, Choice, chosen_answer
 from nmn.training.recipe import GUIDED, Recipe
 from nmn.training.vocabulary import Vocabulary
 
-# The layer at which `kc.ConstrainedModel.from_model` cuts the model.
-QUESTION = "question"
-
 
 def build_model(
-    recipe: Recipe, vocabulary: Vocabulary, like: Mapping[str, Any], cells: Any = None
+    recipe: Recipe, vocabulary: Vocabulary, like: Mapping[str, Any], *grid: Any
 ) -> keras.Model:
     """Builds the network for worlds that have the widths of the inputs in `like`.
 
-    The network for photographs also needs `cells`, a sample of their vectors.
+    The network for photographs also needs `grid`, the last arguments of `run_on_grid`.
     """
     row = tables.LOGIC_ROW_LENGTH if recipe.family == LOGIC else tables.ROW_LENGTH
     inputs = {
@@ -40,27 +37,12 @@ def build_model(
     if recipe.reads_relations:
         shape = like["relations"].shape[1], None, None
         inputs["relations"] = keras.Input(shape, name="relations")
-    tokens = keras.Input((None,), dtype="int32", name="tokens")
-    size, width, x = len(vocabulary.tokens), recipe.width, dict(inputs)
-    if cells is not None:
-        x["vectors"] = whiten(x["vectors"], cells, width)
-        question = WordBag(size, 2 * width, name=QUESTION)(tokens)
-        x |= {"question": question, "tokens": tokens}
-        # The scorer would use the encoding to learn the training questions by heart.
-        question = ops.stop_gradient(question)
-    if recipe.normalize:
-        standardize = layers.LayerNormalization(center=False, scale=False)
-        x["vectors"] = standardize(x["vectors"])
-    for _ in range(recipe.stem_layers):
-        x["vectors"] = layers.Dense(width, "relu")(x["vectors"])
-    answers, _ = _executor(recipe, vocabulary, x)(**x)
-    if cells is None and recipe.has_encoder:
-        question = scorer.QuestionEncoder(size, width, name=QUESTION)(tokens)
-    if cells is None and recipe.passthrough:
-        passed = layers.Dense(len(vocabulary.labels), name="passthrough")(question)
-        answers += ops.expand_dims(passed, 1)
     if recipe.has_encoder:
-        inputs["tokens"] = tokens
+        inputs["tokens"] = keras.Input((None,), dtype="int32", name="tokens")
+    if grid:
+        question, answers = run_on_grid(inputs, vocabulary, recipe.width, *grid)
+    else:
+        question, answers = _run_on_entities(dict(inputs), vocabulary, recipe)
     log_probabilities = None
     if recipe.has_scorer:
         guided = recipe.layouts == GUIDED
@@ -71,30 +53,41 @@ def build_model(
     return keras.Model(inputs, outcomes, name="module_network")
 
 
-def _executor(recipe: Recipe, vocabulary: Vocabulary, x: dict[str, Tensor]) -> Any:
-    """Returns the layer that runs the layouts on the inputs `x`."""
+def _run_on_entities(
+    x: dict[str, Tensor], vocabulary: Vocabulary, recipe: Recipe
+) -> tuple[Tensor, Tensor]:
+    """Applies new layers, and returns the question's encoding and the answers."""
+    tokens, labels = x.pop("tokens", None), vocabulary.labels
+    if recipe.normalize:
+        standardize = layers.LayerNormalization(center=False, scale=False)
+        x["vectors"] = standardize(x["vectors"])
+    for _ in range(recipe.stem_layers):
+        x["vectors"] = layers.Dense(recipe.width, "relu")(x["vectors"])
     words, depth = len(vocabulary.words), x["vectors"].shape[-1]
-    labels = {label: place for place, label in enumerate(vocabulary.labels)}
-    if "question" in x:
-        size = x["question"].shape[-1]
-        mentions = [labels.get(token, -1) for token in vocabulary.tokens]
-        return GridExecutor(words, depth, size, len(labels), mentions, name="executor")
     channels = [depth, x["relations"].shape[1] if recipe.reads_relations else 0]
     namesakes = [vocabulary.namesakes(module) for module in (FIND, RELATE)]
     if recipe.family == LOGIC:
-        return LogicExecutor(words, channels, namesakes, name="executor")
-    return Executor(
+        return None, LogicExecutor(words, channels, namesakes, name="executor")(**x)[0]
+    answers, _ = Executor(
         recipe.family,
         words,
         recipe.width,
         len(labels),
-        labels.get("yes"),
+        labels.index("yes") if "yes" in labels else None,
         vocabulary.kind,
         channels,
         recipe.use_bias,
         namesakes if recipe.namesakes else [None, None],
         name="executor",
-    )
+    )(**x)
+    if tokens is None:
+        return None, answers
+    size = len(vocabulary.tokens), recipe.width
+    question = scorer.QuestionEncoder(*size, name=QUESTION)(tokens)
+    if recipe.passthrough:
+        passed = layers.Dense(len(labels), name="passthrough")(question)
+        answers += ops.expand_dims(passed, 1)
+    return question, answers
 
 
 def run_candidates(model: keras.Model, x: Mapping[str, Any]) -> tuple[Any, Any, Any]:

@@ -8,12 +8,20 @@ from typing import Any
 import numpy as np
 
 import keras_constraints as kc
-from gqa.api import RESERVED_TOKENS, FeatureStore, Prepared, Rows, make_relations
+from gqa.api import (
+    RESERVED_TOKENS,
+    Backbone,
+    FeatureStore,
+    Prepared,
+    Rows,
+    make_relations,
+)
+from keras_constraints.experiments import start_tensorflow
 from nmn.layouts.candidates import VQA, AnswerKind, Question, parse_questions
-from nmn.layouts.phrases import scorer_tokens
+from nmn.layouts.phrases import scorer_tokens, split_words
 from nmn.training.examples import Examples, Splits, by_row
 from nmn.training.recipe import Recipe
-from nmn.training.vocabulary import collect_vocabulary
+from nmn.training.vocabulary import Vocabulary, collect_vocabulary
 
 RECIPE = Recipe(
     family="sigmoid",
@@ -27,7 +35,7 @@ RECIPE = Recipe(
     steps=5000,
 )
 PHOTOGRAPH_PASSES = 9
-MAX_OBJECTS = 36
+MAX_OBJECTS, _MAX_WORDS = 36, 64
 # Features up to this size are read once and kept.
 _CACHE_BYTES = 2**27
 
@@ -45,12 +53,15 @@ def prepare_gqa(data: Prepared, features: FeatureStore, recipe: Recipe) -> Split
     features.check([data.images[image] for image in np.unique(np.concatenate(used))])
     train, validation, test = data.splits.values()
     kind: AnswerKind = VQA if recipe.family == VQA else "label"
-    read = functools.partial(_read_questions, data.words, kind, recipe.layouts)
+    grounded = kind == VQA and features.has_states
+    read = functools.partial(
+        _read_questions, data.words, grounded, kind, recipe.layouts
+    )
     questions, places = read(train, partners=bool(recipe.relations))
     # A question that is asked of several images can teach its words.
     repeated = np.flatnonzero(np.bincount(places[train.labelled]) > 1)
     seen = [*questions, *(questions[place] for place in repeated)]
-    least = 2 if kind == VQA else 1
+    least = 2 if kind == VQA and not grounded else 1
     vocabulary = collect_vocabulary(seen, kind, data.answers, min_count=least)
 
     def examples(rows: Rows, questions: list[Question], places: np.ndarray) -> Examples:
@@ -69,13 +80,22 @@ def prepare_gqa(data: Prepared, features: FeatureStore, recipe: Recipe) -> Split
         replace(examples(train, questions, places), relations=relations),
         examples(validation, *read(validation)),
         examples(test, *tested),
-        examples(_with_wrong_images(test), *tested) if recipe.family == VQA else None,
+        examples(_with_wrong_images(test), *tested) if kind == VQA else None,
+        word_vectors=_word_vectors(features, vocabulary) if grounded else None,
     )
 
 
 def count_regions(features: FeatureStore) -> int:
     whole = features.num_regions
     return whole if features.map_size else min(whole, MAX_OBJECTS)
+
+
+def _word_vectors(features: FeatureStore, vocabulary: Vocabulary) -> np.ndarray:
+    assert features.backbone
+    backbone = Backbone.recorded(features.backbone)
+    start_tensorflow()
+    distinct, places = np.unique(vocabulary.spellings, return_inverse=True)
+    return backbone.word_vectors(distinct.tolist())[:, places]
 
 
 def _with_wrong_images(rows: Rows) -> Rows:
@@ -86,15 +106,27 @@ def _with_wrong_images(rows: Rows) -> Rows:
 
 
 def _read_questions(
-    words: list[str], kind: AnswerKind, layouts: str, rows: Rows, partners: bool = False
+    words: list[str],
+    as_written: bool,
+    kind: AnswerKind,
+    layouts: str,
+    rows: Rows,
+    partners: bool = False,
 ) -> tuple[list[Question], np.ndarray]:
-    """Returns the distinct questions, and each row's place among them."""
+    """Returns the distinct questions, and each row's place among them.
+
+    Unless `as_written`, they come from the tokens, which lack rare and late words.
+    """
     needed = rows.labelled | partners
-    tokens, found = np.unique(rows.tokens[needed], axis=0, return_inverse=True)
     places = np.zeros(len(needed), int)
+    if as_written and rows.texts is not None:
+        written, found = np.unique(rows.texts[needed], return_inverse=True)
+        texts = [" ".join(split_words(text)[:_MAX_WORDS]) for text in written]
+    else:
+        tokens, found = np.unique(rows.tokens[needed], axis=0, return_inverse=True)
+        ids = tokens.astype(int) - RESERVED_TOKENS
+        texts = [" ".join(words[k] for k in row if k >= 0) for row in ids.tolist()]
     places[needed] = found.ravel()
-    ids = tokens.astype(int) - RESERVED_TOKENS
-    texts = [" ".join(words[k] for k in row if k >= 0) for row in ids.tolist()]
     asked = np.unique(places[rows.labelled]).tolist()
     parsed = parse_questions([texts[place] for place in asked], (), kind)
     # Only the encoder reads a partner, so it needs no parse. Any layout will do.

@@ -55,6 +55,7 @@ class Splits:
     Attributes:
         wrong_images: The test, with each image replaced by another.
         folds: By name, the rows to train and to test on, for cross-validation.
+        word_vectors: The pretrained vectors of the vocabulary's `spellings`.
     """
 
     vocabulary: Vocabulary
@@ -63,6 +64,7 @@ class Splits:
     test: Examples | None = None
     wrong_images: Examples | None = None
     folds: Mapping[str, tuple[Examples, Examples]] = field(default_factory=dict)
+    word_vectors: np.ndarray | None = None
 
 
 def by_row(arrays: Mapping[str, Any], places: np.ndarray) -> dict[str, kc.LazyArray]:

@@ -37,7 +37,8 @@ def run(
         own = {"seed": seed, "recipe": asdict(recipe), "data_sha256": _digest(splits)}
         if metrics := folder.start(settings | own, _CHECKPOINT_FILES):
             return {name: score for name, score in metrics.items() if name != "history"}
-    trainer, folds = Trainer(recipe, splits.vocabulary, splits.train), {}
+    trainer = Trainer(recipe, splits.vocabulary, splits.train, splits.word_vectors)
+    folds = {}
     for number, (name, (train, test)) in enumerate(splits.folds.items()):
         print(f"fold {number + 1}/{len(splits.folds)}: {name}", file=sys.stderr)
         place = folder.checkpoint / f"fold-{number}" if folder else None

@@ -11,7 +11,8 @@ import numpy as np
 import keras_constraints as kc
 from keras_constraints import experiments
 from nmn.layouts.candidates import VQA
-from nmn.network.model import QUESTION, build_model
+from nmn.network.base import QUESTION
+from nmn.network.model import build_model
 from nmn.network.objective import GuidedLoss, LayoutLoss
 from nmn.training import migration
 from nmn.training.examples import Examples, by_row
@@ -29,10 +30,16 @@ _PHOTOGRAPH_WEIGHT_DECAY = 0.5
 class Trainer:
     """Fits and scores networks for examples that have the shapes of `like`."""
 
-    def __init__(self, recipe: Recipe, vocabulary: Vocabulary, like: Examples) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        vocabulary: Vocabulary,
+        like: Examples,
+        word_vectors: Any = None,
+    ) -> None:
         self.recipe = recipe
-        cells = like.sample_of_vectors() if recipe.family == VQA else None
-        self._build = lambda: build_model(recipe, vocabulary, like.inputs, cells)
+        grid = (like.sample_of_vectors(), word_vectors) if recipe.family == VQA else ()
+        self._build = lambda: build_model(recipe, vocabulary, like.inputs, *grid)
         self.network = self._build()
         row_bytes = 4 * sum(math.prod(a.shape[1:]) for a in like.inputs.values())
         _, block = experiments.plan_blocks(

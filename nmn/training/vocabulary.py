@@ -54,6 +54,12 @@ class Vocabulary:
     def word_ids(self) -> dict[str, int]:
         return {word: place for place, word in enumerate(self.words)}
 
+    @property
+    def spellings(self) -> list[str]:
+        """Each token, module's word and label as text. It is empty for no word."""
+        tokens = ["" if token == UNKNOWN else token for token in self.tokens]
+        return [*tokens, *(split_label(word)[1] for word in self.words), *self.labels]
+
     @staticmethod
     def kind_for(answers: Sequence[Answer]) -> tuple[AnswerKind, list[str]]:
         """Returns the kind of network that gives such answers, and its labels."""

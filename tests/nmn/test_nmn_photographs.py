@@ -1,7 +1,8 @@
-"""The network for photographs, on generated pictures and a stand-in image network."""
+"""The network for photographs, on generated pictures and stand-in image networks."""
 
 import json
 
+import keras
 import numpy as np
 import pytest
 from PIL import Image
@@ -9,9 +10,16 @@ from PIL import Image
 from gqa.command.main import main as gqa
 from gqa.features.extracted import FeatureWriter
 from gqa.features.store import BackboneId
+from nmn import Answerer, World
 from nmn.command.main import main
+from nmn.layouts.candidates import Question
+from nmn.layouts.layout import describe, find
+from nmn.network.model import build_model, run_candidates
 from nmn.network.objective import LayoutLoss, label_accuracy
 from nmn.network.scorer import Choice
+from nmn.training.recipe import Recipe
+from nmn.training.vocabulary import collect_vocabulary
+from nmn.world import stack_worlds
 
 COLOURS, THINGS = ["red", "green", "blue"], ["ball", "cube"]
 BACKBONE = BackboneId("stand-in", "0" * 64)
@@ -89,6 +97,62 @@ def test_training_on_vqa_files_and_asking_about_a_new_photograph(
     write_store(tmp_path / "others", BackboneId("other", "1" * 64), grids[:1])
     assert "holds others" in command.fails(*ask, "others", "--image-id=0")
     assert "Drop --image-id" in command.fails(*ask, "new.JPG", "--image-id=0")
+
+
+def test_blips_features_bring_word_vectors_and_words_that_prepare_drops(
+    command, parser, tmp_path, monkeypatch, capsys
+):
+    pytest.importorskip("safetensors")
+    from huggingface_hub import constants
+    from tiny_blip import make_blip
+
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photos").mkdir()
+    rows, late = ["image,question,answer"], "it is " * 8
+    for number, colour in enumerate(COLOURS * 20):
+        Image.new("RGB", (32, 32), colour).save(f"photos/{number}.png")
+        rows += [f"{number},{late}what colour is the wall?,{colour}"]
+    (tmp_path / "table.csv").write_text("\n".join(rows))
+    blip = make_blip(tmp_path / "blip")
+    assert not gqa(["extract", "photos", "--out=features", f"--backbone={blip}"])
+    assert not gqa(["prepare", "table.csv", "--out=data.h5"])
+    capsys.readouterr()
+
+    flags = "--features=features", "--out=run", "--width=16"
+    assert command.json("gqa", "data.h5", *flags)["accuracy"] == 1
+    executor = Answerer.load("run").model.get_layer("executor")
+    lengths = np.linalg.norm(executor.directions.table, axis=1)
+    # Training leaves the directions alone, and an unknown word has none.
+    np.testing.assert_allclose(lengths, np.arange(len(lengths)) > 0, atol=1e-5)
+
+    Image.new("RGB", (50, 40), "blue").save("new.png")
+    ask = "ask", "What colour is the wall?", "--run=run", "--world=new.png"
+    reply = command.json(*ask)
+    assert reply["answer"] == "blue" and "find[wall]" in reply["layout"]
+
+
+def test_untrained_pretrained_words_find_their_cells_and_name_the_answer():
+    words = [*THINGS, *COLOURS]
+    layouts = [describe("colour", find(thing)) for thing in THINGS]
+    questions = [Question(("colour",), (layout,)) for layout in layouts]
+    vocabulary = collect_vocabulary(questions, "vqa", COLOURS)
+    # Sixteen cells, of which the ball is red and the cube blue. Each word has a
+    # column, and the last is not the words'.
+    random = np.random.default_rng(0)
+    cells = random.normal(size=(500, 6)) * [1, 2, 3, 1, 2, 3]
+    grid = np.zeros((16, 6))
+    grid[3, [0, 2]], grid[8, [1, 4]] = (4, 12), (8, 8)
+    vectors = [[text == word for word in words] for text in vocabulary.spellings]
+    x = vocabulary.encode_questions(questions) | stack_worlds([World(grid)] * 2)
+    keras.utils.set_random_seed(0)
+    recipe = Recipe("vqa", "fixed", passthrough=True)
+    model = build_model(recipe, vocabulary, x, cells, np.float32([vectors] * 3))
+    for row, (place, colour) in enumerate([(3, "red"), (8, "blue")]):
+        one = {name: array[row : row + 1] for name, array in x.items()}
+        [logits], _, [attention] = run_candidates(model, one)
+        assert np.flatnonzero(attention > 0.5).tolist() == [place]
+        assert COLOURS[logits.argmax()] == colour
 
 
 def test_each_answer_counts_with_its_credit():
