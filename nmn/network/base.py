@@ -78,6 +78,16 @@ def to_attention(logits: Tensor, present: Tensor, activation: str) -> Tensor:
     return ops.sigmoid(logits) * present
 
 
+def set_answers(roots: Tensor, body: Tensor, truth: Tensor = None) -> Tensor:
+    """Joins scores for no and yes, by default the best entity's, to the entities'."""
+    if truth is None:
+        yes = ops.max(body, axis=-1, keepdims=True)
+        truth = ops.concatenate([1 - yes, yes], axis=-1)
+    lists = ops.logical_or(runs(roots, Code.AND), runs(roots, Code.COUNT))
+    truth = ops.where(runs(roots, Code.EXISTS), truth, 0.0)
+    return ops.concatenate([truth, ops.where(lists, body, 0.0)], axis=-1)
+
+
 def attend(attention: Tensor, vectors: Tensor) -> Tensor:
     """Returns the mean of the vectors, weighted by each attention."""
     shares = attention / (ops.sum(attention, axis=-1, keepdims=True) + 1e-6)

@@ -8,6 +8,7 @@ from keras import ops
 from nmn.layouts.candidates import SET_KINDS
 from nmn.layouts.layout import MAX_DEPTH
 from nmn.layouts.tables import INPUTS, WORD, Code
+from nmn.network import base
 from nmn.network.base import StoredLayer, Tensor, module_words, register, runs
 from nmn.network.linear import LinearFind, LinearRelate
 from nmn.network.modules import And, Describe, Exists, Find, Lookup, Relate
@@ -80,18 +81,10 @@ class Executor(StoredLayer):
 
         body = self.conjoin(attention, roots[..., INPUTS]) * present[:, None]
         if self.answers_sets:
-            return self._set_scores(roots, body), attention
+            truth = None if self.is_linear else ops.softmax(self.exists(body))
+            return base.set_answers(roots, body, truth), attention
         if self.kind == "truth":
             return self.exists(body), attention
         described = self.describe(module_words(roots), body, vectors)
         logits = ops.where(runs(roots, Code.DESCRIBE), described, self.exists(body))
         return logits, attention
-
-    def _set_scores(self, roots: Tensor, body: Tensor) -> Tensor:
-        if self.is_linear:
-            yes = ops.max(body, axis=-1, keepdims=True)
-            truth = ops.concatenate([1 - yes, yes], axis=-1)
-        else:
-            truth = ops.softmax(self.exists(body))
-        truth = ops.where(runs(roots, Code.EXISTS), truth, 0.0)
-        return ops.concatenate([truth, ops.where(runs(roots, Code.AND), body, 0.0)], -1)

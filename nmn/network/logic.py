@@ -10,6 +10,7 @@ from typing import Any
 from keras import ops
 
 from nmn.layouts.tables import BACKWARDS, FIRST, LEAST, SECOND, WORD, Code
+from nmn.network import base
 from nmn.network.base import StoredLayer, Tensor, module_words, one_hot, register, runs
 from nmn.network.linear import LinearFind, LinearLinks
 from nmn.network.modules import Lookup
@@ -81,7 +82,9 @@ class LogicExecutor(StoredLayer):
             maximum_iterations=num_rows,
         )
         body = ops.matmul(one_hot(roots[..., FIRST], num_rows), attention)
-        return _answers(roots, body), attention
+        counted = at_least(body, ops.arange(ops.shape(body)[-1]) + 1)
+        body = ops.where(runs(roots, Code.COUNT), counted, body)
+        return base.set_answers(roots, body), attention
 
 
 def at_least(truths: Tensor, least: Tensor) -> Tensor:
@@ -112,13 +115,3 @@ def _run_row(
         Code.ALL: 1 - ops.max(first * (1 - second), axis=-1, keepdims=True),
     }
     return sum(ops.where(runs(row, name), own, 0.0) for name, own in results.items())
-
-
-def _answers(roots: Tensor, body: Tensor) -> Tensor:
-    yes = ops.max(body, axis=-1, keepdims=True)
-    truth = ops.concatenate([1 - yes, yes], -1)
-    truth = ops.where(runs(roots, Code.EXISTS), truth, 0.0)
-    counted = at_least(body, ops.arange(ops.shape(body)[-1]) + 1)
-    entities = ops.where(runs(roots, Code.AND), body, 0.0)
-    entities = ops.where(runs(roots, Code.COUNT), counted, entities)
-    return ops.concatenate([truth, entities], -1)

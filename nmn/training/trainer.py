@@ -19,11 +19,6 @@ from nmn.training.examples import Examples, by_row
 from nmn.training.recipe import EPOCHS, GUIDED, Recipe
 from nmn.training.vocabulary import Vocabulary
 
-_CONSTRAINTS = {
-    "equivalence": kc.Equivalence,
-    "entailment": kc.Entailment,
-    "operations": kc.Operations,
-}
 _PHOTOGRAPH_WEIGHT_DECAY = 0.5
 
 
@@ -138,7 +133,8 @@ def _compile(network: keras.Model, recipe: Recipe, sets: bool, block: int) -> An
     """Wraps the network for training, with `block` steps in each XLA loop."""
     weight, layouts = recipe.relation_weight, recipe.layouts
     if recipe.relations:
-        constraints = [_CONSTRAINTS[r](weight, project=False) for r in recipe.relations]
+        kinds = (getattr(kc, name.title()) for name in recipe.relations)
+        constraints = [kind(weight, project=False) for kind in kinds]
         model: Any = kc.ConstrainedModel.from_model(network, QUESTION, constraints)
     else:
         model = kc.UnconstrainedModel(network)
