@@ -13,7 +13,7 @@ import numpy as np
 from keras_constraints.storage import check_new_folder
 from nmn.grammar.reader import Reader, logic_vocabulary
 from nmn.layouts import omissions
-from nmn.layouts.candidates import LABEL_KINDS, LOGIC, Question, parse_in_worlds
+from nmn.layouts.candidates import LABEL_KINDS, LOGIC, Question, parse_questions
 from nmn.layouts.layout import AND, COUNT, DESCRIBE, FIND, RELATE, Layout
 from nmn.layouts.omissions import spelled
 from nmn.layouts.phrases import check_question, split_words
@@ -98,7 +98,7 @@ class Answerer:
             recipe = replace(recipe, layouts=LOGIC)
             vocabulary = logic_vocabulary(questions, worlds)
         else:
-            parsed = parse_in_worlds(questions, worlds, kind)
+            parsed = parse_questions(questions, kind, [w.names for w in worlds])
             vocabulary = collect_vocabulary(parsed, kind, labels)
         if passthrough and vocabulary.answers_sets:
             raise ValueError("`passthrough` needs answers that are labels, not sets.")
@@ -195,7 +195,7 @@ class Answerer:
                 readers[w].read(q) for q, w in zip(questions, worlds, strict=True)
             ]
         else:
-            parsed = parse_in_worlds(questions, worlds, kind)
+            parsed = parse_questions(questions, kind, [w.names for w in worlds])
         return [question.narrowed(self._layouts) for question in parsed]
 
     def _screen(self, text: str, question: Question) -> Reply | None:

@@ -47,13 +47,19 @@ class NounPhrase:
         """Applies `one` to each simple part, and joins the results as the parts are."""
         raise NotImplementedError
 
+    def mentions(self) -> list["Quantified"]:
+        """Lists the simple parts. A denied phrase mentions none of its things."""
+        raise NotImplementedError
+
     def as_list(self) -> Layout:
         """Returns all that the phrase mentions: "list the towns and the lakes"."""
-        raise NotImplementedError
+        for part in self.mentions():
+            require(part.kind != "another" and (part.least, part.most) == (1, None))
+        return join(OR, *(part.things for part in self.mentions()))
 
     def is_definite(self, *kinds: str) -> bool:
         """Tells whether each part is of one of these kinds, by default definite."""
-        return False
+        return all(part.kind in (kinds or _DEFINITE) for part in self.mentions())
 
     def listed(self) -> Layout:
         require(self.is_definite())
@@ -123,12 +129,8 @@ class Quantified(NounPhrase):
     def distribute(self, one: Callable[["Quantified"], Layout]) -> Layout:
         return one(self)
 
-    def as_list(self) -> Layout:
-        require(self.kind != "another" and (self.least, self.most) == (1, None))
-        return self.things
-
-    def is_definite(self, *kinds: str) -> bool:
-        return self.kind in (kinds or _DEFINITE)
+    def mentions(self) -> list["Quantified"]:
+        return [self]
 
 
 @dataclass(frozen=True)
@@ -143,12 +145,8 @@ class Joined(NounPhrase):
         joined = join(self.word, *(part.distribute(one) for part in self.parts))
         return ~joined if self.negated else joined
 
-    def as_list(self) -> Layout:
-        require(not self.negated)
-        return join(OR, *(part.as_list() for part in self.parts))
-
-    def is_definite(self, *kinds: str) -> bool:
-        return not self.negated and all(p.is_definite(*kinds) for p in self.parts)
+    def mentions(self) -> list[Quantified]:
+        return [NONE] if self.negated else [m for p in self.parts for m in p.mentions()]
 
 
 def amount(least: int, most: int | None = None) -> Quantified:

@@ -12,7 +12,6 @@ from nmn.layouts.layout import EXISTS, Layout, conjoin, describe, exists, find
 from nmn.layouts.omissions import left_out_words, spelled, unplaced_words
 from nmn.layouts.parsing import Role, Token, parse_units
 from nmn.layouts.phrases import scorer_tokens, split_units
-from nmn.world import World
 
 # A set of entities; that, or yes or no; only yes or no; any label; a set, yes or no,
 # or a number, from the logic modules; any label, from the layouts for photographs.
@@ -70,18 +69,17 @@ class Question:
 
 
 def parse_questions(
-    texts: Sequence[str], names: Sequence[str], kind: AnswerKind
+    texts: Sequence[str], kind: AnswerKind, names: Sequence[Sequence[str]] = ()
 ) -> list[Question]:
-    """Proposes layouts for questions about a world whose entities have `names`."""
-    distinct = list(dict.fromkeys(texts))
-    parses = parse_units([split_units(text, names) for text in distinct])
+    """Proposes layouts. `names` has those of the entities of each question's world."""
+    asked = list(zip(texts, map(tuple, names or [()] * len(texts)), strict=True))
+    distinct = list(dict.fromkeys(asked))
+    parses = parse_units([split_units(*one) for one in distinct])
     questions, cut, has_labels = {}, [], kind in LABEL_KINDS
-    for text, tokens in zip(distinct, parses, strict=True):
+    for (text, own), tokens in zip(distinct, parses, strict=True):
         topic, tokens = _split_topic(tokens) if has_labels else ("", tokens)
         nested = _finds(tokens) if kind == VQA else list_fragments(tokens, nested=True)
-        usable = [fragment for fragment in nested if fragment.fits][
-            : modules.MAX_CONJUNCTS
-        ]
+        usable = [part for part in nested if part.fits()][: modules.MAX_CONJUNCTS]
         flat = [] if kind == VQA else list_fragments(tokens, nested=False)
         bodies = _bodies(usable, flat)
         candidates = _with_roots(bodies, kind, topic)
@@ -89,8 +87,8 @@ def parse_questions(
         if lost := [part for part in nested if part not in usable]:
             cut.append(text)
             left_out = left_out or (spelled(lost[0].word),)
-        questions[text] = Question(
-            scorer_tokens(text, names),
+        questions[text, own] = Question(
+            scorer_tokens(text, own),
             candidates,
             left_out,
             modules.SIZE_LIMIT if lost else "",
@@ -100,18 +98,7 @@ def parse_questions(
         others = f" and {len(cut) - 1:,} more" if cut[1:] else ""
         message = f"Part of {cut[0]!r}{others} is left out. {modules.SIZE_LIMIT}"
         warnings.warn(message, stacklevel=1)
-    return [questions[text] for text in texts]
-
-
-def parse_in_worlds(
-    texts: Sequence[str], worlds: Sequence[World], kind: AnswerKind
-) -> list[Question]:
-    """Parses each question in its own world, together where names are the same."""
-    by_names: dict[tuple[str, ...], list[str]] = {}
-    for text, world in zip(texts, worlds, strict=True):
-        by_names.setdefault(world.names, []).append(text)
-    parsed = {n: iter(parse_questions(own, n, kind)) for n, own in by_names.items()}
-    return [next(parsed[world.names]) for world in worlds]
+    return [questions[one] for one in asked]
 
 
 def _finds(tokens: list[Token]) -> list[Layout]:
@@ -123,12 +110,9 @@ def _finds(tokens: list[Token]) -> list[Layout]:
 def _with_roots(
     bodies: list[Layout], kind: AnswerKind, topic: str
 ) -> tuple[Layout, ...]:
-    if kind == VQA:
-        return tuple(describe(topic, body) for body in bodies)
-    if kind == "label":
-        return (*(describe(topic, body) for body in bodies), *map(exists, bodies))
-    bare = [] if kind == "truth" else bodies
-    return (*bare, *([] if kind == "set" else map(exists, bodies)))
+    described = [describe(topic, body) for body in bodies if kind in LABEL_KINDS]
+    bare = bodies if kind in SET_KINDS else []
+    return (*described, *bare, *([] if kind in ("set", VQA) else map(exists, bodies)))
 
 
 def _bodies(usable: list[Layout], flat: list[Layout]) -> list[Layout]:
@@ -137,7 +121,7 @@ def _bodies(usable: list[Layout], flat: list[Layout]) -> list[Layout]:
         itertools.combinations(usable, size) for size in range(len(usable), 0, -1)
     )
     bodies = [conjoin(subset) for subset in itertools.islice(subsets, _MAX_SUBSETS)]
-    if flat and conjoin(flat).fits:
+    if flat and conjoin(flat).fits():
         bodies.append(conjoin(flat))
     return list(dict.fromkeys(bodies)) or [_ANYTHING]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 LOOKUP, FIND, RELATE = "lookup", "find", "relate"
 AND, EXISTS, DESCRIBE = "and", "exists", "describe"
@@ -93,16 +94,11 @@ class Layout:
     def disjuncts(self) -> tuple["Layout", ...]:
         return self.children if self.module == OR else (self,)
 
-    @property
-    def depth(self) -> int:
-        """The longest chain of relates."""
-        below = max((child.depth for child in self.children), default=0)
-        return below + (self.module == RELATE)
-
-    @property
-    def fits(self) -> bool:
-        widest = max(len(part.children) for part in self.walk())
-        return self.depth <= MAX_DEPTH and widest <= MAX_CONJUNCTS
+    def fits(self, depth: int = MAX_DEPTH) -> bool:
+        """Tells whether the paper's modules can run it."""
+        left = depth - (self.module == RELATE)
+        is_small = left >= 0 and len(self.children) <= MAX_CONJUNCTS
+        return is_small and all(child.fits(left) for child in self.children)
 
     def walk(self) -> Iterator["Layout"]:
         """Yields every module, each after its inputs."""
@@ -115,18 +111,11 @@ class Layout:
 
 
 EVERYTHING = Layout(ANYTHING)
+lookup, find = partial(Layout, LOOKUP), partial(Layout, FIND)
 
 
 def invert(word: str) -> str:
     return word.removesuffix(INVERSE) if word.endswith(INVERSE) else word + INVERSE
-
-
-def lookup(name: str) -> Layout:
-    return Layout(LOOKUP, name)
-
-
-def find(word: str) -> Layout:
-    return Layout(FIND, word)
 
 
 def relate(word: str, source: Layout, to_all: bool = False) -> Layout:

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 NAME_TOKEN = "<name>"
+# Splits a list of words in the source, in which "_" joins those of a phrase.
+word_list = str.split
 _SIDE = r"(?:(?:north|south)(?: ?(?:east|west))?|east|west|left|right)"
 _PHRASE = re.compile(
     rf"(?:(?:to|on) the |just |due )?(?P<side>{_SIDE})(?: side| coast)? of\b"
@@ -33,11 +35,6 @@ def split_words(text: str) -> list[str]:
     text = unicodedata.normalize("NFKC", text).casefold()
     text = re.sub(r"\b(what|where|who|there|it) ?['’]s\b", r"\1 is", text)
     return re.findall(r"[^\W_]+", text)
-
-
-def word_list(text: str) -> list[str]:
-    """Splits a list of words in the source, in which "_" joins those of a phrase."""
-    return text.split()
 
 
 def check_question(text: str) -> str:

@@ -87,7 +87,7 @@ def _questions(
 ) -> list[Question]:
     texts, names = environment.questions, environment.facts.names
     if candidates == "parser":
-        return parse_questions(texts, names, kind)
+        return parse_questions(texts, kind, [names] * len(texts))
     lists = files.read_candidates(environment, kind == "quantified")
     return [
         Question(scorer_tokens(text, names), tuple(layouts))

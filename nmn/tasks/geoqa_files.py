@@ -131,7 +131,7 @@ def read_candidate(text: str, names: Collection[str]) -> Layout:
             layout = layouts.exists(convert(body))
         case body:
             layout = convert(body)
-    if not layout.fits:
+    if not layout.fits():
         raise ValueError(f"{text!r} is too large. {layouts.SIZE_LIMIT}")
     return layout
 

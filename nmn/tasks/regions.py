@@ -128,7 +128,7 @@ def _read_questions(
         texts = [" ".join(words[k] for k in row if k >= 0) for row in ids.tolist()]
     places[needed] = found.ravel()
     asked = np.unique(places[rows.labelled]).tolist()
-    parsed = parse_questions([texts[place] for place in asked], (), kind)
+    parsed = parse_questions([texts[place] for place in asked], kind)
     # Only the encoder reads a partner, so it needs no parse. Any layout will do.
     encoded = (scorer_tokens(text, ()) for text in texts)
     questions = [Question(own, parsed[0].candidates[:1]) for own in encoded]

@@ -41,7 +41,7 @@ def prepare_shapes(folder: Path, layouts: str, seed: int) -> Splits:
     splits = [_read_split(folder, "val"), _read_split(folder, "test")]
     splits.insert(0, _generate_split(folder, seed))
     parsed = [
-        [q.narrowed(layouts) for q in parse_questions(texts, (), "truth")]
+        [q.narrowed(layouts) for q in parse_questions(texts, "truth")]
         for texts, _, _ in splits
     ]
     vocabulary = collect_vocabulary(parsed[0], "truth")

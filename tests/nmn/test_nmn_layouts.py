@@ -13,7 +13,7 @@ NAMES = "Ohio", "New York", "New York City", "Erie"
 
 
 def candidates(text, kind="set"):
-    return list(map(str, parse_questions([text], NAMES, kind)[0].candidates))
+    return list(map(str, parse_questions([text], kind, [NAMES])[0].candidates))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_candidates_are_the_subsets_with_and_without_exists(parser):
     assert candidates(text) == bare
     assert candidates(text, "truth") == quantified
     assert candidates(text, "quantified") == bare + quantified
-    [question] = parse_questions([text], NAMES, "quantified")
+    [question] = parse_questions([text], "quantified", [NAMES])
     for layouts, kept in {"fixed": bare[0], "rule": quantified[0]}.items():
         assert list(map(str, question.narrowed(layouts).candidates)) == [kept]
 
@@ -71,7 +71,7 @@ def test_what_is_nested_too_deeply_is_left_out_with_a_warning(parser):
         found = candidates("is a square above above above above a circle")
     assert found == ["find[square]"]
     with pytest.warns(UserWarning, match="nests at most 3"):
-        [question] = parse_questions([f"what is{' above' * 4} a circle"], (), "label")
+        [question] = parse_questions([f"what is{' above' * 4} a circle"], "label")
     assert question.left_out == ("above",)
 
 
@@ -79,9 +79,9 @@ def test_any_order_of_words_gives_layouts_that_fit(parser, recwarn):
     words = "what which is of in that and the city ohio east border bordering 猫 7 by"
     choose = random.Random(0).choices
     texts = [" ".join(choose(words.split(), k=1 + n % 12)) for n in range(300)]
-    for question in parse_questions(texts, NAMES, "label"):
+    for question in parse_questions(texts, "label", [NAMES] * len(texts)):
         assert question.candidates
-        assert all(layout.fits for layout in question.candidates)
+        assert all(layout.fits() for layout in question.candidates)
 
 
 @pytest.mark.parametrize(
@@ -106,14 +106,14 @@ def test_any_order_of_words_gives_layouts_that_fit(parser, recwarn):
     ],
 )
 def test_the_words_that_the_papers_modules_leave_out(parser, text, words):
-    [question] = parse_questions([text], NAMES, "quantified")
+    [question] = parse_questions([text], "quantified", [NAMES])
     assert ",".join(question.left_out) == words
 
 
 @pytest.mark.parametrize("phrase", ["other than", "apart from", "except"])
 def test_a_photographs_layouts_leave_out_an_exception(parser, phrase):
     text = f"Which animal {phrase} the dog is white?"
-    assert parse_questions([text], (), "vqa")[0].left_out == (phrase,)
+    assert parse_questions([text], "vqa")[0].left_out == (phrase,)
 
 
 def test_a_photographs_layouts_use_the_first_two_words(parser):
@@ -125,7 +125,7 @@ def test_a_photographs_layouts_use_the_first_two_words(parser):
 
 
 def test_a_name_is_found_however_its_accent_is_encoded(parser):
-    [question] = parse_questions(["Is Zu\u0308rich a city?"], ["Z\u00fcrich"], "set")
+    [question] = parse_questions(["Is Zu\u0308rich a city?"], "set", [["Z\u00fcrich"]])
     assert str(question.candidates[0]) == "and(lookup[z\u00fcrich], find[city])"
 
 
