@@ -18,13 +18,11 @@ _DARKEST = 0.85
 class View:
     """An image, and each entity's corners x0, y0, x1, y1 on it, from 0 to 1.
 
-    Attributes:
-        is_grid: Whether the entities are a square of cells, drawn as one heat map.
+    Without `boxes`, the entities are a square of cells, drawn as one heat map.
     """
 
-    boxes: np.ndarray
-    image: np.ndarray | None = None
-    is_grid: bool = False
+    image: np.ndarray | None
+    boxes: np.ndarray | None = None
 
 
 def grid_boxes(side: int) -> np.ndarray:
@@ -56,7 +54,7 @@ def _draw_attention(axes: Any, weights: np.ndarray, view: View) -> None:
     place = {"extent": (0, 1, 1, 0), "aspect": image.shape[0] / image.shape[1]}
     axes.imshow(image, **place)
     axes.set_axis_off()
-    if view.is_grid:
+    if view.boxes is None:
         # Describe pools a mean, so only the cells' shares of the attention matter.
         light = weights.reshape(math.isqrt(len(weights)), -1) / (weights.max() or 1)
         shade = np.dstack([np.zeros((*light.shape, 3)), _DARKEST * (1 - light)])

@@ -1,6 +1,5 @@
 """Reads the world that `ask` is given, in the form that its network was trained on."""
 
-import math
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +36,7 @@ def read_grid(path: Path, row: str | None) -> tuple[World, View]:
             raise ValueError(
                 f"{path} is not like a picture of SHAPES. {error}."
             ) from None
-    return scenes.grid_world(drawn), View(grid_boxes(scenes.SIDE), image)
+    return scenes.grid_world(drawn), View(image, grid_boxes(scenes.SIDE))
 
 
 def read_photograph(path: Path, backbone: BackboneId | None) -> tuple[World, View]:
@@ -50,8 +49,7 @@ def read_photograph(path: Path, backbone: BackboneId | None) -> tuple[World, Vie
         )
     network = Backbone.recorded(backbone)
     start_tensorflow()
-    cells = network.grid(path)
-    return World(cells), View(grid_boxes(math.isqrt(len(cells))), image, is_grid=True)
+    return World(network.grid(path)), View(image)
 
 
 def read_regions(
@@ -75,4 +73,4 @@ def read_regions(
     real = np.flatnonzero(vectors.any(axis=1))
     background = np.asarray(open_picture(photo)) if photo else None
     is_grid = bool(backbone and photo) and len(real) == len(vectors)
-    return World(vectors[real]), View(boxes[real], background, is_grid)
+    return World(vectors[real]), View(background, None if is_grid else boxes[real])

@@ -22,6 +22,9 @@ from nmn.tasks.geoqa_files import make_world, read_facts
 from nmn.training import folders
 from nmn.world import World
 
+_DESCRIPTION = """Answer a question, and show how.
+It shows the chosen layout and each module's attention. Try: ask 'Which towns are on
+Brenna?'"""
 _SHOWN_LAYOUTS, _SHOWN_ENTITIES, _LEAST_SHOWN_WEIGHT = 3, 6, 0.05
 # The options that only a network of these tasks can use.
 _TASKS = {
@@ -43,10 +46,7 @@ _OPTIONS = {
 
 
 def add_parser(subparsers: Any) -> None:
-    text = "Answers a question about a world, and shows the chosen layout and each "
-    text += "module's attention. Try: ask 'Which towns are on Brenna?'"
-    summary = "answer a question, and show how"
-    parser = add_command(subparsers, "ask", run, summary, description=text)
+    parser = add_command(subparsers, "ask", run, _DESCRIPTION)
     add_options(parser, _OPTIONS)
     modules = "without --run: logic (the default) has not, or, all and counting, and "
     modules += "linear is the paper's set"
@@ -54,12 +54,12 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    task = _task_of(args.run) if args.run else "geoqa"
-    _check_options(args, task)
+    settings = _read_settings(args.run) if args.run else {"task": "geoqa"}
+    _check_options(args, settings["task"])
     load_parser()
     question, view = args.question, None
     if args.run:
-        world, view = _read_world(args, task)
+        world, view = _read_world(args, **settings)
         start_tensorflow()
         answerer = Answerer.load(args.run)
     else:
@@ -82,13 +82,13 @@ def run(args: argparse.Namespace) -> None:
         _show(reply, world)
 
 
-def _task_of(run: Path) -> str:
+def _read_settings(run: Path) -> dict[str, Any]:
     if (run / folders.NETWORK).exists() and not (run / folders.SETTINGS).exists():
         raise ValueError(
             f"{run} is from `Answerer.save`, and does not say how its worlds are read. "
             "Open it in Python with `nmn.Answerer.load`."
         )
-    return folders.read_json(run / folders.SETTINGS)["task"]
+    return folders.read_json(run / folders.SETTINGS)
 
 
 def _check_options(args: argparse.Namespace, task: str) -> None:
@@ -113,15 +113,16 @@ def _check_options(args: argparse.Namespace, task: str) -> None:
         )
 
 
-def _read_world(args: argparse.Namespace, task: str) -> tuple[World, View | None]:
+def _read_world(
+    args: argparse.Namespace, task: str, backbone: Any = None, **_: Any
+) -> tuple[World, View | None]:
     if task == "shapes":
         return worlds.read_grid(args.world, args.image_id)
     if task == "geoqa":
         known, _ = folders.read_network(args.run)
         facts = read_facts(args.world)
         return make_world(facts, known.categories, known.relations), None
-    stored = folders.read_json(args.run / folders.SETTINGS).get("backbone")
-    backbone = BackboneId(**stored) if stored else None
+    backbone = backbone and BackboneId(**backbone)
     if args.world.suffix.lower() not in PICTURE_SUFFIXES:
         return worlds.read_regions(args.world, args.image_id, args.background, backbone)
     if args.image_id or args.background:

@@ -1,11 +1,11 @@
 """The training commands `geoqa`, `shapes` and `gqa`."""
 
 import argparse
-import contextlib
-import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -20,19 +20,25 @@ from nmn.training.examples import Splits
 from nmn.training.folders import FORMAT, NETWORK, REPORT
 from nmn.training.recipe import EPOCHS, FAMILIES, GUIDED, LEARNED_LAYOUTS, Recipe
 
+_GEOQA = """Score on GeoQA, leaving one environment out.
+It trains on all environments but one, and counts the exact answers in that one, for
+each in turn. With --out, it then trains on all of them. With --quantified or
+--features full, the default of --entropy is 0.1 for every scorer but guided."""
+_SHAPES = """Train and score on SHAPES.
+It generates an image for each row of train.large, trains on them, keeps the epoch that
+is best on the real val, and scores the real test."""
+_GQA = f"""Train and score on prepared questions about images.
+It trains on an image's regions, with the question passthrough, and keeps the epoch
+that validates best. On features from `python -m gqa extract`, the defaults are
+--modules vqa, the paper's network for photographs, and --steps for
+{regions.PHOTOGRAPH_PASSES} passes over the questions."""
+# The recipe, the data, and the other settings that a run records.
+_Task = tuple[Recipe, Splits, dict[str, Any]]
+
 
 def add_parsers(subparsers: Any) -> None:
-    parser = add_command(
-        subparsers,
-        "geoqa",
-        _run_geoqa,
-        "score on GeoQA, leaving one environment out",
-        description="Trains on all environments but one, and counts the exact answers "
-        "in that one, for each in turn. With --out, it then trains on all of them.",
-        epilog="With --quantified or --features full, the default of --entropy is 0.1 "
-        "for every scorer but guided.",
-    )
-    add = functools.partial(add_option, parser)
+    parser = add_command(subparsers, "geoqa", partial(_train, _open_geoqa), _GEOQA)
+    add = partial(add_option, parser)
     add("folder DIR", "the folder of GeoQA")
     add("--quantified", "GeoQA+Q: a question starting with is or are takes yes or no")
     features = "reference, the authors' predicates, or full, all that the worlds list"
@@ -42,28 +48,11 @@ def add_parsers(subparsers: Any) -> None:
     recipe = geoqa.default_recipe("reference", False, GUIDED)
     _add_options(parser, recipe, FAMILIES, ["equivalence"], ["rule", GUIDED])
 
-    parser = add_command(
-        subparsers,
-        "shapes",
-        _run_shapes,
-        "train and score on SHAPES",
-        description="Generates an image for each row of train.large, trains on them, "
-        "keeps the epoch that is best on the real val, and scores the real test.",
-    )
+    parser = add_command(subparsers, "shapes", partial(_train, _open_shapes), _SHAPES)
     add_option(parser, "folder DIR", "the files of SHAPES")
     _add_options(parser, shapes.RECIPE, FAMILIES)
 
-    parser = add_command(
-        subparsers,
-        "gqa",
-        _run_gqa,
-        "train and score on prepared questions about images",
-        description="Trains on an image's regions, with the question passthrough, and "
-        "keeps the epoch that validates best.",
-        epilog="On features from `python -m gqa extract`, the defaults are --modules "
-        "vqa, the paper's network for photographs, and "
-        f"--steps for {regions.PHOTOGRAPH_PASSES} passes over the questions.",
-    )
+    parser = add_command(subparsers, "gqa", partial(_train, _open_gqa), _GQA)
     add_option(parser, "data DATA", "made by `python -m gqa prepare`")
     add_option(parser, "--features PATH", "as for gqa train", required=True)
     add_option(parser, "--width N", f"of all layers (default: {regions.RECIPE.width})")
@@ -77,7 +66,7 @@ def _add_options(
     constraints: Any = (),
     layouts: Sequence[str] = (),
 ) -> None:
-    add = functools.partial(add_option, parser)
+    add = partial(add_option, parser)
     add(
         "--layouts NAME",
         "%(choices)s: fixed is the NMN, with no scorer; the last three are the paper's "
@@ -102,50 +91,37 @@ def _add_options(
         add("--weight WEIGHT", each, dest="relation_weight")
 
 
-def _run_geoqa(args: argparse.Namespace) -> None:
+def _open_geoqa(args: argparse.Namespace, files: ExitStack) -> _Task:
     default = geoqa.default_recipe(args.features, args.quantified, args.layouts)
     recipe, names = _recipe(args, default), ("features", "candidates", "quantified")
     settings = {name: getattr(args, name) for name in names}
-    with _open_folder(args) as folder:
-        environments = read_environments(args.folder)
-        data = geoqa.prepare_geoqa(environments, **settings, layouts=recipe.layouts)
-        folds = {
-            environment.folder.name: (data.without(fold), data.only(fold))
-            for fold, environment in enumerate(environments)
-        }
-        splits = Splits(data.vocabulary, data.without(), folds=folds)
-        _train(args, folder, recipe, splits, task="geoqa", **settings)
+    environments = read_environments(args.folder)
+    data = geoqa.prepare_geoqa(environments, **settings, layouts=recipe.layouts)
+    folds = {
+        environment.folder.name: (data.without(fold), data.only(fold))
+        for fold, environment in enumerate(environments)
+    }
+    splits = Splits(data.vocabulary, data.without(), folds=folds)
+    return recipe, splits, {"task": "geoqa", **settings}
 
 
-def _run_shapes(args: argparse.Namespace) -> None:
+def _open_shapes(args: argparse.Namespace, files: ExitStack) -> _Task:
     recipe = _recipe(args, shapes.RECIPE)
-    with _open_folder(args) as folder:
-        splits = shapes.prepare_shapes(args.folder, recipe.layouts, args.seed)
-        _train(args, folder, recipe, splits, task="shapes")
+    splits = shapes.prepare_shapes(args.folder, recipe.layouts, args.seed)
+    return recipe, splits, {"task": "shapes"}
 
 
-def _run_gqa(args: argparse.Namespace) -> None:
-    recipe = _recipe(args, regions.RECIPE)
-    with _open_folder(args) as folder:
-        data = read_prepared(args.data)
-        for name in recipe.relations:
-            require_relation(data.splits["train"], name, "--relations")
-        with open_features(args.features) as features:
-            backbone = features.backbone
-            if (args.family or (backbone and VQA)) == VQA:
-                recipe = _recipe(args, regions.photograph_recipe(data))
-            splits = regions.prepare_gqa(data, features, recipe)
-            made_by = {"backbone": msgspec.to_builtins(backbone)} if backbone else {}
-            _train(args, folder, recipe, splits, task="gqa", **made_by)
-
-
-def _open_folder(args: argparse.Namespace) -> Any:
-    """Opens --out. Enter it before any long work, so a bad one is refused at once."""
-    if args.out:
-        return folder_from_options(args, kind=FORMAT, legacy_files=[NETWORK])
-    if args.overwrite or args.resume:
-        raise ValueError("--resume and --overwrite need a run folder. Add --out.")
-    return contextlib.nullcontext()
+def _open_gqa(args: argparse.Namespace, files: ExitStack) -> _Task:
+    recipe, data = _recipe(args, regions.RECIPE), read_prepared(args.data)
+    for name in recipe.relations:
+        require_relation(data.splits["train"], name, "--relations")
+    features = files.enter_context(open_features(args.features))
+    backbone = features.backbone
+    if (args.family or (backbone and VQA)) == VQA:
+        recipe = _recipe(args, regions.photograph_recipe(data))
+    made_by = {"backbone": msgspec.to_builtins(backbone)} if backbone else {}
+    splits = regions.prepare_gqa(data, features, recipe)
+    return recipe, splits, {"task": "gqa", **made_by}
 
 
 def _recipe(args: argparse.Namespace, default: Recipe) -> Recipe:
@@ -164,18 +140,20 @@ def _recipe(args: argparse.Namespace, default: Recipe) -> Recipe:
     return recipe if recipe.has_scorer else replace(recipe, entropy=0.0)
 
 
-def _train(
-    args: argparse.Namespace,
-    folder: experiments.RunFolder | None,
-    recipe: Recipe,
-    splits: Splits,
-    **settings: Any,
-) -> None:
-    """Trains, and prints the scores."""
-    experiments.start_tensorflow()
-    from nmn.training.running import run
+def _train(open_task: Callable[..., _Task], args: argparse.Namespace) -> None:
+    """Trains, and prints the scores. A bad --out is refused before any long work."""
+    with ExitStack() as files:
+        folder = None
+        if args.out:
+            folder = folder_from_options(args, kind=FORMAT, legacy_files=[NETWORK])
+            files.enter_context(folder)
+        elif args.overwrite or args.resume:
+            raise ValueError("--resume and --overwrite need a run folder. Add --out.")
+        recipe, splits, settings = open_task(args, files)
+        experiments.start_tensorflow()
+        from nmn.training.running import run
 
-    scores = run(folder, settings, recipe, splits, args.seed)
+        scores = run(folder, settings, recipe, splits, args.seed)
     if args.json:
         print(json.dumps(scores.pop("test") | scores))
         return

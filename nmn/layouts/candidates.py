@@ -8,7 +8,7 @@ from typing import Final, Literal
 
 from nmn.layouts import layout as modules
 from nmn.layouts.fragments import list_fragments
-from nmn.layouts.layout import EXISTS, Layout, conjoin, describe, exists, find
+from nmn.layouts.layout import Layout, conjoin, describe, exists, find
 from nmn.layouts.omissions import left_out_words, spelled, unplaced_words
 from nmn.layouts.parsing import Role, Token, parse_units
 from nmn.layouts.phrases import scorer_tokens, split_units
@@ -57,15 +57,12 @@ class Question:
 
         With ROOT_BY_RULE, it keeps all that give the right kind of answer.
         """
-        if layouts == ROOT_BY_RULE:
-            asks_truth = self.asks_truth
-            kept = (c for c in self.candidates if (c.module == EXISTS) == asks_truth)
-            return replace(self, candidates=tuple(kept))
-        if layouts not in ("fixed", "rule"):
-            return self
-        wanted = layouts == "rule" and self.asks_truth
-        quantified = [c for c in self.candidates if wanted and c.module == EXISTS]
-        return replace(self, candidates=(*quantified, *self.candidates)[:1])
+        kept = self.candidates
+        if layouts in ("rule", ROOT_BY_RULE):
+            kept = (*(c for c in kept if c.is_truth == self.asks_truth),) or kept
+        return replace(
+            self, candidates=kept[:1] if layouts in ("fixed", "rule") else kept
+        )
 
 
 def parse_questions(

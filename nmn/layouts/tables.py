@@ -25,6 +25,7 @@ Code = enum.IntEnum(
 PADDING, NO_INPUT, UNKNOWN_WORD = 0, -1, 0
 MODULE, WORD, INPUTS, ROW_LENGTH = 0, 1, slice(2, None), 2 + MAX_CONJUNCTS
 FIRST, SECOND, LEAST, BACKWARDS, LOGIC_ROW_LENGTH = range(2, 7)
+Table = list[list[int]]
 
 
 def list_nodes(candidates: Sequence[Layout], is_logic: bool) -> list[Layout]:
@@ -40,7 +41,7 @@ def encode_layouts(
     words: Mapping[str, int],
     names: Sequence[str],
     is_logic: bool,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Table, Table]:
     """Returns `nodes` and `roots`. `words` has ids by label, such as "find[city]"."""
     places = {node: k for k, node in enumerate(list_nodes(candidates, is_logic))}
 
@@ -59,16 +60,13 @@ def encode_layouts(
         Layout(EXISTS if c.is_truth else AND, "", (c,)) if c in places else c
         for c in candidates
     ]
-    return np.array([*map(row, places)], "int32"), np.array([*map(row, roots)], "int32")
+    return [*map(row, places)], [*map(row, roots)]
 
 
-def stack_tables(tables: Sequence[np.ndarray]) -> np.ndarray:
-    shape = len(tables), max(map(len, tables)), tables[0].shape[1]
-    stacked = np.full(shape, PADDING, "int32")
-    stacked[..., INPUTS] = NO_INPUT
-    for place, table in enumerate(tables):
-        stacked[place, : len(table)] = table
-    return stacked
+def stack_tables(tables: Sequence[Table]) -> np.ndarray:
+    padding = [PADDING, UNKNOWN_WORD, *(NO_INPUT for _ in tables[0][0][INPUTS])]
+    length = max(map(len, tables))
+    return np.array([own + [padding] * (length - len(own)) for own in tables], "int32")
 
 
 def _steps(layout: Layout) -> Iterator[Layout]:

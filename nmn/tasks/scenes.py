@@ -25,15 +25,8 @@ _STEPS = {"above": (-1, 0), "below": (1, 0), "left_of": (0, -1), "right_of": (0,
 _EMPTY, _EMPTY_SHARE, _COLOUR_NOISE = -1, 0.2, 0.2
 _HALF_WIDTHS = np.outer([2.5, 3.75], np.linspace(0.9, 1.1, 21)).ravel()
 _SAMPLES_PER_PIXEL = 16
-
-
-@dataclass(frozen=True)
-class Query:
-    """Asks if a `subject` is where `steps`, outermost first, lead from an `anchor`."""
-
-    subject: str
-    steps: tuple[str, ...]
-    anchor: str
+# A subject, steps and an anchor. It asks if one is where the steps lead from the other.
+Query = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -49,11 +42,12 @@ class Scenes:
         return self.shapes == SHAPES.index(attribute)
 
     def answer(self, query: Query) -> np.ndarray:
-        cells = self.cells(query.anchor)
-        for down, right in map(_STEPS.__getitem__, reversed(query.steps)):
+        subject, *steps, anchor = query
+        cells = self.cells(anchor)
+        for down, right in map(_STEPS.__getitem__, reversed(steps)):
             padded = np.pad(cells, [(0, 0), (1, 1), (1, 1)])
             cells = np.roll(padded, (down, right), (1, 2))[:, 1:-1, 1:-1]
-        return np.any(cells & self.cells(query.subject), axis=(1, 2))
+        return np.any(cells & self.cells(subject), axis=(1, 2))
 
 
 def read_query(text: str) -> Query:
@@ -64,7 +58,7 @@ def read_query(text: str) -> Query:
                 steps.append(rest[0])
                 rest = rest[1]
             if rest in COLOURS + SHAPES:
-                return Query(subject, tuple(steps), rest)
+                return subject, *steps, rest
     raise ValueError(
         f"{text!r} is not a query. Write one like (is red (above circle)), with the "
         f"words {', '.join([*COLOURS, *SHAPES, *_STEPS])}."
@@ -79,7 +73,7 @@ def draw_scenes(query: Query, count: int, random: np.random.Generator) -> Scenes
         shape = lacking.sum(), SIDE, SIDE
         empty = random.random(shape) < _EMPTY_SHARE
         drawn[:, lacking] = np.where(empty, _EMPTY, random.integers(0, 3, (2, *shape)))
-        lacking = ~np.any(Scenes(*drawn).cells(query.subject), axis=(1, 2))
+        lacking = ~np.any(Scenes(*drawn).cells(query[0]), axis=(1, 2))
     return Scenes(*drawn)
 
 
