@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
     load_parser()
     question, view = args.question, None
     if args.run:
-        world, view = _read_world(args, **settings)
+        world, view = _read_world(args, settings)
         start_tensorflow()
         answerer = Answerer.load(args.run)
     else:
@@ -113,16 +113,14 @@ def _check_options(args: argparse.Namespace, task: str) -> None:
         )
 
 
-def _read_world(
-    args: argparse.Namespace, task: str, backbone: Any = None, **_: Any
-) -> tuple[World, View | None]:
-    if task == "shapes":
+def _read_world(args: argparse.Namespace, settings: Any) -> tuple[World, View | None]:
+    if settings["task"] == "shapes":
         return worlds.read_grid(args.world, args.image_id)
-    if task == "geoqa":
+    if settings["task"] == "geoqa":
         known, _ = folders.read_network(args.run)
         facts = read_facts(args.world)
         return make_world(facts, known.categories, known.relations), None
-    backbone = backbone and BackboneId(**backbone)
+    backbone = BackboneId(**settings["backbone"]) if settings.get("backbone") else None
     if args.world.suffix.lower() not in PICTURE_SUFFIXES:
         return worlds.read_regions(args.world, args.image_id, args.background, backbone)
     if args.image_id or args.background:

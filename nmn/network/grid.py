@@ -12,14 +12,7 @@ from keras import layers, ops
 
 from nmn.layouts.tables import INPUTS, WORD
 from nmn.network import base
-from nmn.network.base import (
-    QUESTION,
-    StoredLayer,
-    Tensor,
-    WordVectors,
-    register,
-    small_dense,
-)
+from nmn.network.base import StoredLayer, Tensor, WordVectors, register, small_dense
 from nmn.network.grounded import AnswerMatches, Places, principal_axes, reduce_words
 from nmn.network.modules import And
 from nmn.training.vocabulary import PADDING_TOKEN, Vocabulary
@@ -53,7 +46,7 @@ def run_on_grid(
     whitening = layers.Dense(channels, trainable=False, name="whitening")
     x = {**x, "vectors": whitening(x["vectors"])}
     whitening.set_weights([kernel, -cells.mean(axis=0) @ kernel])
-    bag = WordBag(len(tokens), size, grounded, name=QUESTION)
+    bag = WordBag(len(tokens), size, grounded, name=base.QUESTION)
     question = bag(x["tokens"])
     places = {label: place for place, label in enumerate(labels)}
     mentions = [places.get(token, -1) for token in tokens]
@@ -152,11 +145,8 @@ class GridExecutor(StoredLayer):
         tokens: Tensor,
         training: bool | None = None,
     ) -> tuple[Tensor, Tensor]:
-        question, words, inputs = (
-            question[:, None],
-            nodes[..., WORD],
-            roots[..., INPUTS],
-        )
+        question = question[:, None]
+        words, inputs = nodes[..., WORD], roots[..., INPUTS]
         sought, bias = self.find_vectors(words), _MATCH_BIAS if self.grounded else -1
         if self.grounded:
             sought = _CORRECTION_GAIN * sought + _MATCH_GAIN * self.directions(words)

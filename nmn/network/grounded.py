@@ -53,8 +53,8 @@ class Places(StoredLayer):
     def call(self, attention: Tensor, body: Tensor, inputs: Tensor) -> Tensor:
         cells = ops.cast(ops.arange(ops.shape(body)[-1]), "float32")
         side = ops.round(ops.sqrt(cells[-1] + 1))
-        corners = ops.stack([ops.mod(cells, side), ops.floor_divide(cells, side)], -1)
-        places = _PLACE_RANGE * ((corners + 0.5) / side - 0.5)
+        positions = ops.stack([ops.mod(cells, side), ops.floor_divide(cells, side)], -1)
+        places = _PLACE_RANGE * ((positions + 0.5) / side - 0.5)
         strength = _STRENGTH_RANGE * (ops.max(attention, -1, keepdims=True) - 0.5)
         finds = ops.concatenate([base.attend(attention, places), strength], -1)
         chosen = base.one_hot(inputs[..., :2], ops.shape(attention)[1])
