@@ -51,14 +51,10 @@ class Answerer:
     ) -> list[Reply]:
         """Returns a reply to each question, with at most `top` answers in all."""
         if isinstance(questions, str) or not len(questions) or top < 1:
-            raise ValueError(
-                "Give a list of one or more questions, and a `top` from 1."
-            )
+            raise ValueError("Give a list of questions, and a `top` of 1 or more.")
         for question in questions:
             if question != question.encode(errors="replace").decode():
-                raise ValueError(
-                    f"The question {question!a} is not UTF-8. Type it again."
-                )
+                raise ValueError(f"{question!a} is not UTF-8. Type it again.")
             if not any(map(str.isalnum, question)):
                 raise ValueError("A question has no words. Quote it, after the image.")
         pixels, vocabulary = self._backbone.read(Path(image)), self._vocabulary
@@ -93,9 +89,7 @@ def open_model(
     stored = features.backbone if features else None
     backbone = Backbone(name, bool(stored and stored.colours))
     if not backbone.answers_questions:
-        raise ValueError(
-            f"{name} answers no questions. Name a run, or {DEFAULT_BACKBONE}."
-        )
+        raise ValueError(f"{name} cannot answer. Name a run, or {DEFAULT_BACKBONE}.")
     depth, side = (features.depth, features.map_size) if features else (0, None)
     regions = Regions(0, depth, side, backbone.id)
     return Vocabulary([], [], 0, regions, reading=Reading(None, True)), backbone

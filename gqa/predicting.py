@@ -70,9 +70,8 @@ def predict(
     start_tensorflow()
     from gqa.network.networks import load_network
 
-    network = load_network(
-        vocabulary, [] if untrained else [*map(Path, runs)], untrained
-    )
+    folders = [] if untrained else [*map(Path, runs)]
+    network = load_network(vocabulary, folders, untrained)
     entry = functools.partial(_entry, all(map(is_vqa, question_files)))
     with ExitStack() as stack:
         files = (stack.enter_context(staged_file(path)) for path in outputs)
@@ -80,11 +79,7 @@ def predict(
         for rows, images, index in batches_by_image(questions.images, classes):
             regions = None
             if features and vocabulary.corrects_blip:
-                regions, total = (
-                    features.read_states(images.tolist()),
-                    len(questions.ids),
-                )
-                print(f"{rows.start:,} of {total:,} questions", file=sys.stderr)
+                regions = features.read_states(images.tolist())
             elif features and vocabulary.regions:
                 regions = features.read(images.tolist(), vocabulary.regions.count)
             encoded = questions.tokens[rows]

@@ -79,9 +79,7 @@ def add_training_options(parser: argparse.ArgumentParser) -> None:
     text = "batch an image's questions together, which is much faster than shuffling"
     add_option(group, "--group-by-image", text)
     rates = {model: kind.LEARNING_RATES["adam"] for model, kind in MODELS.items()}
-    add_option(
-        group, "--learning-rate RATE", f"adadelta's is 1; adam's{_defaults(rates)}"
-    )
+    add_option(group, "--learning-rate RATE", f"1 for adadelta; adam{_defaults(rates)}")
 
 
 def _defaults(values: dict[str, Any]) -> str:

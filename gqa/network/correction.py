@@ -25,9 +25,8 @@ def build_encoder(num_terms: int, vectors: np.ndarray, width: int) -> keras.Mode
     spread = vectors.std(axis=0)
     # A column that hardly varies in a few training rows may well do so in others.
     scale = 1 / (np.maximum(spread, np.median(spread) / 20) + 1e-6)
-    scaled = layers.Rescaling(scale.tolist(), (-scale * vectors.mean(0)).tolist())(
-        vector
-    )
+    offset = -scale * vectors.mean(axis=0)
+    scaled = layers.Rescaling(scale.tolist(), offset.tolist())(vector)
     start = keras.initializers.VarianceScaling(1 / 3, distribution="uniform")
     state = layers.Dense(width, None, True, start)(layers.Dropout(_DROPOUT)(scaled))
     state += _CENTRE_GAIN * _from_zero(width, "centre")(scaled[:, -2:])

@@ -23,9 +23,9 @@ from gqa.vocabulary import Reading, Vocabulary
 
 # So many training images' regions give the features' mean and spread.
 _SAMPLE_IMAGES = 256
-# The log-probability that is assumed for an answer's second and third token, and the
-# lowest that training has to overcome.
-_LATER_TOKEN, _LEAST_PRIOR = -3.0, -20.0
+# In log-probabilities: what an answer's second and third token are assumed to cost, how
+# far BLIP's best answer leads such estimates, and the lowest that training overcomes.
+_LATER_TOKEN, _LEAST_LEAD, _LEAST_PRIOR = -3.0, 0.3, -20.0
 _SEPARATOR_PATTERN = "[" + "".join(f"\\x{byte:02x}" for byte in SEPARATORS) + "]"
 
 
@@ -190,11 +190,8 @@ class Corrected(Compact):
     def __init__(self, vocabulary: Vocabulary, models: Sequence[Any], backbone: Any):
         assert vocabulary.regions and vocabulary.regions.backbone
         backbone = backbone or Backbone.recorded(vocabulary.regions.backbone)
-        self.blip, self._models, self._answers = (
-            backbone.blip,
-            models,
-            vocabulary.answers,
-        )
+        self.blip, self._models = backbone.blip, models
+        self._answers = vocabulary.answers
         if not self._answers:
             return
         super().__init__(vocabulary, models)
@@ -208,21 +205,15 @@ class Corrected(Compact):
         sums = (vectors[tokens] * (tokens >= 0)[..., None]).sum(1)
         self._meanings = (sums / np.maximum(lengths, 1)[:, None]).astype("float32")
         later = _LATER_TOKEN * np.minimum(lengths - 1, 2, dtype="float32")
-        self._first_tokens = (
-            vectors[ids[:, 1]].T,
-            self.blip.decoder.bias.numpy()[ids[:, 1]] + later,
-        )
+        bias = self.blip.decoder.bias.numpy()[ids[:, 1]] + later
+        self._first_tokens = vectors[ids[:, 1]].T, bias
 
     @staticmethod
     def set_up(
-        data: Prepared,
-        known: Vocabulary,
-        images: dict,
-        recipe: Any,
-        backbone: Any = None,
+        data: Prepared, known: Vocabulary, images: dict, recipe: Any, blip: Any = None
     ) -> Setup:
         known = _learn_reader(data, known, recipe.encoder, corrects_blip=True)[1]
-        network, inputs, own_answers = Corrected(known, (), backbone), {}, {}
+        network, inputs, own_answers = Corrected(known, (), blip), {}, {}
         for name, rows in data.splits.items():
             texts, pictures = np.asarray(rows.texts), images[name]
             found = network.blip.read_cached(texts, pictures.source, pictures.places)
@@ -248,19 +239,16 @@ class Corrected(Compact):
         `read` is the result of `read`, and `found` is that of `blip`.
         """
         (terms, *vectors), mentions = keras.tree.flatten(read[0]), read[1]
-        steps = np.linspace(
-            -1, 1, math.isqrt(found["attention"].shape[1]), dtype="float32"
-        )
-        centre = found["attention"] @ np.dstack(np.meshgrid(steps, steps)).reshape(
-            -1, 2
-        )
+        steps = np.linspace(-1, 1, math.isqrt(self.blip.patches), dtype="float32")
+        patches = np.dstack(np.meshgrid(steps, steps)).reshape(-1, 2)
+        centre = found["attention"] @ patches
         vector = tf.concat([found["summary"], found["output"], *vectors, centre], 1)
         texts, scores = self.blip.spell(found["tokens"]), found["log_probabilities"]
         columns = self._columns.lookup(texts) - 1
         # An answer that BLIP did not write out is judged by its first token.
         prior = found["output"] @ self._first_tokens[0] + self._first_tokens[1]
         best = tf.reduce_max(scores, 1, keepdims=True)
-        prior = tf.minimum(prior - found["normalizer"], best + _LATER_TOKEN / 10)
+        prior = tf.minimum(prior - found["normalizer"], best - _LEAST_LEAD)
         places = tf.where(columns >= 0)
         chosen = tf.cast(tf.gather_nd(columns, places), tf.int64)
         cells = tf.stack([places[:, 0], chosen], 1)
@@ -280,10 +268,8 @@ class Corrected(Compact):
             x = keras.tree.map_structure(tf.constant, x)
             scores, own = np.mean([model(x) for model in self._models], 0), own[:, None]
         else:
-            own, scores = (
-                self.blip.spell(found["tokens"]),
-                np.exp(found["log_probabilities"]),
-            )
+            own = self.blip.spell(found["tokens"])
+            scores = np.exp(found["log_probabilities"])
         texts, scores = by_text(own, scores)
         return [[*self._answers, *_decoded(texts)], scores.numpy(), found["attention"]]
 
@@ -317,10 +303,8 @@ def _learn_reader(
             "This model needs the questions' text, which this prepared file lacks. "
             "Run `prepare` again, on at most a million questions."
         )
-    terms, record = (
-        learn_terms(texts),
-        BackboneId(full_name(encoder), "") if encoder else None,
-    )
+    terms = learn_terms(texts)
+    record = BackboneId(full_name(encoder), "") if encoder else None
     reader = Reader(terms, data.answers, record)
     if record and reader.encoder:
         record = BackboneId(record.name, reader.encoder.digest)

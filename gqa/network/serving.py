@@ -45,7 +45,6 @@ def export(
 
     def serve(question: tf.Tensor, regions: tf.Tensor) -> dict[str, tf.Tensor]:
         own, *side = network.read(normalize_texts(question))
-        head = with_attention(model.head)
         scores, attention = head([model.encoder(own), regions[:, :count], *side])
         return {**answer(scores), "attention": attention}
 
@@ -69,7 +68,8 @@ def export(
         fields = traced(*inputs)
         scores, own = fields["scores"], fields.get("own_answer")
         if own is not None:
-            texts, scores = by_text(own[:, None], scores)
+            # A score of exactly 0 would not tell whose answer it is.
+            texts, scores = by_text(own[:, None], scores + 1e-30)
         names, numbers = tf.unique(groups)
         means = tf.math.unsorted_segment_mean(scores, numbers, tf.size(names))
         scores = tf.where((groups == "")[:, None], scores, tf.gather(means, numbers))
@@ -83,6 +83,7 @@ def export(
     signature = [tf.TensorSpec([None], tf.string, "question")]
     if vocabulary.regions:
         count = vocabulary.regions.count
+        head = model.head if vocabulary.corrects_blip else with_attention(model.head)
         shape = [None, None, vocabulary.regions.depth]
         endpoint, sight = serve, tf.TensorSpec(shape, tf.float32, "regions")
         if backbone:

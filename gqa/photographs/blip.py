@@ -16,6 +16,7 @@ from keras_constraints.pretrained.block import (
 
 Tensor = Any
 Config = Mapping[str, Any]
+map_structure = tf.nest.map_structure
 MAX_ANSWER_TOKENS = 10
 _ATTENTION = "self.query", "self.key", "self.value", "output.dense", "output.LayerNorm"
 _PARTS = (
@@ -79,22 +80,15 @@ class QuestionEncoder(TextTransformer):
             return mixed
 
         x, summaries = self.embed(tf.gather_nd(ids, places), places[:, 1]), []
-        firsts = tf.where(places[:, 1] == 0)
+        rows, firsts = places[:, 0], tf.where(places[:, 1] == 0)
         for number, parts in enumerate(self.blocks, 1):
             x = transformer_block(x, parts, [own, look], self.epsilon)
             for _ in range(self.summarized.count(number)):
-                summaries += (
-                    tf.gather_nd(x, firsts),
-                    tf.math.segment_mean(x, places[:, 0]),
-                )
+                summaries += [tf.gather_nd(x, firsts), tf.math.segment_mean(x, rows)]
         # Idle heads rest on patches whose values are near zero, and so tell nothing.
-        taken = tf.add_n(
-            [
-                tf.cast(tf.einsum("htp,hp->tp", w, tf.norm(v, axis=-1)), tf.float32)
-                for w, v in looks[len(looks) * 7 // 12 :][:_SHOWN_BLOCKS]
-            ]
-        )
-        attention = tf.math.segment_sum(taken[:, 1:], places[:, 0])
+        shown = looks[len(looks) * 7 // 12 :][:_SHOWN_BLOCKS]
+        taken = sum(tf.einsum("htp,hp->tp", w, tf.norm(v, axis=-1)) for w, v in shown)
+        attention = tf.math.segment_sum(tf.cast(taken, tf.float32)[:, 1:], rows)
         states = tf.scatter_nd(places, x, [*tf.unstack(tf.shape(ids)), x.shape[1]])
         attention /= tf.reduce_sum(attention, 1, keepdims=True)
         return states, tf.concat(summaries, 1), attention
@@ -161,7 +155,7 @@ class AnswerDecoder(TextTransformer):
         split = Sequences(tf.shape(present), self.num_heads, places).split
         states = tf.gather_nd(states, places)
         question = [[split(dense(states, p)) for p in b[_CROSS]] for b in self.blocks]
-        nothing = tf.nest.map_structure(lambda x: x[:, :, :0], question)
+        nothing = map_structure(lambda x: x[:, :, :0], question)
         memory = _Memory(question, _padding_bias(present), nothing)
         last, memory = self._advance(tf.fill([rows, 1], self.start), 0, memory)
         output, normalizer, scores = self._predict(last)
@@ -180,32 +174,19 @@ class AnswerDecoder(TextTransformer):
             ids = tf.tensor_scatter_nd_update(ids, places, best)
             # A question whose answers have all ended takes no further part.
             kept = tf.where(tf.reduce_any(ids >= 0, 1))[:, 0]
-            return (
-                step + 1,
-                tf.nest.map_structure(
-                    lambda x: tf.gather(x, kept), (rows, ids, memory)
-                ),
-                tf.tensor_scatter_nd_update(tokens, cells, best),
-                tf.tensor_scatter_nd_add(totals, answers, gains),
-            )
+            going = map_structure(lambda x: tf.gather(x, kept), (rows, ids, memory))
+            tokens = tf.tensor_scatter_nd_update(tokens, cells, best)
+            totals = tf.tensor_scatter_nd_add(totals, answers, gains)
+            return step + 1, going, tokens, totals
+
+        def goes_on(step: Any, going: Any, *_: Any) -> Any:
+            return (step < MAX_ANSWER_TOKENS) & (tf.size(going[0]) > 0)
 
         state = tf.constant(1), (tf.range(rows), ids, memory), tokens, openings
-        *_, tokens, totals = tf.while_loop(
-            lambda step, going, *_: (
-                (step < MAX_ANSWER_TOKENS) & (tf.size(going[0]) > 0)
-            ),
-            write,
-            state,
-            tf.nest.map_structure(
-                lambda x: tf.TensorShape([None] * x.shape.rank), state
-            ),
-        )
-        return {
-            "tokens": tokens,
-            "log_probabilities": totals,
-            "normalizer": normalizer,
-            "output": output,
-        }
+        shapes = map_structure(lambda x: tf.TensorShape([None] * x.shape.rank), state)
+        *_, tokens, totals = tf.while_loop(goes_on, write, state, shapes)
+        written = {"tokens": tokens, "log_probabilities": totals}
+        return {**written, "normalizer": normalizer, "output": output}
 
     def _advance(self, ids: Tensor, step: Any, memory: _Memory) -> tuple[Any, _Memory]:
         """Reads each answer's latest token, which is -1 if it has ended."""

@@ -100,9 +100,7 @@ def within_images(rows: Rows) -> Rows:
     return replace(rows, equivalent=np.r_[pairs, pairs[:, ::-1]], entails=entails)
 
 
-def with_own_answers(
-    rows: Rows, own: np.ndarray, first: int
-) -> tuple[Rows, np.ndarray]:
+def with_own_answers(rows: Rows, own: Any, first: int) -> tuple[Rows, np.ndarray]:
     """Numbers BLIP's `own` answers from `first`, also where they are UNSEEN labels."""
     codes = first + np.unique(own, return_inverse=True)[1]
     is_right = (rows.answers == UNSEEN) & (own == rows.answer_texts) & (own != "")

@@ -45,9 +45,9 @@ def make_task(
     """
     num_questions = data.splits["train"].labelled.sum()
     network, corrects_blip = NETWORKS[recipe.MODEL], recipe.MODEL == "blip"
-    set_up, count_known = network.set_up, len(data.answers)
+    set_up = network.set_up
     if corrects_blip:
-        set_up = partial(set_up, backbone=backbone)
+        set_up = partial(set_up, blip=backbone)
         kept = {n: relations.within_images(rows) for n, rows in data.splits.items()}
         data = replace(data, splits=kept)
     data = relations.choose_rows(data, names, fraction)
@@ -59,15 +59,13 @@ def make_task(
     images = _images(data, features, regions.count, corrects_blip) if regions else {}
     max_words = train.tokens.shape[1]
     known = Vocabulary(data.words, data.answers, max_words, regions, data.na_values)
-    vocabulary, inputs, build, own_answers, num_right = set_up(
-        data, known, images, recipe
-    )
+    vocabulary, inputs, build, own, num_right = set_up(data, known, images, recipe)
     splits: dict[str, Any] = {}
     columns, scored = [*data.answers, *[_OWN_ANSWER] * corrects_blip], {}
     for name, rows in data.splits.items():
-        codes: Any = count_known
-        if own_answers:
-            rows, codes = relations.with_own_answers(rows, own_answers[name], codes)
+        codes: Any = len(data.answers)
+        if own:
+            rows, codes = relations.with_own_answers(rows, own[name], codes)
         scored[name] = rows, codes
         # Held-out rows are audited on every relation, trained with or not.
         kinds = names if name == "train" else relations.WEIGHTS
@@ -98,11 +96,9 @@ def make_task(
 
     def measure(outputs: np.ndarray, split: Split) -> dict[str, float | None]:
         is_test = split is splits["test"]
-        (rows, codes), best = (
-            scored["test" if is_test else "validation"],
-            outputs.argmax(-1),
-        )
-        best = np.where(best < count_known, best, codes)
+        rows, codes = scored["test" if is_test else "validation"]
+        best = outputs.argmax(-1)
+        best = np.where(best < len(data.answers), best, codes)
         return relations.measure(best, rows, split.relations, is_test)
 
     # Older folders record only the first digest. The second reads every image once.

@@ -133,6 +133,7 @@ def test_training_learns_to_look_and_predict_repeats_it(gqa, project, tmp_path):
     assert answers[:6] == ["red", "red", "да", "green", "green", "да"]
 
 
+@pytest.mark.filterwarnings("ignore:The model knows no word")
 def test_training_starts_from_blips_answers_and_can_give_new_ones(project, untrained):
     import keras
 
@@ -151,6 +152,7 @@ def test_training_starts_from_blips_answers_and_can_give_new_ones(project, untra
     with open_features(project / "features") as features:
         task = make_task(data, features, BlipRecipe(), ["equivalence"])
     (encoder, head), (x, *side) = task.build(), task.test.x
+    side = map(keras.ops.convert_to_tensor, side)
     chosen = keras.ops.argmax(head([encoder(x), *side]), -1).numpy()
     assert (chosen == len(data.answers)).all()
     assert (chosen == task.test.y).tolist() == [False] + [True] * (len(own) - 1)
@@ -171,7 +173,8 @@ def test_a_pictures_repeated_answer_counts_once():
     np.testing.assert_allclose(row_weights(images, answers)[:4], [0.5, 0.5, 1, 1])
 
 
-def test_the_export_answers_as_ask_does(project, served):
+@pytest.mark.filterwarnings("ignore:The model knows no word")
+def test_the_export_answers_as_ask_does(project, served, untrained):
     photos = [project / f"photos/{name}.png" for name in ("1", "noise", "1")]
     texts = "NAME the colour!", "Is it", "Скажи да"
     result = served.serve(texts, [photo.read_bytes() for photo in photos])
@@ -182,9 +185,10 @@ def test_the_export_answers_as_ask_does(project, served):
         assert np.max(result["scores"][row]) == pytest.approx(reply.score, abs=0.02)
         weights = reply.attention.ravel()
         np.testing.assert_allclose(result["attention"][row], weights, atol=0.01)
-        assert result["own_answer"].numpy()[row].decode() in {
-            text for text, _ in answerer.ask(photo, [text], 9)[0].runners_up
-        } | {reply.answer}
+        [own] = untrained.ask(photo, [text])
+        proposed = [own.answer, *dict(own.runners_up)]
+        new = next(answer for answer in proposed if answer not in COLOURS)
+        assert result["own_answer"].numpy()[row].decode() == new
     assert result["answer"][0] == b"green"
 
 

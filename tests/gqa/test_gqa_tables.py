@@ -107,3 +107,17 @@ def test_agreement_counts_pairs_on_one_image():
 
     classes, predicted = np.array([0, 0, 0, 0, 1]), np.array([5, 5, 6, 5, 5])
     assert agreement(predicted, Rows, classes) == pytest.approx(1 / 3)
+
+
+def test_a_placeholder_for_no_answer_is_refused_but_none_is_an_answer(gqa, tmp_path):
+    table, out = tmp_path / "table.csv", tmp_path / "data.h5"
+    answers = ["None", "two"] * 5 + ["NA"]
+    rows = (f"{image},How many?,{answer}" for image, answer in enumerate(answers))
+    table.write_text("\n".join(["image,question,answer", *rows]))
+    words = "prepare", table, "--out", out, "--overwrite"
+    assert "add --na-value NA" in gqa.fails(*words)
+    gqa.succeeds(*words, "--na-value", "NA")
+    assert read_prepared(out).answers == ["none", "two"]
+    gqa.succeeds(*words, "--na-value=")
+    held = [rows.answer_texts for rows in read_prepared(out).splits.values()]
+    assert "na" in [*read_prepared(out).answers, *held[1], *held[2]]

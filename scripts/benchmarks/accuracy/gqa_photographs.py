@@ -31,7 +31,7 @@ def with_wrong_images(data: Prepared) -> Prepared:
 
 
 def with_few_labels(data: Prepared, count: int) -> Prepared:
-    """Keeps `count` random questions, a tenth for validation, and only their answers."""
+    """Keeps `count` random questions, a tenth for validation, and their answers."""
     splits, random = dict(data.splits), np.random.default_rng(0)
     for name, size in ("train", count - count // 10), ("validation", count // 10):
         own = splits[name].labelled
