@@ -55,8 +55,10 @@ def build_head(width: int, meanings: np.ndarray) -> keras.Model:
     change += _from_zero(count, "answers")(state)
     gains = 2 * _from_zero(1, "mention")(state)
     change += mention_logits(gains, mentions, count, _CONTEXT_GAIN)
-    change = weight * change + ops.stop_gradient((1 - weight) * change)
-    logits = ops.pad(change, [(0, 0), (0, 1)]) + _PRIOR_WEIGHT * prior
+    # How far BLIP is believed depends on the question.
+    trust = _PRIOR_WEIGHT * (1 + _from_zero(1, "trust")(state))
+    logits = ops.pad(change, [(0, 0), (0, 1)]) + trust * prior
+    logits = weight * logits + ops.stop_gradient((1 - weight) * logits)
     inputs = [question, mentions, prior, weight]
     return keras.Model(inputs, layers.Activation("softmax")(logits), name="head")
 
