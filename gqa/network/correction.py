@@ -13,15 +13,26 @@ from gqa.network.reading import MAX_MENTIONS, MAX_WORDS
 _DROPOUT = 0.5
 # BLIP is too sure of itself on questions that are unlike its own.
 _PRIOR_WEIGHT = 0.7
+# BLIP's say is in the embedding, so that paraphrases are made to agree on their real
+# answers. It is scaled down, so that the constraints measure the state alone.
+_SAY_SCALE = 1e-3
 # A word's weights are seldom updated, and the two columns of the attention's centre
 # stand among thousands. These make them learn faster.
 _TERM_GAIN, _CONTEXT_GAIN, _CENTRE_GAIN = 20.0, 120.0, 100.0
 
 
-def build_encoder(num_terms: int, vectors: np.ndarray, width: int) -> keras.Model:
-    """Builds the question's state. `vectors`, the training rows', end with a centre."""
+def build_encoder(
+    num_terms: int, vectors: np.ndarray, width: int, count: int
+) -> keras.Model:
+    """Builds the question's state, followed by BLIP's say on each of the answers.
+
+    `vectors` are the training rows', and end with the attention's centre. `prior` has
+    BLIP's log-probabilities of the `count` training answers and of its best other one.
+    """
     terms = keras.Input((2 * MAX_WORDS,), dtype="int32", name="terms")
     vector = keras.Input(vectors.shape[1:], name="vector")
+    mentions = keras.Input((MAX_MENTIONS, 3), dtype="int32", name="mentions")
+    prior = keras.Input((count + 1,), name="prior")
     spread = vectors.std(axis=0)
     # A column that hardly varies in a few training rows may well do so in others.
     scale = 1 / (np.maximum(spread, np.median(spread) / 20) + 1e-6)
@@ -33,34 +44,30 @@ def build_encoder(num_terms: int, vectors: np.ndarray, width: int) -> keras.Mode
     present = layers.UnitNormalization()(ops.cast(terms > 0, "float32"))
     embedded = layers.Embedding(num_terms + 1, width, "zeros")(terms)
     state += _TERM_GAIN * layers.Dot(1)([layers.Dropout(_DROPOUT)(present), embedded])
-    return keras.Model([terms, vector], ops.gelu(state, False), name="encoder")
+    state = layers.Activation("gelu")(state)
+    dropped = layers.Dropout(_DROPOUT)(state)
+    say = _PRIOR_WEIGHT * (1 + _from_zero(1, "trust")(dropped)) * prior
+    gains = 2 * _from_zero(1, "mention")(dropped)
+    say += mention_logits(gains, mentions, count + 1, _CONTEXT_GAIN)
+    embedding = ops.concatenate([state, say * _SAY_SCALE], axis=1)
+    return keras.Model([terms, vector, mentions, prior], embedding, name="encoder")
 
 
 def build_head(width: int, meanings: np.ndarray) -> keras.Model:
-    """Builds the head, from BLIP's vectors of the training answers.
-
-    Its last column is BLIP's best answer outside those. `prior` has BLIP's
-    log-probability of every column, and `weight` scales a row's gradient.
-    """
+    """Builds the head from BLIP's vectors of the answers. `weight` scales gradients."""
     count = len(meanings)
-    question = keras.Input((width,), name="embedding")
-    mentions = keras.Input((MAX_MENTIONS, 3), dtype="int32", name="mentions")
-    prior = keras.Input((count + 1,), name="prior")
+    embedding = keras.Input((width + count + 1,), name="embedding")
     weight = keras.Input((1,), name="weight")
-    state = layers.Dropout(_DROPOUT)(question)
+    state = layers.Dropout(_DROPOUT)(embedding[:, :width])
     # By meaning, what is learned of "sofa" also serves "couch".
     compare = layers.Dense(count, use_bias=False, trainable=False, name="meanings")
     change = compare(_from_zero(meanings.shape[1], "meaning")(state))
     compare.set_weights([keras.utils.normalize(meanings - meanings.mean(axis=0)).T])
     change += _from_zero(count, "answers")(state)
-    gains = 2 * _from_zero(1, "mention")(state)
-    change += mention_logits(gains, mentions, count, _CONTEXT_GAIN)
-    # How far BLIP is believed depends on the question.
-    trust = _PRIOR_WEIGHT * (1 + _from_zero(1, "trust")(state))
-    logits = ops.pad(change, [(0, 0), (0, 1)]) + trust * prior
+    logits = ops.pad(change, [(0, 0), (0, 1)]) + embedding[:, width:] / _SAY_SCALE
     logits = weight * logits + ops.stop_gradient((1 - weight) * logits)
-    inputs = [question, mentions, prior, weight]
-    return keras.Model(inputs, layers.Activation("softmax")(logits), name="head")
+    scores = layers.Activation("softmax")(logits)
+    return keras.Model([embedding, weight], scores, name="head")
 
 
 def row_weights(images: np.ndarray, answers: np.ndarray) -> np.ndarray:

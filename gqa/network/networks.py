@@ -218,19 +218,18 @@ class Corrected(Compact):
             texts, pictures = np.asarray(rows.texts), images[name]
             found = network.blip.read_cached(texts, pictures.source, pictures.places)
             x, own = network.inputs(network._reader.arrays(texts), found)
-            *x, weights = keras.tree.map_structure(np.asarray, x)
+            x, weights = keras.tree.map_structure(np.asarray, x)
             if name == "train":
                 weights = correction.row_weights(rows.images, rows.answers)[:, None]
-            inputs[name], own_answers[name] = (*x, weights), _decoded(own)
-        vectors, meanings = inputs["train"][0][1], network._meanings
+            inputs[name], own_answers[name] = (x, weights), _decoded(own)
+        (_, vectors, _, prior), width = inputs["train"][0], recipe.width
 
         def build() -> tuple[Any, Any]:
-            return (
-                correction.build_encoder(len(known.words), vectors, recipe.width),
-                correction.build_head(recipe.width, meanings),
-            )
+            terms, count = len(known.words), len(known.answers)
+            encoder = correction.build_encoder(terms, vectors, width, count)
+            return encoder, correction.build_head(width, network._meanings)
 
-        is_right = inputs["train"][2].argmax(1) == data.splits["train"].answers
+        is_right = prior.argmax(1) == data.splits["train"].answers
         return Setup(known, inputs, build, own_answers, is_right.sum())
 
     def inputs(self, read: Any, found: dict[str, Any]) -> tuple[Any, tf.Tensor]:
@@ -258,7 +257,7 @@ class Corrected(Compact):
         own = tf.gather(texts, tf.argmax(others, 1), batch_dims=1)
         own = tf.where(tf.reduce_any(columns < 0, 1), own, "")
         prior = tf.maximum(prior, _LEAST_PRIOR)
-        return ((terms, vector), mentions, prior, tf.ones_like(best)), own
+        return ((terms, vector, mentions, prior), tf.ones_like(best)), own
 
     def answer(self, encoded: np.ndarray, regions: Any, index: np.ndarray) -> list[Any]:
         read = self.blip.read_cached if self.caches else self.blip.read

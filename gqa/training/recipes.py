@@ -12,6 +12,7 @@ class Recipe:
     LEARNING_RATES: ClassVar = {"adadelta": 1.0, "adam": 0.002}
     # With automatic weights, it validates better if phase 1 does not project.
     PROJECTS_BY_DEFAULT: ClassVar = False
+    AGREEMENT_GAIN: ClassVar = 1.0
 
     width: int = 512
     word_size: int = 300
@@ -67,6 +68,7 @@ class BlipRecipe(CompactRecipe):
 
     MODEL: ClassVar = "blip"
     LEARNING_RATES: ClassVar = {"adadelta": 1.0, "adam": 0.0004}
+    AGREEMENT_GAIN: ClassVar = 5.0
 
     width: int = 256
 

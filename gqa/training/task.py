@@ -108,6 +108,7 @@ def make_task(
     every_image = (source[row : row + 1] for row in range(len(source)))
     # Between sigmoids, the library averages its gap over answers; the loss sums.
     gap_weight = 1.0 if has_softmax else float(len(data.answers))
+    agreement = gap_weight * recipe.AGREEMENT_GAIN
     return Task(
         name=_NAMES[data.source],
         **splits,
@@ -115,7 +116,7 @@ def make_task(
         make_model=make_model if network.has_fast_form else None,
         compile=compile_model,
         constraints=constraints,
-        agreement_weight=gap_weight if relations.EQUIVALENCE in names else 0.0,
+        agreement_weight=agreement if relations.EQUIVALENCE in names else 0.0,
         # Its unlabelled rows are far too many to answer again in every epoch.
         distill_arguments={"output_weight": gap_weight, "teach": False},
         epochs=recipe.epochs,

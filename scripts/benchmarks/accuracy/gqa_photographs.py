@@ -105,7 +105,7 @@ def main(parser: argparse.ArgumentParser) -> None:
             shifted = with_wrong_images(data)
             wrong = make_task(shifted, features, recipe, names, *options).test
         if recipe.MODEL == "blip" and task.test and task.measure:
-            prior = task.test.x[2]
+            prior = task.test.x[0][-1]
             print(
                 "untrained:", accuracy(prior, task.test), task.measure(prior, task.test)
             )
