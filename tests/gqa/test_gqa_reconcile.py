@@ -13,7 +13,7 @@ ANSWERS = ["yes", "no"]
 
 
 class Vocabulary:
-    answers, regions, reading = ANSWERS, None, None
+    regions, corrects_blip = None, False
 
     def encode(self, texts):
         return np.array([[float(text)] for text in texts])
@@ -22,9 +22,9 @@ class Vocabulary:
 @pytest.fixture
 def predict(gqa, write, tmp_path, monkeypatch):
     def model(tokens, regions, index):
-        return [np.column_stack([tokens, np.full(len(tokens), 0.4)])]
+        return [ANSWERS, np.column_stack([tokens, np.full(len(tokens), 0.4)])]
 
-    monkeypatch.setattr(predicting, "read_vocabulary", lambda folder: Vocabulary())
+    monkeypatch.setattr(predicting, "open_model", lambda *_: (Vocabulary(), None))
     network = SimpleNamespace(answer=model)
     monkeypatch.setattr(networks, "load_network", lambda *arguments: network)
 
