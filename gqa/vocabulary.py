@@ -55,7 +55,8 @@ class Vocabulary(msgspec.Struct, frozen=True):
 
 
 def write_vocabulary(folder: Path, vocabulary: Vocabulary) -> None:
-    stamped = {"format_version": FORMAT_VERSION, **msgspec.structs.asdict(vocabulary)}
+    version = FORMAT_VERSION if vocabulary.corrects_blip else 2
+    stamped = {"format_version": version, **msgspec.structs.asdict(vocabulary)}
     (folder / FILE_NAME).write_bytes(msgspec.json.encode(stamped))
 
 

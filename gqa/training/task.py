@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from keras.optimizers.schedules import CosineDecay
 
 import keras_constraints as kc
 from gqa.features import FeatureStore
@@ -87,6 +88,10 @@ def make_task(
     def compile_model(model: Any, total: int) -> None:
         options = recipe.adam_options(steps)
         optimizer = objective.make_optimizer(recipe.optimizer, rate, total, **options)
+        if corrects_blip and steps == 1:
+            # The first epoch leaves BLIP as it is, and validation must show a gain.
+            warm_up = {"warmup_target": rate, "warmup_steps": 1}
+            optimizer.learning_rate = CosineDecay(0.0, total, **warm_up)
         objective.compile_model(model, optimizer, block, has_softmax, has_credits)
 
     def export(model: Any, folder: Path) -> None:

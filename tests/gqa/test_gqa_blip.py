@@ -44,7 +44,7 @@ def project(tmp_path_factory):
             "extract {0}/photos --out {0}/features --backbone {1}",
             "prepare {0}/table.csv --out {0}/data.h5 --min-operation-count 5",
             "train {0}/data.h5 --features {0}/features --out {0}/run --epochs 3 "
-            "--no-check --steps-per-epoch 30 --width 32 --learning-rate 0.01",
+            "--no-check --steps-per-epoch 40 --width 32 --learning-rate 0.002",
         ):
             assert main([word.format(folder, blip) for word in step.split()]) == 0
         yield folder
