@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import sqlite3
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from PIL import Image
 from gqa.api import Answerer, Backbone, open_features, read_prepared
 from gqa.command.main import main
 from gqa.training import relations
+from tests.pretrained.conftest import tiny_bert  # noqa: F401
 
 pytest.importorskip("safetensors")
 import tiny_blip
@@ -21,7 +23,7 @@ PARAPHRASES = "What colour is it?", "Name the colour"
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def project(tmp_path_factory, tiny_bert):  # noqa: F811
     from huggingface_hub import constants
 
     folder, random = tmp_path_factory.mktemp("blip"), np.random.default_rng(0)
@@ -44,9 +46,11 @@ def project(tmp_path_factory):
             "extract {0}/photos --out {0}/features --backbone {1}",
             "prepare {0}/table.csv --out {0}/data.h5 --min-operation-count 5",
             "train {0}/data.h5 --features {0}/features --out {0}/run --epochs 3 "
-            "--no-check --steps-per-epoch 40 --width 32 --learning-rate 0.002",
+            "--no-check --steps-per-epoch 40 --width 32 --learning-rate 0.002 "
+            "--encoder {2}",
         ):
-            assert main([word.format(folder, blip) for word in step.split()]) == 0
+            words = (word.format(folder, blip, tiny_bert) for word in step.split())
+            assert main([*words]) == 0
         yield folder
 
 
@@ -156,6 +160,22 @@ def test_training_starts_from_blips_answers_and_can_give_new_ones(project, untra
     chosen = keras.ops.argmax(head([encoder(x), *side]), -1).numpy()
     assert (chosen == len(data.answers)).all()
     assert (chosen == task.test.y).tolist() == [False] + [True] * (len(own) - 1)
+
+
+def test_a_few_labels_change_nothing_unless_validation_gains(project, tmp_path):
+    from gqa.training.recipes import BlipRecipe
+    from gqa.training.task import make_task
+    from keras_constraints import experiments
+
+    data, recipe = read_prepared(project / "data.h5"), BlipRecipe(epochs=2)
+    assert recipe.least_steps(100, 48) == 1 < recipe.least_steps(100, 5)
+    data.splits["validation"].answers[1:] = -1
+    with open_features(project / "features") as features:
+        task = make_task(data, features, replace(recipe, steps_per_epoch=1), [])
+        experiments.run(task, tmp_path / "run", "baseline", verbose=False)
+    scores = np.load(tmp_path / "run/outputs.npz")["test"]
+    prior = np.exp(0.7 * task.test.x[0][-1])
+    np.testing.assert_allclose(scores, prior / prior.sum(1, keepdims=True), rtol=1e-4)
 
 
 def test_only_questions_about_one_image_stay_related(project):
