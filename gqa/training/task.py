@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from keras.optimizers.schedules import CosineDecay
 
 import keras_constraints as kc
 from gqa.features import FeatureStore
@@ -45,9 +46,9 @@ def make_task(
     """
     num_questions = data.splits["train"].labelled.sum()
     network, corrects_blip = NETWORKS[recipe.MODEL], recipe.MODEL == "blip"
-    set_up, count_known = network.set_up, len(data.answers)
+    set_up = network.set_up
     if corrects_blip:
-        set_up = partial(set_up, backbone=backbone)
+        set_up = partial(set_up, blip=backbone)
         kept = {n: relations.within_images(rows) for n, rows in data.splits.items()}
         data = replace(data, splits=kept)
     data = relations.choose_rows(data, names, fraction)
@@ -59,15 +60,13 @@ def make_task(
     images = _images(data, features, regions.count, corrects_blip) if regions else {}
     max_words = train.tokens.shape[1]
     known = Vocabulary(data.words, data.answers, max_words, regions, data.na_values)
-    vocabulary, inputs, build, own_answers, num_right = set_up(
-        data, known, images, recipe
-    )
+    vocabulary, inputs, build, own, num_right = set_up(data, known, images, recipe)
     splits: dict[str, Any] = {}
     columns, scored = [*data.answers, *[_OWN_ANSWER] * corrects_blip], {}
     for name, rows in data.splits.items():
-        codes: Any = count_known
-        if own_answers:
-            rows, codes = relations.with_own_answers(rows, own_answers[name], codes)
+        codes: Any = len(data.answers)
+        if own:
+            rows, codes = relations.with_own_answers(rows, own[name], codes)
         scored[name] = rows, codes
         # Held-out rows are audited on every relation, trained with or not.
         kinds = names if name == "train" else relations.WEIGHTS
@@ -89,6 +88,10 @@ def make_task(
     def compile_model(model: Any, total: int) -> None:
         options = recipe.adam_options(steps)
         optimizer = objective.make_optimizer(recipe.optimizer, rate, total, **options)
+        if corrects_blip and steps == 1:
+            # The first epoch leaves BLIP as it is, and validation must show a gain.
+            warm_up = {"warmup_target": rate, "warmup_steps": 1}
+            optimizer.learning_rate = CosineDecay(0.0, total, **warm_up)
         objective.compile_model(model, optimizer, block, has_softmax, has_credits)
 
     def export(model: Any, folder: Path) -> None:
@@ -98,11 +101,9 @@ def make_task(
 
     def measure(outputs: np.ndarray, split: Split) -> dict[str, float | None]:
         is_test = split is splits["test"]
-        (rows, codes), best = (
-            scored["test" if is_test else "validation"],
-            outputs.argmax(-1),
-        )
-        best = np.where(best < count_known, best, codes)
+        rows, codes = scored["test" if is_test else "validation"]
+        best = outputs.argmax(-1)
+        best = np.where(best < len(data.answers), best, codes)
         return relations.measure(best, rows, split.relations, is_test)
 
     # Older folders record only the first digest. The second reads every image once.
@@ -112,6 +113,7 @@ def make_task(
     every_image = (source[row : row + 1] for row in range(len(source)))
     # Between sigmoids, the library averages its gap over answers; the loss sums.
     gap_weight = 1.0 if has_softmax else float(len(data.answers))
+    agreement = gap_weight * recipe.AGREEMENT_GAIN
     return Task(
         name=_NAMES[data.source],
         **splits,
@@ -119,7 +121,7 @@ def make_task(
         make_model=make_model if network.has_fast_form else None,
         compile=compile_model,
         constraints=constraints,
-        agreement_weight=gap_weight if relations.EQUIVALENCE in names else 0.0,
+        agreement_weight=agreement if relations.EQUIVALENCE in names else 0.0,
         # Its unlabelled rows are far too many to answer again in every epoch.
         distill_arguments={"output_weight": gap_weight, "teach": False},
         epochs=recipe.epochs,
