@@ -6,93 +6,78 @@ from typing import TYPE_CHECKING, Any
 
 import wrapt
 
-from keras_constraints.lazy import LazyArray, SharedArray
-from keras_constraints.relations.relations import Relations
-from keras_constraints.solvers.projection import project
-from keras_constraints.solvers.reconciling import reconcile
+from keras_constraints.lazy import LazyArray as LazyArray
+from keras_constraints.lazy import SharedArray as SharedArray
+from keras_constraints.relations.relations import Relations as Relations
+from keras_constraints.solvers.projection import project as project
+from keras_constraints.solvers.reconciling import reconcile as reconcile
 
 if TYPE_CHECKING:
-    from keras_constraints.auditing.audit import audit
-    from keras_constraints.auditing.callbacks import AuditLogger, EmbeddingProjector
-    from keras_constraints.callbacks.checkpoint import Checkpoint
-    from keras_constraints.classification.encoders import text_encoder
-    from keras_constraints.classification.normalization import normalize_texts
-    from keras_constraints.layers.coarse_classes import CoarseClasses
-    from keras_constraints.layers.constraint import Constraint
-    from keras_constraints.layers.entailment import Entailment
-    from keras_constraints.layers.equivalence import Equivalence
-    from keras_constraints.layers.label_rules import LabelRules
-    from keras_constraints.layers.operations import Operations
-    from keras_constraints.losses import SmoothedCrossentropy
-    from keras_constraints.metrics import RoundedAccuracy
-    from keras_constraints.models.constrained_model import ConstrainedModel
-    from keras_constraints.models.unconstrained_model import UnconstrainedModel
-    from keras_constraints.pretrained.loading import pretrained_encoder
+    from keras_constraints.auditing.audit import audit as audit
+    from keras_constraints.auditing.callbacks import AuditLogger as AuditLogger
+    from keras_constraints.auditing.callbacks import (
+        EmbeddingProjector as EmbeddingProjector,
+    )
+    from keras_constraints.callbacks.checkpoint import Checkpoint as Checkpoint
+    from keras_constraints.classification.encoders import text_encoder as text_encoder
+    from keras_constraints.classification.normalization import (
+        normalize_texts as normalize_texts,
+    )
+    from keras_constraints.layers.coarse_classes import CoarseClasses as CoarseClasses
+    from keras_constraints.layers.constraint import Constraint as Constraint
+    from keras_constraints.layers.entailment import Entailment as Entailment
+    from keras_constraints.layers.equivalence import Equivalence as Equivalence
+    from keras_constraints.layers.label_rules import LabelRules as LabelRules
+    from keras_constraints.layers.operations import Operations as Operations
+    from keras_constraints.losses import SmoothedCrossentropy as SmoothedCrossentropy
+    from keras_constraints.metrics import RoundedAccuracy as RoundedAccuracy
+    from keras_constraints.models.constrained_model import (
+        ConstrainedModel as ConstrainedModel,
+    )
+    from keras_constraints.models.unconstrained_model import (
+        UnconstrainedModel as UnconstrainedModel,
+    )
+    from keras_constraints.pretrained.loading import (
+        pretrained_encoder as pretrained_encoder,
+    )
 
 __version__ = "0.1.0"
-__all__ = [
-    "AuditLogger",
-    "Checkpoint",
-    "CoarseClasses",
-    "ConstrainedModel",
-    "Constraint",
-    "EmbeddingProjector",
-    "Entailment",
-    "Equivalence",
-    "LabelRules",
-    "LazyArray",
-    "Operations",
-    "Relations",
-    "RoundedAccuracy",
-    "SharedArray",
-    "SmoothedCrossentropy",
-    "UnconstrainedModel",
-    "audit",
-    "normalize_texts",
-    "pretrained_encoder",
-    "project",
-    "reconcile",
-    "text_encoder",
-]
 
-# Imported on first use, so that relations and commands start without TensorFlow.
-_LAZY_NAMES = {
-    "AuditLogger": "auditing.callbacks",
-    "Checkpoint": "callbacks.checkpoint",
+# The keys of saved classes are written into users' `.keras` files. Never change them.
+_PUBLIC_SAVED_CLASSES = {
     "CoarseClasses": "layers.coarse_classes",
     "ConstrainedModel": "models.constrained_model",
-    "Constraint": "layers.constraint",
-    "EmbeddingProjector": "auditing.callbacks",
     "Entailment": "layers.entailment",
     "Equivalence": "layers.equivalence",
     "LabelRules": "layers.label_rules",
     "Operations": "layers.operations",
     "RoundedAccuracy": "metrics",
     "SmoothedCrossentropy": "losses",
+}
+_SAVED_CLASSES = _PUBLIC_SAVED_CLASSES | {
+    "FusedAdam": "classification.optimizer",
+    "NgramBag": "classification.ngrams",
+    "PinnedEncoder": "models.pinned_encoder",
+    "PreprocessedEncoder": "models.preprocessed_encoder",
+    "SentenceTransformer": "pretrained.transformer",
+    "SubwordTokenizer": "pretrained.tokenizer",
+    "TextNormalization": "classification.normalization",
+}
+# Imported on first use, so that relations and commands start without TensorFlow.
+_LAZY_NAMES = _PUBLIC_SAVED_CLASSES | {
+    "AuditLogger": "auditing.callbacks",
+    "Checkpoint": "callbacks.checkpoint",
+    "Constraint": "layers.constraint",
+    "EmbeddingProjector": "auditing.callbacks",
     "UnconstrainedModel": "models.unconstrained_model",
     "audit": "auditing.audit",
     "normalize_texts": "classification.normalization",
     "pretrained_encoder": "pretrained.loading",
     "text_encoder": "classification.encoders",
 }
-# The keys are written into users' `.keras` files and must never change.
-_SAVED_CLASSES = {
-    "CoarseClasses": "layers.coarse_classes",
-    "ConstrainedModel": "models.constrained_model",
-    "Entailment": "layers.entailment",
-    "Equivalence": "layers.equivalence",
-    "FusedAdam": "classification.optimizer",
-    "LabelRules": "layers.label_rules",
-    "NgramBag": "classification.ngrams",
-    "Operations": "layers.operations",
-    "PinnedEncoder": "models.pinned_encoder",
-    "PreprocessedEncoder": "models.preprocessed_encoder",
-    "RoundedAccuracy": "metrics",
-    "SentenceTransformer": "pretrained.transformer",
-    "SmoothedCrossentropy": "losses",
-    "SubwordTokenizer": "pretrained.tokenizer",
-    "TextNormalization": "classification.normalization",
-}
+if not TYPE_CHECKING:  # Type checkers go by the `as` of the imports above.
+    _EAGER_NAMES = "LazyArray", "Relations", "SharedArray", "project", "reconcile"
+    __all__ = sorted([*_EAGER_NAMES, *_LAZY_NAMES])
 
 
 def _load(module: str, name: str) -> Any:
@@ -106,7 +91,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_LAZY_NAMES})
 
 
 class _DeferredClass:
