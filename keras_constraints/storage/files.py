@@ -38,7 +38,11 @@ def staged_file(path: Path) -> Iterator[Path]:
             scratch.replace(path.resolve())
         finally:
             scratch.unlink(missing_ok=True)
-    _sync_folder(scratch.parent)
+    # Flushes the rename to disk. Windows and some network disks cannot do this.
+    with contextlib.suppress(OSError), contextlib.ExitStack() as on_exit:
+        folder = os.open(scratch.parent, os.O_RDONLY)
+        on_exit.callback(os.close, folder)
+        os.fsync(folder)
 
 
 def check_can_create(path: Path) -> None:
@@ -78,13 +82,3 @@ def explaining_full_disk(path: Path) -> Iterator[None]:
             "choose another place, and run again",
             str(path),
         ) from error
-
-
-def _sync_folder(folder: Path) -> None:
-    """Flushes a rename to disk. Windows and some network disks cannot do this."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

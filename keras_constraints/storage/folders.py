@@ -5,11 +5,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from keras_constraints.storage.files import (
-    check_can_create,
-    explaining_full_disk,
-    scratch_beside,
-)
+from keras_constraints.storage import files
 from keras_constraints.storage.locks import LOCK, lock_file
 
 
@@ -18,10 +14,10 @@ def staged_folder(path: Path) -> Iterator[Path]:
     """Yields a scratch folder, which becomes `path`. That must be new or empty."""
     with lock_file(path):
         check_new_folder(path)
-        scratch = scratch_beside(path)
+        scratch = files.scratch_beside(path)
         scratch.mkdir()
         try:
-            with explaining_full_disk(path):
+            with files.explaining_full_disk(path):
                 yield scratch
             if path.exists():
                 # It may be a shell's working directory, so the folder itself stays.
@@ -39,4 +35,4 @@ def check_new_folder(path: Path) -> None:
         not path.is_dir() or any(entry.name != LOCK for entry in path.iterdir())
     ):
         raise ValueError(f"{path} exists and is not an empty folder. Name a new one.")
-    check_can_create(path)
+    files.check_can_create(path)

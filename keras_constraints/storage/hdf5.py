@@ -39,6 +39,10 @@ class _DeferredErrorFile(io.FileIO):
             self.failure = self.failure or error
         return size or 0
 
+    def defer_interrupt(self, *details: object) -> None:
+        """Holds Ctrl-C back, which inside the stream would be a failed write too."""
+        self.failure = KeyboardInterrupt()
+
     def check(self) -> None:
         if self.failure:
             raise self.failure
@@ -53,29 +57,12 @@ def staged_hdf5(path: Path) -> Iterator[tuple["h5py.File", Callable[[], None]]]:
     """
     import h5py
 
-    with staged_file(path) as scratch, _DeferredErrorFile(scratch, "w+") as stream:
-        try:
-            with _deferring_interrupts(stream), h5py.File(stream, "w") as file:
-                yield file, stream.check
-        finally:
-            stream.check()
-
-
-@contextlib.contextmanager
-def _deferring_interrupts(stream: _DeferredErrorFile) -> Iterator[None]:
-    """Holds Ctrl-C back, which inside the stream would be a failed write too."""
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-    ):
-        yield
-        return
-
-    def hold(*details: object) -> None:
-        stream.failure = KeyboardInterrupt()
-
-    signal.signal(signal.SIGINT, hold)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    with staged_file(path) as scratch, contextlib.ExitStack() as on_exit:
+        stream = on_exit.enter_context(_DeferredErrorFile(scratch, "w+"))
+        on_exit.callback(stream.check)
+        is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        if is_default and threading.current_thread() is threading.main_thread():
+            on_exit.callback(signal.signal, signal.SIGINT, signal.default_int_handler)
+            signal.signal(signal.SIGINT, stream.defer_interrupt)
+        with h5py.File(stream, "w") as file:
+            yield file, stream.check

@@ -40,15 +40,9 @@ def model_folder(name: str | os.PathLike[str], files: Sequence[str]) -> Path:
             super().__init__(*args, **{**kwargs, "delay": 2})
 
     repository, _, revision = name.removeprefix(HUB).partition("@")
+    wanted: dict[str, Any] = {"revision": revision or None, "allow_patterns": [*files]}
     try:
-        return Path(
-            snapshot_download(
-                repository,
-                revision=revision or None,
-                allow_patterns=list(files),
-                tqdm_class=LateBar,
-            )
-        )
+        return Path(snapshot_download(repository, tqdm_class=LateBar, **wanted))
     except (errors.HFValidationError, errors.HfHubHTTPError) as error:
         problem: Exception = error
     except Exception as error:  # The hub's HTTP client has error classes of its own.

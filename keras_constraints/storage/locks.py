@@ -8,11 +8,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from keras_constraints.storage.files import (
-    check_can_create,
-    explaining_full_disk,
-    hidden_beside,
-)
+from keras_constraints.storage import files
 
 LOCK = ".keras-constraints.lock"
 
@@ -28,7 +24,7 @@ def lock_folder(path: Path) -> contextlib.AbstractContextManager[None]:
 
 def lock_file(path: Path) -> contextlib.AbstractContextManager[None]:
     """Reserves the name of a file, as `lock_folder` does a folder."""
-    return _lock(path, hidden_beside(path, LOCK))
+    return _lock(path, files.hidden_beside(path, LOCK))
 
 
 @contextlib.contextmanager
@@ -38,11 +34,11 @@ def _lock(subject: Path, file: Path) -> Iterator[None]:
 
     made = [folder for folder in file.parents if not folder.exists()]
     if made or not file.parent.is_dir():
-        check_can_create(subject)
+        files.check_can_create(subject)
     file.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(file, blocking=False, is_singleton=True)
     try:
-        with explaining_full_disk(subject):
+        with files.explaining_full_disk(subject):
             lock.acquire()
     except filelock.Timeout:
         raise FileExistsError(

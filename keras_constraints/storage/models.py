@@ -83,9 +83,8 @@ class ModelFolder:
     def require(self, file: str, implemented: dict[str, str]) -> None:
         """Refuses any of the file's settings that is not implemented.
 
-        Args:
-            implemented: Patterns of settings' dotted paths, and of their values. The
-                first path that fits decides. Other settings have no effect.
+        `implemented` has patterns of settings' dotted paths, and of their values. The
+        first path that fits decides. Other settings have no effect.
         """
         for path, value in _leaves(self.json(file)):
             fitting = (v for key, v in implemented.items() if re.fullmatch(key, path))
