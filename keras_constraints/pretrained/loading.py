@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -106,8 +105,7 @@ def _read_transformer(files: ModelFiles) -> SentenceTransformer:
     )
     stored = files.weights()
     with files.reading(WEIGHTS, ValueError):
-        for variable, array in _weights(layer, stored, parts.split(), first_position):
-            variable.assign(array)
+        _assign_weights(layer, stored, parts.split(), first_position)
     return layer
 
 
@@ -128,9 +126,9 @@ def _read_pooling(files: ModelFiles) -> dict[str, Any]:
     return {"pooling": pooling, "normalize": "Normalize" in modules}
 
 
-def _weights(
+def _assign_weights(
     layer: SentenceTransformer, stored: Any, parts: list[str], first_position: int
-) -> Iterator[tuple[Any, np.ndarray]]:
+) -> None:
     named = {
         _PREFIXES.sub("", key).replace("gamma", "weight").replace("beta", "bias"): array
         for key, array in stored.items()
@@ -138,17 +136,17 @@ def _weights(
     positions = named["embeddings.position_embeddings.weight"][first_position:]
     # A single text is all of the first type.
     first_type = named.get("embeddings.token_type_embeddings.weight", [0])[0]
-    yield layer.tokens, named["embeddings.word_embeddings.weight"]
-    yield layer.positions, positions[: layer.max_tokens] + first_type
+    layer.tokens.assign(named["embeddings.word_embeddings.weight"])
+    layer.positions.assign(positions[: layer.max_tokens] + first_type)
     affine = {"embeddings.LayerNorm": layer.first_norm}
     for number, block in enumerate(layer.blocks):
         affine |= zip((f"layer.{number}.{part}" for part in parts), block, strict=True)
     for name, (kernel, bias) in affine.items():
-        yield kernel, named[f"{name}.weight"].T
-        yield bias, named[f"{name}.bias"]
+        kernel.assign(named[f"{name}.weight"].T)
+        bias.assign(named[f"{name}.bias"])
     if layer.relative:
         buckets = _distance_buckets(layer.max_tokens)
-        yield layer.distances, named["relative_attention_bias.weight"][buckets]
+        layer.distances.assign(named["relative_attention_bias.weight"][buckets])
 
 
 def _distance_buckets(max_tokens: int) -> np.ndarray:

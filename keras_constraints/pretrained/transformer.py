@@ -5,12 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_constraints.pretrained.block import (
-    MASKED,
-    Sequences,
-    layer_norm,
-    transformer_block,
-)
+from keras_constraints.pretrained import block
 
 # Attention takes memory in the square of the length, so a large batch goes in parts.
 ROWS_AT_ONCE = 32
@@ -67,8 +62,8 @@ class SentenceTransformer(keras.Layer):
             "norm_2": (width,),
         }
         self.blocks = [
-            [affine(f"{part}_{block}", *shapes[part]) for part in PARTS]
-            for block in range(num_blocks)
+            [affine(f"{part}_{number}", *shapes[part]) for part in PARTS]
+            for number in range(num_blocks)
         ]
         if relative:
             self.distances = weight("distances", 2 * max_tokens - 1, num_heads)
@@ -106,16 +101,18 @@ class SentenceTransformer(keras.Layer):
         # Only attention needs padding, so the other steps get no rows for it.
         places = tf.cast(tf.where(ids >= 0), tf.int32)
         length = tf.shape(ids)[1]
-        bias = tf.cast(ids[:, None, None] < 0, self.compute_dtype) * MASKED
+        bias = tf.cast(ids[:, None, None] < 0, self.compute_dtype) * block.MASKED
         if self.relative:
             distances = tf.range(length) - tf.range(length)[:, None]
             by_distance = tf.gather(self.distances, distances + self.max_tokens - 1)
             bias += tf.transpose(by_distance, [2, 0, 1])
         x = tf.gather(self.tokens, tf.maximum(ids, 0)) + self.positions[:length]
-        x = drop(layer_norm(tf.gather_nd(x, places), self.first_norm, self.epsilon))
-        attend = Sequences(tf.shape(ids), self.num_heads, places).self_attention(bias)
+        x = block.layer_norm(tf.gather_nd(x, places), self.first_norm, self.epsilon)
+        x = drop(x)
+        sequences = block.Sequences(tf.shape(ids), self.num_heads, places)
+        attend = sequences.self_attention(bias)
         for parts in self.blocks:
-            x = transformer_block(x, parts, [attend], self.epsilon, dropout=drop)
+            x = block.transformer_block(x, parts, [attend], self.epsilon, dropout=drop)
         if self.pooling == "cls":
             firsts = x * tf.cast(places[:, 1:] == 0, x.dtype)
             vectors = tf.math.segment_sum(firsts, places[:, 0])

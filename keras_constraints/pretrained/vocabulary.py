@@ -7,13 +7,9 @@ import string
 import unicodedata
 from typing import Any
 
+from keras_constraints.pretrained import tokenizer
 from keras_constraints.pretrained.files import SENTENCE_CONFIG, TOKENIZER, ModelFiles
-from keras_constraints.pretrained.tokenizer import (
-    FIRST_PLACEHOLDER,
-    LONGEST_CLUSTER,
-    NUM_PLACEHOLDERS,
-    SubwordTokenizer,
-)
+from keras_constraints.pretrained.tokenizer import SubwordTokenizer
 
 __all__ = ["load_tokenizer"]
 
@@ -59,10 +55,10 @@ def read_tokenizer(
 
     unknown_score = min(score for _, score in pieces.values()) - UNKNOWN_PENALTY
     added = sorted(described["added_tokens"], key=lambda t: -len(t["content"]))
-    if len(added) > NUM_PLACEHOLDERS:
-        raise files.unsupported(f"more than {NUM_PLACEHOLDERS} added tokens")
+    if len(added) > tokenizer.NUM_PLACEHOLDERS:
+        raise files.unsupported(f"more than {tokenizer.NUM_PLACEHOLDERS} added tokens")
     for number, token in enumerate(added):
-        pieces[f" {chr(FIRST_PLACEHOLDER + number)}"] = token["id"], 0.0
+        pieces[f" {chr(tokenizer.FIRST_PLACEHOLDER + number)}"] = token["id"], 0.0
     longest = max(map(len, pieces))
     layer = SubwordTokenizer(
         greedy,
@@ -114,11 +110,9 @@ def _bert(options: dict[str, Any]) -> dict[str, str]:
         if strip:
             parts = unicodedata.normalize("NFD", new)
             new = "".join([c for c in parts if unicodedata.category(c) != "Mn"])
-        if options["handle_chinese_chars"] and _IDEOGRAPH.match(character):
-            return f" {new} "
-        if new and (
-            new in string.punctuation or unicodedata.category(new[0])[0] == "P"
-        ):
+        is_ideograph = options["handle_chinese_chars"] and _IDEOGRAPH.match(character)
+        is_mark = new and unicodedata.category(new[0])[0] == "P"
+        if is_ideograph or is_mark or (new and new in string.punctuation):
             return f" {new} "
         return new.lower() if lower else new
 
@@ -141,8 +135,6 @@ def _sentencepiece(options: dict[str, Any]) -> dict[str, str]:
     model.normalizer_spec.precompiled_charsmap = compiled
     rules = SentencePieceNormalizer(model_proto=model.SerializeToString()).Decompile()
     spaces = {c: " " for c in map(chr, range(0x3001)) if c.isspace()}
-    return spaces | {
-        old: new
-        for old, new in rules
-        if len(old) <= LONGEST_CLUSTER and len(old.encode()) <= MAX_CLUSTER_BYTES
-    }
+    short = ((old, new) for old, new in rules if len(old) <= tokenizer.LONGEST_CLUSTER)
+    kept = {old: new for old, new in short if len(old.encode()) <= MAX_CLUSTER_BYTES}
+    return spaces | kept
