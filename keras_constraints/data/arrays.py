@@ -181,9 +181,8 @@ def concatenate(structures: list[Any]) -> Any:
 def spec_of(array: Any) -> tf.TensorSpec:
     """Describes the tensor that Keras would make of this array, at any batch size."""
     dtype = tf.as_dtype(array.dtype)
-    return tf.TensorSpec(
-        (None, *array.shape[1:]), tf.float32 if dtype == tf.float64 else dtype
-    )
+    dtype = tf.float32 if dtype == tf.float64 else dtype
+    return tf.TensorSpec((None, *array.shape[1:]), dtype)
 
 
 def class_numbers(y: np.ndarray) -> np.ndarray:

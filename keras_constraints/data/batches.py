@@ -5,7 +5,7 @@ there, and each of the others has one entry for each row unless it says otherwis
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -92,11 +92,10 @@ def as_dataset(
             batch[WHOLE_ROWS] = np.array([len(rows)])
         return batch if len(batch) > 1 else batch[INPUTS], *labels
 
-    def generate() -> Iterator[tuple[Any, ...]]:
-        return map(read, arrays.in_batches(order, size))
-
     signature = tree.map_structure(arrays.spec_of, read(np.arange(1)))
-    dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
+    dataset = tf.data.Dataset.from_generator(
+        lambda: map(read, arrays.in_batches(order, size)), output_signature=signature
+    )
     # The autotuner has nothing to tune here, and takes seconds to shut down.
     options = tf.data.Options()
     options.autotune.enabled = False

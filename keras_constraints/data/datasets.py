@@ -131,14 +131,9 @@ class TensorFlowStream(Stream):
                 raise ValueError(
                     "The dataset must yield batches. End it with `.batch(32)`."
                 )
-        lengths = {
-            tf.data.INFINITE_CARDINALITY: True,
-            tf.data.UNKNOWN_CARDINALITY: None,
-        }
-        self._dataset, self.endless = (
-            dataset,
-            lengths.get(int(dataset.cardinality()), False),
-        )
+        self._dataset, length = dataset, int(dataset.cardinality())
+        is_known = length != tf.data.UNKNOWN_CARDINALITY
+        self.endless = length == tf.data.INFINITE_CARDINALITY if is_known else None
         super().__init__(dataset.element_spec, num_rows, model)
         if num_rows and not self.numbered and not self.endless and _shuffles(dataset):
             raise ValueError(f"The dataset shuffles its rows. {self.remedy}")
@@ -156,15 +151,13 @@ class PyDatasetStream(Stream):
         super().__init__(spec, num_rows, model)
 
     def _elements(self) -> Iterator[Any]:
-        return (
-            arrays.as_arrays(self._dataset[i]) for i in range(self._dataset.num_batches)
-        )
+        order = range(self._dataset.num_batches)
+        return (arrays.as_arrays(self._dataset[i]) for i in order)
 
     def _one_pass(self, random: Any) -> Iterator[tuple[int, Any]]:
         self._dataset.on_epoch_begin()
-        order: Any = (
-            itertools.count() if self.endless else range(self._dataset.num_batches)
-        )
+        count = self._dataset.num_batches
+        order: Any = itertools.count() if self.endless else range(count)
         if random and not self.endless:
             order = random.permutation(order).tolist()
         yield from ((i, arrays.as_arrays(self._dataset[i])) for i in order)
@@ -201,10 +194,8 @@ class DatasetSource:
         def needed(data: Any) -> Any:
             return model.encoder_input(data[0]), data[1 : 1 + count]
 
-        is_all = len(tree.flatten(needed(self._first))) == len(
-            tree.flatten(self._first)
-        )
-        if is_all and not stream.numbered:
+        kept, leaves = tree.flatten(needed(self._first)), tree.flatten(self._first)
+        if len(kept) == len(leaves) and not stream.numbered:
             # Such a dataset is the same in every pass, so one pass serves all needs.
             self._whole = self._collect(lambda data: data)
         self.encoder_inputs, y = self._collect(needed)
@@ -269,8 +260,7 @@ class DatasetSource:
         def blocks(epoch: int) -> Iterator[Block]:
             for start in range(0, steps, plan.steps_per_block):
                 count = min(plan.steps_per_block, steps - start)
-                taken = list(itertools.islice(batches, count))
-                rows, data = arrays.concatenate(taken)
+                rows, data = arrays.concatenate(list(itertools.islice(batches, count)))
                 yield Block(rows, data, np.arange(len(rows)))
 
         is_cut_short = not self._stream.endless and plan.visited.sum() % batch_size > 0

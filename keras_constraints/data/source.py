@@ -127,14 +127,10 @@ class ArraySource:
 
     def epochs(self, plan: Plan) -> Epochs:
         rows = np.flatnonzero(plan.visited)
-        batch_size = plan.batch_size or (
-            math.ceil(len(rows) / plan.steps_per_epoch)
-            if plan.steps_per_epoch
-            else arrays.DEFAULT_BATCH_SIZE
-        )
-        length = (
-            batch_size * plan.steps_per_epoch if plan.steps_per_epoch else len(rows)
-        )
+        batch_size, length = plan.batch_size or arrays.DEFAULT_BATCH_SIZE, len(rows)
+        if plan.steps_per_epoch:
+            batch_size = plan.batch_size or math.ceil(len(rows) / plan.steps_per_epoch)
+            length = batch_size * plan.steps_per_epoch
 
         def one_pass(number: int) -> np.ndarray:
             random = plan.random(0, number)

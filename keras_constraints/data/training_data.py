@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import tree
 
 from keras_constraints.data import arrays, datasets
-from keras_constraints.data.datasets import DatasetSource
+from keras_constraints.data.datasets import DatasetSource, Stream
 from keras_constraints.data.source import ArraySource, ModelInputs
 from keras_constraints.lazy import SparseArray, row_slices
 from keras_constraints.relations import validation
@@ -61,11 +61,9 @@ class TrainingData:
             if not stream.numbered:
                 # It may shuffle, and then only a copy gives its rows lasting numbers.
                 data = keras.utils.unpack_x_y_sample_weight(copy)
-        self.relations = relations or Relations(
-            arrays.count_rows(x=arrays.as_arrays(x))
-        )
-        check_relations(self.relations)
-        count = self.relations.num_rows
+        relations = relations or Relations(arrays.count_rows(x=arrays.as_arrays(x)))
+        check_relations(relations)
+        self.relations, count = relations, relations.num_rows
         self.labelled = np.ones(count, bool)
         if labelled is not None:
             self.labelled = validation.as_mask("labelled", labelled, count)
@@ -115,10 +113,9 @@ class TrainingData:
         if share:
             kept, others = _split_rows(self.labelled, share)
             self.held_out = tuple(arrays.select(p, others) for p in (x, y, weights))
-            x, y, weights, self.labelled, self.batch_by = (
-                arrays.select(part, kept)
-                for part in (x, y, weights, self.labelled, self.batch_by)
-            )
+            x, y, weights = (arrays.select(part, kept) for part in (x, y, weights))
+            self.labelled = self.labelled[kept]
+            self.batch_by = arrays.select(self.batch_by, kept)
             self.relations = self.relations.subset(kept)
         if self.class_weight and y is not None:
             weights = arrays.class_weights(self.class_weight, y, weights)
@@ -153,9 +150,7 @@ def _checked_arrays(data: Any, relations: Relations) -> tuple[Any, ...]:
     return x, y, sample_weight
 
 
-def _open_stream(
-    data: Any, num_rows: int | None, model: ModelInputs
-) -> datasets.Stream:
+def _open_stream(data: Any, num_rows: int | None, model: ModelInputs) -> Stream:
     x, y, sample_weight = data
     if isinstance(x, tf.distribute.DistributedDataset):
         raise TypeError(
