@@ -154,9 +154,8 @@ def set_metric_direction(metric: keras.Metric, direction: str) -> None:
 
 def is_exporting_onnx() -> bool:
     """Tells whether the caller is being traced for ONNX, which no layer is told."""
-    modules = {
-        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None)
-    }
+    frames = traceback.walk_stack(None)
+    modules = {frame.f_globals.get("__name__") for frame, _ in frames}
     return not modules.isdisjoint({"keras.src.export.onnx", "tf2onnx.convert"})
 
 

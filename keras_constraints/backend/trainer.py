@@ -101,8 +101,7 @@ class BaseTrainer(keras_internals.ModelWithHooks):
     ) -> keras.callbacks.History:
         """Runs Keras's `fit` on a feed. The model and its optimizer must be built.
 
-        Args:
-            calls_done: Those that a resumed epoch has already made.
+        `calls_done` are those that a resumed epoch has already made.
         """
         if self._is_on_several_devices():
             require_tensorflow("Training with relations on several devices")

@@ -286,11 +286,8 @@ class Trainer(BaseTrainer, keras_internals.ModelWithStrategyHooks):
         """Lists what a step may set without a gradient, as batch normalization does."""
         frozen = [one for one in keras_internals.all_layers(self) if not one.trainable]
         fixed = {id(weight) for layer in frozen for weight in layer.weights}
-        return [
-            weight
-            for weight in self.non_trainable_weights
-            if "float" in weight.dtype and id(weight) not in fixed
-        ]
+        floats = (w for w in self.non_trainable_weights if "float" in w.dtype)
+        return [weight for weight in floats if id(weight) not in fixed]
 
     def _batch_to_build_on(self, read_first: Callable[[], Any]) -> Any:
         if self._is_prebuilt() or not self._made_under_strategy:

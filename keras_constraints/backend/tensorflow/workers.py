@@ -1,7 +1,7 @@
 """Lets the workers and replicas of a `tf.distribute` strategy exchange values."""
 
 import contextlib
-import functools
+import itertools
 import json
 import sys
 import traceback
@@ -38,9 +38,8 @@ class Workers:
         self.is_chief = self.own_replicas[0] == 0
         self.has_peers = len(self.own_replicas) < self.num_replicas
         # Keras fails on this strategy even where it has a single worker.
-        self.is_distributed = self.num_replicas > 1 or isinstance(
-            strategy, tf.distribute.MultiWorkerMirroredStrategy
-        )
+        is_multi = isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy)
+        self.is_distributed = self.num_replicas > 1 or is_multi
 
     def per_replica(self, make: Callable[[int], Any]) -> Any:
         return self.strategy.experimental_distribute_values_from_function(
@@ -142,24 +141,16 @@ def _decode_error(content: bytes) -> Exception:
     Nothing is imported or unpickled, so a worker runs no code that it was sent.
     """
     sent = json.loads(content)
-    kinds: Iterator[Any] = (
-        functools.reduce(
-            lambda owner, part: getattr(owner, part, None),
-            name.split("."),
-            sys.modules.get(module),
-        )
-        for module, name in sent["types"]
-    )
-    candidates: Iterator[Any] = (
-        # Without `__init__`, whose arguments are often not those that are kept.
-        kind.__new__(kind, *arguments)
-        for kind in kinds
-        if isinstance(kind, type) and issubclass(kind, Exception)
-        for arguments in (sent["arguments"], [sent["message"]])
-    )
-    for error in candidates:
-        vars(error).update(sent["attributes"])
-        if str(error) == sent["message"]:
-            break
+    forms = sent["arguments"], [sent["message"]]
+    for (module, name), arguments in itertools.product(sent["types"], forms):
+        kind: Any = sys.modules.get(module)
+        for part in name.split("."):
+            kind = getattr(kind, part, None)
+        if isinstance(kind, type) and issubclass(kind, Exception):
+            # Without `__init__`, whose arguments are often not those that are kept.
+            error = kind.__new__(kind, *arguments)
+            vars(error).update(sent["attributes"])
+            if str(error) == sent["message"]:
+                break
     error.add_note(sent["note"])
     return error
