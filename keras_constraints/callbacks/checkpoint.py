@@ -114,9 +114,8 @@ class PhaseCheckpoint(stock.Callback):
         self._refuse([part for part, own in parts if not self._fits(part, own)])
         # Phase 2 goes on from where phase 1 ended, so that end cannot move.
         is_fixed = self._workers.on_chief(self._next_path.exists)
-        if epochs < self._saved["epoch"] or (
-            is_fixed and epochs != self._saved["epochs"]
-        ):
+        is_moved = is_fixed and epochs != self._saved["epochs"]
+        if epochs < self._saved["epoch"] or is_moved:
             self._refuse(["epochs"])
         self._adopt_new_rate(trainer.optimizer, self._saved)
         for callback in callbacks:
@@ -133,7 +132,7 @@ class PhaseCheckpoint(stock.Callback):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._epoch, self._calls = epoch, 0
         if self.calls_done:
-            self._muted.enter_context(_without_batch_hooks(self._callbacks))
+            self._mute_batch_hooks()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._calls += 1
@@ -154,6 +153,16 @@ class PhaseCheckpoint(stock.Callback):
 
     def close(self) -> None:
         self._muted.close()
+
+    def _mute_batch_hooks(self) -> None:
+        """Silences the callbacks until `close`, as a resumed epoch skips its steps."""
+        hooks = "on_train_batch_begin", "on_train_batch_end"
+        for callback in self._callbacks:
+            own = vars(callback)
+            self._muted.callback(own.update, {h: own[h] for h in hooks if h in own})
+            for hook in hooks:
+                self._muted.callback(own.pop, hook, None)
+                own[hook] = lambda *args, **kwargs: None
 
     def _adopt_new_rate(self, optimizer: Any, saved: dict[str, Any]) -> None:
         """Lets a new learning rate replace the saved one: the usual cure for a NaN."""
@@ -216,22 +225,6 @@ class PhaseCheckpoint(stock.Callback):
                 f"{self._path} is from a run that differs in its {', '.join(changed)}. "
                 "Repeat that run as it was, or use another checkpoint directory."
             )
-
-
-@contextlib.contextmanager
-def _without_batch_hooks(callbacks: list[Any]) -> Iterator[None]:
-    """Silences the callbacks while a resumed epoch skips the steps already taken."""
-    hooks = "on_train_batch_begin", "on_train_batch_end"
-    own = [{h: vars(c)[h] for h in hooks if h in vars(c)} for c in callbacks]
-    for callback in callbacks:
-        vars(callback).update(dict.fromkeys(hooks, lambda *args, **kwargs: None))
-    try:
-        yield
-    finally:
-        for callback, earlier in zip(callbacks, own, strict=True):
-            for hook in hooks:
-                vars(callback).pop(hook, None)
-            vars(callback).update(earlier)
 
 
 def _variables(trainer: keras.Model) -> dict[str, list[keras.Variable]]:
