@@ -10,12 +10,7 @@ import tensorflow as tf
 from keras import tree
 from tensorboard.plugins import projector
 
-from keras_constraints.auditing.audit import (
-    all_inputs,
-    as_constrained,
-    broken_rules,
-    embed,
-)
+from keras_constraints.auditing import audit
 from keras_constraints.data import arrays
 from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.relations import validation
@@ -48,7 +43,7 @@ class AuditLogger(keras.callbacks.Callback):
         max_rows: int = 5000,
     ) -> None:
         super().__init__()
-        inputs = all_inputs(x, relations)
+        inputs = audit.all_inputs(x, relations)
         self._folder = Path(log_dir, "validation")
         self._rows = whole_groups(relations.components(), max_rows)
         self._inputs = arrays.select(inputs, self._rows)
@@ -64,8 +59,8 @@ class AuditLogger(keras.callbacks.Callback):
             )
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        found = broken_rules(self._student, self._inputs, self._relations, _BATCH_SIZE)
-        if not found:
+        given = self._student, self._inputs, self._relations
+        if not (found := audit.broken_rules(*given, _BATCH_SIZE)):
             return
         self._writer = self._writer or tf.summary.create_file_writer(str(self._folder))
         lines = [
@@ -125,7 +120,7 @@ class EmbeddingProjector(keras.callbacks.Callback):
         relations = relations or Relations(arrays.count_rows(x=arrays.as_arrays(x)))
         rows = whole_groups(relations.classes, max_rows)
         self._folder, self._layer = Path(log_dir), layer
-        self._inputs = arrays.select(all_inputs(x, relations), rows)
+        self._inputs = arrays.select(audit.all_inputs(x, relations), rows)
         groups = np.where(relations.covered(EQUIVALENT), relations.classes, -1)[rows]
         named = [group if group >= 0 else "none" for group in groups]
         self._columns = {"row": rows, "group": named}
@@ -140,10 +135,9 @@ class EmbeddingProjector(keras.callbacks.Callback):
     def on_train_end(self, logs: Any = None) -> None:
         trained = getattr(self.model, "student", self.model)
         name = "phase_1" if trained is self.model else "phase_2"
-        model = as_constrained(trained, self._layer)
-        embeddings = embed(
-            model, model.batch_runner.split(self._inputs)[0], _BATCH_SIZE
-        )
+        model = audit.as_constrained(trained, self._layer)
+        inputs = model.batch_runner.split(self._inputs)[0]
+        embeddings = audit.embed(model, inputs, _BATCH_SIZE)
         self._folder.mkdir(parents=True, exist_ok=True)
         np.savetxt(self._folder / f"{name}.tsv", embeddings, "%.6g", "\t")
         lines = [self._columns, *zip(*self._columns.values(), strict=True)]

@@ -5,13 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from keras_constraints.relations.relations import EQUIVALENT, Relations
-from keras_constraints.solvers.answers import (
-    BATCH_VALUES,
-    REGRESSION,
-    Answer,
-    Answers,
-    count_breaks,
-)
+from keras_constraints.solvers import answers
+from keras_constraints.solvers.answers import REGRESSION, Answer, Answers, count_breaks
 from keras_constraints.solvers.reconciling import reconcile_noisy
 
 NUM_WORST = 10
@@ -50,17 +45,17 @@ def count_broken_rules(
     # Equivalent rows may differ in their side inputs, and numbers are never equal.
     skipped = {EQUIVALENT} if has_side_inputs or kind == REGRESSION else set()
     found: dict[str, BrokenRules] = {}
-    for rows, stated in relations.in_batches(BATCH_VALUES // sample.size + 1):
+    for rows, stated in relations.in_batches(answers.BATCH_VALUES // sample.size + 1):
         among = stated.all_certain()
         blank = np.broadcast_to(sample, (len(rows), sample.shape[1]))
         grouped = not skipped and among.covered(EQUIVALENT).any()
         if not (grouped or among.label_graph or Answers.read(blank, among, kind).rules):
             continue
-        answers = answer(rows)[0]
-        for row in rows[~np.isfinite(answers).all(axis=1)][:1]:
+        values = answer(rows)[0]
+        for row in rows[~np.isfinite(values).all(axis=1)][:1]:
             raise ValueError(f"Row {row}'s answer is NaN or infinite. Check its input.")
-        after = count_breaks(reconcile_noisy(answers, stated, kind=kind), among, kind)
-        for name, breaks in count_breaks(answers, among, kind, NUM_WORST).items():
+        after = count_breaks(reconcile_noisy(values, stated, kind=kind), among, kind)
+        for name, breaks in count_breaks(values, among, kind, NUM_WORST).items():
             if not breaks.checked or name in skipped:
                 continue
             total = found.setdefault(name, BrokenRules())
