@@ -13,15 +13,9 @@ from typing import Any
 import keras
 from keras import ops, tree
 
-from keras_constraints.backend.tensorflow.replicas import batch_mean, num_replicas
+from keras_constraints.backend.tensorflow.replicas import batch_mean
 from keras_constraints.layers.equivalence import Equivalence, unrelated_distance
-from keras_constraints.models.step import (
-    Answered,
-    Step,
-    compute_loss,
-    total,
-    weight_name,
-)
+from keras_constraints.models.step import Answered, Step, weight_name
 
 
 def weigh_penalties(step: Step, answered: Answered) -> Any:
@@ -32,16 +26,11 @@ def weigh_penalties(step: Step, answered: Answered) -> Any:
     would pay for collapsing embeddings that are not yet of use.
     """
     model = step.model
-
-    def task_loss(outputs: Any) -> Any:
-        loss = compute_loss(model, answered._replace(y_pred=outputs))
-        return loss * num_replicas() - total(model.losses)
-
     guesses = [answered.y_pred, _averaged(answered.y_pred)]
     centres = [_averaged(step.projected)] if step.side else []
     with model.discarding_updates():
         guesses += [model.call_head(centre, side=step.side) for centre in centres]
-        losses = ops.stack([*map(task_loss, guesses)])
+        losses = ops.stack([step.loss_of(guess, answered) for guess in guesses])
     losses = batch_mean(ops.cast(losses, "float32")[None])
     blind, embeddings = ops.min(losses[1:]), ops.cast(step.embeddings, "float32")
     # Any floor above 0 would go on shrinking embeddings that nothing holds apart.

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import losses, ops, tree
+from keras import activations, losses, ops, tree
 from scipy import special
 
 from keras_constraints.keras_internals import producer
@@ -36,10 +36,7 @@ _STOCK_LOSSES = {
 }
 # Keras resolves these two names only once it sees the labels.
 _CROSSENTROPY = "crossentropy", "ce"
-_ACTIVATIONS = {
-    keras.activations.softmax: CATEGORICAL,
-    keras.activations.sigmoid: BINARY,
-}
+_ACTIVATIONS = {activations.softmax: CATEGORICAL, activations.sigmoid: BINARY}
 
 
 @dataclass(frozen=True)
@@ -111,15 +108,15 @@ class Output:
         yes = ops.sigmoid(outputs) if self.from_logits else ops.clip(outputs, 0.0, 1.0)
         return ops.stack([1 - yes, yes], axis=-1)
 
-    def divergence(self, a: Any, b: Any) -> Any:
-        """Compares two outputs: probabilities by their symmetric KL divergence."""
+    def divergence(self, a: Any, b: Any, loss: Any = None) -> Any:
+        """Compares two outputs by `loss`, or else probabilities by symmetric KL."""
+        if loss or self.kind == REGRESSION:
+            return _per_row(loss or self.distance, a, b)
         if self.kind == CATEGORICAL:
             a, b = (ops.log_softmax(t) if self.from_logits else _log(t) for t in (a, b))
             return ops.sum((ops.exp(a) - ops.exp(b)) * (a - b), axis=-1) / 2
-        if self.kind == BINARY:
-            a, b = (t if self.from_logits else _log(t) - _log(1 - t) for t in (a, b))
-            return ops.mean((ops.sigmoid(a) - ops.sigmoid(b)) * (a - b), axis=-1) / 2
-        return _per_row(self.distance, a, b)
+        a, b = (t if self.from_logits else _log(t) - _log(1 - t) for t in (a, b))
+        return ops.mean((ops.sigmoid(a) - ops.sigmoid(b)) * (a - b), axis=-1) / 2
 
 
 def describe_outputs(
@@ -138,12 +135,9 @@ def describe_outputs(
         return list(given) if isinstance(given, list | tuple) else [given] * count
 
     described, last = [], _last_layers(head)
-    for loss, weight, layer in zip(
-        per_output(compiled.get("loss")),
-        per_output(compiled.get("loss_weights")),
-        last if len(last) == count else [None] * count,
-        strict=True,
-    ):
+    last = last if len(last) == count else [None] * count
+    given = [per_output(compiled.get(name)) for name in ("loss", "loss_weights")]
+    for loss, weight, layer in zip(*given, last, strict=True):
         weight = 0.0 if loss is None and compiled.get("loss") else weight
         loss = None if loss in _CROSSENTROPY else losses.get(loss)
         if (kind := _kind_of_loss(loss)) and not isinstance(layer, LabelRules):
@@ -183,20 +177,6 @@ def takes_classes(compiled: dict[str, Any]) -> bool:
     if others or loss in _CROSSENTROPY:
         return not others
     return _kind_of_loss(losses.get(loss)) in (CATEGORICAL, BINARY)
-
-
-def output_divergence(
-    described: list[Output], output_loss: Any, first: Any, second: Any
-) -> Any:
-    """Sums each row's gaps over the outputs. `output_loss` overrides their kind."""
-    total = 0.0
-    for output, a, b in zip(described, *map(as_columns, (first, second)), strict=True):
-        if output.weight == 0:
-            continue
-        values = _per_row(output_loss, a, b) if output_loss else output.divergence(a, b)
-        values = row_means(values)
-        total = total + (values if output.weight is None else output.weight * values)
-    return total
 
 
 def as_columns(outputs: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from keras_constraints.callbacks.finite_loss import LOGGED_TERMS, SPREAD
 from keras_constraints.data import batches
 from keras_constraints.layers import constraint
 from keras_constraints.layers.constraint import Constraint
-from keras_constraints.models.outputs import output_divergence
+from keras_constraints.models.outputs import as_columns, row_means
 from keras_constraints.relations.relations import EQUIVALENT
 
 
@@ -112,10 +112,20 @@ class Step:
             self.terms["regularizer_loss"] = total(own)
         return loss
 
+    def loss_of(self, outputs: Any, answered: Answered) -> Any:
+        """Returns the task loss of other outputs, without the layers' losses."""
+        loss = compute_loss(self.model, answered._replace(y_pred=outputs))
+        return loss * num_replicas() - total(self.model.losses)
+
     def divergence(self, first: Any, second: Any) -> Any:
         """Returns how far apart two batches of outputs are, row by row."""
-        described = self.model.describe_outputs(first)
-        return output_divergence(described, self.model.output_loss, first, second)
+        gaps, described = 0.0, self.model.describe_outputs(first)
+        columns = map(as_columns, (first, second))
+        for output, a, b in zip(described, *columns, strict=True):
+            if output.weight != 0:
+                own = row_means(output.divergence(a, b, self.model.output_loss))
+                gaps = gaps + (own if output.weight is None else output.weight * own)
+        return gaps
 
     def borrowed_side(self) -> list[Any]:
         """Gives each row a later row's side inputs: equivalence holds for any."""
