@@ -28,10 +28,8 @@ class CollapseCheck:
         width = sum(values.size for values in tree.flatten(first))
         random = np.random.default_rng(0)
         count = min(_MAX_ROWS, BATCH_VALUES // width + 1)
-        rows, labelled = (
-            random.permutation(np.flatnonzero(mask))[:count]
-            for mask in (np.ones_like(data.labelled), data.labelled)
-        )
+        rows = random.permutation(len(data.labelled))[:count]
+        labelled = random.permutation(np.flatnonzero(data.labelled))[:count]
         self._x = source.some_rows(rows)[0]
         self._labelled, *labels = source.some_rows(labelled)
         self._y = arrays.take(labels[:1], slice(None))
@@ -52,10 +50,8 @@ class CollapseCheck:
                 return f"Phase 2 collapsed the answers' variety {change}"
         now = 0 if is_validated else self._error()
         if now > self._error_before + MAX_FORGOTTEN:
-            return (
-                "Phase 2 took the error on the labelled rows from "
-                f"{self._error_before:.0%} to {now:.0%}"
-            )
+            change = f"from {self._error_before:.0%} to {now:.0%}"
+            return f"Phase 2 took the error on the labelled rows {change}"
         return None
 
     def warn_of_one_answer(self, kept: str) -> None:

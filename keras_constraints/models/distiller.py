@@ -242,11 +242,8 @@ class Distiller(Trainer):
 def _frozen_statistics(encoder: keras.Layer, head: keras.Layer) -> Iterator[None]:
     """Stops a shared layer, such as batch normalization, from updating its averages."""
     in_head = {id(layer) for layer in all_layers(head)}
-    shared = [
-        layer
-        for layer in all_layers(encoder)
-        if id(layer) in in_head and layer.trainable and layer.non_trainable_weights
-    ]
+    in_both = [layer for layer in all_layers(encoder) if id(layer) in in_head]
+    shared = [one for one in in_both if one.trainable and one.non_trainable_weights]
     # Setting a layer's flag sets those of all that it holds, so the outer come first.
     parts = [inner for layer in shared for inner in all_layers(layer)]
     parts += [weight for layer in shared for weight in layer.weights]

@@ -77,9 +77,8 @@ def output_terms(step: Step, blind: Any, agreement: dict[str, Any]) -> dict[str,
         if progress is not None:
             terms["consistency_loss"] *= ops.clip(0.25 + 2 * progress, 0.0, 1.0)
     if batches.SHARES in batch:
-        found = ops.reshape(
-            described[0].distributions(own[0]), (-1, batch[batches.SHARES].shape[1])
-        )
+        count = batch[batches.SHARES].shape[1]
+        found = ops.reshape(described[0].distributions(own[0]), (-1, count))
         # Half precision has no smaller probabilities.
         logs = ops.log(found + (1e-20 if model.compute_dtype == "float32" else 1e-5))
         for name, term in _class_terms(batch, found, logs, progress, weight).items():
@@ -121,9 +120,8 @@ def _class_terms(
     terms = {"confidence_loss": CAP * ops.mean(excess)}
     if progress is None:
         return terms
-    taught = ops.cast(
-        batch[batches.PSEUDO_LABELS][:, None] == ops.arange(count), "float32"
-    )
+    labels = batch[batches.PSEUDO_LABELS][:, None]
+    taught = ops.cast(labels == ops.arange(count), "float32")
     terms["taught_loss"] = -TEACHING * ops.mean(ops.sum(taught * logs, axis=1))
     mean = ops.mean(found, axis=0)
     imbalance = ops.sum(mean * ops.log((mean + 1e-6) / batch[batches.SHARES][0]))

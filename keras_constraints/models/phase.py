@@ -96,9 +96,8 @@ class Phase:
         if not (self.checkpoint or workers.has_peers):
             return
         groups = () if plan.batch_by is None else plan.batch_by
-        digest = fingerprint(
-            data.source.identity(), data.relations, plan.visited, groups
-        )
+        identity = data.source.identity()
+        digest = fingerprint(identity, data.relations, plan.visited, groups)
         batching = [plan.batch_size, plan.steps_per_epoch, plan.steps_per_block]
         if not workers.all_agree(f"{digest} {batching}"):
             raise ValueError(
@@ -205,11 +204,8 @@ def _as_json(value: Any) -> Any:
     if hasattr(value, "__name__") or not isinstance(value, keras.Layer | keras.Loss):
         return _name(value)
     # A user's subclass may have no `get_config`, but keeps its arguments by name.
-    names = {
-        name
-        for base in type(value).__mro__
-        for name in inspect.signature(base.__init__).parameters  # type: ignore[misc]
-    }
+    inits = [base.__init__ for base in type(value).__mro__]  # type: ignore[misc]
+    names = {name for init in inits for name in inspect.signature(init).parameters}
     settings = {name: getattr(value, name, None) for name in names}
     if isinstance(value, keras.Loss):
         settings = {**value.get_config(), **settings}

@@ -52,11 +52,7 @@ class PhaseOne(Phase):
         self.open_data(bool(args.shuffle))
         certain = self.data.relations.classes
         self.prepare()
-        settings = {
-            "augment": args.augment,
-            "views": args.views,
-            "sampling": args.sampling,
-        }
+        settings = self.pick("augment", "views", "sampling")
         self.agree_on(describe_objective(self.model) | settings)
         return self.train(self.model, self._plan_batches(certain))
 
@@ -76,12 +72,10 @@ class PhaseOne(Phase):
                 "has none. Pass `relations=Relations(num_rows)`, or arrays."
             )
         is_related = relations and (is_dataset(x) or relations.all_certain().kinds())
-        lacks_labels = arrays.lacks_labels(
-            args.y, self.model.model_inputs().has_classes
-        )
-        return bool(
-            ordered or args.views or is_related or arrays.is_lazy(x) or lacks_labels
-        )
+        has_classes = self.model.model_inputs().has_classes
+        lacks_labels = arrays.lacks_labels(args.y, has_classes)
+        is_asked = ordered or args.views or is_related
+        return bool(is_asked or arrays.is_lazy(x) or lacks_labels)
 
     def _plan_batches(self, certain: np.ndarray) -> PartnerFeed:
         """Chooses the rows and their partners. Labels spread in the `certain` classes.
@@ -90,11 +84,8 @@ class PhaseOne(Phase):
         label for the task loss, and the next of all rows, with their partners.
         """
         model, data, plan, args = self.model, self.data, self.plan, self.args
-        relations, known, has_side = (
-            data.relations,
-            data.labelled,
-            model.input_layout.side,
-        )
+        relations, known = data.relations, data.labelled
+        has_side = model.input_layout.side
         x, y, *_ = *data.source.sample(), None
         outputs = model(as_tensors(x))
         described = model.describe_outputs(outputs)
@@ -123,10 +114,8 @@ class PhaseOne(Phase):
             can_teach = not has_side and teacher.can_teach(described, outputs, y)
             can_teach = can_teach and described[0].has_one_class(outputs)
             self._schedule_second_part(known, is_regression, can_teach)
-        task_rows = known if has_two_parts else None
-        feed = self.make_feed(
-            also_draw=drawn, task_rows=task_rows, augment=args.augment
-        )
+        rows = known if has_two_parts else None
+        feed = self.make_feed(also_draw=drawn, task_rows=rows, augment=args.augment)
         is_used = self.active or drawn or args.augment or (known != data.labelled).any()
         if model.constraints and relations.kinds() and not is_used:
             warnings.warn(
@@ -149,9 +138,8 @@ class PhaseOne(Phase):
         steps, epochs = self.data.source.epochs(self.plan).steps, self.args.epochs
         # Without decisions of its own to lock in, a model needs no gentle start.
         is_supervised = known.mean() >= MAX_LABELLED_SHARE and not self.view
-        schedule = (
-            (0, 1) if is_regression or is_supervised else _schedule(steps, epochs)
-        )
+        is_abrupt = is_regression or is_supervised
+        schedule = (0, 1) if is_abrupt else _schedule(steps, epochs)
         self.add_constant(batches.SCHEDULE, schedule)
         self.add_constant(batches.UNLABELLED, 1 - known.mean())
         if is_supervised:

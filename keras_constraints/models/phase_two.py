@@ -12,7 +12,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 from keras import callbacks as stock
-from keras import tree
 from keras.optimizers.schedules import CosineDecay, LearningRateSchedule
 
 from keras_constraints import keras_internals
@@ -86,20 +85,13 @@ class PhaseTwo(Phase):
         path = args.targets_path
         if self.checkpoint and path is None:
             path = self.checkpoint.directory / "targets.h5"
-        variables = tree.flatten(
-            [layer.weights for layer in (model.encoder, *self.active)]
-        )
+        variables = [w for part in (model.encoder, *self.active) for w in part.weights]
         # A digest spells out each shape, which stored ones have in TensorFlow's form.
         origin = {"encoder": fingerprint([tf.constant(v.numpy()) for v in variables])}
         pull = None if distiller.is_automatic else distiller.embedding_weight
-        settings = {
-            **origin,
-            "epochs": args.epochs,
-            "teach": teach,
-            "views": args.views,
-        }
+        settings = {"epochs": args.epochs, "teach": teach, "views": args.views}
         settings["loss weights"] = [pull, distiller.output_weight, args.from_scratch]
-        self.agree_on(describe_objective(model) | settings)
+        self.agree_on(describe_objective(model) | origin | settings)
         # A dataset may give other rows on each pass, so its targets are never reused.
         if self.checkpoint and isinstance(data.source, ArraySource):
             origin["data"] = fingerprint(data.source.identity(), data.relations)
@@ -180,19 +172,16 @@ class PhaseTwo(Phase):
 
     def _add_keeper(self) -> KeepBest:
         """Adds a callback whose score to beat is that of the present weights."""
-        model, args = self.model, self.args
-        x, y, weights = keras.utils.unpack_x_y_sample_weight(
-            self.loop["validation_data"]
-        )
+        model, args, held_out = self.model, self.args, self.loop["validation_data"]
+        x, y, weights = keras.utils.unpack_x_y_sample_weight(held_out)
         size = None if y is None else args.validation_batch_size or self.plan.batch_size
         logs = model.evaluate(
             x, y, size, 0, weights, args.validation_steps, return_dict=True
         )
         monitor, mode = resolve_monitor(model.metrics, logs, args.monitor, args.mode)
         before = float(np.mean(logs[monitor.removeprefix("val_")]))
-        self.callbacks.insert(
-            0, keeper := KeepBest(model.encoder, monitor, mode, before)
-        )
+        keeper = KeepBest(model.encoder, monitor, mode, before)
+        self.callbacks.insert(0, keeper)
         return keeper
 
     def _continue_logs(self) -> None:
@@ -208,15 +197,12 @@ class PhaseTwo(Phase):
                     keras_internals.set_tensorboard_step(callback, steps)
 
         def own_file(logger: Any) -> Any:
-            if (
-                not isinstance(logger, stock.CSVLogger)
-                or logger.model is not self.model
-            ):
-                return logger
-            # Phase 2 has other columns, so it needs another file.
-            path = Path(logger.filename)
-            path = path.with_stem(f"{path.stem}-phase2")
-            return stock.CSVLogger(path, logger.sep, logger.append)
+            if isinstance(logger, stock.CSVLogger) and logger.model is self.model:
+                # Phase 2 has other columns, so it needs another file.
+                path = Path(logger.filename)
+                path = path.with_stem(f"{path.stem}-phase2")
+                return stock.CSVLogger(path, logger.sep, logger.append)
+            return logger
 
         last = stock.LambdaCallback(on_train_begin=set_steps)
         self.callbacks = [CountTraining(self), *map(own_file, self.callbacks), last]

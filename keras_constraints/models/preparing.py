@@ -44,9 +44,8 @@ def prepare(
     if relations.has_uncertain():
         x, y, *_ = *source.all_rows(), None
         # Related rows need not have related answers if their side inputs differ.
-        answer = (
-            None if step.side else model.batch_runner.answerer(x, _SCREENING_BATCH_SIZE)
-        )
+        answerer = model.batch_runner.answerer
+        answer = None if step.side else answerer(x, _SCREENING_BATCH_SIZE)
         if answer and not is_trained:
             answer = undecided(answer)
         y = None if labelled is None else tree.flatten(y)[0]

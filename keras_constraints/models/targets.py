@@ -14,8 +14,7 @@ import numpy as np
 
 from keras_constraints.backend.tensorflow.workers import Workers
 from keras_constraints.lazy import LazyArray
-from keras_constraints.storage.hdf5 import staged_hdf5
-from keras_constraints.storage.versions import check_version
+from keras_constraints.storage import check_version, staged_hdf5
 
 FORMAT, FORMAT_VERSION = "keras-constraints targets", 1
 _CHUNK_ROWS = 65536

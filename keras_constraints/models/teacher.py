@@ -63,9 +63,8 @@ class TaughtLabels(keras.Layer):
 
         taught = ops.take(self.labels, rows, axis=0)
         if self._is_sparse:
-            taught = ops.any(
-                taught[:, :, None] == ops.arange(y.shape[1], dtype="float32"), axis=1
-            )
+            columns = ops.arange(y.shape[1], dtype="float32")
+            taught = ops.any(taught[:, :, None] == columns, axis=1)
         y = where_labelled(y, taught)
         if sample_weight is not None:
             sample_weight = where_labelled(sample_weight, 1)
@@ -106,9 +105,7 @@ class Teacher(keras.callbacks.Callback):
         # It adds to an epoch's logs, so it comes before all that read them.
         phase.callbacks.insert(0, self)
         phase.extras[batches.PSEUDO_LABEL_WEIGHT] = LazyArray(
-            self._labelled.shape,
-            "float32",
-            lambda r: np.full(len(r), self._weight or 0),
+            labelled.shape, "float32", lambda r: np.full(len(r), self._weight or 0)
         )
         if self.num_classes and not phase.model.input_layout.side:
             phase.add_constant(batches.SHARES, self._label_shares())
@@ -226,6 +223,5 @@ def can_teach(described: list[Output], outputs: Any, y: Any) -> bool:
     if y is None or tree.is_nested(y) or len(described) > 1 or len(output.shape) > 2:
         return False
     columns, label_columns = (math.prod(t.shape[1:]) for t in (output, y))
-    return label_columns == columns or (
-        label_columns == 1 and described[0].kind == CATEGORICAL
-    )
+    is_class_number = label_columns == 1 and described[0].kind == CATEGORICAL
+    return label_columns == columns or is_class_number
