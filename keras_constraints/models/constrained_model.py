@@ -20,20 +20,11 @@ from keras_constraints.backend.trainer import Logs
 from keras_constraints.callbacks.keep_best import Patience
 from keras_constraints.data import arrays, batches
 from keras_constraints.data.source import ModelInputs
-from keras_constraints.layers.constraint import (
-    Constraint,
-    check_constraints,
-    non_negative,
-)
-from keras_constraints.models import phase_one, phase_two, saving
+from keras_constraints.layers import constraint
+from keras_constraints.layers.constraint import Constraint
+from keras_constraints.models import outputs, phase_one, phase_two, saving
 from keras_constraints.models.batch_runner import BatchRunner
 from keras_constraints.models.export import SeenInputs, export_model
-from keras_constraints.models.outputs import (
-    Output,
-    describe_outputs,
-    reapply_rules,
-    takes_classes,
-)
 from keras_constraints.models.pinned_encoder import check_not_pinned, pin_encoder
 from keras_constraints.models.preparing import evaluation_data
 from keras_constraints.models.splitting import InputLayout, cut, declared_inputs
@@ -90,19 +81,18 @@ class ConstrainedModel(Trainer):
         super().__init__(**kwargs)
         self.autocast = False
         self.encoder, self.head = encoder, head
-        self.constraints = check_constraints(constraints)
+        self.constraints = constraint.check_constraints(constraints)
         for layer in self.constraints:
             layer.tracks_metrics = True
-        self.agreement_weight = non_negative("agreement_weight", agreement_weight)
-        self.output_loss = output_loss
+        weight = constraint.non_negative("agreement_weight", agreement_weight)
+        self.agreement_weight, self.output_loss = weight, output_loss
         if hasattr(head, "output_names"):
             self.output_names = list(head.output_names)
         self.input_layout = InputLayout.infer(encoder, head)
         self.seen_inputs: SeenInputs | None = None
         self.loss_terms = LossTerms()
-        self.shares_side_inputs = (
-            type(self).prepare_side_input is not ConstrainedModel.prepare_side_input
-        )
+        default = ConstrainedModel.prepare_side_input
+        self.shares_side_inputs = type(self).prepare_side_input is not default
         self.batch_runner = BatchRunner(self)
 
     @classmethod
@@ -138,8 +128,8 @@ class ConstrainedModel(Trainer):
             self.seen_inputs = SeenInputs.of(batch[batches.INPUTS])
         step = Step(self, batch)
         step.constrain(training, automatic=detailed)
-        outputs = self.call_head(step.projected, step.side, training)
-        return (outputs, step) if detailed else outputs
+        y_pred = self.call_head(step.projected, step.side, training)
+        return (y_pred, step) if detailed else y_pred
 
     def call_encoder(self, inputs: Any, training: bool | None = False) -> Any:
         """Returns the embeddings of a batch of the encoder's inputs."""
@@ -358,10 +348,8 @@ class ConstrainedModel(Trainer):
         if arrays.is_lazy(x):
             x = evaluation_data(self, (x, y, sample_weight), batch_size)
             y = batch_size = sample_weight = None
-        x = text_as_tensors(x)
-        return super().evaluate(
-            x, y, batch_size, verbose, sample_weight, *args, **kwargs
-        )
+        given = text_as_tensors(x), y, batch_size, verbose, sample_weight
+        return super().evaluate(*given, *args, **kwargs)
 
     def predict(
         self,
@@ -385,8 +373,9 @@ class ConstrainedModel(Trainer):
             check_relations(relations, len(flat[0]))
             pairs = zip(described := self.describe_outputs(y), flat, strict=True)
             moved = [output.reconciled(values, relations) for output, values in pairs]
-            parts = (reapply_rules(described, p) for p in arrays.in_batches(moved, 512))
-            kept = [[*map(keras.ops.convert_to_numpy, part)] for part in parts]
+            parts = arrays.in_batches(moved, 512)
+            ruled = (outputs.reapply_rules(described, part) for part in parts)
+            kept = [[*map(keras.ops.convert_to_numpy, part)] for part in ruled]
             return tree.pack_sequence_as(y, arrays.concatenate(kept))
         if not arrays.is_lazy(x):
             return super().predict(text_as_tensors(x), batch_size, *args, **kwargs)
@@ -445,23 +434,19 @@ class ConstrainedModel(Trainer):
             self.built = True
 
     def model_inputs(self) -> ModelInputs:
-        declared = tree.flatten(declared_inputs(self.encoder))
-        outputs = getattr(self.head, "outputs", None)
-        first = declared[0]
+        first = tree.flatten(declared_inputs(self.encoder))[0]
+        count = len(getattr(self.head, "outputs", None) or []) or None
         may_take_ids = len(self.input_layout.names) == 1 and (
             first is None or (first.dtype != "string" and first.shape[1:] in ((), (1,)))
         )
-        return ModelInputs(
-            lambda x: self.batch_runner.split(x)[0],
-            may_take_ids,
-            len(outputs) if outputs else None,
-            takes_classes(keras_internals.compile_arguments(self)),
-        )
+        classes = outputs.takes_classes(keras_internals.compile_arguments(self))
+        split = self.batch_runner.split
+        return ModelInputs(lambda x: split(x)[0], may_take_ids, count, classes)
 
-    def describe_outputs(self, outputs: Any) -> list[Output]:
+    def describe_outputs(self, y_pred: Any) -> list[outputs.Output]:
         """Tells what kind of answer each of the head's outputs is."""
         compiled = keras_internals.compile_arguments(self)
-        return describe_outputs(outputs, self.head, compiled)
+        return outputs.describe_outputs(y_pred, self.head, compiled)
 
     def check_can_train(self, action: str) -> None:
         check_not_pinned(self, action)

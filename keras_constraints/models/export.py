@@ -28,11 +28,9 @@ class SeenInputs:
     def of(cls, x: Any) -> "SeenInputs":
         flat = tree.flatten(x)
         dtypes = [keras.backend.standardize_dtype(tensor.dtype) for tensor in flat]
-        return cls(
-            sorted(x) if isinstance(x, dict) else None,
-            [list(tensor.shape[1:]) for tensor in flat],
-            ["float32" if dtype == "float64" else dtype for dtype in dtypes],
-        )
+        dtypes = ["float32" if dtype == "float64" else dtype for dtype in dtypes]
+        shapes = [list(tensor.shape[1:]) for tensor in flat]
+        return cls(sorted(x) if isinstance(x, dict) else None, shapes, dtypes)
 
     def specs(self) -> Any:
         shapes = [(None, *shape) for shape in self.shapes]

@@ -1,6 +1,6 @@
 """Joins an encoder to the preprocessor that keras-hub keeps outside its graph."""
 
-from typing import Any
+from typing import Any, Self
 
 import keras
 
@@ -37,11 +37,7 @@ class PreprocessedEncoder(keras.Model):
         return {**keras.Layer.get_config(self), **own}
 
     @classmethod
-    def from_config(
-        cls, config: dict[str, Any], custom_objects: Any = None
-    ) -> "PreprocessedEncoder":
-        parts = {
-            name: keras.saving.deserialize_keras_object(config[name], custom_objects)
-            for name in ("preprocessor", "encoder")
-        }
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        load, names = keras.saving.deserialize_keras_object, ("preprocessor", "encoder")
+        parts = {name: load(config[name], custom_objects) for name in names}
         return cls(**{**config, **parts})

@@ -41,22 +41,16 @@ def from_config(cls: Any, config: dict[str, Any], custom_objects: Any) -> Any:
             config["head"], clone_function=lambda layer: shared.get(layer.name, layer)
         )
     model = cls(**config)
-    model.input_layout, model.training_count = (
-        InputLayout(**layout),
-        TrainingCount(*trained),
-    )
+    model.input_layout = InputLayout(**layout)
+    model.training_count = TrainingCount(*trained)
     return model
 
 
 def _shared_layer_names(encoder: keras.Layer, head: keras.Layer) -> list[str]:
     """Names the shared layers with weights, each of which Keras would load as two."""
     in_encoder = {id(layer) for layer in all_layers(encoder)}
-    rebuildable = isinstance(head, keras.Sequential | keras.Function)
-    shared = [
-        layer
-        for layer in (head.layers if rebuildable else [])
-        if id(layer) in in_encoder and layer.weights
-    ]
+    layers = head.layers if isinstance(head, keras.Sequential | keras.Function) else []
+    shared = [layer for layer in layers if id(layer) in in_encoder and layer.weights]
     tied = {id(w) for w in encoder.weights} & {id(w) for w in head.weights}
     if tied - {id(w) for layer in shared for w in layer.weights}:
         raise ValueError(

@@ -86,9 +86,7 @@ class InputLayout:
                 f"The model takes the inputs {self.names}, but received the keys "
                 f"{list(x)}. Name each `keras.Input` after its key."
             )
-        return [
-            name if name is not None and name in x else spare[0] for name in self.names
-        ]
+        return [spare[0] if name in missing else str(name) for name in self.names]
 
     def head_input(self, embeddings: Any, side: list[Any], head: keras.Layer) -> Any:
         declared = declared_inputs(head)
@@ -122,7 +120,10 @@ def cut(model: keras.Model, layer: str) -> tuple[keras.Model, keras.Model, Input
     own = [index for index, tensor in enumerate(flat) if id(tensor) in before]
     side = [index for index, tensor in enumerate(flat) if id(tensor) in after]
     encoder = keras.Model(_unwrap([flat[i] for i in own]), embedding, name="encoder")
-    head = _head(embedding, [flat[index] for index in side], outputs)
+    # Without this, the user's own model could no longer be saved.
+    with keeping_producers(others := [flat[index] for index in side]):
+        copy = keras.Model(_unwrap([embedding, *others]), outputs, name="head")
+    head = keras.Model(copy.input, copy.output, name="head")
     # A keras-hub model applies this in `fit` and `predict`, outside its graph.
     is_pipeline = hasattr(model, "preprocess_samples")
     preprocessor = getattr(model, "preprocessor", None) if is_pipeline else None
@@ -143,22 +144,11 @@ def last_hidden_layer(model: keras.Model) -> str:
     last = [layer for layer in model.layers if layer.weights][-1:]
     # Each cut adds nodes to the layers, so only those of this model's graph count.
     tensors = _sources(getattr(model, "outputs", None) or []).values()
-    feeding = [
-        fed
-        for operation, inputs in map(producer, tensors)
-        if operation in last
-        for fed in inputs
-    ]
+    calls = map(producer, tensors)
+    feeding = [fed for layer, inputs in calls if layer in last for fed in inputs]
     if len(feeding) != 1:
         raise ValueError("Name the layer that gives the embedding, with `layer=`.")
     return producer(feeding[0])[0].name
-
-
-def _head(embedding: Any, side: list[Any], outputs: Any) -> keras.Model:
-    # Without this, the user's own model could no longer be saved.
-    with keeping_producers(side):
-        copy = keras.Model(_unwrap([embedding, *side]), outputs, name="head")
-    return keras.Model(copy.input, copy.output, name="head")
 
 
 def _unwrap(tensors: list[Any]) -> Any:
