@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -34,9 +33,8 @@ def _add_train(commands: Any) -> None:
 
 
 def _add_study(commands: Any) -> None:
-    parser = add_command(
-        commands, "study", run_study, "compare all methods over a grid"
-    )
+    text = "compare all methods over a grid"
+    parser = add_command(commands, "study", run_study, text)
     add_option(parser, "--out DIR", "resumed if it exists", default=Path("runs/study"))
     text = "training set sizes; weights are tuned, and shares varied, at the first"
     sizes = [20_000, 2000, 100_000]
@@ -68,4 +66,4 @@ def train(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(experiments.run_command(build_parser()))
+    raise SystemExit(experiments.run_command(build_parser()))

@@ -1,7 +1,7 @@
 """Generates every instance of the task, its equivalence classes and the splits."""
 
 import itertools
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,15 +29,9 @@ class Sequences(NamedTuple):
 
 @cache
 def all_sequences() -> Sequences:
-    operations = range(1, len(TOKENS))
-    tokens = np.array(
-        [
-            (0,) * (MAX_LENGTH - length) + sequence
-            for length in range(1, MAX_LENGTH + 1)
-            for sequence in itertools.product(operations, repeat=length)
-        ],
-        "int32",
-    )
+    operations, lengths = range(1, len(TOKENS)), range(1, MAX_LENGTH + 1)
+    rows = (row for n in lengths for row in itertools.product(operations, repeat=n))
+    tokens = np.array([(0,) * (MAX_LENGTH - len(row)) + row for row in rows], "int32")
     factors = np.concatenate([np.ones(1 + len(DIGITS), int), DIGITS])
     summands = np.concatenate([[0], DIGITS, np.zeros(len(DIGITS), int)])
     slopes, offsets = np.ones(len(tokens), int), np.zeros(len(tokens), int)
@@ -52,21 +46,16 @@ def all_sequences() -> Sequences:
 def make_splits(examples: int, annotated: float = 1.0) -> tuple[Split, Split, Split]:
     """Makes train, validation and test. The last two are the same for every call.
 
-    Args:
-        examples: The number of training instances. A smaller set is part of a larger.
-        annotated: The share of the training sequences whose class is given.
+    A smaller training set is part of a larger. `annotated` is the share of its
+    sequences whose class is given.
     """
     count, random = _NUM_SEQUENCES, np.random.default_rng(0)
-    validation, test, rest = np.split(
-        random.permutation(count * len(DIGITS)), [HELD_OUT, 2 * HELD_OUT]
-    )
+    order = random.permutation(count * len(DIGITS))
+    validation, test, rest = np.split(order, [HELD_OUT, 2 * HELD_OUT])
     train, everything = rest[:examples], np.ones(count, bool)
-    seen = np.isin(np.arange(count), train // len(DIGITS))
-    return (
-        _split(train, random.random(count) < annotated, seen),
-        _split(validation, everything, seen),
-        _split(test, everything, seen),
-    )
+    known = random.random(count) < annotated
+    split = partial(_split, seen=np.isin(np.arange(count), train // len(DIGITS)))
+    return split(train, known), split(validation, everything), split(test, everything)
 
 
 def _split(instances: np.ndarray, annotated: np.ndarray, seen: np.ndarray) -> Split:

@@ -15,6 +15,7 @@ from keras_constraints import experiments, storage
 # At full length only `soft`, the strongest rival, has its weight tuned.
 LONG_METHODS = ("baseline", "augment", "soft", "full")
 Methods = dict[str, Any]
+Series = dict[Any, Methods]
 FIGURES = {"accuracy": "all test instances", "accuracy_unseen": "unseen sequences"}
 
 
@@ -95,9 +96,8 @@ def _write_summary(out: Path, results: dict[Cell, Methods], first: Cell) -> str:
     columns = {f"{size:,}": by_size[size] for size in sorted(by_size)}
     for share in sorted(set(by_share) - {1}):
         columns[f"{first.examples:,}, {share:.0%} annotated"] = by_share[share]
-    tables = {
-        f"Test accuracy on {{}}, by examples, after {first.steps:,} steps": columns
-    }
+    caption = f"Test accuracy on {{}}, by examples, after {first.steps:,} steps"
+    tables = {caption: columns}
     for cell in results.keys() - grid.keys():
         tables["At full length, on {}"] = {f"{cell.examples:,}": results[cell]}
     sections = [
@@ -123,16 +123,13 @@ def _percent(spread: dict[str, Any]) -> str:
     return " ± ".join(f"{100 * value:.1f}" for value in known) or "none"
 
 
-def _draw(
-    path: Path, by_size: dict[int, Methods], by_share: dict[float, Methods], size: int
-) -> None:
+def _draw(path: Path, by_size: Series, by_share: Series, size: int) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure((12, 3.8), layout="constrained")
     panels = figure.subplots(1, 3, sharey=True)
-    cells_of_panels: list[dict[Any, Methods]] = [by_size, by_size, by_share]
-    keys = [*FIGURES, "accuracy"]
-    for panel, cells, key in zip(panels, cells_of_panels, keys, strict=True):
+    contents = zip([by_size, by_size, by_share], [*FIGURES, "accuracy"], strict=True)
+    for panel, (cells, key) in zip(panels, contents, strict=True):
         places = sorted(cells)
         for method in cells[places[0]]:
             spreads = {x: cells[x][method]["test"][key] for x in places}

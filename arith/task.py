@@ -1,34 +1,23 @@
 """The arithmetic problem as a `Task`. Within a recipe, all methods train alike."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import keras_constraints as kc
 from arith.data import make_splits
-from keras_constraints.experiments import (
-    Task,
-    plan_blocks,
-    xla_is_allowed,
-)
+from keras_constraints.experiments import Task, plan_blocks, xla_is_allowed
 
 WARMUP_STEPS = 200
 EPOCHS, DISTILL_EPOCHS = 20, 2
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """The settings of training.
+class Recipe(NamedTuple):
+    """The settings of training. `weight` is that of the equivalence regularizer."""
 
-    Attributes:
-        peak_rate: Adam's, which then decays to 0. None for the paper's Adadelta
-            and squared error.
-        output_scale: What the last layer's output is multiplied by.
-        weight: Of the equivalence regularizer.
-    """
-
+    # Adam's, which then decays to 0. None for the paper's Adadelta and squared error.
     peak_rate: float | None
+    # What the last layer's output is multiplied by.
     output_scale: float
     weight_decay: float | None = None
     batch_size: int = 128
