@@ -1,20 +1,12 @@
 """Asks questions about one scene, and writes them as official records."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from random import Random
 from typing import Any
 
-from gqa.synthetic.scenes import (
-    ATTRIBUTES,
-    CATEGORIES,
-    CATEGORY_OF,
-    KIND_OF,
-    VALUES_OF,
-    ToyScene,
-    side_of,
-)
+from gqa.synthetic.scenes import ATTRIBUTES, CATEGORY_OF, KIND_OF, VALUES_OF, ToyScene
 
 # An operation, its argument and the earlier steps that it reads.
 Step = tuple[str, str, list[int]]
@@ -28,31 +20,22 @@ _PARAPHRASE_WEIGHTS = (0.5, 0.35, 0.15)
 _ATTEMPTS = 30
 
 
-@dataclass
+@dataclass(unsafe_hash=True)
 class Meaning:
-    """What several wordings ask about one scene.
+    """What several wordings ask about one scene."""
 
-    Attributes:
-        types: The structural, semantic and detailed type.
-        answer: Empty if the question has no single answer in this scene.
-        consequences: Returns the questions whose answers follow from this one's.
-        group: The global group, which has the valid answers. None for yes or no.
-        options: The answers that the question offers, if it offers any.
-    """
-
+    # The structural, semantic and detailed type.
     types: tuple[str, str, str]
+    # Empty if the question has no single answer in this scene.
     answer: str
-    program: list[Step]
-    wordings: list[str]
-    consequences: Callable[[], list["Meaning"]] = list
+    program: list[Step] = field(compare=False)
+    wordings: tuple[str, ...]
+    # Returns the questions whose answers follow from this one's.
+    consequences: Callable[[], list["Meaning"]] = field(default=list, compare=False)
+    # The global group, which has the valid answers. None for yes or no.
     group: str | None = None
+    # The answers that the question offers, if it offers any.
     options: tuple[str, ...] = ()
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Meaning) and self.wordings == other.wordings
-
-    def __hash__(self) -> int:
-        return hash(self.wordings[0])
 
 
 def ask(
@@ -104,10 +87,10 @@ def exists(
         if things:
             wider = CATEGORY_OF.get(noun, noun)
             return [exists(scene, noun), exists(scene, wider, value, negated)]
-        return [exists(scene, n, value, negated) for n in CATEGORIES.get(noun, ())[:2]]
+        return [exists(scene, n, value, negated) for n in VALUES_OF.get(noun, ())[:2]]
 
     frames = ("Is there any {}?", "Do you see any {}?", "Is any {} in the photo?")
-    wordings = [frame.format(phrase) for frame in frames for phrase in phrases]
+    wordings = tuple(frame.format(phrase) for frame in frames for phrase in phrases)
     types = "verify", "obj", "exist"
     return Meaning(types, _yes_if(things), program, wordings, consequences)
 
@@ -117,11 +100,11 @@ def has_attribute(scene: ToyScene, name: str, value: str) -> Meaning:
         ("verify", "attr", "verifyAttr"),
         _yes_if(value in scene.things[name].attributes.values()),
         [_select(scene, name), (f"verify {KIND_OF[value]}", f"{value} ", [0])],
-        [
+        (
             f"Is the {name} {value}?",
             f"Does the {name} look {value}?",
             f"Is {value} the {KIND_OF[value]} of the {name}?",
-        ],
+        ),
         lambda: [exists(scene, name, value), exists(scene, name, value, negated=True)],
     )
 
@@ -132,12 +115,12 @@ def which_attribute(scene: ToyScene, name: str, kind: str) -> Meaning:
         ("query", "attr", "direct"),
         value,
         [_select(scene, name), ("query", kind, [0])],
-        [
+        (
             f"What {kind} is the {name}?",
             f"What is the {kind} of the {name}?",
             f"Which {kind} does the {name} have?",
             f"The {name} has what {kind}?",
-        ],
+        ),
         lambda: [choose(scene, name, kind), has_attribute(scene, name, value)],
         group=kind,
     )
@@ -149,11 +132,11 @@ def choose(scene: ToyScene, name: str, kind: str) -> Meaning:
         ("choose", "attr", "chooseAttr"),
         scene.things[name].attributes[kind],
         [_select(scene, name), (f"choose {kind}", f"{first}|{second}", [0])],
-        [
+        (
             f"Is the {name} {first} or {second}?",
             f"Does the {name} look {first} or {second}?",
             f"What {kind} is the {name}, {first} or {second}?",
-        ],
+        ),
         lambda: [which_attribute(scene, name, kind)],
         group=kind,
         options=(first, second),
@@ -167,11 +150,11 @@ def which_thing(scene: ToyScene, category: str, value: str) -> Meaning:
         ("query", "cat", "categoryThat"),
         names[0] if len(names) == 1 else "",
         [_select(scene, category), narrow, ("query", "name", [1])],
-        [
+        (
             f"Which {category} is {value}?",
             f"What is the {value} {category} called?",
             f"What kind of {category} looks {value}?",
-        ],
+        ),
         lambda: [has_attribute(scene, names[0], value)],
         group=category,
     )
@@ -186,7 +169,7 @@ def combined(scene: ToyScene, first: str, second: str, joint: str) -> Meaning:
         ("logical", "obj", "existLogical"),
         _yes_if(holds),
         [*parts[0].program, _select(scene, second), *rest, (joint, "", [1, 3])],
-        [f"Is there {both}?", f"Do you see {opener} {both}?"],
+        (f"Is there {both}?", f"Do you see {opener} {both}?"),
         # Only a true "and" or a false "or" settles its parts.
         lambda: [*parts, combined(scene, first, second, other)] * (holds == is_and),
     )
@@ -197,12 +180,12 @@ def beside(scene: ToyScene, side: str, first: str, second: str) -> Meaning:
     orders = (second, first), (first, second)
     return Meaning(
         ("verify", "rel", "relVerify"),
-        _yes_if(side_of(scene.things[first], scene.things[second]) == side),
+        _yes_if(scene.things[first].side_of(scene.things[second]) == side),
         [_select(scene, first), ("verify rel", argument, [0])],
-        [
+        (
             f"Is the {first} to the {side} of the {second}?",
             f"Does the {first} stand {side} of the {second}?",
-        ],
+        ),
         lambda: [beside(scene, OPPOSITE[side], *order) for order in orders],
     )
 
@@ -213,22 +196,19 @@ def alike(scene: ToyScene, first: str, second: str, kind: str) -> Meaning:
         ("compare", "attr", "twoSame"),
         _yes_if(len(values) == 1),
         [_select(scene, first), _select(scene, second), (f"same {kind}", "", [0, 1])],
-        [
+        (
             f"Do the {first} and the {second} have the same {kind}?",
             f"Is the {first} the same {kind} as the {second}?",
-        ],
+        ),
         lambda: [alike(scene, second, first, kind)],
     )
 
 
 def which_weather(scene: ToyScene) -> Meaning:
-    return Meaning(
-        ("query", "global", "weather"),
-        scene.weather,
-        [("select", "scene", []), ("query", "weather", [0])],
-        ["How is the weather?", "What is the weather like?"],
-        group="weather",
-    )
+    types = "query", "global", "weather"
+    program: list[Step] = [("select", "scene", []), ("query", "weather", [0])]
+    wordings = "How is the weather?", "What is the weather like?"
+    return Meaning(types, scene.weather, program, wordings, group="weather")
 
 
 def _yes_if(condition: object) -> str:

@@ -1,9 +1,8 @@
 """Random scenes of toys under a sky, and the region features that show them."""
 
 import math
-from dataclasses import dataclass
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,8 +28,7 @@ MIN_REGIONS = MAX_THINGS + 1
 _NOISE = 0.15
 
 
-@dataclass(frozen=True)
-class Thing:
+class Thing(NamedTuple):
     """An object in a scene. `options` pair each true attribute with a false one."""
 
     id: str
@@ -43,9 +41,11 @@ class Thing:
     def centre(self) -> float:
         return (self.corners[0] + self.corners[2]) / 2
 
+    def side_of(self, other: "Thing") -> str:
+        return "left" if self.centre < other.centre else "right"
 
-@dataclass(frozen=True)
-class ToyScene:
+
+class ToyScene(NamedTuple):
     """A scene in which no two things share a name, so "the dog" is unambiguous."""
 
     width: int
@@ -61,25 +61,16 @@ class ToyScene:
         objects = {}
         for thing in self.things.values():
             left, top, right, bottom = thing.corners
-            objects[thing.id] = {
-                "name": thing.name,
-                "x": left,
-                "y": top,
-                "w": right - left,
-                "h": bottom - top,
-                "attributes": list(thing.attributes.values()),
-                "relations": [
-                    {"name": f"to the {side_of(thing, other)} of", "object": other.id}
-                    for other in self.things.values()
-                    if other is not thing
-                ],
-            }
+            box = {"x": left, "y": top, "w": right - left, "h": bottom - top}
+            relations = [
+                {"name": f"to the {thing.side_of(other)} of", "object": other.id}
+                for other in self.things.values()
+                if other is not thing
+            ]
+            facts = {"attributes": [*thing.attributes.values()], "relations": relations}
+            objects[thing.id] = {"name": thing.name, **box, **facts}
         size = {"width": self.width, "height": self.height}
         return {**size, "weather": self.weather, "objects": objects}
-
-
-def side_of(thing: Thing, other: Thing) -> str:
-    return "left" if thing.centre < other.centre else "right"
 
 
 def random_scene(random: Random, first_object_id: int) -> ToyScene:
@@ -104,7 +95,7 @@ class Detector:
     """Makes a region's vector by summing its concepts' random directions and noise."""
 
     def __init__(self, depth: int, num_regions: int, seed: int) -> None:
-        self.depth, self.num_regions = depth, num_regions
+        self.num_regions = num_regions
         self._random = np.random.default_rng([seed, 0])
         self._grid_random = np.random.default_rng([seed, 1])
         concepts = [*CATEGORY_OF, *KIND_OF, *WEATHERS, "across", "clutter"]
