@@ -139,9 +139,8 @@ def _parse(cells: list[bytes]) -> tuple[str, dict[str, np.ndarray]]:
         features = _floats(cells[-1]).reshape(count, -1)
         return cells[0].decode().strip(), {"boxes": boxes, "features": features}
     except ValueError as error:
-        raise ValueError(
-            f"is damaged or cut short: {error}. Download the file again."
-        ) from None
+        remedy = "Download the file again."
+        raise ValueError(f"is damaged or cut short: {error}. {remedy}") from None
 
 
 def _floats(cell: bytes) -> np.ndarray:

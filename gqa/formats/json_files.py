@@ -38,8 +38,7 @@ def locate(path: Path) -> Path | None:
 
 
 def shards(path: Path) -> list[Path]:
-    found = locate(path)
-    if found is None:
+    if (found := locate(path)) is None:
         raise ValueError(f"{path} does not exist. Check the path.")
     if not found.is_dir():
         return [found]

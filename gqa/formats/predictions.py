@@ -38,14 +38,12 @@ def read_predictions(
     path: Path, known: Collection[str], wanted: Collection[str]
 ) -> dict[str, str]:
     """Reads the answers to the `wanted` among the `known` questions, and no others."""
-    keys: list[Any] = []
-    answers: list[str] = []
-    for shard in json_files.shards(path):
-        more_keys, more_answers = _answers(shard)
-        keys += more_keys
-        answers += more_answers
+    files = map(_answers, json_files.shards(path))
+    keys, answers = ([*itertools.chain(*lists)] for lists in zip(*files, strict=True))
     pairs = zip(keys, answers, strict=True)
-    if int not in set(map(type, keys)) and _surely_distinct(keys):
+    # Looking for repeats among sorted hashes is far cheaper than a set.
+    hashes = np.sort(np.fromiter(map(hash, keys), "int64", len(keys)))
+    if int not in set(map(type, keys)) and np.all(hashes[1:] != hashes[:-1]):
         # No entry can be at odds with another, so there is nothing to check.
         return dict(itertools.compress(pairs, map(wanted.__contains__, keys)))
     matched = _match(path, pairs, known)
@@ -60,19 +58,12 @@ def read_attentions(
         for shard in json_files.shards(path)
         for item in json_files.read(shard, list[_Attention], _ATTENTIONS)
     )
+    rows = list[list[float]]
     return {
-        key: json_files.decode(
-            raw, list[list[float]], f"{path}, id {key!r}", "rows of numbers"
-        )
+        key: json_files.decode(raw, rows, f"{path}, id {key!r}", "rows of numbers")
         for key, raw in _match(path, pairs, known).items()
         if key in wanted
     }
-
-
-def _surely_distinct(keys: list[str | int]) -> bool:
-    """Looks for repeats among sorted hashes, which is far cheaper than a set."""
-    hashes = np.sort(np.fromiter(map(hash, keys), "int64", len(keys)))
-    return bool(np.all(hashes[1:] != hashes[:-1]))
 
 
 def _answers(path: Path) -> tuple[list[Any], list[Any]]:

@@ -64,6 +64,7 @@ class Question(msgspec.Struct, gc=False, rename="camel"):
 
 # Ids, and their questions.
 Batch = tuple[list[str], list[Question]]
+Records = Iterator[tuple[str, Question]]
 
 
 class _ListedQuestion(msgspec.Struct, gc=False):
@@ -75,7 +76,7 @@ class _ListedQuestion(msgspec.Struct, gc=False):
 
 def read_questions(
     path: Path, wanted: Container[str] | None = None, **table_options: Any
-) -> Iterator[tuple[str, Question]]:
+) -> Records:
     """Yields each id and question, or only the `wanted`. Answers may be lacking."""
     for batch in read_batches(path, wanted, need_labels=False, **table_options):
         yield from zip(*batch, strict=True)
@@ -112,9 +113,7 @@ def in_batches(records: Iterable[tuple[str, Question]]) -> Iterator[Batch]:
         yield [key for key, _ in batch], [question for _, question in batch]
 
 
-def _read_table(
-    path: Path, need_labels: bool, **options: Any
-) -> Iterator[tuple[str, Question]]:
+def _read_table(path: Path, need_labels: bool, **options: Any) -> Records:
     """Yields every row, or with `need_labels` the answered ones of any test split."""
     table, images, answers = read_sheet(path, need_labels, **options)
     kept = table.labelled | (not need_labels)
@@ -133,9 +132,7 @@ def _read_table(
         yield key, Question(table.texts[row], images[row], True, answers[row], same)
 
 
-def _read_list(
-    path: Path, wanted: Container[str] | None
-) -> Iterator[tuple[str, Question]]:
+def _read_list(path: Path, wanted: Container[str] | None) -> Records:
     seen: dict[str, _ListedQuestion] = {}
     for item in json_files.read(path, list[_ListedQuestion], _EXPECTED):
         key = str(item.question_id)
@@ -190,10 +187,9 @@ def read_sheet(
         images = read("image", None, need_labels=False).texts
     for doubt in table.warnings:
         warn(doubt)
+    answers = []
     for key, labels in zip(table.ids, table.labels, strict=True):
         if len(labels) > 1:
             raise TableError(f"{path}: question {key!r} has several answers. Give one.")
-    answers = [
-        " ".join(one[0].lower().split()) if one else None for one in table.labels
-    ]
+        answers.append(" ".join(labels[0].lower().split()) if labels else None)
     return QuestionSheet(table, images, answers)

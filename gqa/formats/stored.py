@@ -39,6 +39,5 @@ def open_hdf5(path: Path, remedy: str) -> h5py.File:
         # Locks fail on the network and read-only disks where data sets live.
         return h5py.File(path, "r", locking=False)
     except OSError as error:
-        raise ValueError(
-            f"{path} is damaged or is not HDF5: {error}. {remedy}"
-        ) from None
+        problem = f"is damaged or is not HDF5: {error}"
+        raise ValueError(f"{path} {problem}. {remedy}") from None

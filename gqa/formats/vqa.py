@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -10,10 +10,9 @@ from gqa.formats import json_files
 
 QUESTIONS, ANNOTATIONS, PAIRS = "questions", "annotations", "complementary pairs"
 # GQA's files begin with a question's id, and never with one of these keys.
-_FIRST_KEY = re.compile(
-    rb'\s*\{\s*"(questions|annotations|info|license|task_type|data_(sub)?type)"'
-)
-_LIST_OF_LISTS = re.compile(rb"\s*\[\s*\[")
+_FIRST_KEYS = b"questions|annotations|info|license|task_type|data_type|data_subtype"
+# The pairs are a list of lists.
+_BEGINNING = re.compile(rb'\s*(\{\s*"(%b)"|\[\s*\[)' % _FIRST_KEYS)
 
 
 class Asked(msgspec.Struct, gc=False):
@@ -38,19 +37,8 @@ class Annotation(msgspec.Struct, gc=False):
         return [vote.answer for vote in self.answers]
 
 
-class _Questions(msgspec.Struct):
-    questions: list[Asked]
-
-
-class _Annotations(msgspec.Struct):
-    annotations: list[Annotation]
-
-
 def is_vqa(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    data = json_files.view(path)
-    return bool(_FIRST_KEY.match(data) or _LIST_OF_LISTS.match(data))
+    return path.is_file() and bool(_BEGINNING.match(json_files.view(path)))
 
 
 def kind_of(path: Path) -> str:
@@ -61,14 +49,18 @@ def kind_of(path: Path) -> str:
 
 
 def read_asked(path: Path) -> list[Asked]:
-    found = json_files.read(path, _Questions, "the VQA data set's questions file")
-    return found.questions
+    return _read_member(path, QUESTIONS, list[Asked])
 
 
 def read_annotations(path: Path) -> dict[str, Annotation]:
     """Reads the annotations, by question id."""
-    found = json_files.read(path, _Annotations, "the VQA data set's annotations file")
-    return {str(one.question_id): one for one in found.annotations}
+    found = _read_member(path, ANNOTATIONS, list[Annotation])
+    return {str(one.question_id): one for one in found}
+
+
+def _read_member(path: Path, key: str, kind: Any) -> Any:
+    file = msgspec.defstruct("File", [(key, kind)])
+    return getattr(json_files.read(path, file, f"the VQA data set's {key} file"), key)
 
 
 def read_pairs(path: Path) -> list[tuple[str, str]]:

@@ -14,6 +14,8 @@ from gqa.preparation.building import PARTNER, Settings, build, hold_out
 from gqa.preparation.prepared import SPLITS, Prepared
 from gqa.preparation.table import ABSENT, RELATIONS, IdIndex, QuestionTable
 
+_Links = tuple[np.ndarray, np.ndarray]
+
 
 class _File(NamedTuple):
     path: Path
@@ -45,12 +47,11 @@ def prepare_gqa(
     searched = all_files(partner_files, [file.path for file in files])
     if _read_partners(table, index, searched):
         index = IdIndex(table.column("ids"))
-    pairs, lost = {}, {}
-    for relation in RELATIONS:
-        pairs[relation], lost[relation] = _resolve(table.links.pop(relation), index)
-    _warn_of_lost_links(files, pairs, lost, searched)
+    links = {name: _resolve(table.links.pop(name), index) for name in RELATIONS}
+    _warn_of_lost_links(files, links, searched)
+    pairs = {name: kept for name, (kept, _) in links.items()}
     # Their memory is needed for building.
-    del index, lost
+    del index, links
     splits = np.pad(splits, (0, table.num_rows - len(splits)), constant_values=PARTNER)
     return build(table, splits, pairs, settings)
 
@@ -114,9 +115,7 @@ def _read_partners(table: QuestionTable, index: IdIndex, paths: list[Path]) -> b
     return table.num_rows > start
 
 
-def _resolve(
-    chunks: list[tuple[np.ndarray, np.ndarray]], index: IdIndex
-) -> tuple[np.ndarray, np.ndarray]:
+def _resolve(chunks: list[tuple[np.ndarray, np.ndarray]], index: IdIndex) -> _Links:
     """Returns the links as pairs of rows, and the sources of those that are lost."""
     pairs, lost = [], []
     # Each chunk is freed as it is used: all of GQA has 70 million links.
@@ -130,16 +129,13 @@ def _resolve(
 
 
 def _warn_of_lost_links(
-    files: list[_File],
-    pairs: dict[str, np.ndarray],
-    lost: dict[str, np.ndarray],
-    searched: list[Path],
+    files: list[_File], links: dict[str, _Links], searched: list[Path]
 ) -> None:
     def per_file(rows: np.ndarray) -> np.ndarray:
         return np.diff([0, *(np.count_nonzero(rows < file.end) for file in files)])
 
-    gone = {relation: per_file(rows) for relation, rows in lost.items()}
-    kept = {relation: per_file(links[:, 0]) for relation, links in pairs.items()}
+    gone = {name: per_file(rows) for name, (_, rows) in links.items()}
+    kept = {name: per_file(pairs[:, 0]) for name, (pairs, _) in links.items()}
     for place, file in enumerate(files):
         if not any(counts[place] for counts in gone.values()):
             continue

@@ -90,9 +90,7 @@ class QuestionTable:
             self._chunks[name] = [np.concatenate(self._chunks[name])]
         return self._chunks[name][0]
 
-    def _encode(
-        self, keys: Sequence[str], questions: Sequence[Question]
-    ) -> dict[str, np.ndarray]:
+    def _encode(self, keys: list[str], questions: list[Question]) -> dict[str, Any]:
         programs = [question.semantic or () for question in questions]
         counts = _lengths(programs)
         texts = [tidy(question.question) for question in questions]
