@@ -37,8 +37,7 @@ class Unavailable(Exception):
 
 
 def _percent(scores: Iterable[float], if_none: str) -> float:
-    values = list(scores)
-    if not values:
+    if not (values := list(scores)):
         raise Unavailable(if_none)
     return 100 * fmean(values)
 
@@ -134,16 +133,13 @@ class Evaluation:
     def _read_predictions(self, needed: Collection[str]) -> None:
         scored, gold = self._scored, self._gold
         self._predicted = given = read_predictions(self.predictions, gold, needed)
-        if missing := lacking(scored, given, "balanced questions"):
-            raise ValueError(
-                f"{self.predictions} has no prediction for {missing}. Predict every "
-                f"balanced question in {self.questions}."
-            )
+        remedy = f"Predict every balanced question in {self.questions}."
+        missing = lacking(scored, given, "balanced questions")
+        refuse_missing(self.predictions, "prediction", missing, remedy)
         if self.normalize:
             self._predicted = {key: _normalized(text) for key, text in given.items()}
-        elif near := [
-            k for k in scored if given[k] != gold[k] == _normalized(given[k])
-        ]:
+        near = [k for k in scored if given[k] != gold[k] == _normalized(given[k])]
+        if near and not self.normalize:
             warn(
                 f"{len(near):,} of {len(scored):,} predictions count as wrong only for "
                 "capitals, outer spaces or a final full stop, such as "
@@ -174,9 +170,8 @@ class Evaluation:
             )
         premises = (key for key in links if links[key] and self._is_right(key))
         shares = (fmean(map(self._is_right, links[key])) for key in premises)
-        return _percent(
-            shares, "no question that entails another was answered correctly"
-        )
+        if_none = "no question that entails another was answered correctly"
+        return _percent(shares, if_none)
 
     @cached_property
     def _choices(self) -> dict[str, Choices]:
@@ -201,11 +196,9 @@ class Evaluation:
         if self.scenes is None:
             raise Unavailable("there are no scene graphs; testdev has none")
         maps = read_attentions(self.attentions, self._gold, self._scored)
-        if missing := lacking(self._scored, maps, "balanced questions"):
-            raise ValueError(
-                f"{self.attentions} has no attention for {missing}. Write one for "
-                f"every balanced question in {self.questions}."
-            )
+        remedy = f"Write one for every balanced question in {self.questions}."
+        missing = lacking(self._scored, maps, "balanced questions")
+        refuse_missing(self.attentions, "attention", missing, remedy)
         images = {question.image for question in self._scored.values()}
         scenes = read_members(self.scenes, Scene, "a GQA scene graph file", images)
         scores = []
@@ -294,15 +287,13 @@ def _regions(key: str, question: Question, scenes: Mapping[str, Scene]) -> np.nd
     """Returns the named objects' scaled corners. Officially, repeats count."""
     if question.annotations is None:
         raise Unavailable(f"question {key!r} has no annotations")
-    if question.image not in scenes:
-        raise Unavailable(f"the scene graphs lack image {question.image!r}")
-    scene, named = scenes[question.image], question.annotations
-    corners = []
+    if (image := question.image) not in scenes:
+        raise Unavailable(f"the scene graphs lack image {image!r}")
+    scene, named, corners = scenes[image], question.annotations, []
     for name in (*named.question.values(), *named.full_answer.values()):
         if name not in scene.objects:
-            raise Unavailable(
-                f"the scene graph of image {question.image!r} lacks object {name!r}"
-            )
+            graph = f"the scene graph of image {image!r}"
+            raise Unavailable(f"{graph} lacks object {name!r}")
         box = scene.objects[name]
         corners.append([box.x, box.y, box.x + box.w, box.y + box.h])
     return np.reshape(corners, (-1, 4)) / ([scene.width, scene.height] * 2)
@@ -358,3 +349,8 @@ def lacking(needed: Collection[str], given: Collection[str], noun: str) -> str:
     if not (missing := [key for key in needed if key not in given]):
         return ""
     return f"{len(missing):,} of the {len(needed):,} {noun}, such as {missing[0]!r}"
+
+
+def refuse_missing(path: Path, noun: str, missing: str, remedy: str) -> None:
+    if missing:
+        raise ValueError(f"{path} has no {noun} for {missing}. {remedy}")

@@ -9,8 +9,9 @@ from typing import Any
 
 from gqa.formats import vqa
 from gqa.formats.predictions import read_predictions
-from gqa.scoring.evaluation import breakdown, breakdown_lines, lacking
+from gqa.scoring.evaluation import breakdown, breakdown_lines, lacking, refuse_missing
 
+_REMEDY = "Give files of the same split."
 _PUNCTUATION = ';/[]"{}()=+\\_-><@`,?!'
 _THOUSANDS, _FULL_STOP = re.compile(r"\d,\d"), re.compile(r"\.(?!\d)")
 _NUMBERS = "zero one two three four five six seven eight nine ten"
@@ -76,13 +77,9 @@ def evaluate(
     if not asked:
         raise ValueError(f"{questions or annotations} holds no questions.")
     predicted = read_predictions(predictions, gold, gold)
-    for path, noun, given in (
-        (annotations, "annotation", gold),
-        (predictions, "prediction", predicted),
-    ):
-        if missing := lacking(asked, given, "questions"):
-            remedy = "Give files of the same split."
-            raise ValueError(f"{path} has no {noun} for {missing}. {remedy}")
+    lacking_in = functools.partial(lacking, asked, noun="questions")
+    refuse_missing(annotations, "annotation", lacking_in(gold), _REMEDY)
+    refuse_missing(predictions, "prediction", lacking_in(predicted), _REMEDY)
     scores = {key: score(predicted[key], gold[key].votes) for key in asked}
     results: dict[str, Any] = {"accuracy": 100 * fmean(scores.values())}
     for field in ("answer_type", "question_type"):
@@ -108,9 +105,7 @@ def _audit_pairs(
 ) -> dict[str, float]:
     pairs = [(a, b) for a, b in vqa.read_pairs(path) if a in scores and b in scores]
     if not pairs:
-        raise ValueError(
-            f"No pair in {path} is among the questions. Give files of the same split."
-        )
+        raise ValueError(f"No pair in {path} is among the questions. {_REMEDY}")
     differ = (normalized(predicted[a]) != normalized(predicted[b]) for a, b in pairs)
     return {
         "count": len(pairs),
