@@ -24,9 +24,8 @@ def reserve_file(path: Path, overwrite: bool, inputs: Any = ()) -> Iterator[None
         if path.exists() and any(source.resolve() in places for source in inputs):
             raise ValueError(f"{path} is also an input. Write to another file.")
         if path.exists() and not overwrite:
-            raise ValueError(
-                f"{path} exists. Choose another name, or pass --overwrite."
-            )
+            remedy = "Choose another name, or pass --overwrite."
+            raise ValueError(f"{path} exists. {remedy}")
         yield
 
 

@@ -12,13 +12,8 @@ from gqa.command import ask, evaluate, inputs, training
 from gqa.command.options import add_command, flag_of
 from gqa.synthetic.release import Settings, synthesize
 from gqa.synthetic.scenes import MIN_REGIONS
-from keras_constraints.experiments import (
-    add_option,
-    at_least,
-    command_parser,
-    run_command,
-)
-from keras_constraints.storage import check_new_folder
+from keras_constraints import experiments, storage
+from keras_constraints.experiments import add_option, at_least
 
 _SYNTH_NUMBERS = {
     "images": (1, "training images; val and testdev get a fifth as many each"),
@@ -47,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with warnings.catch_warnings():
         # Keras 3.16 says so of every masked GRU; its final state is right.
         warnings.filterwarnings("ignore", "Layer 'gru' .* mask attached")
-        return run_command(build_parser(), argv)
+        return experiments.run_command(build_parser(), argv)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -56,7 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
         "Run it as `python -m gqa`."
     )
     adders = (m.add_commands for m in (inputs, training, ask, evaluate))
-    return command_parser("gqa", text, *adders, _add_commands)
+    return experiments.command_parser("gqa", text, *adders, _add_commands)
 
 
 def _add_commands(commands: Any) -> None:
@@ -82,7 +77,7 @@ def synth(args: argparse.Namespace) -> None:
 def demo(args: argparse.Namespace) -> None:
     """Runs every step on a small generated stand-in for GQA, and shows each command."""
     if args.out:
-        check_new_folder(args.out)
+        storage.check_new_folder(args.out)
     with tempfile.TemporaryDirectory(prefix="gqa-demo-") as scratch:
         folder = args.out.absolute() if args.out else scratch
         for step in _DEMO_STEPS:

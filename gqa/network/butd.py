@@ -33,12 +33,8 @@ def build_head(width: int, depth: int | None, num_answers: int) -> keras.Model:
         joint = joint * _gated_tanh(_attend(question, regions, width), width, "image")
     # At a bias of 0, the first epochs would go to learning that most answers are wrong.
     prior = keras.initializers.Constant(-math.log(num_answers))
-    classifier = layers.Dense(
-        num_answers, "sigmoid", bias_initializer=prior, name="scores"
-    )
-    return keras.Model(
-        inputs, classifier(_gated_tanh(joint, width, "joint")), name="head"
-    )
+    scores = layers.Dense(num_answers, "sigmoid", bias_initializer=prior, name="scores")
+    return keras.Model(inputs, scores(_gated_tanh(joint, width, "joint")), name="head")
 
 
 def with_attention(head: keras.Model) -> keras.Model:

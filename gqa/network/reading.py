@@ -4,7 +4,7 @@ It is written in TensorFlow, so that training and the export share it.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,8 @@ _MAX_TERMS, _BATCH_SIZE, _ENCODER_BATCH_SIZE = 20_000, 4096, 64
 class Reader:
     """Finds a question's terms, and the answers that it mentions.
 
-    Args:
-        terms: The known words and pairs of words, which are numbered from 1.
-        answers: The answers, in the order of the model's scores.
-        encoder: The pretrained text encoder, if the model has one.
+    `terms` are the known words and pairs of words, which are numbered from 1, and
+    `answers` are in the order of the model's scores. `encoder` is a pretrained one.
     """
 
     def __init__(
@@ -92,9 +90,8 @@ def learn_terms(texts: np.ndarray) -> list[str]:
 
 
 def _words(texts: Any) -> tf.RaggedTensor:
-    texts = tf.strings.regex_replace(
-        tf.strings.lower(texts, "utf-8"), _UNSPACED, r" \1 "
-    )
+    texts = tf.strings.lower(texts, "utf-8")
+    texts = tf.strings.regex_replace(texts, _UNSPACED, r" \1 ")
     texts = tf.strings.regex_replace(texts, r"[^\pL\pN\pM]", " ")
     return tf.strings.split(texts)[:, :MAX_WORDS]
 
@@ -112,7 +109,6 @@ def numbering(numbers: dict[Any, int], other: int = 0) -> tf.lookup.StaticHashTa
     return tf.lookup.StaticHashTable(pairs, default_value=other)
 
 
-def _batches(texts: np.ndarray, size: int) -> Sequence[tf.Tensor]:
-    return [
-        tf.constant(texts[n : n + size].tolist()) for n in range(0, len(texts), size)
-    ]
+def _batches(texts: np.ndarray, size: int) -> Iterator[tf.Tensor]:
+    for start in range(0, len(texts), size):
+        yield tf.constant(texts[start : start + size].tolist())

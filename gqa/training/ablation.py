@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras_constraints as kc
 from gqa.formats import json_files
@@ -41,8 +41,7 @@ _PLAN: list[tuple[tuple[str, ...], str]] = [
 Results = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     """A row of Table 2. `recipe` is a key of `METHODS`, or "symmetric" for row 7."""
 
     number: int
@@ -60,17 +59,14 @@ class Row:
         if self.recipe == "symmetric":
             return Method(name, constraints=_symmetric_entailment)
         constraints = partial(relations.make_constraints, self.relations, equalize=True)
-        return replace(
-            METHODS[self.recipe], name=name, constraints=constraints, check=False
-        )
+        method = METHODS[self.recipe]
+        return replace(method, name=name, constraints=constraints, check=False)
 
 
 def _symmetric_entailment(scale: float, project: bool) -> list[Any]:
     """Makes the equivalence regularizer for entailed pairs."""
-    weight = scale * relations.WEIGHTS[ENTAILMENT]
-    return [
-        kc.Equivalence(weight, project=project, relation="entails", name="symmetric")
-    ]
+    equivalence = partial(kc.Equivalence, relation="entails", name="symmetric")
+    return [equivalence(scale * relations.WEIGHTS[ENTAILMENT], project=project)]
 
 
 ROWS = {number: Row(number, *entry) for number, entry in enumerate(_PLAN, 1)}
@@ -104,11 +100,8 @@ def run(
     whole = task_for(1.0)
     if not (folder / RESULTS).exists():
         _write(folder / RESULTS, json.dumps({"format_version": FORMAT_VERSION}))
-    table, curve = run_rows(whole, "table2", rows), {}
-    for fraction in fractions:
-        curve[fraction] = run_rows(
-            task_for(fraction), f"figure4/{fraction}", _CURVE_ROWS
-        )
+    table = run_rows(whole, "table2", rows)
+    curve = {x: run_rows(task_for(x), f"figure4/{x}", _CURVE_ROWS) for x in fractions}
     text = _table_2(table)
     if curve:
         curve[1.0] = {str(row.number): table[str(row.number)] for row in _CURVE_ROWS}
@@ -161,17 +154,13 @@ def _draw(path: Path, curve: dict[float, Results]) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure((6, 4), layout="constrained")
-    panel = figure.subplots()
+    panel: Any = figure.subplots()
     for row in _CURVE_ROWS:
         points = [one[str(row.number)]["test"]["accuracy"] for one in curve.values()]
-        panel.errorbar(
-            [100 * fraction for fraction in curve],
-            [100 * point["mean"] for point in points],
-            [100 * (point["std"] or 0) for point in points],
-            marker="o",
-            capsize=3,
-            label=f"({row.number}) {row.title}",
-        )
+        means = [100 * point["mean"] for point in points]
+        errors = [100 * (point["std"] or 0) for point in points]
+        style = {"marker": "o", "capsize": 3, "label": f"({row.number}) {row.title}"}
+        panel.errorbar([100 * fraction for fraction in curve], means, errors, **style)
     panel.set(xlabel="training questions (%)", ylabel="test accuracy (%)")
     panel.legend()
     with staged_file(path) as scratch:

@@ -43,7 +43,14 @@ def _has_cluster() -> bool:
     if not os.environ.get("TF_CONFIG"):
         return False
     try:
-        _rename_master()
+        config = json.loads(os.environ["TF_CONFIG"])
+        jobs, task = config.get("cluster", {}), config.get("task", {})
+        # A scheduler may call the chief "master", which TensorFlow refuses.
+        if "master" in jobs and "chief" not in jobs:
+            jobs["chief"] = jobs.pop("master")
+            if task.get("type") == "master":
+                task["type"] = "chief"
+            os.environ["TF_CONFIG"] = json.dumps(config)
         resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
         cluster = resolver.cluster_spec()
         if not cluster.jobs:
@@ -60,14 +67,3 @@ def _has_cluster() -> bool:
             'with. Keep only "worker" and "chief".'
         )
     return True
-
-
-def _rename_master() -> None:
-    """Renames a chief that a scheduler calls "master", which TensorFlow refuses."""
-    config = json.loads(os.environ["TF_CONFIG"])
-    cluster, task = config.get("cluster", {}), config.get("task", {})
-    if "master" in cluster and "chief" not in cluster:
-        cluster["chief"] = cluster.pop("master")
-        if task.get("type") == "master":
-            task["type"] = "chief"
-        os.environ["TF_CONFIG"] = json.dumps(config)
