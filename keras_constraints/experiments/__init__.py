@@ -3,6 +3,9 @@
 Importing this does not import TensorFlow.
 """
 
+# ruff: noqa: F401
+from inspect import ismodule as _is_module
+
 from keras_constraints.backend.xla import (
     MIN_COMPILED_STEPS,
     plan_blocks,
@@ -32,29 +35,5 @@ from keras_constraints.experiments.run_folder import RunFolder
 from keras_constraints.experiments.running import run
 from keras_constraints.experiments.task import Split, Task
 
-__all__ = [
-    "METHODS",
-    "MIN_COMPILED_STEPS",
-    "Method",
-    "RunFolder",
-    "SettingsMismatchError",
-    "Split",
-    "Task",
-    "above_zero",
-    "add_command",
-    "add_option",
-    "add_options",
-    "add_run_options",
-    "at_least",
-    "command_parser",
-    "compare",
-    "folder_from_options",
-    "number_type",
-    "plan_blocks",
-    "run",
-    "run_command",
-    "run_from_options",
-    "start_tensorflow",
-    "use_xla_for_training",
-    "xla_is_allowed",
-]
+# All that is imported above is public, apart from the submodules that come with it.
+__all__ = [n for n in dir() if not n.startswith("_") and not _is_module(globals()[n])]
