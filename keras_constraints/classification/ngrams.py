@@ -1,7 +1,6 @@
 """The default text encoder's first layer: a weighted bag of character n-grams."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import keras
@@ -19,8 +18,6 @@ MAX_NGRAMS, _BATCH_SIZE, _VOCABULARY_TEXTS = 30_000, 2048, 50_000
 # Each takes up to 40 bytes.
 _REMEMBERED_CHARACTERS = 4_000_000
 _TEXTS, _INTEGERS = tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int64)
-# What `_count_once` returns.
-_COUNTED = _INTEGERS, _INTEGERS, _INTEGERS, tf.TensorSpec([None, 2], tf.int32)
 _ENDS = "left", "right"
 
 
@@ -60,8 +57,8 @@ class NgramBag(keras.Layer):
     def remember(self, texts: Sequence[str]) -> None:
         """Counts their n-grams now, instead of in each epoch. This is not saved."""
         if sum(map(len, texts)) <= _REMEMBERED_CHARACTERS:
-            counted = _count_once(texts, ops.convert_to_tensor(self.keys.numpy()))
-            self._count_in_training = partial(_recall_ngrams, *counted)
+            keys = ops.convert_to_tensor(self.keys.numpy())
+            self._count_in_training = _cached_counter(texts, keys)
 
     def call(self, texts: Any, training: bool | None = None) -> Any:
         if keras_internals.is_exporting_onnx():
@@ -190,50 +187,36 @@ def _count_ngrams(texts: tf.Tensor, vocabulary: tf.Tensor) -> tuple[tf.Tensor, .
         return cells // size, cells % size, counts
 
 
-@tf.function(input_signature=[*_COUNTED, _TEXTS, _INTEGERS], autograph=False)
-def _recall_ngrams(
-    counted_with: tf.Tensor,
-    fingerprints: tf.Tensor,
-    starts: tf.Tensor,
-    entries: tf.Tensor,
-    texts: tf.Tensor,
-    vocabulary: tf.Tensor,
-) -> tuple[tf.Tensor, ...]:
-    """Looks `_count_ngrams` up in what `_count_once` gave, if that has the answer."""
-
-    def recall() -> tuple[tf.Tensor, ...]:
-        by_text = tf.RaggedTensor.from_row_splits(entries, starts, validate=False)
-        found = tf.gather(by_text, places)
-        columns, counts = tf.unstack(found.values, 2, axis=1)
-        return found.value_rowids(), tf.cast(columns, tf.int64), counts
-
+def _cached_counter(known: Sequence[str], keys: tf.Tensor) -> Callable[..., Any]:
+    """Returns a `_count_ngrams` that looks up the `known` texts, counted here once."""
     with tf.device("CPU:0"):
-        wanted = tf.strings.to_hash_bucket_fast(texts, KEY_RANGE)
-        places = tf.searchsorted(fingerprints[:-1], wanted)
-        has_texts = tf.reduce_all(tf.gather(fingerprints, places) == wanted)
-        # Loading weights may have replaced the vocabulary.
-        is_valid = has_texts & tf.reduce_all(vocabulary == counted_with)
-        return tf.cond(is_valid, recall, lambda: _count_ngrams(texts, vocabulary))
-
-
-def _count_once(texts: Sequence[str], vocabulary: tf.Tensor) -> list[tf.Tensor]:
-    """Counts the n-grams of the distinct texts, for `_recall_ngrams`.
-
-    Returns the vocabulary, the texts' sorted fingerprints, where each text's entries
-    start, and the entries: the column and the count of each of its n-grams.
-    """
-    with tf.device("CPU:0"):
-        given = tf.reshape(tf.constant(texts), [-1])
+        given = tf.reshape(tf.constant(known), [-1])
         hashes = tf.strings.to_hash_bucket_fast(given, KEY_RANGE)
-        fingerprints, firsts = np.unique(hashes, return_index=True)
-        sizes, entries = [np.zeros(1, "int64")], []
+        distinct, firsts = np.unique(hashes, return_index=True)
+        fingerprints, sizes, entries = tf.constant(distinct), [], []
         for start in range(0, len(firsts), _BATCH_SIZE):
             batch = tf.gather(given, firsts[start : start + _BATCH_SIZE])
-            rows, *columns_and_counts = _count_ngrams(batch, vocabulary)
+            rows, *columns_and_counts = _count_ngrams(batch, keys)
             sizes.append(np.bincount(rows, minlength=len(batch)))
             entries.append(np.stack(columns_and_counts, 1, dtype="int32"))
-        parts = fingerprints, np.concatenate(sizes).cumsum(), np.concatenate(entries)
-        return [vocabulary, *map(tf.constant, parts)]
+        starts = np.concatenate([[0], *sizes]).cumsum()
+        by_text = tf.RaggedTensor.from_row_splits(np.concatenate(entries), starts)
+
+    def count(texts: tf.Tensor, vocabulary: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        def recall() -> tuple[tf.Tensor, ...]:
+            found = tf.gather(by_text, places)
+            columns, counts = tf.unstack(found.values, 2, axis=1)
+            return found.value_rowids(), tf.cast(columns, tf.int64), counts
+
+        with tf.device("CPU:0"):
+            wanted = tf.strings.to_hash_bucket_fast(texts, KEY_RANGE)
+            places = tf.searchsorted(fingerprints[:-1], wanted)
+            has_texts = tf.reduce_all(tf.gather(fingerprints, places) == wanted)
+            # Loading weights may have replaced the vocabulary.
+            is_valid = has_texts & tf.reduce_all(vocabulary == keys)
+            return tf.cond(is_valid, recall, lambda: _count_ngrams(texts, vocabulary))
+
+    return count
 
 
 @tf.custom_gradient
