@@ -11,13 +11,7 @@ from keras_constraints.tables import limits
 from keras_constraints.tables.errors import TableError
 from keras_constraints.tables.formats.delimited import read_delimited
 from keras_constraints.tables.formats.json_lines import read_json_lines
-from keras_constraints.tables.source import (
-    Rows,
-    Source,
-    Unreadable,
-    header_key,
-    header_test,
-)
+from keras_constraints.tables.source import Rows, Source, Unreadable, header_key
 
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm"}
 JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
@@ -65,7 +59,7 @@ def read_records(source: Source) -> Records:
         if not header:
             raise source.error(EMPTY)
         positions = source.locate(header_number, header)
-        is_header = header_test(header, positions.values())
+        is_header = source.header_test(header_number, header)
         columns: dict[str, list[Any]] = {role: [] for role in positions}
         numbers = array("q")
         # Labels, groups and the like repeat: tidy and store each of them once.

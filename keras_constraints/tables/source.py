@@ -150,6 +150,32 @@ class Source:
             )
         return reading, index
 
+    def header_test(self, row: int, header: Sequence[Any]) -> Callable[..., bool]:
+        """Returns a test for the header's repetition, in any spelling or order.
+
+        It may have more columns or fewer. One name alone could be a value, and counts
+        only if it is spelled alike.
+        """
+        names, places = set(map(header_key, header)) - {""}, self.locate(row, header)
+        longest = 2 * max(map(len, names)) + 10
+
+        def key(cell: Any) -> str:
+            if not isinstance(cell, str) or len(cell) > longest:
+                return "..."
+            # A second file's byte-order mark keeps its first quote from being parsed.
+            return header_key(cell).strip('"')
+
+        def test(cells: Sequence[Any]) -> bool:
+            for place in places.values():
+                if place < len(cells) and key(cells[place]) in names:
+                    keys = set(map(key, cells)) - {""}
+                    if len(keys & names) < CONVINCING:
+                        return cells == header
+                    return keys <= names or keys >= names
+            return False
+
+        return test
+
     def _likeliest(self, rows: Sequence[Row]) -> int:
         """Finds the first of the rows with the most known names.
 
@@ -169,32 +195,3 @@ class Source:
             shaped = (len(row) == len(cells) and "" not in row for _, row in rows)
             return next(index for index, same in enumerate(shaped) if same)
         return best
-
-
-def header_test(
-    header: Sequence[Any], positions: Iterable[int]
-) -> Callable[[Sequence[Any]], bool]:
-    """Tells whether a row is the header again, in any spelling or order.
-
-    It may have more columns or fewer. One name alone could be a value, and counts
-    only if it is spelled alike.
-    """
-    names, places = set(map(header_key, header)) - {""}, list(positions)
-    longest = 2 * max(map(len, names)) + 10
-
-    def key(cell: Any) -> str:
-        if not isinstance(cell, str) or len(cell) > longest:
-            return "..."
-        # A second file's byte-order mark keeps its first quote from being parsed.
-        return header_key(cell).strip('"')
-
-    def test(cells: Sequence[Any]) -> bool:
-        for place in places:
-            if place < len(cells) and key(cells[place]) in names:
-                keys = set(map(key, cells)) - {""}
-                if len(keys & names) < CONVINCING:
-                    return cells == header
-                return keys <= names or keys >= names
-        return False
-
-    return test

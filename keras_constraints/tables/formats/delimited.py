@@ -9,7 +9,7 @@ from keras_constraints.tables import limits
 from keras_constraints.tables.errors import TableError
 from keras_constraints.tables.formats.decoding import open_text
 from keras_constraints.tables.formats.misreads import ShiftedCells, StrayQuotes
-from keras_constraints.tables.source import Rows, Source, header_test, is_blank
+from keras_constraints.tables.source import Rows, Source, is_blank
 
 SEPARATORS = ",\t;|"
 
@@ -31,7 +31,7 @@ def read_delimited(source: Source) -> Rows:
 
         positions = source.locate(number, header)
         fewest = max(positions[role] for role in source.required) + 1
-        is_header = header_test(header, positions.values())
+        is_header = source.header_test(number, header)
         quotes = StrayQuotes(separator, fewest, len(header))
         shifts = ShiftedCells(separator, positions.get("text", len(header)))
         first_of_width: dict[int, int] = {}

@@ -8,6 +8,7 @@ cell, and 007 as 7. So this takes only the cells, and openpyxl's conversions.
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 from xml.etree import ElementTree
@@ -104,10 +105,8 @@ class Workbook:
         value = int(saved) if saved.lstrip("-").isdecimal() else float(saved)
         if code and numbers.is_date_format(code):
             duration = numbers.is_timedelta_format(code)
-            try:
+            with suppress(OverflowError, ValueError):
                 return _date(dates.from_excel(value, self._epoch, duration))
-            except (OverflowError, ValueError):
-                pass
         if value % 1:
             return str(value)
         # The format 000 shows 7 as 007, and that is the id that the user knows.
