@@ -58,13 +58,11 @@ def propose(args: argparse.Namespace) -> None:
 
 def _vectors(args: argparse.Namespace, table: Table, rows: np.ndarray) -> np.ndarray:
     if args.vectors:
-        from keras_constraints.classification.preprocessing import (
-            column_scaling,
-            scaled,
-        )
+        from keras_constraints.classification import preprocessing
 
         x, y = options.read_vectors(args.vectors, table)[rows], table.label_codes[rows]
-        return scaled(x, *column_scaling(x, y, np.flatnonzero(y >= 0)))
+        scaling = preprocessing.column_scaling(x, y, np.flatnonzero(y >= 0))
+        return preprocessing.scaled(x, *scaling)
     files = ModelFiles(args.encoder) if args.encoder else None
     start_tensorflow()
     from keras_constraints.classification.features import TextFeatures

@@ -42,11 +42,9 @@ def audit_split(learner: Learner, split: Split) -> dict[str, Any]:
 
 def reconciled(learner: Learner, outputs: ScratchArray, split: Split) -> ScratchArray:
     """Returns the nearest outputs that obey the split's rules."""
-    sample = outputs[:1]
+    sample, folder = outputs[:1], outputs.folder
     output = learner.model.describe_outputs(sample)[0]
-    result = ScratchArray(
-        outputs.shape, outputs.dtype, outputs.folder, outputs.decision
-    )
+    result = ScratchArray(outputs.shape, outputs.dtype, folder, outputs.decision)
     for rows, among in split.relations.in_batches(BATCH_VALUES // sample.size + 1):
         result[rows] = output.reconciled(outputs[rows], among, reconcile_noisy)
     return result

@@ -127,10 +127,8 @@ def list_files(folder: Path) -> list[str]:
 
 
 def move_file(name: str, source: Path, target: Path) -> None:
-    if name.endswith("/"):
-        (target / name).mkdir(parents=True, exist_ok=True)
-    else:
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
+    (target / name.rpartition("/")[0]).mkdir(parents=True, exist_ok=True)
+    if not name.endswith("/"):
         shutil.move(source / name, target / name)
     remove_empty_folders(source, name)
 

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,9 @@ def number_type(
     """Returns an argument type that says what is `wanted` of a number it refuses."""
 
     def number(text: str) -> Any:
-        try:
+        with suppress(ValueError):
             if is_valid(value := kind(text)) and abs(value) < math.inf:
                 return value
-        except ValueError:
-            pass
         raise argparse.ArgumentTypeError(f"give {wanted}, not {text!r}")
 
     return number

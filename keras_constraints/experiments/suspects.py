@@ -37,11 +37,10 @@ def describe(found: screening.Screening, learner: Learner) -> list[dict[str, Any
     links, task, train = found.links, learner.task, learner.task.train
     rows, members = links.rows.copy(), np.flatnonzero(links.kinds == GROUP)
     members = members[np.lexsort([found.doubt[members], links.labels[members, 0]])]
-    _, starts, places = np.unique(
-        links.labels[members, 0], return_index=True, return_inverse=True
-    )
+    groups = links.labels[members, 0]
+    starts = np.searchsorted(groups, groups)
     # The least doubtful row itself is shown beside the next.
-    others = starts[places] + (starts[places] == np.arange(len(members)))
+    others = starts + (starts == np.arange(len(members)))
     rows[members, 1] = links.rows[members[others.clip(max=len(members) - 1)], 0]
 
     dropped = np.flatnonzero(~found.kept)
@@ -83,10 +82,9 @@ def _calibrated_answers(learner: Learner) -> Answer | None:
     model, task = learner.model, learner.task
     if model.input_layout.side:
         return None
+    size = task.prediction_batch_size
     answer, on_validation = (
-        model.batch_runner.answerer(
-            arrays.as_arrays(split.x), task.prediction_batch_size
-        )
+        model.batch_runner.answerer(arrays.as_arrays(split.x), size)
         for split in (task.train, task.validation)
     )
     if not (answer and on_validation):
