@@ -33,10 +33,10 @@ def decode_pictures(files: tf.Tensor, size: int = PICTURE_SIZE) -> tf.Tensor:
     """Turns the bytes of picture files into a backbone's input."""
     pixels = tf.TensorSpec((size, size, 3))
     rows = files, tf.range(tf.size(files))
-    return tf.map_fn(lambda row: _decode(*row, size), rows, fn_output_signature=pixels)
+    return tf.map_fn(lambda row: _decode(size, *row), rows, fn_output_signature=pixels)
 
 
-def _decode(file: tf.Tensor, row: tf.Tensor, size: int) -> tf.Tensor:
+def _decode(size: int, file: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
     def decoder(channels: int) -> Any:
         return lambda: tf.io.decode_image(file, channels, expand_animations=False)
 

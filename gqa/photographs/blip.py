@@ -199,8 +199,9 @@ class AnswerDecoder(TextTransformer):
         def own(x: Tensor, query: Any, *parts: Any) -> Tensor:
             new = (answers.split(dense(x, part)) for part in parts)
             pairs = zip(memory.written[len(written)], new, strict=True)
-            written.append([tf.concat(pair, 2) for pair in pairs])
-            return answers.attend(dense(x, query), *written[-1], others * MASKED)[0]
+            keys, values = (tf.concat(pair, 2) for pair in pairs)
+            written.append([keys, values])
+            return answers.attend(dense(x, query), keys, values, others * MASKED)[0]
 
         def cross(x: Tensor, query: Any, *_: Any) -> Tensor:
             keys, values = memory.question[len(written) - 1]

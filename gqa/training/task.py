@@ -156,7 +156,7 @@ def _images(data: Prepared, features: Any, count: int, states: bool) -> dict[str
     used = np.unique(np.concatenate([rows.images for rows in data.splits.values()]))
     ids = np.array(data.images, object)[used]
     features.check(ids)
-    shape = len(used), count, features.depth
+    shape: Any = len(used), count, features.depth
     source: Any = kc.LazyArray(shape, "float32", lambda n: features.read(ids[n], count))
     if states:
         shape = len(used), *features.read_states(ids[:1]).shape[1:]

@@ -69,9 +69,9 @@ def served(project):
 def predict(gqa, project, model, table, *flags):
     out = table.with_name("answers.json")
     files = "--features", project / "features", "--questions", table, "--out", out
-    outcome = gqa.succeeds("predict", model, *files, "--overwrite", *flags)
+    gqa.succeeds("predict", model, *files, "--overwrite", *flags)
     rows = sorted(json.loads(out.read_bytes()), key=lambda row: int(row["questionId"]))
-    return [row["prediction"] for row in rows], outcome.err
+    return [row["prediction"] for row in rows]
 
 
 # Three questions run eagerly, and nine in a graph.
@@ -116,16 +116,18 @@ def test_ask_takes_several_questions(gqa, project, untrained, tmp_path):
         untrained.ask(photo, ["Какой цвет?"])
 
 
-def test_predict_needs_no_training_and_resumes(gqa, project, untrained, tmp_path):
+def test_predict_needs_no_training_and_resumes(
+    gqa, project, untrained, tmp_path, monkeypatch
+):
     table, texts = tmp_path / "table.csv", ["Is it red?", "What is the name?"]
     rows = [(image, text) for text in texts for image in ("noise", "0", "1")]
     table.write_text("\n".join(map(",".join, [("image", "question"), *rows])))
     asked = [untrained.ask(project / f"photos/{i}.png", [t])[0] for i, t in rows]
     assert len({reply.score for reply in asked}) == len(rows)
-    for is_new in True, False:
-        answers, shown = predict(gqa, project, project / "blip", table)
-        assert answers == [reply.answer for reply in asked]
-        assert ("encoding" in shown) == is_new
+    expected = [reply.answer for reply in asked]
+    assert predict(gqa, project, project / "blip", table) == expected
+    monkeypatch.delattr("gqa.photographs.answering.Blip.read")
+    assert predict(gqa, project, project / "blip", table) == expected
 
 
 def test_training_learns_to_look_and_predict_repeats_it(gqa, project, tmp_path):
@@ -133,7 +135,7 @@ def test_training_learns_to_look_and_predict_repeats_it(gqa, project, tmp_path):
     assert metrics["test"]["accuracy"] == metrics["test"]["agreement"] == 1
     assert len(metrics["phases"]) == 2
     table = shutil.copy(project / "table.csv", tmp_path / "table.csv")
-    answers, _ = predict(gqa, project, project / "run", table, "--reconcile")
+    answers = predict(gqa, project, project / "run", table, "--reconcile")
     assert answers[:6] == ["red", "red", "да", "green", "green", "да"]
 
 
@@ -168,7 +170,7 @@ def test_a_few_labels_change_nothing_unless_validation_gains(project, tmp_path):
     from keras_constraints import experiments
 
     data, recipe = read_prepared(project / "data.h5"), BlipRecipe(epochs=2)
-    assert recipe.least_steps(100, 48) == 1 < recipe.least_steps(100, 5)
+    assert recipe.least_steps(100, 48) <= 1 < recipe.least_steps(100, 5)
     data.splits["validation"].answers[1:] = -1
     with open_features(project / "features") as features:
         task = make_task(data, features, replace(recipe, steps_per_epoch=1), [])

@@ -1,11 +1,13 @@
 """Times BLIP's answers beside those of `transformers`, which must be installed.
 
 Each round takes a new photograph with 28 to 34 questions, from its file to the
-answers. We write five answers to a question, and `transformers` writes one.
+answers. We write five answers to a question, and `transformers` writes one. Unlike the job
+"blip" of `speed`, this leaves out loading. Run it with `python -m`.
 """
 
 import argparse
 import copy
+import time
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -16,17 +18,23 @@ import numpy as np
 from gqa.api import Answerer, open_picture
 from gqa.formats import read_questions
 from gqa.photographs.backbone import DEFAULT_BACKBONE
-from scripts.benchmarks.common import timing
 
 # So many questions are asked one at a time, and their time is scaled to all.
 ASKED_ALONE = 3
 
 
-def main(parser: argparse.ArgumentParser) -> None:
+def show(label: str, values: np.ndarray) -> None:
+    low, middle, high = np.percentile(values, [0, 50, 100])
+    print(f"{label}: {middle:.2f} ({low:.2f} to {high:.2f})")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path, help="GQA's, as ID.jpg")
     parser.add_argument("questions", type=Path, help="any file that `predict` takes")
     parser.add_argument("--bfloat16", action="store_true", help="time that too")
-    timing.add_options(parser)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
     args = parser.parse_args()
     import torch
     from transformers import BlipForQuestionAnswering, BlipProcessor
@@ -69,14 +77,21 @@ def main(parser: argparse.ArgumentParser) -> None:
         rivals["transformers, batched, bfloat16"] = each_round(
             partial(generate, narrow)
         )
-    seconds = timing.take_turns(rivals, args.rounds, args.cpu_time)
+    clock = time.process_time if args.cpu_time else time.perf_counter
+    seconds = {rival: np.zeros(args.rounds) for rival in rivals}
+    for number in range(args.rounds + 1):
+        for rival, run in rivals.items():
+            start = clock()
+            run(number)
+            # Round 0 loads and compiles, and the last round overwrites it.
+            seconds[rival][number - 1] = clock() - start
     counts = np.array([len(texts) for _, texts in work[1 : args.rounds + 1]])
     seconds["transformers, one at a time"] *= counts / ASKED_ALONE
     for rival, times in seconds.items():
-        timing.show(f"{rival}, seconds for a photograph", times)
+        show(f"{rival}, seconds for a photograph", times)
         if rival.startswith("transformers"):
             for own in (one for one in seconds if one.startswith("ours")):
-                timing.show(f"    times as long as {own}", times / seconds[own], ".1f")
+                show(f"    times as long as {own}", times / seconds[own])
 
     photo, texts, gaps = *work[0], []
     for text, reply in zip(
@@ -90,3 +105,7 @@ def main(parser: argparse.ArgumentParser) -> None:
         gaps.append(abs(dict([reply[:2], *reply.runners_up])[answer] - score))
     assert max(gaps) < 1e-3, gaps
     print(f"The scores of their answers differ from ours by at most {max(gaps):.1g}")
+
+
+if __name__ == "__main__":
+    main()
