@@ -34,9 +34,9 @@ def with_few_labels(data: Prepared, count: int) -> Prepared:
     """Keeps `count` random questions, a tenth for validation, and their answers."""
     splits, random = dict(data.splits), np.random.default_rng(0)
     for name, size in ("train", count - count // 10), ("validation", count // 10):
-        own = splits[name].labelled
-        kept = random.permutation(np.flatnonzero(own))[:size]
-        splits[name] = splits[name].take(np.sort(kept), own)
+        labelled = splits[name].labelled
+        kept = np.sort(random.permutation(np.flatnonzero(labelled))[:size])
+        splits[name] = splits[name].take(kept, np.isin(range(len(labelled)), kept))
     known = np.unique(splits["train"].answers)
     for name, rows in splits.items():
         codes = np.searchsorted(known, rows.answers).astype("int32")
@@ -90,6 +90,8 @@ def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[])
     parser.add_argument("--labels", type=int, help="use only so many questions")
     parser.add_argument("--wrong-images", action="store_true", help="score those too")
+    text = "the share of training questions that keep their label, as in Figure 4"
+    parser.add_argument("--fraction", type=float, default=1.0, help=text)
     args = parser.parse_args()
     data = read_prepared(args.data)
     data = with_few_labels(data, args.labels) if args.labels else data
@@ -99,7 +101,8 @@ def main(parser: argparse.ArgumentParser) -> None:
             recipe_from(args, data, features),
             features and features.backbone,
         )
-        options = 1.0, Backbone.recorded(record) if record else None, not args.rows
+        backbone = Backbone.recorded(record) if record else None
+        options = args.fraction, backbone, not args.rows
         task, wrong = make_task(data, features, recipe, names, *options), None
         if args.wrong_images:
             shifted = with_wrong_images(data)

@@ -1,8 +1,8 @@
 """Times BLIP's answers beside those of `transformers`, which must be installed.
 
 Each round takes a new photograph with 28 to 34 questions, from its file to the
-answers. We write five answers to a question, and `transformers` writes one. Unlike the job
-"blip" of `speed`, this leaves out loading. Run it with `python -m`.
+answers. We write five answers to a question, and `transformers` writes one. Unlike
+the job "blip" of `speed`, this leaves out loading. Run it with `python -m`.
 """
 
 import argparse
