@@ -74,7 +74,7 @@ class BlipRecipe(CompactRecipe):
 
     def least_steps(self, rows: int, num_right: int) -> int:
         # Long training on a few labels unlearns more than it teaches, unless BLIP
-        # knows little of the subject.
+        # knows little of the subject. With 0, it is left as it is.
         odds_of_error = (rows - num_right) / (num_right + 0.1)
         return min(int((rows * odds_of_error / 250) ** 2), 48)
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from keras.optimizers.schedules import CosineDecay
 
 import keras_constraints as kc
 from gqa.features import FeatureStore
 from gqa.network import objective, serving
 from gqa.network.networks import NETWORKS
+from gqa.outputs import warn
 from gqa.photographs.backbone import Backbone
 from gqa.preparation.prepared import UNSEEN, Prepared, Rows
 from gqa.training import relations
@@ -75,9 +75,17 @@ def make_task(
         splits[name] = Split(x, y, stated, rows.labelled, _Texts(rows, data.words))
     num_questions = train.labelled.sum() if corrects_blip else num_questions
     one_pass = math.ceil(num_questions / recipe.batch_size)
-    steps = max(one_pass, recipe.least_steps(num_questions, num_right))
+    least = recipe.least_steps(num_questions, num_right)
+    steps = max(one_pass, least)
     steps, block = _plan_steps(recipe, steps, regions, network.has_fast_form)
     rate = recipe.learning_rate or recipe.LEARNING_RATES[recipe.optimizer]
+    if not (least or recipe.steps_per_epoch or recipe.learning_rate):
+        rate = 0.0
+        warn(
+            f"BLIP is right on {num_right} of the {num_questions} training questions. "
+            "So few labels would not improve it, and its answers are left as they are. "
+            "Add labels, or to train anyway, pass --steps-per-epoch 10."
+        )
     has_softmax, has_credits = network.has_softmax, train.credits is not None
     make_model, size = partial(objective.make_model, block), recipe.batch_size
 
@@ -88,10 +96,6 @@ def make_task(
     def compile_model(model: Any, total: int) -> None:
         options = recipe.adam_options(steps)
         optimizer = objective.make_optimizer(recipe.optimizer, rate, total, **options)
-        if corrects_blip and steps == 1:
-            # The first epoch leaves BLIP as it is, and validation must show a gain.
-            warm_up = {"warmup_target": rate, "warmup_steps": 1}
-            optimizer.learning_rate = CosineDecay(0.0, total, **warm_up)
         objective.compile_model(model, optimizer, block, has_softmax, has_credits)
 
     def export(model: Any, folder: Path) -> None:

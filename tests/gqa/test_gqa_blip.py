@@ -164,17 +164,20 @@ def test_training_starts_from_blips_answers_and_can_give_new_ones(project, untra
     assert (chosen == task.test.y).tolist() == [False] + [True] * (len(own) - 1)
 
 
-def test_a_few_labels_change_nothing_unless_validation_gains(project, tmp_path):
+def test_too_few_labels_leave_blip_as_it_is(project, tmp_path, monkeypatch):
     from gqa.training.recipes import BlipRecipe
     from gqa.training.task import make_task
     from keras_constraints import experiments
 
     data, recipe = read_prepared(project / "data.h5"), BlipRecipe(epochs=2)
-    assert recipe.least_steps(100, 48) <= 1 < recipe.least_steps(100, 5)
-    data.splits["validation"].answers[1:] = -1
+    assert recipe.least_steps(100, 48) == 0 < recipe.least_steps(100, 5)
+    # This random BLIP is never right.
+    monkeypatch.setattr(BlipRecipe, "least_steps", lambda *_: 0)
     with open_features(project / "features") as features:
-        task = make_task(data, features, replace(recipe, steps_per_epoch=1), [])
-        experiments.run(task, tmp_path / "run", "baseline", verbose=False)
+        with pytest.warns(UserWarning, match="left as they are"):
+            task = make_task(data, features, recipe, ["equivalence"])
+        method = replace(experiments.METHODS["full"], check=False)
+        experiments.run(task, tmp_path / "run", method, verbose=False)
     scores = np.load(tmp_path / "run/outputs.npz")["test"]
     prior = np.exp(0.7 * task.test.x[0][-1])
     np.testing.assert_allclose(scores, prior / prior.sum(1, keepdims=True), rtol=1e-4)
