@@ -314,7 +314,7 @@ def test_predict_names_what_does_not_fit(
     shutil.copy(paper_run / "vocabulary.json", tmp_path)
     (tmp_path / "model.keras").write_bytes(b"PK")
     assert "cut short" in gqa.fails(*predict(tmp_path))
-    (tmp_path / "vocabulary.json").write_text('{"format_version": 3}')
+    (tmp_path / "vocabulary.json").write_text('{"format_version": 4}')
     assert "Upgrade" in gqa.fails(*predict(tmp_path))
     assert not (tmp_path / "answers.json").exists()
 
