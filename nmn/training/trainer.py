@@ -11,28 +11,30 @@ import numpy as np
 import keras_constraints as kc
 from keras_constraints import experiments
 from nmn.layouts.candidates import VQA
-from nmn.network.model import QUESTION, build_model
+from nmn.network.base import QUESTION
+from nmn.network.model import build_model
 from nmn.network.objective import GuidedLoss, LayoutLoss
 from nmn.training import migration
 from nmn.training.examples import Examples, by_row
 from nmn.training.recipe import EPOCHS, GUIDED, Recipe
 from nmn.training.vocabulary import Vocabulary
 
-_CONSTRAINTS = {
-    "equivalence": kc.Equivalence,
-    "entailment": kc.Entailment,
-    "operations": kc.Operations,
-}
 _PHOTOGRAPH_WEIGHT_DECAY = 0.5
 
 
 class Trainer:
     """Fits and scores networks for examples that have the shapes of `like`."""
 
-    def __init__(self, recipe: Recipe, vocabulary: Vocabulary, like: Examples) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        vocabulary: Vocabulary,
+        like: Examples,
+        word_vectors: Any = None,
+    ) -> None:
         self.recipe = recipe
-        cells = like.sample_of_vectors() if recipe.family == VQA else None
-        self._build = lambda: build_model(recipe, vocabulary, like.inputs, cells)
+        grid = (like.sample_of_vectors(), word_vectors) if recipe.family == VQA else ()
+        self._build = lambda: build_model(recipe, vocabulary, like.inputs, *grid)
         self.network = self._build()
         row_bytes = 4 * sum(math.prod(a.shape[1:]) for a in like.inputs.values())
         _, block = experiments.plan_blocks(
@@ -131,7 +133,8 @@ def _compile(network: keras.Model, recipe: Recipe, sets: bool, block: int) -> An
     """Wraps the network for training, with `block` steps in each XLA loop."""
     weight, layouts = recipe.relation_weight, recipe.layouts
     if recipe.relations:
-        constraints = [_CONSTRAINTS[r](weight, project=False) for r in recipe.relations]
+        kinds = (getattr(kc, name.title()) for name in recipe.relations)
+        constraints = [kind(weight, project=False) for kind in kinds]
         model: Any = kc.ConstrainedModel.from_model(network, QUESTION, constraints)
     else:
         model = kc.UnconstrainedModel(network)
