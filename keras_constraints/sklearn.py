@@ -1,6 +1,8 @@
 """`ConstrainedClassifier`, a scikit-learn estimator."""
 
 import warnings
+from itertools import compress
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +13,7 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from keras_constraints.classification.decisions import chosen_labels
+from keras_constraints.classification import decisions
 from keras_constraints.classification.preprocessing import (
     WIDTH,
     column_scaling,
@@ -19,9 +21,10 @@ from keras_constraints.classification.preprocessing import (
     scaled,
     subsample,
 )
-from keras_constraints.classification.solver import MAX_WIDTH, Rows, solve_on_all_rows
+from keras_constraints.classification.solver import MAX_WIDTH, Rows, Solver
+from keras_constraints.experiments.checking import choose_relations
 from keras_constraints.pretrained.files import ModelFiles
-from keras_constraints.relations import validation
+from keras_constraints.relations import validation as checks
 from keras_constraints.relations.relations import Relations, check_relations
 from keras_constraints.relations.unlabelled import find_unlabelled
 
@@ -32,8 +35,8 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
     """A classifier that also learns from rows without a label, and from their groups.
 
     `X` is numbers (an array, a data frame or a sparse matrix), or texts (a list, or one
-    column). It chooses its settings on a fifth of the labelled rows, leaves out groups
-    that look wrong or do not help, and then fits on all rows.
+    column). It is the model of `keras-constraints fit`: it calibrates its scores on
+    held-out rows, and lets groups count less where they look wrong.
 
     Args:
         encoder: For texts, a pretrained model: `hf://OWNER/NAME` or a folder. Without
@@ -45,6 +48,7 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
 
     Attributes:
         classes_: The sorted labels, or with several labels a row, the column numbers.
+        least_familiarity_: `abstains` is true below this `familiarity`.
 
     Example:
         >>> X, y = [[0, 1], [0, 2], [9, 1], [9, 2]], ["near", None, "far", None]
@@ -59,6 +63,7 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
     # The defaults of pickles from before there were these attributes.
     no_label: Any = "auto"
     _offsets: Any = 0
+    _at_least_one = False
 
     def __init__(
         self,
@@ -70,7 +75,12 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         self.encoder, self.random_state, self.no_label = encoder, random_state, no_label
 
     def fit(
-        self, X: Any, y: Any, groups: Any = None, relations: Relations | None = None
+        self,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        relations: Relations | None = None,
+        validation: Any = None,
     ) -> "ConstrainedClassifier":
         """Trains on all rows of `X`.
 
@@ -80,15 +90,20 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
             groups: An id for each row. Rows that share one have the same label. None,
                 NaN, "" and -1 mean no group.
             relations: In place of `groups`, any relations among these rows.
+            validation: A mask of rows to calibrate on, which are not trained on. By
+                default, folds of the labelled rows are held out in turn.
         """
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is "
                 "None. Give a label, or None, for each row."
             )
-        features = self._features(X, reset=True)
+        features = self._features(X, reset=True, validation=validation)
         num_rows = features.shape[0]
         known, labelled = _known_labels(y, num_rows, self.no_label)
+        train = _training_rows(validation, num_rows)
+        if not labelled[train].any():
+            raise ValueError("`validation` marks every labelled row. Mark fewer.")
         self._multi_label = known.ndim == 2
         if self._multi_label:
             self.classes_, self._dtype = np.arange(known.shape[1]), known.dtype
@@ -104,33 +119,64 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         targets[labelled] = known
         self._offsets, self._scales, self._directions = 0, 1, None
         if not self._texts:
-            rows = np.flatnonzero(labelled)
-            self._offsets, self._scales = column_scaling(features, targets, rows)
+            own, rows = features[train], np.flatnonzero(labelled[train])
+            self._offsets, self._scales = column_scaling(own, targets[train], rows)
             if features.shape[1] > (WIDTH if sparse.issparse(X) else MAX_WIDTH):
-                sample = scaled(subsample(features), self._offsets, self._scales)
+                sample = scaled(subsample(own), self._offsets, self._scales)
                 self._directions = main_directions(sample)
-        self._classifier = solve_on_all_rows(
-            Rows(self._vectors(features), targets, labelled),
-            _relations(num_rows, groups, relations),
-            multi_label=self._multi_label,
-            seed=check_random_state(self.random_state).randint(2**31),
-            own_width=self._texts.own_width if self._texts else None,
-        )
+        among = _relations(num_rows, groups, relations)
+        if among.label_graph and not self._multi_label:
+            raise ValueError("`label_rules` need a `y` with a column for each label.")
+        table = Rows(self._vectors(features), targets, labelled, among)
+        self._at_least_one = bool(known.any(axis=1).all())
+        self._solve(table if train.all() else table[train], table[~train])
         return self
+
+    def _solve(self, train: Rows, validation: Rows) -> None:
+        """Solves with the relations and without them, as a run's check does."""
+        seed, stated = self.random_state, train.relations
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31)
+        kind = {"multi_label": self._multi_label, "at_least_one": self._at_least_one}
+        solver, whole = (
+            Solver(train, validation, seed=seed, **kind),
+            stated.all_certain(),
+        )
+        best, _ = choose_relations(
+            solver.teach(Relations(stated.num_rows)),
+            stated,
+            [*dict.fromkeys([*whole.kinds(), *whole.rule_kinds()])],
+            lambda some, _: solver.teach(some),
+            lambda solution: solution.accuracy,
+            solver.margin,
+        )
+        self._classifier = best.classifier
+        self.least_familiarity_ = best.classifier.least_familiarity
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Returns a column for each of `classes_`. Of several, all above 0.5 apply."""
-        check_is_fitted(self, "_classifier")
-        # In double precision, a row's answer does not depend on its batch.
-        vectors = self._vectors(self._features(X, reset=False)).astype(float)
-        return self._classifier.predict(vectors)
+        return self._answers(X)[1]
 
     def predict(self, X: Any) -> np.ndarray:
         """Returns each row's class, or with several labels, a 1 or 0 for each."""
-        chosen = chosen_labels(self.predict_proba(X), self._multi_label, False)
+        chosen = self._answers(X)[2]
         if self._multi_label:
             return chosen.astype(self._dtype)
         return self.classes_[chosen.argmax(axis=1)]
+
+    def familiarity(self, X: Any) -> np.ndarray:
+        """Returns a number from 0 to 1, which is low unlike the training rows."""
+        (vectors, *answers), model = self._answers(X), self._classifier
+        embeddings = (vectors - model.mean) / model.length
+        nearest = decisions.nearest_kernel(embeddings, model.centres)
+        return decisions.familiarity(nearest, *answers)
+
+    def abstains(self, X: Any) -> np.ndarray:
+        """Returns a mask of the rows too unlike the training rows to answer."""
+        familiarity = self.familiarity(X)
+        if not hasattr(self, "least_familiarity_"):
+            raise ValueError("An earlier release fitted this model. Fit it again.")
+        return familiarity < self.least_familiarity_
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Returns the accuracy on the rows that have a label."""
@@ -144,7 +190,16 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.sparse = tags.classifier_tags.multi_label = True
         return tags
 
-    def _features(self, X: Any, reset: bool) -> Any:
+    def _answers(self, X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the rows' vectors, their probabilities and a mask of their labels."""
+        check_is_fitted(self, "_classifier")
+        # In double precision, a row's answer does not depend on its batch.
+        vectors = self._vectors(self._features(X, reset=False)).astype(float)
+        answers, graph = self._classifier.predict(vectors), self._classifier.graph
+        kind = self._multi_label, self._at_least_one
+        return vectors, answers, decisions.chosen_labels(answers, *kind, graph=graph)
+
+    def _features(self, X: Any, reset: bool, validation: Any = None) -> Any:
         """Returns the numbers in `X`, or the vectors of its texts."""
         texts = _as_texts(X)
         if reset:
@@ -155,7 +210,8 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
             from keras_constraints.classification.features import TextFeatures
 
             files = ModelFiles(self.encoder) if self.encoder else None
-            self._texts = TextFeatures(texts, files)
+            train = _training_rows(validation, len(texts))
+            self._texts = TextFeatures([*compress(texts, train)], files)
         if self._texts:
             self._texts.name = self.encoder  # Its folder may have moved since.
             return self._texts.vectors(texts or [])
@@ -190,6 +246,12 @@ def _as_texts(X: Any) -> list[str] | None:
     return texts
 
 
+def _training_rows(validation: Any, num_rows: int) -> np.ndarray:
+    if validation is None:
+        return np.ones(num_rows, bool)
+    return ~checks.as_mask("validation", validation, num_rows)
+
+
 def _known_labels(
     y: Any, num_rows: int, no_label: Any, classes: Any = None
 ) -> tuple[Any, np.ndarray]:
@@ -198,7 +260,7 @@ def _known_labels(
     # NumPy would turn a -1 among strings into a string.
     y = np.asarray(y, object if isinstance(y, list | tuple) else None)
     y = y if y.ndim == 2 and y.shape[1] > 1 else column_or_1d(y, warn=True)
-    validation.check_length("y", y, num_rows)
+    checks.check_length("y", y, num_rows)
     if any(isinstance(cell, list | tuple | set) for cell in y.flat):
         raise ValueError(
             "`y` holds lists of labels. Give a column of 1 and 0 for each label, as "
@@ -224,7 +286,7 @@ def _unlabelled(y: np.ndarray, no_label: Any, classes: Any) -> np.ndarray:
     """Finds the missing labels. Any `classes` tell what -1 meant in training."""
     if no_label == "auto" and y.ndim == 1 and classes is None:
         texts = (str(label) for label in y if isinstance(label, str))
-        for text in sorted(validation.NAN_AS_TEXT.intersection(texts)):
+        for text in sorted(checks.NAN_AS_TEXT.intersection(texts)):
             raise ValueError(
                 f"`y` holds the text {text!r}. Pass no_label={text!r} if that means "
                 "no label, or no_label=None if it is a class."
@@ -240,7 +302,7 @@ def _unlabelled(y: np.ndarray, no_label: Any, classes: Any) -> np.ndarray:
         is_class = y.ndim == 1 and any(str(one).startswith("-") for one in classes)
         no_label = None if is_class else -1
     markers = () if no_label is None else (no_label, str(no_label), f"{no_label}.0")
-    return validation.as_codes("y", y.ravel().astype(object), y.size, markers) < 0
+    return checks.as_codes("y", y.ravel().astype(object), y.size, markers) < 0
 
 
 def _relations(num_rows: int, groups: Any, relations: Relations | None) -> Relations:

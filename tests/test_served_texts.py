@@ -56,7 +56,9 @@ def test_served_scores_are_the_unserved_ones_in_float32(texts, tmp_path):
         [keras.Input((8,)), keras.layers.UnitNormalization(), scores]
     )
     model = kc.ConstrainedModel(encoders.text_encoder(read, 8), head, [])
-    export_classifier(model, tmp_path, ["a", "b", "c"], None)
+    embedding = model.encoder.output
+    network = keras.Model(model.encoder.input, [head(embedding), embedding])
+    export_classifier(network, tmp_path, ["a", "b", "c"], None)
     served = tf.saved_model.load(str(tmp_path))
     expected = head(model.encoder(tf.constant(read)))
     for answer in served.serve(raw), served.serve_groups(raw, [""] * len(raw)):

@@ -13,9 +13,12 @@ from keras_constraints.classification.classifier import mean_and_length
 from keras_constraints.classification.ngrams import NgramBag, learn_vocabulary
 from keras_constraints.classification.normalization import TextNormalization
 from keras_constraints.data import arrays
+from keras_constraints.layers.label_rules import LabelRules
 from keras_constraints.models.constrained_model import ConstrainedModel
+from keras_constraints.relations.label_graph import LabelGraph
 
 WIDTH, DROPOUT, VECTOR_DROPOUT = 128, 0.3, 0.1
+KERNEL = "rbf_kernel"
 
 
 def text_encoder(texts: Sequence[str], width: int = WIDTH) -> keras.Model:
@@ -51,6 +54,21 @@ def standardized(tensor: Any, vectors: np.ndarray, units: Any = 1.0) -> Any:
     # In one step, rounding would swamp a column of large, close numbers.
     centred = layers.Rescaling(1.0, (-mean).tolist())(tensor)
     return layers.Rescaling((1 / length).tolist())(centred)
+
+
+def rbf_kernel(embedding: Any, centres: np.ndarray) -> Any:
+    """Computes the Gaussian kernel with the centres, in a stock layer of that name."""
+    # Its exponent is linear in the embedding and its squared length.
+    layer = layers.Dense(len(centres), "exponential", True, "zeros", name=KERNEL)
+    values = layer(layers.concatenate([embedding, layers.dot([embedding] * 2, 1)]))
+    kernel = np.vstack([centres.T, np.full(len(centres), -0.5, "float32")])
+    layer.set_weights([kernel, -np.square(centres).sum(axis=1) / 2])
+    layer.trainable = False
+    return values
+
+
+def obeying(scores: Any, graph: LabelGraph | None) -> Any:
+    return LabelRules(**graph.arguments())(scores) if graph else scores
 
 
 def saved_encoder(path: Path, sample: np.ndarray) -> keras.Model:

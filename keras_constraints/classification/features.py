@@ -22,6 +22,7 @@ from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.pretrained.cache import BATCH_SIZE, cached_vectors
 from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.pretrained.loading import build_encoder
+from keras_constraints.progress import progress
 
 # A pretrained encoder blurs the one word that may decide a label, and n-grams do not.
 NGRAM_WIDTH, NGRAM_SHARE = 768, 0.45
@@ -35,12 +36,11 @@ class TextFeatures:
 
     Attributes:
         name: Where the pretrained encoder is looked for after unpickling.
-        own_width: How many of the first columns are the pretrained encoder's.
     """
 
     def __init__(self, texts: Sequence[str], files: ModelFiles | None) -> None:
         self.name, texts = files and files.name, _encodable(texts)
-        self._digest, self.own_width = files and files.digest, None
+        self._digest = files and files.digest
         self._keys, self._rarity = learn_vocabulary(texts)
         sample = subsample(np.array(texts, object))
         bags = self._bags(sample)
@@ -51,7 +51,6 @@ class TextFeatures:
             own = pretrained_vectors(files, texts)
             views = own, _unit(bags @ self._directions)
             own_length, length = (mean_and_length(view)[1] for view in views)
-            self.own_width = own.shape[1]
             self._scale = own_length / length * (NGRAM_SHARE / (1 - NGRAM_SHARE)) ** 0.5
 
     @functools.cached_property
@@ -67,7 +66,8 @@ class TextFeatures:
 
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
         texts, starts = _encodable(texts), range(0, len(texts), 8 * BATCH_SIZE)
-        parts = (self._bags(texts[start : start + starts.step]) for start in starts)
+        shown = progress("Counting n-grams", starts, unit="batch")
+        parts = (self._bags(texts[start : start + starts.step]) for start in shown)
         ngrams = np.concatenate([_unit(bags @ self._directions) for bags in parts])
         own = [pretrained_vectors(self.files, texts)] if self.files else []
         return np.hstack([*own, self._scale * ngrams], dtype="float32")

@@ -1,155 +1,144 @@
-"""Fits heads of several kinds and strengths, and mixes them on validation data.
+"""Fits kernel ridge and kernel logistic regression, for a `KernelClassifier`."""
 
-Each is the `weights` of a `KernelClassifier`, so their mixture is one too.
-"""
-
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from scipy import linalg, optimize
-from threadpoolctl import ThreadpoolController
+from scipy import linalg, optimize, special
 
-from keras_constraints.classification.classifier import activate, rbf_kernel
-from keras_constraints.classification.decisions import chosen_labels
-from keras_constraints.lazy import row_slices
+from keras_constraints.classification.classifier import activate, rbf_kernel, to_logits
+from keras_constraints.lazy import in_slices
+from keras_constraints.progress import progress
 
-_THREADS = ThreadpoolController()
-MAX_ITERATIONS = 40
-# Without evidence, heads get equal shares, and scores this standard deviation.
-USUAL_SPREAD, PULL_TO_EQUAL, PULL_TO_USUAL = 2.0, 0.3, 0.01
-
-
-def logistic_heads(
-    embeddings: np.ndarray,
-    targets: np.ndarray,
-    num_features: int,
-    penalties: Sequence[float],
-    multi_label: bool,
-) -> Iterator[np.ndarray]:
-    """Fits logistic regression with each penalty, starting from the one before."""
-    inputs = np.hstack([embeddings, np.ones_like(embeddings[:, :1])])
-    weights = np.zeros((inputs.shape[1], targets.shape[1]), inputs.dtype)
-
-    def loss(flat: np.ndarray, penalty: float) -> tuple[float, np.ndarray]:
-        tried = flat.reshape(weights.shape).astype(inputs.dtype)
-        value, slopes = _crossentropy(inputs @ tried, targets, multi_label)
-        gradient = inputs.T @ slopes
-        gradient[:-1] += penalty * tried[:-1]
-        return value + penalty / 2 * np.square(tried[:-1]).sum(), gradient.ravel()
-
-    options = {"maxiter": MAX_ITERATIONS, "maxcor": 5}
-    for penalty in penalties:
-        # NumPy and SciPy each have BLAS threads, which would spin against each other.
-        with _THREADS.limit(limits=1, user_api="blas"):
-            found = optimize.minimize(
-                loss, weights.ravel(), (penalty,), "L-BFGS-B", jac=True, options=options
-            )
-        weights = found.x.reshape(weights.shape).astype(inputs.dtype)
-        yield np.insert(weights, [-1] * (num_features - len(weights)), 0, axis=0)
+PENALTY = 0.01
+# Logistic regression takes steps that ridge regression with this penalty smooths. Few
+# steps give a smooth head, which suits noisy labels, and many give a close fit.
+STEP_PENALTY, STEP_SIZE, MOMENTUM, STEPS = 30.0, 16.0, 0.8, (4, 30)
 
 
-def kernel_heads(
-    embeddings: np.ndarray,
-    targets: np.ndarray,
-    sample_weight: np.ndarray,
-    centres: np.ndarray,
-    penalties: Sequence[float],
-) -> Iterator[np.ndarray]:
-    """Fits kernel ridge regression with each penalty.
+class Heads:
+    """Fits heads on the same rows to any targets, and keeps the factorization.
 
     Args:
-        centres: The positions of the rows that are centres.
+        rows: A mask of the rows to fit. Targets are given for these alone.
+        centres: The ascending positions of the rows that are centres.
     """
-    rows, used = np.flatnonzero(sample_weight), np.flatnonzero(sample_weight[centres])
-    mean, near = targets[rows].mean(axis=0), embeddings[centres[used]]
-    if len(used) == len(rows):
-        rows = centres[used]
-        matrix, right = rbf_kernel(near, near), targets[rows] - mean
-        ridge = np.diag(1 / sample_weight[rows])
-    else:
-        # Nyström's approximation, whose equations need double precision.
-        near = near.astype(float)
-        ridge = rbf_kernel(near, near) + 1e-5 * np.eye(len(used))
-        matrix, right = np.zeros_like(ridge), np.zeros((len(used), len(mean)))
-        for some in (rows[part] for part in row_slices((len(rows), len(used)))):
-            roots = np.sqrt(sample_weight[some, None])
-            block = roots * rbf_kernel(embeddings[some].astype(float), near)
-            matrix += block.T @ block
-            right += block.T @ (roots * (targets[some] - mean))
-    width = embeddings.shape[1]
-    for penalty in penalties:
-        # The transpose is the same matrix, in the order that LAPACK need not copy.
-        factor = linalg.cho_factor((matrix + penalty * ridge).T, overwrite_a=True)
-        weights = np.zeros((width + len(centres) + 1, len(mean)), embeddings.dtype)
-        weights[width + used], weights[-1] = linalg.cho_solve(factor, right), mean
-        yield weights
+
+    def __init__(self, embeddings: np.ndarray, rows: np.ndarray, centres: np.ndarray):
+        self._used = rows[centres]
+        near = embeddings[centres[self._used]]
+        self._gram = rbf_kernel(near, near)
+        self._features: np.ndarray | None = None
+        if len(near) < rows.sum():
+            # Nyström's approximation: linear regression on the whitened kernel.
+            root = _cholesky(self._gram.astype(float), 1e-3)
+            self._whitening = _inverse(root).T
+            self._features = np.empty((rows.sum(), len(near)), "float32")
+            self._gram, places = np.zeros(root.shape), np.flatnonzero(rows)
+            starts = range(0, len(places), len(near))
+            for start in progress("Computing the kernel", starts, unit="block"):
+                some = slice(start, start + starts.step)
+                block = rbf_kernel(embeddings[places[some]], near) @ self._whitening
+                self._features[some] = block
+                self._gram += block.T @ block
+
+    def fit(self, targets: np.ndarray, multi_label: bool) -> list[np.ndarray]:
+        """Returns the ridge head, and a logistic one for each number of `STEPS`."""
+        share = (targets.sum(axis=0) + 0.5) / (len(targets) + 1)
+        bias = special.logit(share) if multi_label else np.log(share)
+        scores, change = np.tile(bias, (len(targets), 1)), np.zeros_like(targets)
+        # Fitted as probabilities and then scaled, doubtful targets would seem sure.
+        logits = to_logits(targets, multi_label)
+        mean, root = logits.mean(axis=0), self._step_root
+        found = [self._head(self._solve(self._root, PENALTY, logits - mean)[0], mean)]
+        weights, velocity = np.zeros((2, len(root), len(bias)), "float32")
+        for step in progress("Fitting", range(1, STEPS[-1] + 1), unit="step"):
+            answers = activate(scores, multi_label)
+            own, fitted = self._solve(root, STEP_PENALTY, targets - answers)
+            # Where the loss curves sharply, as with two classes, Newton's step is less.
+            mean = answers * fitted if multi_label else (answers * fitted).sum(axis=1)
+            curvature = (answers * fitted**2).sum() - np.square(mean).sum()
+            newton = ((targets - answers) * fitted).sum() / max(curvature, 1e-12)
+            size = np.float32(min(STEP_SIZE, newton))
+            velocity = MOMENTUM * velocity + size * own
+            change = MOMENTUM * change + size * fitted
+            weights, scores = weights + velocity, scores + change
+            if step in STEPS:
+                found.append(self._head(weights, bias))
+        return found
+
+    def leave_one_out(self, targets: np.ndarray) -> np.ndarray:
+        """Returns what ridge regression would say of each row if it had not seen it."""
+        centred = targets - targets.mean(axis=0)
+        _, fitted = self._solve(self._root, PENALTY, centred)
+        return targets - (centred - fitted) / self._unexplained[:, None]
+
+    @cached_property
+    def _root(self) -> np.ndarray:
+        return _cholesky(self._gram, PENALTY)
+
+    @cached_property
+    def _step_root(self) -> np.ndarray:
+        return _cholesky(self._gram, STEP_PENALTY)
+
+    @cached_property
+    def _unexplained(self) -> np.ndarray:
+        """One minus each row's leverage, its own target's share in its fit."""
+        inverse = _inverse(self._root)
+        if self._features is None:
+            return PENALTY * np.einsum("ij,ij->j", inverse, inverse)
+        parts = (part @ inverse.T for part in in_slices(self._features))
+        leverage = np.concatenate([np.square(part).sum(axis=1) for part in parts])
+        return (1 - leverage).clip(PENALTY)
+
+    def _solve(
+        self, root: np.ndarray, penalty: float, values: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the weights of ridge regression, and the values that they fit."""
+        features = self._features
+        right = values if features is None else features.T @ values
+        own = linalg.cho_solve((root, True), right, check_finite=False)
+        return own, values - penalty * own if features is None else features @ own
+
+    def _head(self, weights: np.ndarray, bias: np.ndarray) -> np.ndarray:
+        head = np.zeros((len(self._used) + 1, len(bias)), "float32")
+        own = weights if self._features is None else self._whitening @ weights
+        head[:-1][self._used], head[-1] = own, bias
+        return head
 
 
-@dataclass(frozen=True)
-class Mixture:
-    """A factor for each head and a shift of every score, and the errors then left."""
+def linear_head(
+    embeddings: np.ndarray, targets: np.ndarray, penalty: float, multi_label: bool
+) -> np.ndarray:
+    """Fits logistic regression. Returns a row for each column, and last the bias."""
+    inputs = np.hstack([embeddings, np.ones_like(embeddings[:, :1])])
+    shape = inputs.shape[1], targets.shape[1]
 
-    factors: np.ndarray
-    shift: float
-    errors: int
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(shape)
+        scores, decayed = inputs @ weights, np.r_[weights[:-1], 0 * weights[-1:]]
+        totals = (
+            np.logaddexp(0, scores) if multi_label else special.logsumexp(scores, 1)
+        )
+        value = (
+            totals.sum() - (targets * scores).sum() + penalty / 2 * (decayed**2).sum()
+        )
+        slopes = (
+            inputs.T @ (activate(scores, multi_label) - targets) + penalty * decayed
+        )
+        return value, slopes.ravel()
 
-    def of(self, heads: list[np.ndarray]) -> np.ndarray:
-        weights = np.zeros_like(heads[0])
-        for factor, head in zip(self.factors, heads, strict=True):
-            weights += factor * head
-        weights[-1] += self.shift
-        return weights
-
-
-def mix(scores: np.ndarray, targets: np.ndarray, multi_label: bool) -> Mixture:
-    """Fits a mixture to the targets, from scores of shape (heads, rows, labels)."""
-    num_heads, num_rows, _ = scores.shape
-    means = scores.mean(axis=(1, 2) if multi_label else 2, keepdims=True, dtype=float)
-    spreads = (scores - means).std(axis=(1, 2)).clip(1e-6)
-    standard = (scores - means) / spreads[:, None, None]
-    # A few rows may all be right by luck, so one more is assumed to be wrong.
-    softened = targets + (targets.mean() - targets) / (num_rows + 1)
-
-    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        shares, shift = point[:-1], point[-1]
-        mixed = np.tensordot(shares, standard, 1) + shift
-        value, slopes = _brier_score(mixed, softened, multi_label)
-        uneven, unusual = shares - shares.mean(), shares.sum() - USUAL_SPREAD
-        value += PULL_TO_EQUAL * uneven @ uneven + PULL_TO_USUAL * unusual**2
-        pull = 2 * (PULL_TO_EQUAL * uneven + PULL_TO_USUAL * unusual)
-        return value, np.append(np.tensordot(standard, slopes) + pull, slopes.sum())
-
-    start = np.append(np.full(num_heads, USUAL_SPREAD / num_heads), 0)
-    # Some share is always left, so that no validation set can silence every head.
-    bounds = [(1e-3, None)] * num_heads + [(None, None) if multi_label else (0, 0)]
-    found = optimize.minimize(loss, start, jac=True, bounds=bounds)
-    factors = found.x[:-1] / spreads
-    shift = found.x[-1] - factors @ means.mean(axis=(1, 2))
-    mixed = activate(np.tensordot(factors, scores, 1) + shift, multi_label)
-    wrong = chosen_labels(mixed, multi_label, False) != targets
-    return Mixture(factors, shift, int((wrong if multi_label else wrong.any(1)).sum()))
+    start, options = np.zeros(shape).ravel(), {"maxiter": 40, "maxcor": 5}
+    found = optimize.minimize(loss, start, (), "L-BFGS-B", jac=True, options=options)
+    return found.x.reshape(shape)
 
 
-def _crossentropy(
-    scores: np.ndarray, targets: np.ndarray, multi_label: bool
-) -> tuple[float, np.ndarray]:
-    """Returns the loss, summed over the rows, and its gradient."""
-    if multi_label:
-        totals = np.logaddexp(0, scores)
-    else:
-        highest = scores.max(axis=1, keepdims=True)
-        totals = highest + np.log(np.exp(scores - highest).sum(axis=1, keepdims=True))
-    loss = totals.sum(dtype=float) - (targets * scores).sum(dtype=float)
-    return float(loss), np.exp(scores - totals) - targets
+def _cholesky(matrix: np.ndarray, penalty: float) -> np.ndarray:
+    # The transpose is the same matrix, in the order that LAPACK need not copy.
+    matrix = matrix.copy().T
+    matrix[np.diag_indices_from(matrix)] += penalty
+    root = linalg.cholesky(matrix, lower=True, overwrite_a=True, check_finite=False)
+    return root.astype("float32", copy=False)
 
 
-def _brier_score(
-    scores: np.ndarray, targets: np.ndarray, multi_label: bool
-) -> tuple[float, np.ndarray]:
-    """Returns the Brier score and its gradient. Crossentropy would cost accuracy."""
-    answers = activate(scores, multi_label)
-    errors = answers - targets
-    own = answers * errors
-    shared = own if multi_label else own.sum(axis=1, keepdims=True)
-    return float(np.square(errors).sum()), 2 * (own - answers * shared)
+def _inverse(root: np.ndarray) -> np.ndarray:
+    return linalg.get_lapack_funcs("trtri", [root])(root, lower=True)[0]

@@ -1,90 +1,96 @@
 """The learner that solves a head on fixed vectors, and copies it into Keras layers."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 from keras import layers
 
-from keras_constraints.classification.decisions import chosen_labels
-from keras_constraints.classification.encoders import compile_for_saving, standardized
-from keras_constraints.classification.solver import Rows, Solver, num_centres
+from keras_constraints.classification import encoders
+from keras_constraints.classification.solver import Solution, Solver
 from keras_constraints.experiments.learners import Attempt, Learner
+from keras_constraints.experiments.outputs_file import ScratchArray
 from keras_constraints.experiments.task import Split
+from keras_constraints.relations.relations import Relations
 
 
 class KernelLearner(Learner):
     """Trains with a `Solver`. It has no checkpoint, as solving again is as quick.
 
     Args:
-        own_width, units: Those of `Solver`.
+        units: Those of the `Solver`.
+        in_validation: A mask of the training rows that are the validation rows too.
+        export: Given the model, a folder and the least familiarity, writes the export.
     """
 
-    def __init__(self, attempt: Attempt, own_width: int | None, units: Any) -> None:
-        task, self._units = attempt.task, units
-        self._train = _rows(task.train, len(task.settings["labels"]))
-        validation = _rows(task.validation, len(task.settings["labels"]))
-        self._solver = Solver(
-            self._train,
-            validation[validation.labelled],
-            attempt.relations if attempt.method.constrain else None,
-            multi_label=task.settings["multi_label"],
-            seed=attempt.seed,
-            own_width=own_width,
-            units=units,
-            stated=task.train.relations,
-        )
+    tunes_itself = True
+
+    def __init__(
+        self,
+        attempt: Attempt,
+        solver: Solver,
+        units: Any,
+        in_validation: np.ndarray,
+        export: Callable[[Any, Path, float | None], None],
+    ) -> None:
+        self._solver, self._units = solver, units
+        self._in_validation, self._export = in_validation, export
         super().__init__(attempt)
 
     def build(self) -> tuple[keras.Model, keras.Model]:
-        vectors, unset = self._train.vectors, {"kernel_initializer": "zeros"}
-        num_rows, width = vectors.shape
-        vector = keras.Input((width,), name="vector")
-        embedding = keras.Input((width,), name="embedding")
-        # The kernel's exponent is linear in the embedding and its squared length.
-        with_square = layers.concatenate([embedding, layers.dot([embedding] * 2, 1)])
-        rbf = layers.Dense(num_centres(num_rows), "exponential", **unset)
-        rbf.trainable = False
-        features = layers.concatenate([embedding, rbf(with_square)])
+        train = self._solver.train
+        vector = keras.Input(train.vectors.shape[1:], name="vector")
+        embedding = keras.Input(train.vectors.shape[1:], name="embedding")
         activation = "sigmoid" if self._solver.multi_label else "softmax"
-        scores = layers.Dense(self._train.targets.shape[1], activation, **unset)
-        standard = standardized(vector, vectors, self._units)
+        dense = layers.Dense(train.targets.shape[1], activation, True, "zeros")
+        scores = dense(encoders.rbf_kernel(embedding, self._solver.points))
+        scores = encoders.obeying(scores, train.relations.label_graph)
+        standard = encoders.standardized(vector, train.vectors, self._units)
         encoder = keras.Model(vector, standard, name="encoder")
-        return encoder, keras.Model(embedding, scores(features), name="head")
+        return encoder, keras.Model(embedding, scores, name="head")
 
     def fit(self) -> None:
-        self.model(self._train.vectors[:1])  # Only a model that has run is saved whole.
-        compile_for_saving(self.task.compile, self.model)
-        self._solver.fit()
-        self._to_keras("phase 1")
+        # Only a model that has run is saved whole.
+        self.model(self._solver.train.vectors[:1])
+        encoders.compile_for_saving(self.task.compile, self.model)
+        self._use(self._solver.first if self.teaches() else self._taught(), "phase 1")
         # No phase moves the embeddings, so the projector gets them once.
         self.projector.set_model(self.model)
         self.projector.on_train_end()
 
     def teaches(self) -> bool:
-        return not self._train.labelled.all()
+        return not self._solver.train.labelled.all()
 
     def teach(self) -> None:
-        self._solver.teach()
-        self._to_keras("phase 2")
+        found = self._taught()
+        is_first = found.classifier is self._solution.classifier
+        self._use(found, "phase 1" if is_first else "phase 2")
 
-    def _to_keras(self, phase: str) -> None:
-        """Copies the solver's weights into the head."""
-        found, rows = self._solver.classifier, self._solver.validation
-        centres, weights = found.centres, found.weights
-        kernel = np.vstack([centres.T, np.full(len(centres), -0.5, "float32")])
-        bias = -np.square(centres).sum(axis=1) / 2
-        self.model.head.set_weights([kernel, bias, weights[:-1], weights[-1]])
-        self.kept = phase
-        said = chosen_labels(found.predict(rows.vectors), found.multi_label, False)
-        accuracy = (said == rows.targets).all(axis=1).mean()
-        self.show_progress(f"{phase} solved: validation accuracy {accuracy:.1%}")
+    def predict(self, split: Split) -> ScratchArray:
+        """Answers validation rows that were trained on as if they had not been."""
+        outputs = super().predict(split)
+        if split is self.task.validation and self._in_validation.any():
+            outputs[:] = self._solution.without(self._in_validation).predict(split.x)
+        return outputs
 
+    def margin(self, accuracy: float) -> float:
+        return self._solver.margin(accuracy)
 
-def _rows(split: Split, num_labels: int) -> Rows:
-    """Converts a split for the solver. A label that training never saw is none."""
-    y, labelled = split.y[:], np.isin(np.arange(len(split.y)), split.scored)
-    if y.ndim == 1:
-        y = y[:, None] == np.arange(num_labels)
-        labelled &= y.any(axis=1)
-    return Rows(split.x[:], (y == 1).astype("float32"), labelled)
+    def export(self, folder: Path) -> None:
+        self._export(self.model, folder, self._solution.classifier.least_familiarity)
+
+    def _taught(self) -> Solution:
+        relations, none = self.attempt.relations, Relations(len(self.task.train.y))
+        return self._solver.teach(relations if self.attempt.method.constrain else none)
+
+    def _use(self, found: Solution, phase: str) -> None:
+        """Copies the solution's weights into the head."""
+        kernel, bias = self.model.head.weights[-2:]
+        kernel.assign(found.classifier.weights[:-1])
+        bias.assign(found.classifier.weights[-1])
+        self._solution, self.kept, self.screening = found, phase, found.screening
+        self.held_out_accuracy = found.accuracy
+        self.thresholds = found.thresholds if self._solver.multi_label else None
+        self.show_progress(f"{phase} solved: held-out accuracy {found.accuracy:.1%}")

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler, normalize
-from sklearn.utils.extmath import randomized_svd, safe_sparse_dot
+from sklearn.utils.extmath import safe_sparse_dot
 
 from keras_constraints.lazy import in_slices
 
@@ -71,10 +71,13 @@ def main_directions(features: Any, width: int = WIDTH) -> np.ndarray:
     """
     features = subsample(features).astype("float32")
     products = safe_sparse_dot(features, features.T, dense_output=True)
-    width = min(width, len(products))
-    rows, squares, _ = randomized_svd(products, width, n_iter=1, random_state=0)
+    shape = len(products), min(width, len(products))
+    sketch = products @ np.random.default_rng(0).standard_normal(shape, "float32")
+    basis = linalg.qr(sketch, mode="economic")[0]
+    squares, turn = linalg.eigh(basis.T @ products @ basis, driver="evd")
     # Repeated rows leave directions that are only rounding errors.
-    return features.T @ (rows / np.sqrt(squares + 1e-5 * squares[0] + 1e-12))
+    lengths = np.sqrt(squares.clip(0) + 1e-5 * squares[-1] + 1e-12)
+    return features.T @ (basis @ (turn / lengths))
 
 
 def _agreement(x: Any, y: Any, rows: np.ndarray) -> np.ndarray:

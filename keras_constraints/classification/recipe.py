@@ -1,7 +1,7 @@
 """How a table's model is built, trained, scored and exported."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.metrics import f1_score
 
 import keras_constraints as kc
+from keras_constraints.auditing.audit import embed
 from keras_constraints.classification import decisions, encoders, heads, serving
 from keras_constraints.classification.classifier import mean_and_length
 from keras_constraints.classification.features import TextFeatures, pretrained_vectors
@@ -17,17 +18,20 @@ from keras_constraints.classification.kernel_learner import KernelLearner
 from keras_constraints.classification.normalization import TextNormalization
 from keras_constraints.classification.optimizer import FusedAdam
 from keras_constraints.classification.preprocessing import column_scaling, subsample
-from keras_constraints.classification.solver import is_solved
+from keras_constraints.classification.solver import Rows, Solver, is_solved
 from keras_constraints.experiments import Split, folders
 from keras_constraints.experiments.learners import Attempt, GradientLearner, Learner
 from keras_constraints.lazy import row_slices
 from keras_constraints.pretrained.files import ModelFiles
 from keras_constraints.pretrained.loading import build_encoder
+from keras_constraints.relations.label_graph import LabelGraph
 from keras_constraints.solvers.answers import BATCH_VALUES
 
 # As shares of the equivalence weight.
 ENTAILMENT_SHARE, OPERATIONS_SHARE = 0.1, 0.1
 HEAD_PENALTY = 0.03
+# Without a solver's centres, familiarity compares with this many training rows.
+FAMILIAR_ROWS = 5000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,14 +39,17 @@ class Recipe:
     """Has the functions of a table's `Task` as its methods.
 
     Attributes:
+        in_validation: A mask of the training rows that are the validation rows too.
         separator: Joins a row's labels. None if each row has exactly one.
         yes: Of two labels, the one whose F1 is measured.
         encoder: The user's `.keras` file, or a pretrained encoder to fine-tune.
-        features: What made `train.x` from the texts, under a frozen encoder.
+        features: What made `train.x` from the texts, unless an encoder is trained.
         solves: Whether to use the solver for the methods that it can do.
     """
 
     train: Split
+    validation: Split
+    in_validation: np.ndarray
     names: list[str]
     separator: str | None
     none_label: str | None
@@ -51,6 +58,7 @@ class Recipe:
     features: TextFeatures | None
     learning_rate: float
     solves: bool
+    _solvers: dict[int, Solver] = field(default_factory=dict)
 
     @property
     def multi_label(self) -> bool:
@@ -60,6 +68,10 @@ class Recipe:
     def at_least_one(self) -> bool:
         return self.none_label is None
 
+    @property
+    def graph(self) -> LabelGraph | None:
+        return self.train.relations.label_graph
+
     @functools.cached_property
     def units(self) -> Any:
         """What to divide each column of the vectors by."""
@@ -67,10 +79,22 @@ class Recipe:
         return 1.0 if self.features else column_scaling(x, y, rows)[1]
 
     def make_learner(self, attempt: Attempt) -> Learner:
-        if self.solves and is_solved(attempt.method):
-            own_width = self.features.own_width if self.features else None
-            return KernelLearner(attempt, own_width, self.units)
-        return GradientLearner(attempt)
+        if not (self.solves and is_solved(attempt.method)):
+            return GradientLearner(attempt)
+        # The models of a check share phase 1, and the kernel.
+        if attempt.seed not in self._solvers:
+            validation = self._rows(self.validation)
+            self._solvers.clear()
+            self._solvers[attempt.seed] = Solver(
+                self._rows(self.train),
+                validation[validation.labelled & ~self.in_validation.any()],
+                multi_label=self.multi_label,
+                seed=attempt.seed,
+                at_least_one=self.at_least_one,
+                units=self.units,
+            )
+        solver, held = self._solvers[attempt.seed], self.in_validation
+        return KernelLearner(attempt, solver, self.units, held, self.export)
 
     def build(self) -> tuple[keras.Model, keras.Model]:
         x = self.train.x
@@ -107,7 +131,11 @@ class Recipe:
         ]
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
-        return decisions.chosen_labels(outputs, self.multi_label, self.at_least_one)
+        kind = self.multi_label, self.at_least_one
+        return decisions.chosen_labels(outputs, *kind, graph=self.graph)
+
+    def confidence(self, outputs: np.ndarray) -> np.ndarray:
+        return decisions.confidence(outputs, self.decide(outputs))
 
     def choose_thresholds(self, outputs: Any, split: Split) -> np.ndarray:
         rows = subsample(split.scored, BATCH_VALUES // len(self.names) + 1)
@@ -123,35 +151,62 @@ class Recipe:
         said, true = self.decide(outputs[rows])[:, yes], split.y[rows] == yes
         return {"f1": float(f1_score(true, said)) if (said | true).any() else None}
 
-    def export(self, model: Any, folder: Path) -> None:
+    def export(self, model: Any, folder: Path, least: float | None = None) -> None:
+        """Writes the SavedModel. A solver's head comes with its `least` familiarity."""
+        head, embedding = model.head, model.head.input
+        if least is None:
+            kernel, least = self._familiarity(model)
+        else:
+            kernel = head.get_layer(encoders.KERNEL).output
         if self.features:
             # Training needed only the vectors, but what is kept takes raw strings.
             model = self.features.in_front_of(model)
             encoders.compile_for_saving(self.compile, model)
             model.save(folder / folders.MODEL)
+        outputs = keras.Model(embedding, [head.output, kernel])(model.encoder.output)
+        network, path = keras.Model(model.encoder.input, outputs), folders.SAVED_MODEL
         labels = self.names, self.separator, self.none_label
-        serving.export_classifier(model, folder / folders.SAVED_MODEL, *labels)
+        serving.export_classifier(network, folder / path, *labels, least, self.graph)
+
+    def _familiarity(self, model: Any) -> tuple[Any, float]:
+        """Adds a kernel with the training rows to a head, and chooses the threshold."""
+        train, split = subsample(self.train.x, FAMILIAR_ROWS), self.validation
+        rows = subsample(split.scored, BATCH_VALUES // len(self.names) + 1)
+        known, held_out = (embed(model, x, 256) for x in (train, split.x[rows]))
+        answers, (mean, length) = (
+            np.asarray(model.head(held_out)),
+            mean_and_length(known),
+        )
+        standard = encoders.standardized(model.head.input, known)
+        centres = (known - mean) / length
+        nearest = decisions.nearest_kernel((held_out - mean) / length, centres)
+        familiar = decisions.familiarity(nearest, answers, self.decide(answers))
+        kernel = encoders.rbf_kernel(standard, centres)
+        return kernel, decisions.least_familiarity(familiar)
+
+    def _rows(self, split: Split) -> Rows:
+        """Converts a split for the solver. A label that training never saw is none."""
+        y, labelled = split.y[:], np.isin(np.arange(len(split.y)), split.scored)
+        if y.ndim == 1:
+            y = y[:, None] == np.arange(len(self.names))
+            labelled &= y.any(axis=1)
+        return Rows(split.x[:], (y == 1).astype("float32"), labelled, split.relations)
 
     def _head(self, width: int) -> keras.Model:
         embedding = keras.Input((width,), name="embedding")
         activation = "sigmoid" if self.multi_label else "softmax"
-        scores = keras.layers.Dense(len(self.names), activation)
-        return keras.Model(embedding, scores(embedding), name="head")
+        scores = keras.layers.Dense(len(self.names), activation)(embedding)
+        return keras.Model(embedding, encoders.obeying(scores, self.graph), name="head")
 
     def _build_for_fine_tuning(self, files: ModelFiles) -> tuple[Any, Any]:
         """Starts from a fitted head, as a random one would undo the pretraining."""
-        vectors, rows = pretrained_vectors(files, self.train.x), self.train.scored
-        text, y = keras.Input((), dtype="string", name="text"), self.train.y[rows]
+        vectors, train = pretrained_vectors(files, self.train.x), self._rows(self.train)
+        text, rows = keras.Input((), dtype="string", name="text"), train.labelled
         own = build_encoder(files, True)(TextNormalization()(text))
         embedding = encoders.standardized(own, vectors)
         mean, length = mean_and_length(vectors)
-        (weights,) = heads.logistic_heads(
-            ((vectors[rows] - mean) / length).astype("float32"),
-            y == 1 if self.multi_label else y[:, None] == np.arange(len(self.names)),
-            len(mean) + 1,
-            [HEAD_PENALTY],
-            self.multi_label,
-        )
+        known = (vectors[rows] - mean) / length, train.targets[rows]
+        weights = heads.linear_head(*known, HEAD_PENALTY, self.multi_label)
         head = self._head(len(mean))
         head.set_weights([weights[:-1], weights[-1]])
         return keras.Model(text, embedding, name="encoder"), head

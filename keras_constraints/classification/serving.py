@@ -2,51 +2,72 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_constraints.classification.decisions import chosen_labels, confidence
+from keras_constraints.classification.decisions import (
+    chosen_labels,
+    confidence,
+    familiarity,
+)
 from keras_constraints.classification.normalization import normalize_texts
 from keras_constraints.models import pooling
+from keras_constraints.relations.label_graph import LabelGraph
 
 
 def export_classifier(
-    model: Any,
+    network: keras.Model,
     path: Path,
     names: list[str],
     separator: str | None,
     none: str | None = None,
+    least_familiarity: float = 0.0,
+    graph: LabelGraph | None = None,
 ) -> None:
     """Writes the SavedModel. With a `separator`, it joins a row's several labels.
 
     A row gets at least one, unless there is a name for `none`.
-    """
-    inputs = model.encoder.input
-    network = keras.Model(inputs, model.head(model.encoder.output))
 
-    def answer(scores: tf.Tensor) -> dict[str, tf.Tensor]:
+    Args:
+        network: Gives the probabilities, and the kernel with some training rows.
+        graph: The rules between labels that the probabilities obey.
+    """
+    (inputs,), several = network.inputs, separator is not None
+
+    def answer(scores: tf.Tensor, nearest: tf.Tensor) -> dict[str, tf.Tensor]:
         labels = tf.broadcast_to(tf.constant(names), tf.shape(scores))
-        chosen = chosen_labels(scores, separator is not None, none is None, keras.ops)
+        chosen = chosen_labels(scores, several, none is None, keras.ops, graph)
         if separator is None:
             label = tf.gather(names, tf.argmax(tf.cast(chosen, tf.int32), axis=1))
         else:
             picked = tf.ragged.boolean_mask(labels, chosen)
             label = tf.strings.reduce_join(picked, axis=1, separator=separator)
             label = tf.where(tf.reduce_any(chosen, axis=1), label, none or "")
-        score = confidence(scores, chosen, keras.ops)
-        return {"label": label, "score": score, "labels": labels, "scores": scores}
+        familiar = familiarity(nearest, scores, chosen, keras.ops)
+        return {
+            "label": label,
+            "score": confidence(scores, chosen, keras.ops),
+            "labels": labels,
+            "scores": scores,
+            "familiarity": familiar,
+            "abstain": familiar < least_familiarity,
+        }
 
-    def run(batch: tf.Tensor) -> tf.Tensor:
+    def run(batch: tf.Tensor) -> list[tf.Tensor]:
         batch = normalize_texts(batch) if batch.dtype == tf.string else batch
-        return tf.cast(network(batch, training=False), tf.float32)
+        scores, kernel = (
+            tf.cast(one, "float32") for one in network(batch, training=False)
+        )
+        return [scores, tf.reduce_max(kernel, axis=1)]
 
     def serve(batch: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(scores_of(batch))
+        return answer(*scores_of(batch))
 
     def serve_groups(batch: tf.Tensor, groups: tf.Tensor) -> dict[str, tf.Tensor]:
-        return answer(pooling.pool_groups(scores_of(batch), groups))
+        scores, nearest = (pooling.pool_groups(v, groups) for v in scores_of(batch))
+        # Rounding a mean could break an exclusion.
+        return answer(graph.enforce(scores, keras.ops) if graph else scores, nearest)
 
     signature = [tf.TensorSpec(inputs.shape, inputs.dtype, inputs.name)]
     # Traced here once, or saving would trace a large encoder again.

@@ -3,33 +3,39 @@
 The embeddings cannot move, so the relations act on the answers alone.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from keras_constraints.classification import heads
+from keras_constraints.classification import decisions
 from keras_constraints.classification.classifier import (
     KernelClassifier,
     activate,
     head_scores,
     mean_and_length,
 )
-from keras_constraints.classification.decisions import choose_thresholds
+from keras_constraints.classification.heads import Heads
+from keras_constraints.classification.mixing import Mixture, mix
+from keras_constraints.classification.teacher import Teacher
 from keras_constraints.experiments import Method
-from keras_constraints.experiments.checking import choose_relations
-from keras_constraints.relations import graphs
+from keras_constraints.experiments.checking import margin_of_luck
+from keras_constraints.progress import progress
 from keras_constraints.relations.relations import OPERATIONS, Relations
-from keras_constraints.solvers import screening, teaching
-from keras_constraints.solvers.answers import MULTI_LABEL, SINGLE_LABEL
+from keras_constraints.solvers.screening import Screening
 
 # Time grows with the cube of the centres, and memory with the rows times the labels.
-MAX_EXACT, CENTRES, MAX_WIDTH, MAX_CELLS = 5000, 3000, 4096, 2**25
-LOGISTIC_PENALTIES = 3.0, 0.1, 0.003
-KERNEL_PENALTIES, STUDENT_PENALTIES = (0.005, 0.1, 2.0), (0.005, 0.2)
-PSEUDO_LABEL_WEIGHT = 0.1
-HELD_OUT_ONE_IN = 5
+MAX_EXACT, MAX_ROWS, MAX_WIDTH, MAX_CELLS = 5000, 250_000, 4096, 2**25
+# Beyond the exact kernel, the rows times the centres are about this many.
+KERNEL_CELLS, MIN_CENTRES, MAX_CENTRES = 10**8, 1000, 3000
+# With fewer validation rows, folds are held out until there are `HELD_OUT_ROWS`.
+MIN_VALIDATION_ROWS, HELD_OUT_ROWS, FOLDS = 100, 500, 5
+# A student repeats its teacher's errors, and held-out rows show too few of those.
+TAUGHT_SMOOTHING = 0.02
+# Given a mask of training rows, fits on them and returns each head's weights.
+Fit = Callable[[np.ndarray], list[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -39,13 +45,38 @@ class Rows:
     vectors: np.ndarray
     targets: np.ndarray
     labelled: np.ndarray
+    relations: Relations
 
     def __getitem__(self, rows: np.ndarray) -> "Rows":
-        return Rows(self.vectors[rows], self.targets[rows], self.labelled[rows])
+        arrays = self.vectors[rows], self.targets[rows], self.labelled[rows]
+        return Rows(*arrays, self.relations.subset(rows))
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A fitted classifier, and what the held-out rows say of it.
+
+    Attributes:
+        thresholds: A logit for each label, which the classifier has subtracted.
+        screening: The doubt in each of the relations, after phase 2.
+    """
+
+    classifier: KernelClassifier
+    accuracy: float
+    thresholds: np.ndarray
+    mixture: Mixture
+    fit: Fit
+    screening: Screening | None = None
+
+    def without(self, rows: np.ndarray) -> KernelClassifier:
+        """Returns the classifier as it would be without the rows in this mask."""
+        weights = self.mixture.of(self.fit(~rows), self.thresholds)
+        return replace(self.classifier, weights=weights)
 
 
 def can_solve(num_rows: int, width: int, num_labels: int) -> bool:
-    return width <= MAX_WIDTH and max(num_rows, width) * num_labels <= MAX_CELLS
+    fits = num_rows <= MAX_ROWS and width <= MAX_WIDTH
+    return fits and max(num_rows, width) * num_labels <= MAX_CELLS
 
 
 def is_solved(method: Method) -> bool:
@@ -53,229 +84,173 @@ def is_solved(method: Method) -> bool:
     return method.phase_2 == "full" or not (method.constrain or method.augment)
 
 
-def num_centres(num_rows: int) -> int:
-    """Returns how many rows become centres: all, while the exact kernel costs less."""
-    return num_rows if num_rows <= MAX_EXACT else CENTRES
-
-
 class Solver:
-    """Fits a `KernelClassifier`: phase 1 in `fit`, and phase 2 in `teach`.
+    """Fits a `KernelClassifier`: phase 1 in `first`, and phase 2 in `teach`.
 
     Args:
-        validation: Labelled rows, on which all is chosen. If there are none, the
-            training rows must do.
-        own_width: How many of the first columns logistic regression sees, if not all.
+        train: With all stated relations. No fold splits one of their groups.
+        validation: Rows to mix and calibrate the heads on. There may be none.
+        at_least_one: Whether each row has a label, if it may have several.
         units: What to divide each column by, if they differ in that.
-        doubt_all: Whether to screen relations that have no confidence, too.
-        stated: The relations before any screening, if that was done already.
-        choices: Those of an earlier solver, to be repeated on other rows.
-
-    Attributes:
-        classifier: The latest.
-        errors: How many validation answers it gets wrong.
     """
 
     def __init__(
         self,
         train: Rows,
         validation: Rows,
-        relations: Relations | None,
         *,
         multi_label: bool,
         seed: int,
-        own_width: int | None = None,
+        at_least_one: bool = True,
         units: Any = 1.0,
-        doubt_all: bool = False,
-        stated: Relations | None = None,
-        choices: dict[str, Any] | None = None,
     ) -> None:
-        self.choices = dict(choices or {})
-        self._train, self.multi_label = train, multi_label
-        has_rows = len(validation.vectors) > 0
-        self.validation = validation if has_rows else train[train.labelled]
-        self._kind = MULTI_LABEL if multi_label else SINGLE_LABEL
-        self._targets, self._known = train.targets, train.labelled
+        self.train, self.multi_label, count = train, multi_label, len(train.vectors)
+        self._at_least_one = at_least_one
         mean, self._length = mean_and_length(train.vectors, units)
-        self._mean, self._own = mean.astype("float32"), slice(own_width)
+        self._mean = mean.astype("float32")
         self._embeddings = (train.vectors - self._mean) / self._length
         # Labelled rows are the first to become centres.
-        order = np.random.default_rng(seed).permutation(len(train.vectors))
+        order = np.random.default_rng(seed).permutation(count)
         order = order[np.argsort(~train.labelled[order], kind="stable")]
-        self._centres = np.sort(order[: num_centres(len(order))])
-        self._points = self._embeddings[self._centres]
-        self._relations = relations or Relations(len(order))
-        self._stated, self._doubt_all = stated or self._relations, doubt_all
+        most = np.clip(KERNEL_CELLS // count, MIN_CENTRES, MAX_CENTRES)
+        self._centres = np.sort(order[: count if count <= MAX_EXACT else most])
+        self.points = self._embeddings[self._centres]
 
-    def fit(self) -> None:
-        """Screens doubtful relations, spreads the labels in groups, and fits heads."""
-        relations, train = self._relations, self._train
-        doubts_links = self._doubt_all and len(relations.stated_links())
-        if relations.has_uncertain() or doubts_links:
-            self._fit("screening")
-            answers = self.classifier.predict(train.vectors)
-            known = relations, train.targets, train.labelled, self._doubt_all
-            found = screening.screen(lambda rows: (answers[rows], self._kind), *known)
-            self._relations = found.relations
-        self._spread_labels()
-        self._fit("phase 1")
+        validation, folds = validation[validation.labelled], []
+        if len(validation.vectors) < MIN_VALIDATION_ROWS:
+            folds = _folds(train, order[train.labelled[order]], multi_label)
+        self._is_held_out = bool(folds or len(validation.vectors))
+        validation = validation if self._is_held_out else train[train.labelled]
+        self._held_out = [validation, *(train[fold & train.labelled] for fold in folds)]
+        self._subsets = [np.ones(count, bool), *(~fold for fold in folds)]
+        self._truth = np.concatenate([one.targets for one in self._held_out])
+        self._first_heads: dict[bytes, list[np.ndarray]] = {}
 
-    def teach(self) -> None:
-        """Fits heads to the reconciled answers of any unlabelled rows."""
-        if self._known.all():
-            return
-        targets, sample_weight = self._pseudo_labels(self._teachers_scores())
-        students = heads.kernel_heads(
-            self._embeddings, targets, sample_weight, self._centres, STUDENT_PENALTIES
-        )
-        self._mix("phase 2", list(students), [self.classifier.weights])
+    @cached_property
+    def first(self) -> Solution:
+        """Phase 1's solution, from the labelled rows alone."""
+        return self._solution(self._fit_labelled, "Phase 1", 0.0)
 
-    def _teachers_scores(self) -> np.ndarray:
-        """Returns the scores that the pseudo-labels are made from.
+    def teach(self, relations: Relations) -> Solution:
+        """Returns phase 2's solution, or phase 1's if that is clearly better."""
+        train, first, screenings = self.train, self.first, []
+        seen = _with_operations(self._embeddings, train.labelled, relations)
 
-        Phase 1's mixture is the best on a row alone. But a group follows its surest
-        member, which the closest fit tells better, once taught by the surer groups.
+        def teacher(rows: np.ndarray) -> Teacher:
+            among = relations if rows.all() else relations.subset(rows)
+            known = self._first_answers(rows, seen), train.labelled[rows]
+            return Teacher(self._embeddings[rows], *known, among, self.multi_label)
+
+        def fit(rows: np.ndarray) -> list[np.ndarray]:
+            own = teacher(rows)
+            heads = self._all_rows if rows.all() else self._heads(rows)
+            targets = own.targets(heads.leave_one_out)
+            screenings.append(own.screening())
+            return heads.fit(targets, self.multi_label)
+
+        if train.labelled.all():
+            return replace(first, screening=teacher(train.labelled).screening())
+        smoothing = first.mixture.smoothing + TAUGHT_SMOOTHING
+        taught = self._solution(fit, "Phase 2", smoothing)
+        is_worse = taught.accuracy < first.accuracy - self._luck(first.accuracy)
+        return replace(first if is_worse else taught, screening=screenings[0])
+
+    def margin(self, accuracy: float) -> float:
+        """Returns by how much relations must beat the `accuracy` without them.
+
+        Wrong ones already count less, so any but guesses stay unless they clearly hurt.
         """
-        classes, seen = self._relations.classes, self._with_operations()
-        grouped = np.bincount(classes)[classes[~self._known]] > 1
-        if seen is self._embeddings and grouped.mean() < 0.5:
-            return self.classifier.scores(self._train.vectors)
-        closest, centres = KERNEL_PENALTIES[:1], self._centres
-        scale = self._once("teacher", lambda: self._mixture(self._kernels(closest)))
+        guessed = margin_of_luck(self.train.relations, len(self._truth), accuracy)
+        return guessed or -self._luck(accuracy)
 
-        def scores(targets: np.ndarray, sample_weight: np.ndarray) -> np.ndarray:
-            found = heads.kernel_heads(seen, targets, sample_weight, centres, closest)
-            return head_scores(seen, seen[centres], scale.of(list(found)))
+    def _luck(self, accuracy: float) -> float:
+        return (accuracy * (1 - accuracy) / len(self._truth)) ** 0.5
 
-        first = scores(self._targets, self._known.astype("float32"))
-        return scores(*self._pseudo_labels(first))
+    def _heads(self, rows: np.ndarray) -> Heads:
+        return Heads(self._embeddings, rows, self._centres)
 
-    def _pseudo_labels(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns targets for every row that obey the rules, and their weights."""
-        answers, train = activate(scores, self.multi_label), self._train
-        labels, confidence = teaching.reconciled_labels(
-            answers, self._kind, self._relations, train.targets, train.labelled
-        )
-        unknown, sample_weight = ~self._known, self._known.astype("float32")
-        sure = teaching.surest(labels[unknown], confidence[unknown], self._kind)
-        sample_weight[unknown] = PSEUDO_LABEL_WEIGHT * sure
-        return np.where(unknown[:, None], labels, self._targets), sample_weight
+    @cached_property
+    def _all_rows(self) -> Heads:
+        return self._heads(self._subsets[0])
 
-    def _spread_labels(self) -> None:
-        """Gives a row without a label that of most of its labelled equivalents.
+    def _fit_labelled(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Fits phase 1's heads on the labelled ones of these rows, once."""
+        rows = rows & self.train.labelled
+        if (key := rows.tobytes()) not in self._first_heads:
+            targets = self.train.targets[rows]
+            self._first_heads[key] = self._heads(rows).fit(targets, self.multi_label)
+        return self._first_heads[key]
 
-        Doubtful pairs are wrong just where it matters, so only the teacher uses them.
-        """
-        both = np.column_stack([self._relations.classes, self._stated.classes])
-        classes = np.unique(both, axis=0, return_inverse=True)[1].ravel()
-        train, members = self._train, graphs.membership(classes)
-        votes = (members @ (train.targets * train.labelled[:, None]))[classes]
-        voters = (members @ train.labelled.astype(float))[classes]
-        spread = 2 * votes > voters[:, None]
-        decided = voters > 0 if self.multi_label else spread.any(axis=1)
-        self._known = train.labelled | decided
-        self._targets = np.where(train.labelled[:, None], train.targets, spread)
+    def _first_answers(self, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """Returns the rows' labels, or else phase 1's answers on what is `seen`."""
+        known, found = rows & self.train.labelled, self._fit_labelled(rows)
+        if seen is not self._embeddings:
+            heads = Heads(seen, known, self._centres)
+            found = heads.fit(self.train.targets[known], self.multi_label)
+        answers, weights = self.train.targets.copy(), self.first.mixture.of(found)
+        scores = head_scores(seen[rows & ~known], seen[self._centres], weights)
+        answers[rows & ~known] = activate(scores, self.multi_label)
+        return answers[rows]
 
-    def _fit(self, stage: str) -> None:
-        logistic = heads.logistic_heads(
-            self._embeddings[self._known, self._own],
-            self._targets[self._known],
-            len(self._mean) + len(self._centres) + 1,
-            LOGISTIC_PENALTIES,
+    def _solution(self, fit: Fit, name: str, smoothing: float) -> Solution:
+        """Fits heads on all rows and without each fold, and mixes and scores them."""
+        fits = [fit(rows) for rows in progress(name, self._subsets, unit="fit")]
+        parts, nearest, groups = [], [], [np.zeros(0, int)]
+        for own, heads, rows in zip(self._held_out, fits, self._subsets, strict=True):
+            embeddings = (own.vectors - self._mean) / self._length
+            parts.append(head_scores(embeddings, self.points, np.hstack(heads)))
+            seen = self.points[rows[self._centres]]
+            nearest.append(decisions.nearest_kernel(embeddings, seen))
+            groups.append(own.relations.classes + sum(map(len, groups)))
+        scores = np.stack(np.split(np.vstack(parts), len(fits[0]), axis=1))
+        held_out = self._truth, np.concatenate(groups)
+        mixture = mix(scores, *held_out, self.multi_label, smoothing)
+        logits = np.tensordot(mixture.factors, scores, 1) + mixture.shifts
+        thresholds, truth = np.zeros(logits.shape[1]), self._truth == 1
+        if self.multi_label:
+            answers = activate(logits, True)
+            thresholds = decisions.choose_thresholds(answers, truth, self._at_least_one)
+        answers = activate(logits - thresholds, self.multi_label)
+        said = decisions.chosen_labels(answers, self.multi_label, self._at_least_one)
+        familiar = decisions.familiarity(np.concatenate(nearest), answers, said)
+        graph = self.train.relations.label_graph
+        classifier = KernelClassifier(
+            self._mean,
+            self._length,
+            self.points,
+            mixture.of(fits[0], thresholds),
             self.multi_label,
+            decisions.least_familiarity(familiar) if self._is_held_out else 0.0,
+            graph.arguments() if graph else None,
         )
-        self._mix(stage, self._kernels(KERNEL_PENALTIES), list(logistic))
-
-    def _kernels(self, penalties: Sequence[float]) -> list[np.ndarray]:
-        rows = self._embeddings, self._targets, self._known.astype("float32")
-        return list(heads.kernel_heads(*rows, self._centres, penalties))
-
-    def _mix(
-        self, stage: str, first: list[np.ndarray], second: list[np.ndarray]
-    ) -> None:
-        """Mixes the `first` heads, or all or the `second` if that errs less."""
-        offered = first, [*first, *second], second
-
-        def choose() -> tuple[int, heads.Mixture]:
-            mixtures = [self._mixture(some) for some in offered]
-            errors = np.array([mixture.errors for mixture in mixtures], float)
-            # The first does best on most tables, so a rival must win by more than luck.
-            errors[0] -= np.sqrt(errors[0]) / 2
-            return int(errors.argmin()), mixtures[errors.argmin()]
-
-        place, mixture = self._once(stage, choose)
-        self.errors = mixture.errors
-        weights = mixture.of(offered[place])
-        self.classifier = KernelClassifier(
-            self._mean, self._length, self._points, weights, self.multi_label
-        )
-
-    def _mixture(self, some: list[np.ndarray]) -> heads.Mixture:
-        embeddings = (self.validation.vectors - self._mean) / self._length
-        together = head_scores(embeddings, self._points, np.hstack(some))
-        scores = np.stack(np.split(together, len(some), axis=1))
-        return heads.mix(scores, self.validation.targets, self.multi_label)
-
-    def _with_operations(self) -> np.ndarray:
-        """Appends the operations, which training rows have and new rows lack."""
-        annotated = self._relations.covered(OPERATIONS)
-        if not ((annotated & self._known).any() and (annotated & ~self._known).any()):
-            return self._embeddings
-        tags = self._relations.operation_matrix
-        tags = tags[:, np.argsort(-tags.sum(axis=0))[:MAX_WIDTH]].toarray()
-        tags = annotated[:, None] * (tags - tags[annotated].mean(axis=0))
-        tags /= np.sqrt(np.square(tags[annotated]).sum(axis=1).mean()) or 1.0
-        return np.hstack([self._embeddings, tags], dtype="float32")
-
-    def _once(self, name: str, choose: Callable[[], Any]) -> Any:
-        if name not in self.choices:
-            self.choices[name] = choose()
-        return self.choices[name]
+        accuracy = float((said == truth).all(axis=1).mean())
+        return Solution(classifier, accuracy, thresholds, mixture, fit)
 
 
-def solve_on_all_rows(
-    rows: Rows,
-    relations: Relations,
-    *,
-    multi_label: bool,
-    seed: int,
-    own_width: int | None,
-) -> KernelClassifier:
-    """Chooses on held-out rows, whether to use the relations too, then fits on all."""
-    held_out = _hold_out(rows, relations.classes, multi_label, seed)
-    validation = rows[rows.labelled & held_out]
-    options: dict[str, Any] = {"multi_label": multi_label, "seed": seed}
-    options |= {"own_width": own_width, "doubt_all": True}
-
-    def solve(train: Rows, among: Relations, choices: Any = None) -> Solver:
-        solver = Solver(train, validation, among, choices=choices, **options)
-        solver.fit()
-        solver.teach()
-        return solver
-
-    def attempt(some: Relations, name: str = "") -> Solver:
-        return solve(rows[~held_out], some.subset(~held_out))
-
-    # Each solver screens the relations itself, and all kinds are tried as one.
-    kinds = ["all"] if any(relations.summary().coverage.values()) else []
-    baseline = attempt(Relations(relations.num_rows))
-    best, used = choose_relations(
-        baseline, relations, kinds, attempt, lambda s: -s.errors
-    )
-    final = solve(rows, used, best.choices)
-    weights = final.classifier.weights.copy()
-    if multi_label:
-        answers = best.classifier.predict(best.validation.vectors)
-        weights[-1] -= choose_thresholds(answers, best.validation.targets == 1, False)
-    return replace(final.classifier, weights=weights)
-
-
-def _hold_out(
-    rows: Rows, groups: np.ndarray, multi_label: bool, seed: int
+def _with_operations(
+    embeddings: np.ndarray, labelled: np.ndarray, relations: Relations
 ) -> np.ndarray:
-    """Returns a mask of whole groups: some of each label, but never its only one."""
-    order = np.random.default_rng(seed).permutation(np.flatnonzero(rows.labelled))
+    """Appends the operations, which training rows have and new rows lack."""
+    annotated = relations.covered(OPERATIONS)
+    if not ((annotated & labelled).any() and (annotated & ~labelled).any()):
+        return embeddings
+    tags = relations.operation_matrix
+    tags = tags[:, np.argsort(-tags.sum(axis=0))[:MAX_WIDTH]].toarray()
+    tags = annotated[:, None] * (tags - tags[annotated].mean(axis=0))
+    tags /= np.sqrt(np.square(tags[annotated]).sum(axis=1).mean()) or 1.0
+    return np.hstack([embeddings, tags], dtype="float32")
+
+
+def _folds(train: Rows, order: np.ndarray, multi_label: bool) -> list[np.ndarray]:
+    """Deals the groups of the rows in `order` into masks, a class at a time.
+
+    The only labelled group of a class is never held out.
+    """
+    groups = train.relations.classes
     firsts = order[np.sort(np.unique(groups[order], return_index=True)[1])]
-    labels = rows.targets[firsts].argmax(axis=1) * (not multi_label)
-    firsts, labels = firsts[np.argsort(labels, kind="stable")], np.sort(labels)
-    ranks = np.arange(len(labels)) - np.searchsorted(labels, labels)
-    return np.isin(groups, groups[firsts[ranks % HELD_OUT_ONE_IN == 1]])
+    labels = train.targets[firsts].argmax(axis=1) * (not multi_label)
+    firsts = firsts[np.argsort(labels, kind="stable")]
+    firsts = firsts[np.bincount(labels)[np.sort(labels)] > 1]
+    count = max(FOLDS, len(order) // (2 * HELD_OUT_ROWS))
+    needed = min(-(-count * HELD_OUT_ROWS // len(order)), count, len(firsts))
+    return [np.isin(groups, groups[firsts[fold::count]]) for fold in range(needed)]

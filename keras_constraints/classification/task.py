@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from keras_constraints.classification.decisions import UNSEEN
+from keras_constraints.classification.preprocessing import WIDTH
 from keras_constraints.classification.solver import can_solve
 from keras_constraints.experiments import Split, Task, start_tensorflow
 from keras_constraints.lazy import SparseArray
@@ -33,6 +34,7 @@ def table_task(
     pretrained: ModelFiles | None = None,
     fine_tune: bool = False,
     solve: bool = False,
+    keep_validation: bool = False,
     epochs: int | None = None,
     learning_rate: float | None = None,
     separator: str = "|",
@@ -42,13 +44,21 @@ def table_task(
 
     Args:
         encoder_path: A `.keras` file. It or `pretrained` replaces the default encoder.
-        solve: Whether a head on fixed vectors may be solved, without gradient steps.
+        solve: Whether to use the solver where it can do without gradient steps.
+        keep_validation: Whether the solver, which holds out folds of its own, must
+            leave the validation rows out even if the table did not name them.
         reading: How the table was read, for `predict` to read others alike.
     """
     rows = split_rows(table)
     names = training_labels(table, rows)
     multi_label = table.multi_label
     x = np.array(table.texts, object) if vectors is None else vectors
+    width = WIDTH if vectors is None else vectors.shape[1]
+    solve = solve and not (encoder_path or fine_tune)
+    solve = solve and can_solve(len(rows[TRAIN]), width, len(names))
+    named = table.split is not None and table.labelled[table.split == VALIDATION].any()
+    if refits := solve and not (named or keep_validation):
+        rows[TRAIN] = np.union1d(rows[TRAIN], rows[VALIDATION])
     splits, yes = _splits(table, x, rows, names), table.find_yes(names, multi_label)
 
     # Only now, so that a table that will not do is refused at once.
@@ -57,16 +67,17 @@ def table_task(
     from keras_constraints.classification.recipe import Recipe
 
     features = None
-    if pretrained and not fine_tune:
+    if (pretrained and not fine_tune) or (solve and vectors is None):
         features = TextFeatures(splits[TRAIN].x.tolist(), pretrained)
         x = features.vectors(table.texts)
         splits = {name: replace(one, x=x[rows[name]]) for name, one in splits.items()}
     train, num_rows = splits[TRAIN], len(rows[TRAIN])
-    solve = solve and not encoder_path and x.ndim == 2
     rate = OWN_ENCODER_LEARNING_RATE if encoder_path else LEARNING_RATE
     rate = learning_rate or (FINE_TUNING_LEARNING_RATE if fine_tune else rate)
     recipe = Recipe(
         train=train,
+        validation=splits[VALIDATION],
+        in_validation=np.isin(rows[TRAIN], rows[VALIDATION]),
         names=names,
         separator=separator if multi_label else None,
         none_label=table.none_label,
@@ -74,12 +85,16 @@ def table_task(
         features=features,
         yes=yes,
         learning_rate=rate,
-        solves=solve and can_solve(num_rows, x.shape[1], len(names)),
+        solves=solve,
     )
-    encoder: dict[str, Any] = {"encoder": encoder_path and encoder_path.name}
+    optional: dict[str, Any] = {"encoder": encoder_path and encoder_path.name}
     if pretrained:
-        encoder = {"encoder": pretrained.name, "encoder_sha256": pretrained.digest}
-        encoder["fine_tune"] = fine_tune
+        optional = {"encoder": pretrained.name, "encoder_sha256": pretrained.digest}
+        optional["fine_tune"] = fine_tune
+    if graph := recipe.graph:
+        optional["label_rules"] = graph.arguments()
+    if refits:
+        optional["trained_on_validation"] = True
     inputs: list[Any] = [json.dumps([table.texts, table.operations]).encode(), vectors]
     inputs.append(encoder_path if encoder_path and encoder_path.is_file() else None)
     epochs = epochs or (FINE_TUNING_EPOCHS if fine_tune else EPOCHS)
@@ -106,6 +121,7 @@ def table_task(
         label_names=names,
         digest_inputs=features is None,
         decide=recipe.decide if multi_label else None,
+        confidence=recipe.confidence,
         measure=recipe.measure,
         choose_thresholds=recipe.choose_thresholds if multi_label else None,
         settings={
@@ -116,9 +132,9 @@ def table_task(
             "vector_width": None if vectors is None else vectors.shape[1],
             "yes_label": table.yes_label,
             "none_label": table.none_label,
-            **encoder,
+            **optional,
             "learning_rate": rate,
-            "solved": recipe.solves,
+            "solved": solve,
             "inputs_sha256": digest(part for part in inputs if part is not None),
         },
     )
@@ -129,11 +145,12 @@ def _splits(
 ) -> dict[str, Split]:
     """Returns the splits that have a labelled row."""
     y = encode_labels(table, names)
+    graph = table.label_rules.graph(names) if table.multi_label else None
     return {
         name: Split(
             x[some],
             y.select(some) if table.multi_label else y[some],
-            table.relations_among(some, names),
+            table.relations_among(some, names).with_label_graph(graph),
             table.labelled[some],
             texts=[table.texts[row] for row in some],
             ids=[table.ids[row] for row in some],

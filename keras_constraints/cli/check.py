@@ -53,6 +53,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         "cycles": "cycles of entailment",
         "label_conflicts": "groups with label conflicts",
         "broken_rules": "rules that the labels break",
+        "broken_label_rules": "rules between one row's labels that it breaks",
         "groups_spanning_splits": "groups that span splits",
     }.items():
         yield f"{title}: {found[field]['count']:,}"
@@ -65,6 +66,8 @@ def _example(example: dict[str, Any]) -> str:
     if "rows" in example:
         rest = ", ..." if example["rows"] > len(ids) else ""
         return f"  {example['rows']:,} rows: ids {', '.join(ids)}{rest}"
+    if "rule" in example:
+        return f"  id {ids[0]}: {example['rule']}, in row {example['row']} of the rules"
     values = example.get("splits") or [
         " + ".join(map(quote, names)) for names in example["labels"]
     ]

@@ -28,6 +28,8 @@ _LABELS = {
     "--label-separator TEXT": "joins a cell's labels (default: |); '' never splits",
     "--none-label NAME": "the label that says that no label applies; a row may then "
     "get any number of the others",
+    "--label-rules FILE": "pairs of label names, in the columns first, second and "
+    "relation (entails or excludes), that every row's answer obeys",
 }
 MAX_VECTOR_BYTES = 8 * 1024**3
 
@@ -70,6 +72,7 @@ def table_from_options(
         args.table,
         Columns(**{role: options.get(f"{role}_column") for role in ROLES}),
         pairs=args.pairs,
+        label_rules=options.get("label_rules"),
         need_labels=need_labels,
         need_relations=need_relations,
         yes_label=args.yes_label,

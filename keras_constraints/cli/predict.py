@@ -3,7 +3,6 @@
 import argparse
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,8 @@ import numpy as np
 from keras_constraints.classification.task import NAME
 from keras_constraints.cli import options
 from keras_constraints.experiments import folders, start_tensorflow
+from keras_constraints.progress import progress
+from keras_constraints.relations.label_graph import LabelGraph
 from keras_constraints.relations.relations import Relations
 from keras_constraints.storage import read_json
 from keras_constraints.storage.csv_output import write_csv
@@ -19,7 +20,6 @@ from keras_constraints.tables import Table, TableError
 from keras_constraints.tables.errors import quote_some
 from keras_constraints.tables.formats.decoding import UnlessUnicode
 
-PROGRESS_ROWS = 50_000
 _RELATION_OPTIONS = "pairs", "yes_label", "group_column", "confidence"
 
 
@@ -28,6 +28,8 @@ def add_parser(subparsers: Any) -> None:
     parser = options.add_table_command(subparsers, predict, summary, need_labels=False)
     about = "make the answers obey the table's groups and the --pairs"
     parser.add_argument("--reconcile", action="store_true", help=about)
+    about = "leave the prediction empty for a row that is unlike the training rows"
+    parser.add_argument("--abstain", action="store_true", help=about)
 
 
 def predict(args: argparse.Namespace) -> None:
@@ -45,13 +47,14 @@ def predict(args: argparse.Namespace) -> None:
     start_tensorflow()
     from keras_constraints.classification.predicting import ServedClassifier
 
-    served = ServedClassifier(folder / folders.SAVED_MODEL, fitted)
+    served = ServedClassifier(folder / folders.SAVED_MODEL, fitted, args.abstain)
     if relations is None:
-        answers = _with_progress(served.classify(inputs), len(table))
+        answers = progress("Predicting", served.classify(inputs), total=len(table))
     else:
         # All are reconciled first, so that an error leaves no output.
         found = served.reconcile(inputs, relations, table.ids)
-        answers = (answer[1:] for answer in sorted(_with_progress(found, len(table))))
+        found = progress("Predicting", found, total=len(table))
+        answers = (answer[1:] for answer in sorted(found))
         broken = "{before:,} of {rules:,} before reconciling, {after:,} after"
         if served.counts["left out"]:
             broken += ". Left out as doubtful: {left out:,}"
@@ -59,20 +62,16 @@ def predict(args: argparse.Namespace) -> None:
     named = zip(table.ids, answers, strict=True)
     rows = ((name, label, f"{score:.6f}") for name, (label, score) in named)
     write_csv(sys.stdout, ["id", "prediction", "score"], rows)
-
-
-def _with_progress(items: Iterable[Any], total: int) -> Iterator[Any]:
-    for done, item in enumerate(items):
-        if done and not done % PROGRESS_ROWS:
-            print(f"{done:,} of {total:,} rows", file=sys.stderr)
-        yield item
+    if args.abstain:
+        count = served.counts["refused"]
+        print(f"No answer for {count:,} of {len(table):,} rows.", file=sys.stderr)
 
 
 def _relations(table: Table, fitted: dict[str, Any]) -> Relations:
     """Returns the relations on the model's labels, and warns of idle ones."""
     names, multi_label = fitted["labels"], fitted["multi_label"]
     relations = table.relations_among(np.arange(len(table)), names, multi_label)
-    rules = table.pairs.rules
+    rules, stated = table.pairs.rules, fitted.get("label_rules")
     if rules.plain.any() and table.find_yes(names, multi_label) is None:
         warnings.warn(
             f"{rules.plain.sum():,} 'entails' pair(s) in {table.pairs.path} were not "
@@ -87,7 +86,7 @@ def _relations(table: Table, fitted: dict[str, Any]) -> Relations:
             "a group column, name it with --group-column, or give --pairs.",
             stacklevel=1,
         )
-    return relations
+    return relations.with_label_graph(stated and LabelGraph(**stated))
 
 
 def _finished_run(folder: Path) -> tuple[Path, dict[str, Any]]:

@@ -11,7 +11,7 @@ from keras_constraints.classification.solver import is_solved
 from keras_constraints.cli import options
 from keras_constraints.experiments import METHODS, add_option, add_options, folders
 from keras_constraints.pretrained.files import ModelFiles
-from keras_constraints.storage import lock_folder
+from keras_constraints.storage import lock_folder, read_json
 from keras_constraints.storage.hub import HUB
 from keras_constraints.tables import check_table
 
@@ -39,15 +39,18 @@ def add_parser(subparsers: Any) -> None:
     experiments.add_run_options(one)
 
     add_option(many, "--seeds N", default=3)
-    about = "gains are against the first (default: all, or baseline and full with a "
-    add_option(many, "--methods M...", about + "pretrained encoder)", choices=METHODS)
+    about = "gains are against the first (default: baseline and full, or all if a "
+    about += "small encoder takes gradient steps)"
+    add_option(many, "--methods M...", about, choices=METHODS)
     about = f"to choose from on validation rows (default: {COMPARED_WEIGHTS})"
     add_option(many, "--weights W...", about)
 
 
 def fit(args: argparse.Namespace) -> None:
     with experiments.folder_from_options(args):
-        task = _task(args, args.weight is not None)
+        settings = args.out / folders.SETTINGS
+        begun = read_json(settings, folders.RUN) if args.resume else None
+        task = _task(args, [args.method], args.weight is not None, begun)
         metrics = experiments.run_from_options(task, args)
     for name, split in task.held_out.items():
         scores, audit = metrics[name], metrics["phases"][-1]["audit"][name]
@@ -61,6 +64,8 @@ def fit(args: argparse.Namespace) -> None:
                 f"  its answers break {alone:,} of {count:,} rules; reconciled, "
                 f"{scores['accuracy_reconciled']:.1%} are right"
             )
+    if found := metrics.get("reliability"):
+        print(f"expected calibration error: {found['calibration_error']:.3f}")
     if len(metrics["phases"]) > 1:
         print(f"kept: the weights of {metrics['kept']}")
     if (metrics.get("check") or {}).get("num_suspects"):
@@ -72,9 +77,11 @@ def fit(args: argparse.Namespace) -> None:
 def compare(args: argparse.Namespace) -> None:
     folders.check_kind(args.out, folders.COMPARISON)
     with lock_folder(args.out):
-        task = _task(args, args.weights is not None)
+        begun = read_json(args.out / folders.SETTINGS, folders.COMPARISON)
+        task = _task(args, args.methods or [], args.weights is not None, begun)
         # Each run of a pretrained encoder stores it, which takes hundreds of MB.
-        usual = ["baseline", "full"] if _is_pretrained(args.encoder) else METHODS
+        is_brief = task.settings["solved"] or _is_pretrained(args.encoder)
+        usual = ["baseline", "full"] if is_brief else METHODS
         methods = (args.methods or usual) if _has_relations(task) else ["baseline"]
         weights = {
             name: args.weights or COMPARED_WEIGHTS
@@ -114,8 +121,14 @@ def _is_pretrained(encoder: str | None) -> bool:
     return bool(encoder and (encoder.startswith(HUB) or Path(encoder).is_dir()))
 
 
-def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
+def _task(
+    args: argparse.Namespace, methods: list[str], has_weight: bool, begun: Any
+) -> experiments.Task:
+    """Makes the task. With the settings of a `begun` folder, it trains as that did."""
     _check_options(args)
+    earlier = (begun or {}).get("task_settings", {})
+    solve = all(is_solved(METHODS[name]) for name in methods)
+    solve = earlier.get("solved", False) if begun else solve
     table = options.table_from_options(args)
     pretrained = ModelFiles(args.encoder) if _is_pretrained(args.encoder) else None
     own = Path(args.encoder) if args.encoder and not pretrained else None
@@ -126,7 +139,8 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
         pretrained=pretrained,
         fine_tune=args.fine_tune,
         # These options speak of gradient steps, so they ask for them.
-        solve=not (args.epochs or args.learning_rate or has_weight),
+        solve=solve and not (args.epochs or args.learning_rate or has_weight),
+        keep_validation=bool(begun) and "trained_on_validation" not in earlier,
         epochs=args.epochs,
         learning_rate=args.learning_rate,
         separator=args.label_separator or "|",
@@ -138,7 +152,8 @@ def _task(args: argparse.Namespace, has_weight: bool) -> experiments.Task:
     for note in notes:
         print(f"warning: {note}", file=sys.stderr)
     rows = f"{len(task.train.y):,} rows, {len(task.train.scored):,} of them labelled"
-    print(f"training on {rows}", file=sys.stderr)
+    how = "the solver" if task.settings["solved"] else "gradient steps"
+    print(f"training on {rows}, by {how}", file=sys.stderr)
     if own:
         # A file that will not do is refused before anything is written.
         task.build()

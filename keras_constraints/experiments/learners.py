@@ -19,6 +19,7 @@ from keras_constraints.callbacks.checkpoint import Checkpoint
 from keras_constraints.callbacks.keep_best import KeepBest
 from keras_constraints.data import arrays, batches
 from keras_constraints.experiments import folders, scoring
+from keras_constraints.experiments.checking import margin_of_luck
 from keras_constraints.experiments.methods import Method
 from keras_constraints.experiments.outputs_file import ScratchArray
 from keras_constraints.experiments.task import Split, Task
@@ -27,6 +28,7 @@ from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.models.outputs import BINARY, CATEGORICAL
 from keras_constraints.relations.relations import Relations
 from keras_constraints.solvers.answers import BATCH_VALUES, REGRESSION
+from keras_constraints.solvers.screening import Screening
 
 PROJECTOR_ROWS = 2000
 
@@ -63,9 +65,15 @@ class Learner(abc.ABC):
         model: The latest weights as a Keras model, to audit and to export.
         steps: The gradient steps of both phases.
         kept: The phase whose weights `model` has.
+        thresholds: A logit for each label, which is taken off the head's bias.
+        tunes_itself: Whether it sets `thresholds`, weighs the relations and says how
+            in `screening`, and has a `held_out_accuracy` for the check to go by.
     """
 
-    steps, kept = 0, "phase 1"
+    steps, kept, tunes_itself = 0, "phase 1", False
+    thresholds: np.ndarray | None = None
+    screening: Screening | None = None
+    held_out_accuracy: float | None = None
 
     def __init__(self, attempt: Attempt) -> None:
         keras.backend.clear_session(free_memory=False)
@@ -117,6 +125,17 @@ class Learner(abc.ABC):
         for rows in arrays.in_batches(order, num_batches * size):
             outputs[rows] = run(arrays.select(x, rows), size)
         return outputs
+
+    def margin(self, accuracy: float) -> float:
+        """Returns by how much relations must beat this `accuracy` to be kept."""
+        stated, rows = self.task.train.relations, self.task.validation.scored
+        return margin_of_luck(stated, len(rows), accuracy)
+
+    def export(self, folder: Path) -> None:
+        if self.task.export:
+            self.task.export(self.model, folder)
+        else:
+            self.model.export(folder / folders.SAVED_MODEL, verbose=False)
 
     @functools.cached_property
     def decision(self) -> str:

@@ -60,6 +60,19 @@ def validation_curves(runs: dict[str, Metrics]) -> str | None:
     return _data_url(figure)
 
 
+def reliability(found: Metrics) -> str:
+    """Plots accuracy against the score, and against the share that is answered."""
+    figure, (left, right) = _panels(2, AXIS_WIDTH, AXIS_HEIGHT)
+    sizes = 10 + 150 * np.sqrt(np.divide(found["bin_rows"], sum(found["bin_rows"])))
+    left.plot([0, 1], [0, 1], ":", color="grey")
+    left.plot(*np.transpose(found["bins"]))
+    left.scatter(*np.transpose(found["bins"]), s=sizes)
+    left.set(title="Reliability", xlabel="score", ylabel="accuracy")
+    right.plot(*np.transpose(found["answered"]), ".-")
+    right.set(title="Surest rows first", xlabel="share answered")
+    return _data_url(figure)
+
+
 def maps(runs: dict[str, Metrics]) -> str:
     figure, axes = _panels(len(runs), MARGIN, 0)
     for panel, (title, metrics) in zip(axes, runs.items(), strict=True):

@@ -11,7 +11,7 @@ from keras_constraints.experiments.task import Split, Task
 from keras_constraints.lazy import in_slices, row_slices
 
 MAX_CLASSES, MAX_CONFUSIONS, MAX_ERRORS = 100, 10, 20
-MAX_TEXT_LENGTH = 300
+MAX_TEXT_LENGTH, SCORE_BINS, ANSWERED_STEPS = 300, 10, 20
 # The ways from outputs to predictions, by the names that `outputs.npz` records.
 DECISIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "argmax": lambda outputs: outputs.argmax(-1),
@@ -56,6 +56,24 @@ def score(task: Task, outputs: ScratchArray, split: Split) -> dict[str, float | 
         part = right[mask[split.scored]]
         figures[f"accuracy_{name}"] = float(part.mean()) if len(part) else None
     return figures | (task.measure(outputs.mapped(), split) if task.measure else {})
+
+
+def reliability(task: Task, outputs: ScratchArray, split: Split) -> dict[str, Any]:
+    """Returns the accuracy in each bin of scores, and among the surest rows."""
+    assert task.confidence
+    sure = np.concatenate([*map(task.confidence, in_slices(outputs, split.scored))])
+    right = right_rows(task, outputs, split)
+    bins = (sure * SCORE_BINS).astype(int).clip(max=SCORE_BINS - 1)
+    rows = np.bincount(bins)
+    scores, hits = (np.bincount(bins, values)[rows > 0] for values in (sure, right))
+    counts = np.unique(np.ceil(np.linspace(0, len(sure), ANSWERED_STEPS + 1)[1:]))
+    surest = right[np.argsort(-sure, kind="stable")].cumsum()[counts.astype(int) - 1]
+    return {
+        "calibration_error": float(abs(scores - hits).sum() / len(sure)),
+        "bins": np.c_[scores / rows[rows > 0], hits / rows[rows > 0]].tolist(),
+        "bin_rows": rows[rows > 0].tolist(),
+        "answered": np.c_[counts / len(sure), surest / counts].tolist(),
+    }
 
 
 def find_mistakes(task: Task, split: Split, outputs: ScratchArray) -> dict[str, Any]:
@@ -151,13 +169,15 @@ def _by_class(
 ) -> list[dict[str, Any]]:
     rows, answers = (Counter(n for row in side for n in row) for side in (true, said))
     hits = Counter(n for a, b in zip(true, said, strict=True) for n in a if n in b)
+    f1 = {name: 2 * hits[name] / (n + answers[name]) for name, n in rows.items()}
+    worst = sorted(rows.most_common(), key=lambda item: f1[item[0]])
     return [
         {
             "label": name,
             "rows": count,
             "precision": hits[name] / answers[name] if answers[name] else None,
             "recall": hits[name] / count,
-            "f1": 2 * hits[name] / (count + answers[name]),
+            "f1": f1[name],
         }
-        for name, count in rows.most_common(MAX_CLASSES)
+        for name, count in worst[:MAX_CLASSES]
     ]

@@ -88,6 +88,8 @@ class Task:
             the largest column wins, each is a yes or no, or values are rounded.
         correct: Given some outputs and their labels, which rows are right. By
             default, those whose prediction equals their label.
+        confidence: Given outputs, each prediction's probability of being right. The
+            report then shows how far that holds.
         measure: Further figures for a split, given the outputs on all its rows.
         label_names: What the projector calls each label, or each column of labels.
         export: Given the model and a folder, writes `saved_model/` there, and
@@ -122,6 +124,7 @@ class Task:
     distill_arguments: Mapping[str, Any] = field(default_factory=dict)
     decide: Callable[[np.ndarray], np.ndarray] | None = None
     correct: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    confidence: Callable[[np.ndarray], np.ndarray] | None = None
     measure: Callable[[np.ndarray, Split], dict[str, float | None]] | None = None
     label_names: Sequence[str] | None = None
     export: Callable[[Any, Path], None] | None = None

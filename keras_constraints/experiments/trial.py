@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from keras_constraints.experiments import folders, inspection, scoring, suspects
-from keras_constraints.experiments.checking import choose_relations, margin_of_luck
+from keras_constraints.experiments.checking import choose_relations
 from keras_constraints.experiments.learners import Attempt, GradientLearner
 from keras_constraints.experiments.methods import METHODS, Method
 from keras_constraints.experiments.outputs_file import ScratchArray, write_outputs
@@ -33,7 +33,6 @@ class Trial:
         attempt.on_exit.callback(self.outputs.clear)  # They hold files open.
         self.check: dict[str, Any] | None = None
         self.suspects: list[dict[str, Any]] = []
-        self._thresholds: np.ndarray | None = None
 
         self._phases = [_curves(learner.fit()) | on_chief(self._measure)]
         if learner.teaches():
@@ -60,8 +59,11 @@ class Trial:
             "map": {"split": name, **inspection.embedding_map(self.learner, split)},
             "check": self.check,
         }
-        if self._thresholds is not None:
-            values = special.expit(self._thresholds).round(4).tolist()
+        if self.task.confidence:
+            found = scoring.reliability(self.task, self.outputs[name], split)
+            metrics["reliability"] = found
+        if self.learner.thresholds is not None:
+            values = special.expit(self.learner.thresholds).round(4).tolist()
             names = self.task.label_names or range(len(values))
             metrics["thresholds"] = dict(zip(names, values, strict=True))
         return metrics
@@ -75,12 +77,8 @@ class Trial:
 
     def save(self, folder: Path) -> None:
         """Writes the model, its export, its outputs and a check's suspects."""
-        model = self.learner.model
-        model.save(folder / folders.MODEL)
-        if self.task.export:
-            self.task.export(model, folder)
-        else:
-            model.export(folder / folders.SAVED_MODEL, verbose=False)
+        self.learner.model.save(folder / folders.MODEL)
+        self.learner.export(folder)
         write_outputs(folder / folders.OUTPUTS, self.outputs)
         self.outputs.clear()
         if self.check:
@@ -89,9 +87,9 @@ class Trial:
     def _measure(self) -> dict[str, Any]:
         """Chooses any thresholds, then scores and audits the held-out splits."""
         task, learner, scores, audits = self.task, self.learner, {}, {}
-        if task.choose_thresholds:
+        if task.choose_thresholds and not learner.tunes_itself:
             outputs = learner.predict(task.validation)
-            self._thresholds = task.choose_thresholds(outputs, task.validation)
+            learner.thresholds = task.choose_thresholds(outputs, task.validation)
             self._shift_bias(-1)
         for name, split in task.held_out.items():
             outputs = self.outputs[name] = learner.predict(split)
@@ -105,8 +103,9 @@ class Trial:
 
     def _shift_bias(self, sign: int) -> None:
         """Moves the thresholds into the head with -1, and out of it with +1."""
-        if self._thresholds is not None:
-            self.learner.model.head.weights[-1].assign_add(sign * self._thresholds)
+        learner = self.learner
+        if learner.thresholds is not None and not learner.tunes_itself:
+            learner.model.head.weights[-1].assign_add(sign * learner.thresholds)
 
     def _all_audits(self) -> dict[str, Any]:
         """Adds the training rows' audit, which a discarded attempt is spared."""
@@ -122,10 +121,13 @@ def checked_trial(attempt: Attempt) -> Trial:
     kinds_of = partial(task.kinds_in_use, attempt.method)
     attempts: list[dict[str, Any]] = []
     lines: list[dict[str, Any]] = []
+    links = stated.stated_links()
 
     def train(some: Relations, name: str, method: Method = attempt.method) -> Trial:
         trial = Trial(replace(attempt, method=method, relations=some, name=name))
         attempts.append({"relations": kinds_of(some), **trial.scores})
+        if not name and (found := trial.learner.screening):
+            lines.extend(suspects.describe(found, trial.learner))
         return trial
 
     def find_suspects() -> list[int]:
@@ -134,16 +136,18 @@ def checked_trial(attempt: Attempt) -> Trial:
         return np.flatnonzero(~found.kept).tolist()
 
     baseline = train(Relations(stated.num_rows), "baseline", METHODS["baseline"])
-    links, dropped = stated.stated_links(), on_chief(find_suspects)
-    kept = np.delete(np.arange(len(links)), dropped)
-    relations = stated.with_links(links[kept]) if dropped else stated.all_certain()
+    relations = stated
+    if not baseline.learner.tunes_itself:
+        dropped = on_chief(find_suspects)
+        kept = np.delete(np.arange(len(links)), dropped)
+        relations = stated.with_links(links[kept]) if dropped else stated.all_certain()
     best, relations = choose_relations(
         baseline,
         relations,
         kinds_of(relations),
         train,
-        lambda trial: trial.scores["validation"]["accuracy"],
-        partial(margin_of_luck, stated, len(task.validation.scored)),
+        lambda t: t.learner.held_out_accuracy or t.scores["validation"]["accuracy"],
+        baseline.learner.margin,
     )
     used, best.suspects = kinds_of(relations), lines
     best.check = {
@@ -151,7 +155,7 @@ def checked_trial(attempt: Attempt) -> Trial:
         "used": used,
         "dropped": [kind for kind in kinds_of(stated) if kind not in used],
         "links": len(links),
-        "num_suspects": len(dropped),
+        "num_suspects": on_chief(lambda: len(lines)),
         "suspects": on_chief(lambda: lines[: suspects.MAX_SHOWN]),
         "gain": on_chief(lambda: best.gain_over(baseline)),
         "steps": sum(one["steps"] for one in attempts),

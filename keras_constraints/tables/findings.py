@@ -74,6 +74,19 @@ def check_table(table: Table) -> Json:
             f"The labels break {count:,} rule(s), such as that between the ids "
             f"{quote_some(broken['examples'][0]['ids'])}. Correct a label or the rule."
         )
+    stated = table.label_rules
+    unruly = [
+        {"ids": [table.ids[row]], "rule": rule, "row": number}
+        for row, number, rule in stated.broken[:NUM_EXAMPLES]
+    ]
+    if unruly:
+        warnings.append(
+            f"The labels break --label-rules {len(stated.broken):,} time(s), as the id "
+            f"{quote(unruly[0]['ids'][0])} does: {unruly[0]['rule']}. An entailed "
+            "label is added to its row. For an exclusion, correct a label or rule."
+        )
+    if stated.rules and not table.multi_label:
+        warnings.append("Each row has one label, so --label-rules changes nothing.")
     if overview.num_entailments and yes is None:
         warnings.append(
             "It is unclear which label means yes, so 'entails' pairs only order the "
@@ -123,6 +136,7 @@ def check_table(table: Table) -> Json:
         "cycles": _cycles(table),
         "label_conflicts": conflicts,
         "broken_rules": broken,
+        "broken_label_rules": _cases(stated.broken, unruly),
         "groups_spanning_splits": spanning,
         "splits": splits,
         "warnings": warnings,

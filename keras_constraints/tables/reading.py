@@ -11,6 +11,7 @@ import numpy as np
 from keras_constraints.relations.validation import NO_GROUP
 from keras_constraints.tables import names
 from keras_constraints.tables.errors import TableError, quote
+from keras_constraints.tables.label_rules import LabelRulesFile, read_label_rules
 from keras_constraints.tables.pairs import NO_PAIRS_FILE, read_pairs
 from keras_constraints.tables.records import Records, read_records
 from keras_constraints.tables.source import Columns, Source, header_key
@@ -31,6 +32,7 @@ def read_table(
     columns: Columns = USUAL_COLUMNS,
     *,
     pairs: str | Path | None = None,
+    label_rules: str | Path | None = None,
     need_labels: bool = True,
     need_relations: bool = False,
     yes_label: str | None = None,
@@ -45,6 +47,7 @@ def read_table(
 
     Args:
         pairs: A file with the columns first, second and relation.
+        label_rules: A file with the same columns, of rules by label name.
         need_labels: If false, only ids and texts are read, and no pairs.
         need_relations: Reads groups and pairs even without `need_labels`.
         yes_label: The label that means "yes" in pairs that name no labels.
@@ -68,6 +71,9 @@ def read_table(
     labels = names.read_names(records, "label", separator)
     if none_label is not None:
         _check_none_label(records, labels, none_label)
+    rules = LabelRulesFile()
+    if label_rules is not None:
+        rules, labels = read_label_rules(Path(label_rules), source, labels, none_label)
     operations = names.read_names(records, "operations", SEPARATOR)
     groups = records.cells("group")
     stated = NO_PAIRS_FILE
@@ -102,6 +108,7 @@ def read_table(
         none_label=none_label,
         confidence=confidence,
         na_values=na_values,
+        label_rules=rules,
     )
 
 

@@ -1,7 +1,7 @@
 """A table that has been read and validated."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from keras_constraints.relations.links import ENTAILMENT, EXCLUSION, Links
 from keras_constraints.relations.relations import Relations
 from keras_constraints.relations.unlabelled import find_unlabelled
 from keras_constraints.tables.errors import TableError, quote, quote_some
+from keras_constraints.tables.label_rules import LabelRulesFile
 from keras_constraints.tables.names import KEEP_REMEDY, MISSING_NAMES, na_flag
 from keras_constraints.tables.pairs import Pairs
 
@@ -40,6 +41,7 @@ class Table:
         warnings: Doubts about how the files were read.
         confidence: That of the groups, and of pairs that have none of their own.
         na_values: What was read as an empty cell.
+        label_rules: Those between one row's labels. `labels` has all that they entail.
     """
 
     path: Path
@@ -55,6 +57,7 @@ class Table:
     confidence: float | None = None
     none_label: str | None = None
     na_values: Collection[str] = ()
+    label_rules: LabelRulesFile = field(default_factory=LabelRulesFile)
 
     def __len__(self) -> int:
         return len(self.ids)

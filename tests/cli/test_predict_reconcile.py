@@ -5,7 +5,6 @@ import io
 import shutil
 import tarfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -26,9 +25,8 @@ PAIRS = "first,second,relation,first_label,second_label\n"
 
 def make_run(folder, labels, separator=None, **more):
     vector = keras.Input((len(labels),), name="vector")
-    encoder = keras.Model(vector, keras.layers.Identity()(vector))
-    model = SimpleNamespace(encoder=encoder, head=keras.layers.Identity())
-    export_classifier(model, folder / "saved_model", labels, separator)
+    network = keras.Model(vector, [keras.layers.Identity()(vector) for _ in "ab"])
+    export_classifier(network, folder / "saved_model", labels, separator)
     fitted = {
         "columns": {},
         "labels": labels,

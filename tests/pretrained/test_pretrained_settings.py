@@ -125,7 +125,7 @@ def test_a_pickle_goes_on_with_the_settings_that_it_was_fitted_with(folder):
     edit(folder / PROMPTS, {"truncate_dim": 6})
     np.testing.assert_array_equal(pickle.loads(stored).predict_proba(TEXTS), expected)
     stored = pickle.dumps(model.fit(TEXTS, LABELS))
-    assert model._texts.own_width == 6
+    assert model._texts.vectors(TEXTS).shape[1] == 6 + len(TEXTS)
     assert pickle.loads(stored).predict(TEXTS).tolist() == LABELS
     edit(folder / PROMPTS, {"truncate_dim": 8})
     with pytest.raises(ValueError, match="no longer the model that was fitted"):

@@ -1,210 +1,274 @@
-"""Scores the table classifier on real tables, beside its rivals.
+"""Scores the table classifier on real tables, beside logistic regression.
 
-Run it again with the same --out to resume.
+It calls the estimator, which gives the answers of `fit` without writing an export. Run
+it again with the same --out to resume.
 """
 
 import argparse
-import dataclasses
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
+from sklearn.metrics import f1_score
+from sklearn.metrics.pairwise import cosine_similarity
 
 import keras_constraints as kc
 from keras_constraints import experiments
-from keras_constraints.classification.task import table_task
-from keras_constraints.experiments import Task
-from keras_constraints.tables import read_table
+from keras_constraints.classification.features import pretrained_vectors
+from keras_constraints.classification.task import encode_labels, table_task
+from keras_constraints.pretrained.files import ModelFiles
+from keras_constraints.sklearn import ConstrainedClassifier
+from keras_constraints.tables import Table, read_table
+from keras_constraints.tables.pairs import NO_PAIRS_FILE
+from keras_constraints.tables.splitting import split_rows, training_labels
+from keras_constraints.tables.table import TEST, TRAIN, VALIDATION
 from scripts.benchmarks.common import reporting
-from scripts.benchmarks.common.csv_files import read_rows
+from scripts.benchmarks.common.logistic_peer import best_peer, tf_idf_features
 from scripts.benchmarks.common.reporting import percent, print_table
 from scripts.benchmarks.common.running import cached
-from scripts.benchmarks.common.tfidf_peer import best_peer
 
-FEW, WRONG, XSID = "Advising, a fifth labelled", "Advising, wrong groups", "xSID"
+ALL, FEW, XSID = "Advising", "Advising, a fifth labelled", "xSID"
 TABLES = {
-    "Advising": ("advising/questions.csv", None),
+    ALL: ("advising/questions.csv", None),
     FEW: ("advising/questions_few_labels.csv", None),
-    WRONG: ("advising/questions_wrong_groups.csv", None),
+    "Advising, wrong groups": ("advising/questions_wrong_groups.csv", None),
     XSID: ("xsid/intents.csv", None),
-    "BeliefBank": ("beliefbank/facts.csv", "beliefbank/rules.csv"),
+    "BeliefBank (F1)": ("beliefbank/facts.csv", "beliefbank/rules.csv"),
 }
-WRONG_PERCENTS = (0, 2, 20, 50, 100)
-PARTS = "tables", "phases", "suspects", "noise"
-_QUIET: dict[str, Any] = {"resume": True, "verbose": False}
-Runs = list[dict[str, Any]]
+ENCODERS = BUILT_IN, PRETRAINED = "built-in", "MiniLM"
+ENGLISH = "hf://sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL = "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+PARTS = "tables", "noise", "scores", "abstaining"
+WRONG_PERCENTS, INTENTS = (20, 100), 77
+Figures = dict[str, Any]
+Lines = Iterator[list[str]]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
+class Case:
+    """A table, and the name of any pretrained encoder."""
+
+    table: Table
+    encoder: str | None
+
+    def texts(self, rows: Any) -> list[str]:
+        return np.array(self.table.texts, object)[rows].tolist()
+
+    def fit(self, seed: int) -> ConstrainedClassifier:
+        table, rows = self.table, np.flatnonzero(self.table.split != TEST)
+        names = training_labels(table, split_rows(table))
+        model = ConstrainedClassifier(self.encoder, random_state=seed, no_label=-1)
+        return model.fit(
+            self.texts(rows),
+            encode_labels(table, names)[rows],
+            relations=table.relations_among(rows, names),
+            validation=table.split[rows] == VALIDATION,
+        )
+
+    def score(self, answer: Callable[[Any], np.ndarray]) -> Figures:
+        """Returns the test accuracy, or with two labels F1, alone and reconciled."""
+        test = table_task(self.table).test
+        assert test
+        alone, found = answer(test.x), {}
+        both = {"alone": alone, "reconciled": kc.reconcile(alone, test.relations)}
+        for name, answers in both.items():
+            said, two = answers.argmax(axis=1), answers.shape[1] == 2
+            found[name] = f1_score(test.y, said) if two else np.mean(said == test.y)
+        gaps = alone.max(axis=1) - (alone.argmax(axis=1) == test.y)
+        bins = (10 * alone.max(axis=1)).astype(int).clip(max=9)
+        # What rows that are right exactly as often as their scores say would give.
+        draws = np.random.default_rng(0).random((100, len(bins))) < alone.max(axis=1)
+        by_luck = [np.bincount(bins, alone.max(axis=1) - right) for right in draws]
+        found["luck"] = np.abs(by_luck).sum(axis=1).mean() / len(bins)
+        return found | {"error": abs(np.bincount(bins, gaps)).sum() / len(bins)}
+
+    def ours(self, seed: int, truth: Table | None = None) -> Figures:
+        """Scores the model, and given their labels, its errors on unlabelled rows."""
+        model, rows = self.fit(seed), np.flatnonzero(~self.table.labelled)
+        found = self.score(model.predict_proba)
+        if truth and len(rows):
+            names = training_labels(self.table, split_rows(self.table))
+            answers = model.predict_proba(self.texts(rows))
+            wrong = answers.argmax(axis=1) != encode_labels(truth, names)[rows]
+            found["sure errors"] = np.mean(answers.max(axis=1)[wrong] > 0.9)
+        return found
+
+    def features(self) -> dict[str, Callable[[Any], Any]]:
+        if self.encoder:
+            return {"vectors": partial(pretrained_vectors, ModelFiles(self.encoder))}
+        return tf_idf_features(self.texts(self.table.split == TRAIN))
+
+    def peer(self) -> Figures:
+        task = table_task(self.table)
+        name, answer = best_peer(task.train, task.validation, self.features())
+        return {"variant": name, **self.score(answer)}
+
+    def abstaining(self, seed: int) -> Figures:
+        """Leaves a fifth of the classes out, and counts the test rows refused."""
+        table, random = self.table, np.random.default_rng(seed)
+        left_out = random.permutation(table.label_names)[: len(table.label_names) // 5]
+        is_new = np.isin([own[0] for own in table.labels], left_out)
+        split = np.where(is_new, TEST, table.split)
+        case = replace(self, table=replace(table, split=split))
+        # All rows of those classes are asked, as their test rows alone are few.
+        asked, is_new = self.texts(split == TEST), is_new[split == TEST]
+        of = [*case.features().values()][-1]
+        train = of(case.texts(split == TRAIN))
+        refused = {"ours": case.fit(seed).abstains(asked)}
+        for count in 1, 5:
+            known, unknown = (
+                np.sort(cosine_similarity(of(texts), train))[:, -count:].mean(axis=1)
+                for texts in (case.texts(split == VALIDATION), asked)
+            )
+            refused[f"cosine {count}"] = unknown < np.quantile(known, 0.05)
+        return {
+            k: [1 - v[~is_new].mean(), v[is_new].mean()] for k, v in refused.items()
+        }
+
+
+def unrelated(table: Table) -> Table:
+    """Takes away the relations among the training rows."""
+    groups = np.where(table.split == TRAIN, None, np.array(table.groups, object))
+    none: Any = [None] * len(table)
+    return replace(table, groups=groups.tolist(), operations=none, pairs=NO_PAIRS_FILE)
+
+
+def shuffled(table: Table, wrong_percent: int, seed: int) -> Table:
+    """Shuffles the groups among some training rows, and leaves no other relation."""
+    random, groups = np.random.default_rng(seed), np.array(table.groups, object)
+    grouped = (table.split == TRAIN) & table.relations.covered("equivalent")
+    rows = random.permutation(np.flatnonzero(grouped))
+    rows = rows[: len(rows) * wrong_percent // 100]
+    groups[rows] = groups[random.permutation(rows)]
+    return replace(unrelated(table), groups=groups.tolist())
+
+
+def few_labels(table: Table, count: int, seed: int) -> Table:
+    """Keeps the label on `count` training rows of each class, and no relation."""
+    labels, seen = [*table.labels], Counter[Any]()
+    for row in np.random.default_rng(seed).permutation(len(table)):
+        if np.asarray(table.split)[row] == TRAIN:
+            seen[labels[row]] += 1
+            labels[row] = labels[row] if seen[labels[row]] <= count else ()
+    return replace(unrelated(table), labels=labels)
+
+
+def by_group(table: Table) -> Table:
+    """Makes a table of the largest groups, with each as a class."""
+    sizes = Counter(np.array(table.groups, object)[table.split == TRAIN].tolist())
+    rows = np.flatnonzero(np.isin(table.groups, [*dict(sizes.most_common(INTENTS))]))
+    none: Any = [None] * len(rows)
+    return Table(
+        table.path,
+        [table.ids[row] for row in rows],
+        [table.texts[row] for row in rows],
+        [(str(table.groups[row]),) for row in rows],
+        none,
+        none,
+        NO_PAIRS_FILE,
+        np.asarray(table.split)[rows],
+    )
+
+
+@dataclass(frozen=True)
 class Benchmark:
     data: Path
     out: Path
     seeds: int
-    update_docs: bool
+    encoders: list[str]
 
-    def task(self, name: str) -> Task:
+    def case(self, name: str, encoder: str) -> Case:
         table, pairs = TABLES[name]
-        found = read_table(
-            self.data / table, pairs=self.data / pairs if pairs else None
-        )
-        return table_task(found)
+        found = read_table(self.data / table, pairs=pairs and self.data / pairs)
+        pretrained = MULTILINGUAL if name == XSID else ENGLISH
+        return Case(found, None if encoder == BUILT_IN else pretrained)
 
-    def folder(self, name: str) -> Path:
-        return self.out / re.sub(r"\W+", "-", name.lower())
+    def runs(self, name: str, run: Callable[[int], Figures]) -> Figures:
+        """Returns each figure as a list over the seeds."""
+        path = self.out / (re.sub(r"\W+", "-", name) + ".json")
+        found = [cached(path, str(n), partial(run, n)) for n in range(self.seeds)]
+        return {key: [one[key] for one in found] for key in found[0]}
 
-    def runs(self, name: str, task: Callable[[int], Task], method: Any) -> Runs:
-        return [
-            experiments.run(
-                task(seed), self.folder(name) / f"seed-{seed}", method, seed, **_QUIET
-            )
-            for seed in range(self.seeds)
-        ]
-
-    def full(self, name: str, wrong_percent: int = 0) -> Runs:
-        task = self.task(name)
-        if wrong_percent:
-            name = f"{name} {wrong_percent} percent wrong"
-        return self.runs(name, lambda seed: shuffled(task, wrong_percent, seed), "full")
-
-    def long_baseline(self, name: str) -> Runs:
-        """Trains a baseline for the steps of both models that `full` trains."""
-        task = self.task(name)
-        task = dataclasses.replace(task, epochs=2 * task.epochs)
-        return self.runs(f"{name} baseline", lambda _: task, "baseline")
-
-    def self_training(self, name: str) -> Runs:
-        """Trains in the same two phases, with no relation among the training rows."""
-        task = self.task(name)
-        train = dataclasses.replace(
-            task.train, relations=kc.Relations(len(task.train.y))
-        )
-        task = dataclasses.replace(task, train=train, distill_arguments={"teach": True})
-        return self.runs(f"{name} self-training", lambda _: task, "full")
-
-    def peer(self, name: str) -> dict[str, Any]:
-        return cached(self.out / "peers.json", name, lambda: best_peer(self.task(name)))
-
-    def tables(self) -> str:
-        lines = []
-        for name in TABLES:
+    def tables(self) -> Lines:
+        header = ["table", "encoder", "the script", "baseline", "`fit`"]
+        yield [*header, "the script, reconciled", "`fit`, reconciled"]
+        for encoder, name in product(self.encoders, TABLES):
+            case = self.case(name, encoder)
+            full = self.runs(f"{name} {encoder}", case.ours)
             # Wrong groups change nothing for a model that does not read them.
-            plain = FEW if name == WRONG else name
-            full = self.full(name)
-            baseline = max(
-                [run["check"]["attempts"][0] for run in full],
-                self.long_baseline(plain),
-                key=lambda runs: sum(run["validation"]["accuracy"] for run in runs),
+            plain = FEW if "wrong" in name else name
+            alone = replace(case, table=unrelated(case.table))
+            baseline = self.runs(f"{plain} {encoder} baseline", alone.ours)
+            peer = replace(self, seeds=1).runs(
+                f"{name} {encoder} peer", lambda _, case=case: case.peer()
             )
-            peer = self.peer(name)
-            key = "f1" if "f1" in peer else "accuracy"
-            lines.append(
-                [
-                    name + (" (F1)" if key == "f1" else ""),
-                    percent(run["test"][key] for run in baseline),
-                    f"{100 * peer[key]:.1f} ({peer['variant']})",
-                    percent(run["test"][key] for run in full),
-                    percent(run["test"][f"{key}_reconciled"] for run in baseline),
-                    f"{100 * peer[f'{key}_reconciled']:.1f}",
-                    percent(run["test"][f"{key}_reconciled"] for run in full),
-                ]
-            )
-        rivals = ["baseline", "TF-IDF", "`full`"]
-        return print_table(
-            ["task", *rivals, *(f"{r}, reconciled" for r in rivals)], lines
-        )
+            scores = (percent(one["alone"]) for one in (peer, baseline, full))
+            together = (percent(one["reconciled"]) for one in (peer, full))
+            yield [name, encoder, *scores, *together]
 
-    def phases(self) -> str:
-        lines = []
-        for name in FEW, XSID, "BeliefBank":
-            alone, full = self.self_training(name), self.full(name)
-            key = "f1" if "f1" in full[0]["test"] else "accuracy"
-            rules = [run["phases"][-1]["audit"]["test"]["rules"] for run in full]
-            lines.append(
-                [
-                    name + (" (F1)" if key == "f1" else ""),
-                    percent(run["test"][key] for run in alone),
-                    percent(run["phases"][0]["scores"]["test"][key] for run in full),
-                    percent(run["test"][key] for run in full),
-                    *(
-                        percent(_total(r, how) / _total(r, "count") for r in rules)
-                        for how in ("alone", "reconciled")
-                    ),
-                ]
-            )
-        header = ["task", "self-training", "`full` after phase 1", "after phase 2"]
-        return print_table([*header, "rules broken", "rules broken, reconciled"], lines)
+    def noise(self) -> Lines:
+        yield ["table", *(f"{share}% in wrong groups" for share in WRONG_PERCENTS)]
+        for name in FEW, XSID:
+            case, line = self.case(name, BUILT_IN), [name]
+            for share in WRONG_PERCENTS:
 
-    def suspects(self) -> str:
-        wrong, right = (read_table(self.data / TABLES[n][0]) for n in (WRONG, FEW))
-        moved = zip(wrong.ids, wrong.groups, right.groups, strict=True)
-        wrong_ids = {name for name, given, true in moved if given != true}
-        found = []
-        for seed in range(len(self.full(WRONG))):
-            path = self.folder(WRONG) / f"seed-{seed}" / "suspects.csv"
-            found.append([row["id"] in wrong_ids for row in read_rows(path)])
-        line = [
-            percent(np.mean(hits[:100]) for hits in found),
-            percent(np.mean(hits) for hits in found),
-            percent(sum(hits) / len(wrong_ids) for hits in found),
-        ]
-        header = ["right among the first 100", "right among all", "wrong rows found"]
-        return print_table(header, [line])
+                def run(seed: int, case: Case = case, share: int = share) -> Figures:
+                    return Case(shuffled(case.table, share, seed), None).ours(seed)
 
-    def noise(self) -> str:
-        figure, lines = Figure((8, 3), layout="constrained"), []
-        for panel, name in zip(figure.subplots(1, 2), (FEW, XSID), strict=True):
-            runs = [self.full(name, wrong_percent) for wrong_percent in WRONG_PERCENTS]
-            curves = {
-                "full": [[run["test"]["accuracy"] for run in own] for own in runs],
-                "baseline": [
-                    [run["check"]["attempts"][0]["test"]["accuracy"] for run in own]
-                    for own in runs
-                ],
-            }
-            for method, values in curves.items():
-                lines.append([name, f"`{method}`", *map(percent, values)])
-                means, errors = np.mean(values, 1), np.std(values, 1, ddof=1)
-                panel.errorbar(WRONG_PERCENTS, 100 * means, 100 * errors, label=method)
-            panel.set(title=name, xlabel="rows moved to a random group, %")
-        figure.axes[0].set_ylabel("test accuracy, %")
-        figure.axes[0].legend()
-        folder = reporting.page_with("noise").parent if self.update_docs else self.out
-        figure.savefig(folder / "noise.png", dpi=110, metadata={"Software": None})
-        return print_table(
-            ["task", "method", *(f"{p}%" for p in WRONG_PERCENTS)], lines
-        )
+                line.append(percent(self.runs(f"{name} {share} wrong", run)["alone"]))
+            yield line
 
+    def scores(self) -> Lines:
+        header = ["classes", "labels a class", "encoder", "the script", "`fit`"]
+        yield [*header, "calibration error", "by luck alone", "sure errors"]
+        kinds = ("Advising's 59", f"its {INTENTS} largest groups")
+        for encoder, kind, count in product(self.encoders, kinds, (2, 5, None)):
+            whole = self.case(ALL, encoder)
+            truth = whole.table if kind == kinds[0] else by_group(whole.table)
 
-def shuffled(task: Task, wrong_percent: int, seed: int) -> Task:
-    """Shuffles the group ids among some of the training rows that have one."""
-    if not wrong_percent:
-        return task
-    random, relations = np.random.default_rng(seed), task.train.relations
-    groups = relations.classes.copy()
-    rows = random.permutation(np.flatnonzero(np.bincount(groups)[groups] > 1))
-    rows = rows[: len(rows) * wrong_percent // 100]
-    groups[rows] = groups[random.permutation(rows)]
-    train = dataclasses.replace(task.train, relations=kc.Relations(len(groups), groups))
-    return dataclasses.replace(task, train=train)
+            def case(seed: int, whole=whole, truth=truth, count=count) -> Case:
+                return replace(
+                    whole, table=few_labels(truth, count or len(truth), seed)
+                )
 
+            name = f"{kind} {count} {encoder}"
+            ours = self.runs(name, lambda n, truth=truth: case(n).ours(n, truth))
+            peer = count and self.runs(f"{name} peer", lambda n: case(n).peer())
+            yield [
+                *(kind, str(count or "all"), encoder),
+                *(percent(one["alone"]) if one else "" for one in (peer, ours)),
+                *(reporting.mean_std(ours[key], 3) for key in ("error", "luck")),
+                percent(ours["sure errors"]) if count else "",
+            ]
 
-def _total(rules: dict[str, Any], key: str) -> int:
-    return sum(rule[key] for rule in rules.values())
+    def abstaining(self) -> Lines:
+        yield ["encoder", "signal", "known classes kept", "left-out classes refused"]
+        signals = {"ours": "`--abstain`", "cosine 1": "cosine to the nearest row"}
+        signals["cosine 5"] = "mean cosine to the five nearest"
+        for encoder in self.encoders:
+            found = self.runs(f"abstain {encoder}", self.case(ALL, encoder).abstaining)
+            for key, signal in signals.items():
+                yield [encoder, signal, *map(percent, np.transpose(found[key]))]
 
 
 def main(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, help="the folder of the data sets")
     parser.add_argument("--out", type=Path, default=Path("runs/tables"))
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--encoders", nargs="+", choices=ENCODERS, default=ENCODERS)
     reporting.add_seeds(parser)
     reporting.add_update_docs(parser)
     args = parser.parse_args()
     experiments.start_tensorflow()
-    benchmark = Benchmark(args.data, args.out, args.seeds, args.update_docs)
+    benchmark = Benchmark(args.data, args.out, args.seeds, args.encoders)
     for part in args.only:
-        table = getattr(benchmark, part)()
+        lines = getattr(benchmark, part)()
+        table = print_table(next(lines), lines)
         if args.update_docs:
             reporting.update_docs(part, table)
