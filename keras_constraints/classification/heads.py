@@ -9,7 +9,7 @@ from keras_constraints.classification.classifier import activate, rbf_kernel, to
 from keras_constraints.lazy import in_slices
 from keras_constraints.progress import progress
 
-PENALTY = 0.01
+SURE = 0.9
 # Logistic regression takes steps that ridge regression with this penalty smooths. Few
 # steps give a smooth head, which suits noisy labels, and many give a close fit.
 STEP_PENALTY, STEP_SIZE, MOMENTUM, STEPS = 30.0, 16.0, 0.8, (4, 30)
@@ -21,10 +21,17 @@ class Heads:
     Args:
         rows: A mask of the rows to fit. Targets are given for these alone.
         centres: The ascending positions of the rows that are centres.
+        penalty: That of ridge regression.
     """
 
-    def __init__(self, embeddings: np.ndarray, rows: np.ndarray, centres: np.ndarray):
-        self._used = rows[centres]
+    def __init__(
+        self,
+        embeddings: np.ndarray,
+        rows: np.ndarray,
+        centres: np.ndarray,
+        penalty: float,
+    ) -> None:
+        self._used, self._penalty = rows[centres], penalty
         near = embeddings[centres[self._used]]
         self._gram = rbf_kernel(near, near)
         self._features: np.ndarray | None = None
@@ -47,9 +54,15 @@ class Heads:
         bias = special.logit(share) if multi_label else np.log(share)
         scores, change = np.tile(bias, (len(targets), 1)), np.zeros_like(targets)
         # Fitted as probabilities and then scaled, doubtful targets would seem sure.
-        logits = to_logits(targets, multi_label)
+        # But in a sure one, the logits of the tiny probabilities are only noise.
+        best = (
+            np.maximum(targets, 1 - targets) if multi_label else targets.max(1)[:, None]
+        )
+        logits = to_logits(np.where(best > SURE, targets.round(), targets), multi_label)
         mean, root = logits.mean(axis=0), self._step_root
-        found = [self._head(self._solve(self._root, PENALTY, logits - mean)[0], mean)]
+        found = [
+            self._head(self._solve(self._root, self._penalty, logits - mean)[0], mean)
+        ]
         weights, velocity = np.zeros((2, len(root), len(bias)), "float32")
         for step in progress("Fitting", range(1, STEPS[-1] + 1), unit="step"):
             answers = activate(scores, multi_label)
@@ -69,12 +82,12 @@ class Heads:
     def leave_one_out(self, targets: np.ndarray) -> np.ndarray:
         """Returns what ridge regression would say of each row if it had not seen it."""
         centred = targets - targets.mean(axis=0)
-        _, fitted = self._solve(self._root, PENALTY, centred)
+        _, fitted = self._solve(self._root, self._penalty, centred)
         return targets - (centred - fitted) / self._unexplained[:, None]
 
     @cached_property
     def _root(self) -> np.ndarray:
-        return _cholesky(self._gram, PENALTY)
+        return _cholesky(self._gram, self._penalty)
 
     @cached_property
     def _step_root(self) -> np.ndarray:
@@ -85,10 +98,10 @@ class Heads:
         """One minus each row's leverage, its own target's share in its fit."""
         inverse = _inverse(self._root)
         if self._features is None:
-            return PENALTY * np.einsum("ij,ij->j", inverse, inverse)
+            return self._penalty * np.einsum("ij,ij->j", inverse, inverse)
         parts = (part @ inverse.T for part in in_slices(self._features))
         leverage = np.concatenate([np.square(part).sum(axis=1) for part in parts])
-        return (1 - leverage).clip(PENALTY)
+        return (1 - leverage).clip(0.01)
 
     def _solve(
         self, root: np.ndarray, penalty: float, values: np.ndarray

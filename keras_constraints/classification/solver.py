@@ -32,6 +32,8 @@ MAX_EXACT, MAX_ROWS, MAX_WIDTH, MAX_CELLS = 5000, 250_000, 4096, 2**25
 KERNEL_CELLS, MIN_CENTRES, MAX_CENTRES = 10**8, 1000, 3000
 # With fewer validation rows, folds are held out until there are `HELD_OUT_ROWS`.
 MIN_VALIDATION_ROWS, HELD_OUT_ROWS, FOLDS = 100, 500, 5
+# Labels are fitted closely, and pseudo-labels less so.
+PENALTY, STUDENT_PENALTY = 0.01, 0.2
 # A student repeats its teacher's errors, and held-out rows show too few of those.
 TAUGHT_SMOOTHING = 0.02
 # Given a mask of training rows, fits on them and returns each head's weights.
@@ -143,7 +145,7 @@ class Solver:
 
         def fit(rows: np.ndarray) -> list[np.ndarray]:
             own = teacher(rows)
-            heads = self._all_rows if rows.all() else self._heads(rows)
+            heads = self._all_rows if rows.all() else self._students(rows)
             targets = own.targets(heads.leave_one_out)
             screenings.append(own.screening())
             return heads.fit(targets, self.multi_label)
@@ -166,27 +168,29 @@ class Solver:
     def _luck(self, accuracy: float) -> float:
         return (accuracy * (1 - accuracy) / len(self._truth)) ** 0.5
 
-    def _heads(self, rows: np.ndarray) -> Heads:
-        return Heads(self._embeddings, rows, self._centres)
+    def _students(self, rows: np.ndarray) -> Heads:
+        return Heads(self._embeddings, rows, self._centres, STUDENT_PENALTY)
 
     @cached_property
     def _all_rows(self) -> Heads:
-        return self._heads(self._subsets[0])
+        return self._students(self._subsets[0])
 
     def _fit_labelled(self, rows: np.ndarray) -> list[np.ndarray]:
         """Fits phase 1's heads on the labelled ones of these rows, once."""
         rows = rows & self.train.labelled
         if (key := rows.tobytes()) not in self._first_heads:
-            targets = self.train.targets[rows]
-            self._first_heads[key] = self._heads(rows).fit(targets, self.multi_label)
+            self._first_heads[key] = self._fit_labels(rows, self._embeddings)
         return self._first_heads[key]
+
+    def _fit_labels(self, rows: np.ndarray, seen: np.ndarray) -> list[np.ndarray]:
+        heads = Heads(seen, rows, self._centres, PENALTY)
+        return heads.fit(self.train.targets[rows], self.multi_label)
 
     def _first_answers(self, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
         """Returns the rows' labels, or else phase 1's answers on what is `seen`."""
         known, found = rows & self.train.labelled, self._fit_labelled(rows)
         if seen is not self._embeddings:
-            heads = Heads(seen, known, self._centres)
-            found = heads.fit(self.train.targets[known], self.multi_label)
+            found = self._fit_labels(known, seen)
         answers, weights = self.train.targets.copy(), self.first.mixture.of(found)
         scores = head_scores(seen[rows & ~known], seen[self._centres], weights)
         answers[rows & ~known] = activate(scores, self.multi_label)

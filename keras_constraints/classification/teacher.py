@@ -23,6 +23,9 @@ from keras_constraints.solvers.teaching import confidence
 ROUNDS, EM_ROUNDS, _TINY = 2, 5, 1e-6
 # A target may have this probability without evidence beyond the other targets.
 MODEST = 0.7
+# At first, rows count by this power of their confidence, so that ten translations that
+# know nothing do not drown the one that knows. Later they can outvote it.
+CONFIDENCE_POWER, MOST_VOTES = 8, 2
 
 
 class Teacher:
@@ -51,7 +54,7 @@ class Teacher:
         self._found, groups = found, kept.classes(len(answers))
         self._rules = relations.with_links(kept[kept.kinds >= ENTAILMENT])
         self._rows = rows = np.bincount(groups)[groups] > 1
-        self._groups = groups = groups[rows]
+        self._groups = groups = graphs.compact(groups[rows])[1]
         # A row is as doubtful as the surest of the links that join it to its group.
         stated, joins = np.full(len(answers), np.nan), kept[kept.kinds < ENTAILMENT]
         np.fmin.at(stated, joins.rows, 1 - joins.confidence[:, None])
@@ -61,19 +64,17 @@ class Teacher:
         apart = np.bincount(groups, np.square(alike).sum(axis=1))
         self._sums = graphs.membership(groups).astype("float32")
         together = np.square(self._sums @ alike).sum(axis=1)
-        weight = (apart + _TINY) / (np.maximum(together, apart) + _TINY)
-        # Of ten translations that know nothing, none may drown the one that knows.
-        sure = confidence(answers[rows], kind) ** 2 + _TINY
-        weight = weight[groups] * (sure * len(sure) / (sure.sum() + _TINY)).clip(max=3)
-        self._weight = np.where(labelled[rows], 1, weight)[:, None, None]
-        self._evidence = self._reconcile(answers)
+        share = (apart + _TINY) / (np.maximum(together, apart) + _TINY)
+        self._votes = share * np.bincount(groups)
+        self._evidence = self._reconcile(answers, CONFIDENCE_POWER)
 
     def targets(self, leave_one_out: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Lets each row learn from the others' targets, and never from its own."""
         targets = evidence = self._evidence
         for _ in range(ROUNDS):
             others = leave_one_out(self._sharpen(targets)).clip(1e-3, 1 - 1e-3)
-            targets = self._reconcile((self._first + self._sharpen(others)) / 2)
+            answers = (self._first + self._sharpen(others)) / 2
+            targets = self._reconcile(answers, 0)
         # That may change a row's label, but is no reason to be surer of it.
         if self._multi_label:
             return targets.clip(evidence.clip(max=1 - MODEST), evidence.clip(MODEST))
@@ -93,19 +94,19 @@ class Teacher:
     def _sharpen(self, answers: np.ndarray) -> np.ndarray:
         return activate(2 * to_logits(answers, self._multi_label), self._multi_label)
 
-    def _reconcile(self, answers: np.ndarray) -> np.ndarray:
+    def _reconcile(self, answers: np.ndarray, power: int) -> np.ndarray:
         """Returns the probabilities given the labels, the groups and the rules."""
         known, labels = self._labelled, self._first
         answers = np.where(known[:, None], labels, answers)
         if self._rows.any():
-            answers[self._rows] = self._pool(answers)
+            answers[self._rows] = self._pool(answers, power)
             answers[known] = labels[known]
         if not len(self._rules.answer_rules()):
             return answers
         options = {"y": labels, "labelled": known}
         return reconcile_noisy(answers, self._rules, self._kind, **options)
 
-    def _pool(self, answers: np.ndarray) -> np.ndarray:
+    def _pool(self, answers: np.ndarray, power: int) -> np.ndarray:
         """Pools each group as a mixture: a row has its label, or is there by mistake.
 
         So a row that is sure of another label keeps that, and hardly counts. EM finds
@@ -115,6 +116,9 @@ class Teacher:
         pairs = self._multi_label
         own = np.stack([1 - answers, answers], -1) if pairs else answers[:, None]
         shares, own = own.mean(axis=0) + _TINY, own[self._rows]
+        sure = confidence(answers[self._rows], self._kind) ** power + 1e-12
+        weight = sure * (self._votes / np.bincount(self._groups, sure))[self._groups]
+        weight = np.where(self._labelled[self._rows], 1, weight.clip(max=MOST_VOTES))
         lift, is_open = own / shares, np.isnan(self._stated_doubt)
         prior = np.where(is_open, FIRST_DOUBT, self._stated_doubt).clip(
             _TINY, 1 - _TINY
@@ -122,7 +126,7 @@ class Teacher:
         for _ in range(EM_ROUNDS):
             wrong = prior.astype("float32")[:, None, None]
             votes = np.log((1 - wrong) * lift + wrong)
-            votes *= self._weight
+            votes *= weight[:, None, None]
             totals = (self._sums @ votes.reshape(len(own), -1))[self._groups]
             totals = totals.reshape(own.shape) + np.log(shares)
             others = special.softmax(totals - votes, axis=-1)

@@ -65,12 +65,12 @@ def test_the_heads_are_scikit_learns():
 
     # With repeated rows, fewer centres lose nothing.
     x[110:], y[110:] = x[:10], y[:10]
-    ridge = KernelRidge(alpha=heads.PENALTY, kernel="rbf", gamma=0.5)
+    ridge = KernelRidge(alpha=0.2, kernel="rbf", gamma=0.5)
     logits = to_logits(y, False)
     expected = ridge.fit(x, logits - logits.mean(0)).predict(x) + logits.mean(0)
     unseen = cross_val_predict(ridge, x, y - y.mean(0), cv=LeaveOneOut()) + y.mean(0)
     for centres, tolerance in (everyone, 1e-3), (everyone[:110], 0.1):
-        fitter = heads.Heads(x, everyone >= 0, centres)
+        fitter = heads.Heads(x, everyone >= 0, centres, 0.2)
         found = head_scores(x, x[centres], fitter.fit(y, False)[0])
         np.testing.assert_allclose(found, expected, atol=tolerance)
         np.testing.assert_allclose(fitter.leave_one_out(y), unseen, atol=tolerance)

@@ -239,7 +239,9 @@ class Benchmark:
 
             name = f"{kind} {count} {encoder}"
             ours = self.runs(name, lambda n, truth=truth: case(n).ours(n, truth))
-            peer = count and self.runs(f"{name} peer", lambda n: case(n).peer())
+            # The script has no way to learn the first kind's very unequal shares.
+            is_fair = count and kind == kinds[1]
+            peer = is_fair and self.runs(f"{name} peer", lambda n: case(n).peer())
             yield [
                 *(kind, str(count or "all"), encoder),
                 *(percent(one["alone"]) if one else "" for one in (peer, ours)),
