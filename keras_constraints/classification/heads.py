@@ -9,6 +9,7 @@ from keras_constraints.classification.classifier import activate, rbf_kernel, to
 from keras_constraints.lazy import in_slices
 from keras_constraints.progress import progress
 
+# A target above this probability counts as a label in ridge regression.
 SURE = 0.9
 # Logistic regression takes steps that ridge regression with this penalty smooths. Few
 # steps give a smooth head, which suits noisy labels, and many give a close fit.
@@ -55,14 +56,11 @@ class Heads:
         scores, change = np.tile(bias, (len(targets), 1)), np.zeros_like(targets)
         # Fitted as probabilities and then scaled, doubtful targets would seem sure.
         # But in a sure one, the logits of the tiny probabilities are only noise.
-        best = (
-            np.maximum(targets, 1 - targets) if multi_label else targets.max(1)[:, None]
-        )
+        best = abs(targets - 0.5) + 0.5 if multi_label else targets.max(1)[:, None]
         logits = to_logits(np.where(best > SURE, targets.round(), targets), multi_label)
         mean, root = logits.mean(axis=0), self._step_root
-        found = [
-            self._head(self._solve(self._root, self._penalty, logits - mean)[0], mean)
-        ]
+        ridge, _ = self._solve(self._root, self._penalty, logits - mean)
+        found = [self._head(ridge, mean)]
         weights, velocity = np.zeros((2, len(root), len(bias)), "float32")
         for step in progress("Fitting", range(1, STEPS[-1] + 1), unit="step"):
             answers = activate(scores, multi_label)
@@ -129,16 +127,10 @@ def linear_head(
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(shape)
         scores, decayed = inputs @ weights, np.r_[weights[:-1], 0 * weights[-1:]]
-        totals = (
-            np.logaddexp(0, scores) if multi_label else special.logsumexp(scores, 1)
-        )
-        value = (
-            totals.sum() - (targets * scores).sum() + penalty / 2 * (decayed**2).sum()
-        )
-        slopes = (
-            inputs.T @ (activate(scores, multi_label) - targets) + penalty * decayed
-        )
-        return value, slopes.ravel()
+        sums = np.logaddexp(0, scores) if multi_label else special.logsumexp(scores, 1)
+        value = sums.sum() - (targets * scores).sum() + penalty / 2 * (decayed**2).sum()
+        slopes = inputs.T @ (activate(scores, multi_label) - targets)
+        return value, (slopes + penalty * decayed).ravel()
 
     start, options = np.zeros(shape).ravel(), {"maxiter": 40, "maxcor": 5}
     found = optimize.minimize(loss, start, (), "L-BFGS-B", jac=True, options=options)

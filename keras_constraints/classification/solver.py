@@ -127,6 +127,7 @@ class Solver:
         self._subsets = [np.ones(count, bool), *(~fold for fold in folds)]
         self._truth = np.concatenate([one.targets for one in self._held_out])
         self._first_heads: dict[bytes, list[np.ndarray]] = {}
+        self._student_heads: dict[bytes, Heads] = {}
 
     @cached_property
     def first(self) -> Solution:
@@ -145,7 +146,7 @@ class Solver:
 
         def fit(rows: np.ndarray) -> list[np.ndarray]:
             own = teacher(rows)
-            heads = self._all_rows if rows.all() else self._students(rows)
+            heads = self._students(rows)
             targets = own.targets(heads.leave_one_out)
             screenings.append(own.screening())
             return heads.fit(targets, self.multi_label)
@@ -169,11 +170,12 @@ class Solver:
         return (accuracy * (1 - accuracy) / len(self._truth)) ** 0.5
 
     def _students(self, rows: np.ndarray) -> Heads:
-        return Heads(self._embeddings, rows, self._centres, STUDENT_PENALTY)
-
-    @cached_property
-    def _all_rows(self) -> Heads:
-        return self._students(self._subsets[0])
+        """Returns phase 2's heads. Memory allows keeping those of two sets of rows."""
+        heads = self._student_heads.get(rows.tobytes())
+        heads = heads or Heads(self._embeddings, rows, self._centres, STUDENT_PENALTY)
+        if len(self._student_heads) < 2:
+            self._student_heads[rows.tobytes()] = heads
+        return heads
 
     def _fit_labelled(self, rows: np.ndarray) -> list[np.ndarray]:
         """Fits phase 1's heads on the labelled ones of these rows, once."""

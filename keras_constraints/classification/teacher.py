@@ -88,7 +88,9 @@ class Teacher:
         """Returns the doubt in each link. A group's row is kept below one half."""
         found, members = self._found, self._members
         doubt = np.where(members, self._doubt[found.links.rows[:, 0]], found.doubt)
-        kept = np.where(members, doubt < 0.5, found.kept)
+        kept = np.where(members, doubt < 0.5, found.kept) | (
+            found.links.confidence == 1
+        )
         return replace(found, doubt=doubt, kept=kept)
 
     def _sharpen(self, answers: np.ndarray) -> np.ndarray:
@@ -120,9 +122,8 @@ class Teacher:
         weight = sure * (self._votes / np.bincount(self._groups, sure))[self._groups]
         weight = np.where(self._labelled[self._rows], 1, weight.clip(max=MOST_VOTES))
         lift, is_open = own / shares, np.isnan(self._stated_doubt)
-        prior = np.where(is_open, FIRST_DOUBT, self._stated_doubt).clip(
-            _TINY, 1 - _TINY
-        )
+        prior = np.nan_to_num(self._stated_doubt, nan=FIRST_DOUBT)
+        prior = prior.clip(_TINY, 1 - _TINY)
         for _ in range(EM_ROUNDS):
             wrong = prior.astype("float32")[:, None, None]
             votes = np.log((1 - wrong) * lift + wrong)

@@ -49,9 +49,7 @@ def read_label_rules(
 
     def label(cell: str) -> str:
         if not cell or cell == none_label:
-            raise ValueError(
-                f"{quote(cell)} is no label. Name two labels in each rule."
-            )
+            raise ValueError(f"{quote(cell)} is no label. Name two in each rule.")
         return cell
 
     ends = records.parse("first", label), records.parse("second", label)
@@ -70,9 +68,7 @@ def read_label_rules(
         if name in used:
             reached = csgraph.breadth_first_order(order, column, True, False)
             above[name] = [names[place] for place in reached]
-    for number, (first, second, kind) in zip(
-        records.numbers, stated.rules, strict=True
-    ):
+    for number, first, second, kind in zip(records.numbers, *ends, kinds, strict=True):
         rules_of.setdefault(first, []).append((number, second, kind))
     whole, breaks = {}, {}
     for own in set(labels):
