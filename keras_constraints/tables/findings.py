@@ -75,7 +75,7 @@ def check_table(table: Table) -> Json:
             f"{quote_some(broken['examples'][0]['ids'])}. Correct a label or the rule."
         )
     stated = table.label_rules
-    unruly = [
+    unruly: list[Json] = [
         {"ids": [table.ids[row]], "rule": rule, "row": number}
         for row, number, rule in stated.broken[:NUM_EXAMPLES]
     ]

@@ -12,7 +12,7 @@ from keras_constraints.tables.errors import TableError, quote, quote_some
 from keras_constraints.tables.records import read_records
 from keras_constraints.tables.source import Source
 
-ROLES = "first", "second", "relation"
+ROLES, RELATIONS = ("first", "second", "relation"), ("entails", "excludes")
 Labels = tuple[str, ...]
 
 
@@ -31,8 +31,8 @@ class LabelRulesFile:
         """Returns the rules among these labels, for a model with a column for each."""
         known = set(names)
         own = [rule for rule in self.rules if known.issuperset(rule[:2])]
-        pairs = ([r[:2] for r in own if r[2] == k] for k in ("entails", "excludes"))
-        return LabelGraph(*pairs, labels=names) if own else None
+        pairs = {kind: [r[:2] for r in own if r[2] == kind] for kind in RELATIONS}
+        return LabelGraph(**pairs, labels=names) if own else None
 
 
 def read_label_rules(
@@ -91,6 +91,6 @@ def read_label_rules(
 
 
 def _relation(cell: str) -> str:
-    if cell.casefold() not in ("entails", "excludes"):
+    if cell.casefold() not in RELATIONS:
         raise ValueError(f"the relation is {quote(cell)}. Use 'entails' or 'excludes'.")
     return cell.casefold()

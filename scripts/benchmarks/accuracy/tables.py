@@ -68,7 +68,7 @@ class Case:
             self.texts(rows),
             encode_labels(table, names)[rows],
             relations=table.relations_among(rows, names),
-            validation=table.split[rows] == VALIDATION,
+            validation=np.asarray(table.split)[rows] == VALIDATION,
         )
 
     def score(self, answer: Callable[[Any], np.ndarray]) -> Figures:
@@ -99,12 +99,17 @@ class Case:
             found["sure errors"] = np.mean(answers.max(axis=1)[wrong] > 0.9)
         return found
 
+    def with_few_labels(self, count: int | None, seed: int) -> Figures:
+        table = few_labels(self.table, count or len(self.table), seed)
+        return replace(self, table=table).ours(seed, self.table)
+
     def features(self) -> dict[str, Callable[[Any], Any]]:
         if self.encoder:
             return {"vectors": partial(pretrained_vectors, ModelFiles(self.encoder))}
         return tf_idf_features(self.texts(self.table.split == TRAIN))
 
-    def peer(self) -> Figures:
+    def peer(self, seed: int) -> Figures:
+        """Scores the script, which draws no random numbers."""
         task = table_task(self.table)
         name, answer = best_peer(task.train, task.validation, self.features())
         return {"variant": name, **self.score(answer)}
@@ -114,7 +119,7 @@ class Case:
         table, random = self.table, np.random.default_rng(seed)
         left_out = random.permutation(table.label_names)[: len(table.label_names) // 5]
         is_new = np.isin([own[0] for own in table.labels], left_out)
-        split = np.where(is_new, TEST, table.split)
+        split = np.where(is_new, TEST, np.asarray(table.split))
         case = replace(self, table=replace(table, split=split))
         # All rows of those classes are asked, as their test rows alone are few.
         asked, is_new = self.texts(split == TEST), is_new[split == TEST]
@@ -134,7 +139,8 @@ class Case:
 
 def unrelated(table: Table) -> Table:
     """Takes away the relations among the training rows."""
-    groups = np.where(table.split == TRAIN, None, np.array(table.groups, object))
+    groups = np.array(table.groups, object)
+    groups[table.split == TRAIN] = None
     none: Any = [None] * len(table)
     return replace(table, groups=groups.tolist(), operations=none, pairs=NO_PAIRS_FILE)
 
@@ -162,7 +168,8 @@ def few_labels(table: Table, count: int, seed: int) -> Table:
 def by_group(table: Table) -> Table:
     """Makes a table of the largest groups, with each as a class."""
     sizes = Counter(np.array(table.groups, object)[table.split == TRAIN].tolist())
-    rows = np.flatnonzero(np.isin(table.groups, [*dict(sizes.most_common(INTENTS))]))
+    largest = dict(sizes.most_common(INTENTS))
+    rows = np.flatnonzero([group in largest for group in table.groups])
     none: Any = [None] * len(rows)
     return Table(
         table.path,
@@ -205,9 +212,7 @@ class Benchmark:
             plain = FEW if "wrong" in name else name
             alone = replace(case, table=unrelated(case.table))
             baseline = self.runs(f"{plain} {encoder} baseline", alone.ours)
-            peer = replace(self, seeds=1).runs(
-                f"{name} {encoder} peer", lambda _, case=case: case.peer()
-            )
+            peer = replace(self, seeds=1).runs(f"{name} {encoder} peer", case.peer)
             scores = (percent(one["alone"]) for one in (peer, baseline, full))
             together = (percent(one["reconciled"]) for one in (peer, full))
             yield [name, encoder, *scores, *together]
@@ -225,26 +230,16 @@ class Benchmark:
             yield line
 
     def scores(self) -> Lines:
-        header = ["classes", "labels a class", "encoder", "the script", "`fit`"]
+        header = ["classes", "labels a class", "encoder", "accuracy"]
         yield [*header, "calibration error", "by luck alone", "sure errors"]
         kinds = ("Advising's 59", f"its {INTENTS} largest groups")
         for encoder, kind, count in product(self.encoders, kinds, (2, 5, None)):
             whole = self.case(ALL, encoder)
             truth = whole.table if kind == kinds[0] else by_group(whole.table)
-
-            def case(seed: int, whole=whole, truth=truth, count=count) -> Case:
-                return replace(
-                    whole, table=few_labels(truth, count or len(truth), seed)
-                )
-
-            name = f"{kind} {count} {encoder}"
-            ours = self.runs(name, lambda n, truth=truth: case(n).ours(n, truth))
-            # The script has no way to learn the first kind's very unequal shares.
-            is_fair = count and kind == kinds[1]
-            peer = is_fair and self.runs(f"{name} peer", lambda n: case(n).peer())
+            run = partial(replace(whole, table=truth).with_few_labels, count)
+            ours = self.runs(f"{kind} {count} {encoder}", run)
             yield [
-                *(kind, str(count or "all"), encoder),
-                *(percent(one["alone"]) if one else "" for one in (peer, ours)),
+                *(kind, str(count or "all"), encoder, percent(ours["alone"])),
                 *(reporting.mean_std(ours[key], 3) for key in ("error", "luck")),
                 percent(ours["sure errors"]) if count else "",
             ]
