@@ -16,7 +16,7 @@ ROWS_FOR_HALF = 30
 # In the first column, for a row with a label that training never saw.
 UNSEEN = 0.5
 # The share of held-out rows that abstaining may refuse.
-REFUSED_SHARE = 0.04
+REFUSED_SHARE = 0.05
 
 
 def chosen_labels(

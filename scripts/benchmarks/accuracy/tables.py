@@ -45,7 +45,7 @@ ENCODERS = BUILT_IN, PRETRAINED = "built-in", "MiniLM"
 ENGLISH = "hf://sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL = "hf://sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 PARTS = "tables", "noise", "scores", "abstaining"
-WRONG_PERCENTS, INTENTS = (20, 100), 77
+WRONG_PERCENT, INTENTS = 20, 77
 Figures = dict[str, Any]
 Lines = Iterator[list[str]]
 
@@ -218,16 +218,14 @@ class Benchmark:
             yield [name, encoder, *scores, *together]
 
     def noise(self) -> Lines:
-        yield ["table", *(f"{share}% in wrong groups" for share in WRONG_PERCENTS)]
-        for name in FEW, XSID:
-            case, line = self.case(name, BUILT_IN), [name]
-            for share in WRONG_PERCENTS:
+        yield ["xSID's training rows in wrong groups", "`fit`"]
+        table = self.case(XSID, BUILT_IN).table
 
-                def run(seed: int, case: Case = case, share: int = share) -> Figures:
-                    return Case(shuffled(case.table, share, seed), None).ours(seed)
+        def run(seed: int) -> Figures:
+            return Case(shuffled(table, WRONG_PERCENT, seed), None).ours(seed)
 
-                line.append(percent(self.runs(f"{name} {share} wrong", run)["alone"]))
-            yield line
+        found = self.runs(f"{XSID} {WRONG_PERCENT} wrong", run)
+        yield [f"{WRONG_PERCENT}%", percent(found["alone"])]
 
     def scores(self) -> Lines:
         header = ["classes", "labels a class", "encoder", "accuracy"]
