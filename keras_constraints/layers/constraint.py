@@ -8,12 +8,9 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_constraints.relations.relations import (
-    ENTAILS,
-    EQUIVALENT,
-    OPERATIONS,
-    Relations,
-)
+from keras_constraints.relations import relations as terms
+from keras_constraints.relations.relations import Relations
+from keras_constraints.relations.validation import non_negative
 
 Tensor = Any
 _CHUNK_PAIRS = 16384
@@ -240,7 +237,7 @@ def check_constraints(constraints: Sequence[Constraint]) -> list[Constraint]:
 
 def in_projection_order(constraints: Iterable[Constraint]) -> list[Constraint]:
     """Sorts constraints so that each projection undoes the earlier ones least."""
-    ranks = {EQUIVALENT: 0, OPERATIONS: 2, ENTAILS: 3}
+    ranks = {terms.EQUIVALENT: 0, terms.OPERATIONS: 2, terms.ENTAILS: 3}
     return sorted(constraints, key=lambda constraint: ranks.get(constraint.relation, 1))
 
 
@@ -252,12 +249,6 @@ def add_to_mean(metric: keras.metrics.Mean, value: Tensor, rows: Tensor) -> None
     """Adds a scalar to a metric, in half the operations of `update_state`."""
     metric.total.assign_add(ops.cast(value, "float32") * rows)
     metric.count.assign_add(rows)
-
-
-def non_negative(name: str, value: float) -> float:
-    if not isinstance(value, int | float | np.number) or not 0 <= value < np.inf:
-        raise ValueError(f"`{name}` must be a number, 0 or more. Received: {value!r}")
-    return float(value)
 
 
 def _as_pairs(

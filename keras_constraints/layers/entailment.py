@@ -6,13 +6,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_constraints.layers.constraint import (
-    Constraint,
-    DefaultWeight,
-    Tensor,
-    non_negative,
-)
+from keras_constraints.layers.constraint import Constraint, DefaultWeight, Tensor
 from keras_constraints.relations.relations import ENTAILS, Relations
+from keras_constraints.relations.validation import non_negative
 from keras_constraints.solvers.projection import check_norm_order, order_norms
 
 
@@ -73,9 +69,8 @@ class Entailment(Constraint):
 
     def violation(self, first: Tensor, second: Tensor) -> Tensor:
         premise, conclusion = self._norm(first), self._norm(second)
-        return ops.divide_no_nan(
-            2 * ops.relu(conclusion - premise), premise + conclusion
-        )
+        excess = ops.relu(conclusion - premise)
+        return ops.divide_no_nan(2 * excess, premise + conclusion)
 
     def get_config(self) -> dict[str, Any]:
         own = {"p": self.p, "margin": self.margin, "equalize": self.equalize}

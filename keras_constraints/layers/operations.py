@@ -9,20 +9,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_constraints.layers.constraint import (
-    Constraint,
-    DefaultWeight,
-    Tensor,
-    non_negative,
-)
+from keras_constraints.layers.constraint import Constraint, DefaultWeight, Tensor
 from keras_constraints.relations import graphs
-from keras_constraints.relations.relations import (
-    ABSENT,
-    OPERATIONS,
-    PRESENT,
-    UNKNOWN,
-    Relations,
-)
+from keras_constraints.relations import relations as terms
+from keras_constraints.relations.relations import Relations
+from keras_constraints.relations.validation import non_negative
 
 _CHUNK_ROWS = 4096
 
@@ -54,7 +45,7 @@ class Operations(Constraint):
         **kwargs: `project` and `name`, as for `Constraint`.
     """
 
-    relation = OPERATIONS
+    relation = terms.OPERATIONS
     _default_weight = DefaultWeight(0.1)
     automatic_strength = 0.3
 
@@ -152,8 +143,10 @@ class Operations(Constraint):
 
     def _sides(self, tags: Tensor) -> Tensor:
         """Returns 1 for inside a half-space, -1 for outside and 0 for unknown."""
-        inside = ops.cast(tags == PRESENT, "float32")
-        return inside if self.partial else inside - ops.cast(tags == ABSENT, "float32")
+        inside = ops.cast(tags == terms.PRESENT, "float32")
+        if self.partial:
+            return inside
+        return inside - ops.cast(tags == terms.ABSENT, "float32")
 
     def _descend(self, points: Tensor, sides: Tensor) -> Tensor:
         def step(_: Tensor, points: Tensor) -> Tensor:
@@ -201,7 +194,7 @@ class Operations(Constraint):
             chunk = slice(start, start + _CHUNK_ROWS)
             present, absent = self._votes(members[chunk], relations)
             # Where a class's rows disagree, no point can please them all.
-            agreed = np.where(present == absent, UNKNOWN, present)
+            agreed = np.where(present == absent, terms.UNKNOWN, present)
             tensors = (
                 ops.convert_to_tensor(a, "float32") for a in (points[chunk], agreed)
             )
@@ -217,6 +210,6 @@ class Operations(Constraint):
             chunk = slice(start, start + _CHUNK_ROWS)
             tags = relations.operation_tags(pairs.col[chunk], self.names or ())
             classes, firsts = np.unique(pairs.row[chunk], return_index=True)
-            for found, tag in zip(votes, (PRESENT, ABSENT), strict=True):
+            for found, tag in zip(votes, (terms.PRESENT, terms.ABSENT), strict=True):
                 found[classes] |= np.logical_or.reduceat(tags == tag, firsts)
         return votes

@@ -46,6 +46,12 @@ def check_length(name: str, values: Any, num_rows: int) -> None:
         )
 
 
+def non_negative(name: str, value: float) -> float:
+    if not isinstance(value, int | float | np.number) or not 0 <= value < np.inf:
+        raise ValueError(f"`{name}` must be a number, 0 or more. Received: {value!r}")
+    return float(value)
+
+
 def as_mask(name: str, values: Any, num_rows: int) -> np.ndarray:
     check_length(name, values, num_rows)
     mask = np.asarray(values)
