@@ -19,10 +19,8 @@ _MAX_LABELS, _EXCLUSIONS_AT_ONCE = 2**24, 4096
 class LabelGraph:
     """`kc.LabelRules` without Keras. It takes the same arguments.
 
-    Attributes:
-        pairs: The columns of each distinct rule, the entailments first.
-        excludes: A mask of the exclusions among them.
-        labels: Each column's name, or None.
+    `pairs` has the columns of each distinct rule, the entailments first, and the mask
+    `excludes` marks the exclusions. `labels` has each column's name, or is None.
     """
 
     def __init__(self, entails: Any = (), excludes: Any = (), labels: Any = None):
@@ -63,10 +61,6 @@ class LabelGraph:
         pairs, kind = self._names(self.pairs), self.excludes
         entails, excludes = pairs[~kind].tolist(), pairs[kind].tolist()
         return {"entails": entails, "excludes": excludes, "labels": self.labels}
-
-    def describe(self, pair: np.ndarray, excludes: bool) -> str:
-        first, second = self._names(pair)
-        return f"{first!r} {'excludes' if excludes else 'entails'} {second!r}"
 
     def check_width(self, width: int) -> None:
         needed = len(self.labels) if self.labels else max(width, self._count)
@@ -154,10 +148,10 @@ class LabelGraph:
                     while path[-1] != label:
                         path.append(before[path[-1]])
                     reasons.append(" entails ".join(map(repr, self._names(path[::-1]))))
+                reasons.append(" excludes ".join(map(repr, self._names(pair))))
                 raise ValueError(
                     f"The label {self._names(label)!r} can never apply: "
-                    f"{'; '.join([*reasons, self.describe(pair, True)])}. Correct or "
-                    "remove one of these rules."
+                    f"{'; '.join(reasons)}. Correct or remove one of these rules."
                 )
 
 

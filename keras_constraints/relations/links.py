@@ -19,14 +19,10 @@ class Links(LabelledPairs):
     """Pairs, rules, and each row's membership of a group.
 
     A membership has its row twice in `rows`, and its group's number twice in `labels`.
-
-    Attributes:
-        kinds: Places in KINDS.
-        confidence: The probability that the link is right, or NaN if none was given.
     """
 
-    kinds: np.ndarray
-    confidence: np.ndarray
+    kinds: np.ndarray  # Places in KINDS.
+    confidence: np.ndarray  # The probability of being right, or NaN if none was given.
 
     @classmethod
     def of(cls, kinds: Any, rows: np.ndarray, labels: Any = YES) -> "Links":

@@ -272,9 +272,8 @@ class Relations:
 
     def components(self) -> np.ndarray:
         """Numbers the sets of rows that any chain of relations links."""
-        if self.has_uncertain():
-            return self.all_certain().components()
-        links = graphs.star_pairs(self.classes), self.rules.rows, *self.pairs.values()
+        full = self.all_certain()
+        links = graphs.star_pairs(full.classes), full.rules.rows, *full.pairs.values()
         return graphs.components(self.num_rows, np.concatenate(links))
 
     def in_batches(self, size: int) -> Iterator[tuple[np.ndarray, "Relations"]]:

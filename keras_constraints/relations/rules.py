@@ -110,9 +110,6 @@ class Contradiction(ValueError):
         super().__init__(rows)
         self.rows = list(dict.fromkeys(map(int, rows)))
 
-    def __str__(self) -> str:
-        return self.describe()
-
     def describe(self, ids: Sequence[str] | None = None) -> str:
         """Returns the message, with the rows named by `ids` if those are given."""
         names = [str(row) if ids is None else repr(ids[row]) for row in self.rows]
@@ -124,3 +121,5 @@ class Contradiction(ValueError):
             f"{'s' * (len(names) > 1)} {', '.join(names)} contradict each other. "
             "Correct or remove one of them."
         )
+
+    __str__ = describe

@@ -54,10 +54,8 @@ class Summary:
             f"operations: {self.num_operations}",
         ]
         if self.num_exclusions or self.num_label_rules:
-            lines.append(
-                f"exclusions: {self.num_exclusions}, "
-                f"label rules: {self.num_label_rules}"
-            )
+            rules = f"label rules: {self.num_label_rules}"
+            lines.append(f"exclusions: {self.num_exclusions}, {rules}")
         if self.num_label_conflicts is not None:
             lines.append(f"groups with conflicting labels: {self.num_label_conflicts}")
         return "\n".join(lines + [f"warning: {text}" for text in self.warnings])
