@@ -7,15 +7,9 @@ from typing import Any
 import numpy as np
 
 from keras_constraints.relations import graphs, validation
+from keras_constraints.relations import relations as terms
 from keras_constraints.relations.label_graph import LabelGraph
-from keras_constraints.relations.relations import (
-    ENTAILS,
-    EQUIVALENT,
-    EXCLUDES,
-    LABEL_RULES,
-    Relations,
-    check_relations,
-)
+from keras_constraints.relations.relations import Relations, check_relations
 from keras_constraints.relations.rules import YES, Rules
 
 SINGLE_LABEL, MULTI_LABEL, REGRESSION = "single_label", "multi_label", "regression"
@@ -30,20 +24,13 @@ Answer = Callable[[np.ndarray], tuple[np.ndarray, str]]
 
 @dataclass(frozen=True)
 class Answers:
-    """A model's checked outputs, with the rules that apply to them.
+    """A model's checked outputs, with the rules that apply to them."""
 
-    Attributes:
-        values: Of shape (rows, labels). A lone probability of "yes" is column 1 of 2.
-        rules: Every label in them is a column of `values`.
-        num_skipped: The plain pairs that say nothing about answers of this kind.
-        label_graph: The rules between the labels of each row, if there are any.
-    """
-
-    values: np.ndarray
+    values: np.ndarray  # (rows, labels). A lone probability of "yes" is column 1 of 2.
     kind: str
-    rules: Rules
-    num_skipped: int
-    label_graph: LabelGraph | None
+    rules: Rules  # Every label in them is a column of `values`.
+    num_skipped: int  # The plain pairs that say nothing about answers of this kind.
+    label_graph: LabelGraph | None  # The rules between the labels of each row.
 
     @classmethod
     def read(cls, outputs: Any, relations: Relations, kind: str | None) -> "Answers":
@@ -75,14 +62,11 @@ class Answers:
 
 @dataclass(frozen=True)
 class Breaks:
-    """How the decisions fare under one kind of rule.
-
-    Attributes:
-        worst: The rows of the rules that the answers are furthest from, and how far.
-    """
+    """How the decisions fare under one kind of rule."""
 
     checked: int
     broken: int
+    # The rows of the rules that the answers are furthest from, and how far.
     worst: list[tuple[np.ndarray, float]]
 
 
@@ -109,16 +93,17 @@ def count_breaks(
         examples = [(pairs[n], max(float(sizes[n]), 0.0)) for n in worst[:num_worst]]
         return Breaks(len(pairs), len(worst), examples)
 
-    found = {EQUIVALENT: tally(*_disagreements(values, decisions, relations.classes))}
-    for name, chosen in (ENTAILS, ~rules.excludes), (EXCLUDES, rules.excludes):
-        found[name] = tally(rules.rows[chosen], broken[chosen], sizes[chosen])
+    groups = tally(*_disagreements(values, decisions, relations.classes))
+    found = {terms.EQUIVALENT: groups}
+    for name, own in (terms.ENTAILS, ~rules.excludes), (terms.EXCLUDES, rules.excludes):
+        found[name] = tally(rules.rows[own], broken[own], sizes[own])
     if graph := answers.label_graph:
         broken_count, gaps = 0, np.full(len(values), -np.inf)
         for some in graph.breaks(decisions):
             broken_count += len(some)
             np.maximum.at(gaps, some.rows[:, 0], some.excess(values))
         worst = tally(np.arange(len(values))[:, None], gaps > -np.inf, gaps).worst
-        found[LABEL_RULES] = Breaks(len(values) * len(graph), broken_count, worst)
+        found[terms.LABEL_RULES] = Breaks(len(values) * len(graph), broken_count, worst)
     return found
 
 

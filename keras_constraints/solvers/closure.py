@@ -1,7 +1,5 @@
 """The heaviest closed set of a directed graph."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -16,28 +14,14 @@ _CAPACITY = 2**29
 _WORTHWHILE_SHARE = 0.9
 
 
-def heaviest_closure(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
+def heaviest_closure(
+    gains: np.ndarray, edges: np.ndarray, simplified: bool = False
+) -> np.ndarray:
     """Marks the set with the most gain that holds `a` whenever it holds `b`.
 
     `edges` are distinct pairs (a, b). Of several such sets, this is the smallest.
+    Ties are merged. Where that gains little, the graph is `simplified`, and then cut.
     """
-    return _merge_ties(gains, edges, _simplify)
-
-
-def _simplify(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Removes the cycles and shortcuts that hide ties, and goes on merging."""
-    cycles = graphs.components(len(gains), edges, "strong")
-    gains, edges = np.bincount(cycles, gains), graphs.distinct_pairs(cycles[edges])
-    edges = graphs.without_shortcuts(len(gains), edges)
-    return _merge_ties(gains, edges, _cut_by_component)[cycles]
-
-
-def _merge_ties(
-    gains: np.ndarray,
-    edges: np.ndarray,
-    fallback: Callable[[np.ndarray, np.ndarray], np.ndarray],
-) -> np.ndarray:
-    """Solves the merged problem, by `fallback` if it is not much smaller."""
     if not len(edges):
         return gains > 0
     groups = graphs.components(len(gains) + 2, _ties(gains, edges))
@@ -47,10 +31,19 @@ def _merge_ties(
     merged_gains = np.bincount(groups, gains, len(doubtful))[doubtful]
     merged_edges = graphs.distinct_pairs(graphs.subgraph(groups[edges], doubtful))
     shrinking = len(merged_gains) < _WORTHWHILE_SHARE * len(gains)
+    fallback = _cut_by_component if simplified else _simplify
     solve = heaviest_closure if shrinking else fallback
     chosen = np.arange(len(doubtful)) == inside
     chosen[doubtful] = solve(merged_gains, merged_edges)
     return chosen[groups]
+
+
+def _simplify(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Removes the cycles and shortcuts that hide ties, and goes on merging."""
+    cycles = graphs.components(len(gains), edges, "strong")
+    gains, edges = np.bincount(cycles, gains), graphs.distinct_pairs(cycles[edges])
+    edges = graphs.without_shortcuts(len(gains), edges)
+    return heaviest_closure(gains, edges, simplified=True)[cycles]
 
 
 def _ties(gains: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -112,7 +105,4 @@ def _minimum_cut(shares: np.ndarray, edges: np.ndarray) -> np.ndarray:
     ends = tails.astype("int32"), heads.astype("int32")
     network = sparse.csr_array((limits.astype("int32"), ends), (count + 2, count + 2))
     residual = network - csgraph.maximum_flow(network, source, sink).flow
-    reached = csgraph.breadth_first_order(residual > 0, source)[0]
-    chosen = np.zeros(count, bool)
-    chosen[reached[1:]] = True
-    return chosen
+    return np.isin(nodes, csgraph.breadth_first_order(residual > 0, source)[0])

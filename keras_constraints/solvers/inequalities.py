@@ -114,18 +114,15 @@ def _obey(
     """Moves `values` to the nearest cells that obey, whatever their rows sum to."""
     cells, among = rules.on_cells(width := values.shape[1])
     own = values.take(cells), weights[cells // width]
-    np.clip(
-        values, allowed & (allowed.sum(axis=1, keepdims=True) == 1), allowed, values
-    )
+    is_settled = allowed.sum(axis=1, keepdims=True) == 1
+    np.clip(values, allowed & is_settled, allowed, out=values)
     values.flat[cells] = nearest_probabilities(*own, among)
     return values
 
 
 def _outranking(fit: np.ndarray, winners: np.ndarray) -> Rules:
     """Makes each label that is more probable than its row's winner entail that."""
-    rows, losers = np.nonzero(
-        fit > np.take_along_axis(fit, winners[:, None], 1) + 1e-12
-    )
+    rows, losers = np.nonzero(fit > fit[np.arange(len(fit)), winners, None] + 1e-12)
     cells = np.c_[rows, rows], np.c_[losers, winners[rows]]
     return Rules(*cells, np.zeros(len(rows), bool))
 

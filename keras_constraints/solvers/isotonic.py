@@ -9,27 +9,13 @@ from keras_constraints.relations import graphs
 from keras_constraints.solvers.closure import BATCH_NODES, heaviest_closure
 
 
-def isotonic_regression(
-    values: np.ndarray, weights: np.ndarray, pairs: np.ndarray
-) -> np.ndarray:
-    """Fits by weighted least squares, with `fit[a] >= fit[b]` for each pair (a, b)."""
-    cycles = graphs.components(len(values), pairs, "strong")
-    cycle_weights = np.bincount(cycles, weights)
-    cycle_values = np.bincount(cycles, weights * values) / cycle_weights
-    edges = graphs.distinct_pairs(cycles[pairs])
-    return _fit_acyclic(cycle_values, cycle_weights, edges)[cycles]
-
-
 def bounded_isotonic_regression(
-    values: np.ndarray,
-    weights: np.ndarray,
-    pairs: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
+    values: np.ndarray, weights: np.ndarray, pairs: np.ndarray, bounds: np.ndarray
 ) -> np.ndarray:
-    """Fits within each node's bounds, which must obey the pairs themselves."""
+    """Fits within the lower and upper `bounds`, which must obey the pairs too."""
+    lower, upper = bounds
     # Bisection finds the two neighbouring bounds between which each node ends.
-    levels = np.unique(np.concatenate([lower, upper, [-np.inf, np.inf]]))
+    levels = np.unique(np.append(bounds, [-np.inf, np.inf]))
     places, edges = np.zeros(len(values), int), graphs.distinct_pairs(pairs)
     for bit in reversed(range((len(levels) - 2).bit_length())):
         middle = levels.take(places + 2**bit, mode="clip")
@@ -45,13 +31,18 @@ def bounded_isotonic_regression(
     return np.clip(isotonic_regression(values, weights, pairs), lower, upper)
 
 
-def _fit_acyclic(
-    values: np.ndarray, weights: np.ndarray, edges: np.ndarray
+def isotonic_regression(
+    values: np.ndarray, weights: np.ndarray, pairs: np.ndarray
 ) -> np.ndarray:
-    """Splits every connected block at its mean until it is ordered or level.
+    """Fits by weighted least squares, with `fit[a] >= fit[b]` for each pair (a, b).
 
-    The nodes that end above a block's mean are its heaviest upward-closed set.
+    Cycles become single nodes. Each connected block is then split at its mean until it
+    is ordered or level. The nodes that end above it are the heaviest upward-closed set.
     """
+    cycles = graphs.components(len(values), pairs, "strong")
+    values = np.bincount(cycles, weights * values)
+    weights = np.bincount(cycles, weights)
+    values, edges = values / weights, graphs.distinct_pairs(cycles[pairs])
     # Each split bounds both sides, so rounded capacities cannot break the order.
     lower, upper = np.full_like(values, -np.inf), np.full_like(values, np.inf)
     # Nodes that no edge joins to any others, and their edges as places among them.
@@ -78,7 +69,7 @@ def _fit_acyclic(
                 uncut = above[inner[:, 0]] == above[inner[:, 1]]
                 pending.append((some, inner.compress(uncut, axis=0), work * 2 / 3))
                 bar.update(int(work * len(some) / 3))
-    return np.clip(values, lower, upper)
+    return np.clip(values, lower, upper)[cycles]
 
 
 def _split(
@@ -94,12 +85,8 @@ def _split(
 class Bounds:
     """Each node's range, if `value[a] >= value[b]` for each pair (a, b).
 
-    Args:
-        known: Each node's value, or NaN.
-
-    Attributes:
-        conflicts: A mask of the pairs on a path between known values that are out of
-            order, with no other known value on it.
+    `known` has each node's value, or NaN. The mask `conflicts` marks the pairs on a
+    path between known values that are out of order, with no other known value on it.
     """
 
     def __init__(self, known: np.ndarray, pairs: np.ndarray) -> None:

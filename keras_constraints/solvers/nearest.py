@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,16 +20,19 @@ _PREFERENCE_FOR_NO = 1e-5
 _BATCH_VALUES, _BATCH_ROWS = 2**16, 2**13
 
 
-def nearest_answers(
-    answers: Answers,
-    classes: np.ndarray,
-    known: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    strict: bool,
-) -> np.ndarray:
+class Given(NamedTuple):
+    """What is known of the rows besides the model's answers."""
+
+    known: np.ndarray  # The labelled rows.
+    labels: np.ndarray  # Their labels, in the form of answers.
+    weights: np.ndarray
+    strict: bool  # Whether a contradiction is an error. If not, its rules are left out.
+
+
+def nearest_answers(answers: Answers, classes: np.ndarray, given: Given) -> np.ndarray:
     """Solves `PooledAnswers` for a batch of linked rows at a time, to save memory."""
     values, rules = answers.values, answers.rules
+    known, labels, weights, strict = given
     blocks = graphs.components(len(classes), classes[rules.rows])[classes]
     result, places = np.empty_like(values), np.full(len(values), -1)
     places[known] = np.arange(len(known))
@@ -37,11 +41,10 @@ def nearest_answers(
         for rows, among in rules.in_batches(blocks, size):
             some = replace(answers, values=values[rows], rules=among)
             own = np.flatnonzero(places[rows] >= 0)
-            given = graphs.compact(classes[rows])[1], own, labels[places[rows[own]]]
+            local = Given(own, labels[places[rows[own]]], weights[rows], strict)
+            numbers = graphs.compact(classes[rows])[1]
             try:
-                result[rows] = PooledAnswers(
-                    some, *given, weights[rows], strict
-                ).solve()
+                result[rows] = PooledAnswers(some, numbers, local).solve()
             except Contradiction as error:
                 raise Contradiction(rows[error.rows].tolist()) from None
             bar.update(len(rows))
@@ -49,22 +52,10 @@ def nearest_answers(
 
 
 class PooledAnswers:
-    """One answer for each class of equivalent rows: its label, or its weighted mean.
+    """One answer for each class of equivalent rows: its label, or its weighted mean."""
 
-    Args:
-        known: The labelled rows. `labels` has their labels, in the form of answers.
-        strict: Whether a contradiction is an error. If not, its rules are left out.
-    """
-
-    def __init__(
-        self,
-        answers: Answers,
-        classes: np.ndarray,
-        known: np.ndarray,
-        labels: np.ndarray,
-        weights: np.ndarray,
-        strict: bool,
-    ) -> None:
+    def __init__(self, answers: Answers, classes: np.ndarray, given: Given) -> None:
+        known, labels, weights, strict = given
         pairs = graphs.star_pairs(classes[known])
         clashes = known[pairs[(labels[pairs[:, 0]] != labels).any(axis=1)]]
         if len(clashes):
@@ -120,10 +111,9 @@ class PooledAnswers:
         bounds, kept = self._bounds(known, rules.rows[:, ::-1], stated)
         active = _linked_to(rules, np.greater(*values[rules.rows].T), len(cells))
         pairs = graphs.subgraph(rules.rows[kept, ::-1], active)
-        lower, upper = bounds.lower[active], bounds.upper[active]
-        values[active] = bounded_isotonic_regression(
-            values[active], weights[active], pairs, lower, upper
-        )
+        limits = np.stack([bounds.lower[active], bounds.upper[active]])
+        problem = values[active], weights[active], pairs, limits
+        values[active] = bounded_isotonic_regression(*problem)
         return values
 
     def _solve_binary(

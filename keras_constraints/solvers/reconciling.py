@@ -9,7 +9,7 @@ from keras_constraints.relations import validation
 from keras_constraints.relations.relations import Relations
 from keras_constraints.relations.rules import Contradiction
 from keras_constraints.solvers.answers import REGRESSION, SINGLE_LABEL, Answers
-from keras_constraints.solvers.nearest import nearest_answers
+from keras_constraints.solvers.nearest import Given, nearest_answers
 from keras_constraints.solvers.screening import Screening, screen
 
 
@@ -80,6 +80,7 @@ def reconcile_exactly(
     answers, found = Answers.read(probabilities, relations, kind), None
     known, labels = _known_labels(answers, y, labelled)
     weights = validation.as_weights(weights, relations.num_rows)
+    given = Given(known, labels, weights, strict)
     if relations.has_uncertain():
         evidence = answers.values.copy()
         evidence[known] = labels
@@ -89,8 +90,7 @@ def reconcile_exactly(
             relations = found.relations
             answers = Answers.read(probabilities, relations, kind)
         try:
-            given = answers, relations.classes, known, labels, weights, strict
-            result = nearest_answers(*given)
+            result = nearest_answers(answers, relations.classes, given)
             break
         except Contradiction as error:
             # Links that are each plausible can still contradict each other.

@@ -18,12 +18,7 @@ from keras_constraints.relations import graphs
 from keras_constraints.relations.links import ENTAILMENT, GROUP, Links
 from keras_constraints.relations.relations import Relations
 from keras_constraints.relations.rules import YES
-from keras_constraints.solvers.answers import (
-    MULTI_LABEL,
-    REGRESSION,
-    SINGLE_LABEL,
-    Answer,
-)
+from keras_constraints.solvers.answers import MULTI_LABEL, REGRESSION, Answer
 
 ROUNDS = 20
 # The share of wrong links that is assumed before any evidence, and how many links'
@@ -36,18 +31,12 @@ _TINY = 1e-9
 
 @dataclass(frozen=True)
 class Screening:
-    """What screening made of each link.
+    """What screening made of each link."""
 
-    Attributes:
-        relations: The links that are kept, all taken as certain.
-        doubt: The probability that each of `links` is wrong.
-        kept: A mask of `links`.
-    """
-
-    relations: Relations
+    relations: Relations  # The links that are kept, all taken as certain.
     links: Links
-    doubt: np.ndarray
-    kept: np.ndarray
+    doubt: np.ndarray  # The probability that each of `links` is wrong.
+    kept: np.ndarray  # A mask of `links`.
 
     def without_one_among(self, rows: list[int]) -> "Screening | None":
         """Drops the most doubtful uncertain link among the rows, if there is one."""
@@ -157,7 +146,7 @@ class _Evidence:
 
         labels = links.labels[~equal]
         # Plain pairs speak of answers only where one of two columns means "yes".
-        has_yes = size == 2 and (lone or kind == SINGLE_LABEL)
+        has_yes = size == 2 and (lone or kind != MULTI_LABEL)
         labels = np.ones_like(labels) if lone and kind == MULTI_LABEL else labels
         if has_yes and yes_column is not None:
             labels = np.where(labels == YES, yes_column, labels)

@@ -20,9 +20,7 @@ def reconciled_labels(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns labels in the form of `y` that obey the rules, and their confidence.
 
-    Args:
-        answers: The model's probabilities or values, of shape (rows, columns).
-        y: Of shape (rows, columns), or (rows, 1) for class numbers.
+    `answers` and `y` have the shape (rows, columns); class numbers have one column.
     """
     known, one_hot = y.astype("float64"), y.shape[1] > 1
     if kind == MULTI_LABEL or (kind != REGRESSION and answers.shape[1] == 1):
