@@ -66,14 +66,10 @@ def phrase_ends(phrases: str, words: list[str], start: int) -> Iterator[int]:
             yield end
 
 
-def _passed_on(first: Any = True, *others: Any) -> Any:
-    return (first, *others) if others else first
-
-
 def rule(
     symbol: str,
     pattern: str,
-    meaning: Callable[..., Any] = _passed_on,
+    meaning: Callable[..., Any] = lambda a=True, *rest: (a, *rest) if rest else a,
     cost: float = 0.0,
     presumes: Callable[..., Presumption | None] = lambda *_: None,
 ) -> None:

@@ -25,9 +25,8 @@ _EMPTY_PHRASES = (
 )
 _HAVING = "have|has|had|got|have_got|has_got|contain|contains|include|includes|home_to"
 _HAVING += "|possess|possesses|host|hosts|hold|holds"
-_BELONGING = (
-    "part_of|a_part_of|belong_to|belongs_to|belonging_to|inside_of|contained_in"
-)
+_BELONGING = "part_of|a_part_of|belong_to|belongs_to|belonging_to|inside_of"
+_BELONGING += "|contained_in"
 _EXCEPTING = f"{EXCEPT}|same|but"
 _BEFORE_PREDICATES = set(word_list("lack exist count share never both either neither"))
 # No find or relate can mean these, so they are never learned as words.
@@ -65,10 +64,8 @@ class Lexicon:
             (find(synonyms.get(find(c).label, c)), spellings(split_words(c), "noun"))
             for c in vocabulary.words_of("find")
         ]
-        self._phrases = [
-            (spellings(relation.head, "verb"), relation)
-            for relation in relations.with_other_words([*self.relations, *taught])
-        ]
+        known = relations.with_other_words([*self.relations, *taught])
+        self._phrases = [(spellings(one.head, "verb"), one) for one in known]
 
     def split(self, text: str) -> tuple[list[str], Leaves]:
         """Returns the words that matter, and what the grammar may take each for."""
@@ -79,10 +76,9 @@ class Lexicon:
                 leaves[symbol, start].append(match)
         for start, match in list(_pronouns(words, leaves)):
             leaves["NAME", start].append(match)
-        if self.learning:
-            for start in uncovered(words, leaves):
-                for symbol, match in _new_word(words, start):
-                    leaves[symbol, start].append(match)
+        for start in uncovered(words, leaves) if self.learning else ():
+            for symbol, match in _new_word(words, start):
+                leaves[symbol, start].append(match)
         for place in commas:
             leaves["COMMA", place].append(Match(place, True))
         for place, word in enumerate(words):
@@ -119,11 +115,8 @@ class Lexicon:
         excepts = (phrase_ends(_EXCEPTING, words, k) for k in range(len(words)))
         if word in ("other", "else") and any(map(any, excepts)):
             yield "OTHER", Match(after, True)
-        own = [
-            leaf
-            for end in range(after, min(start + _LONGEST_PHRASE, len(words)) + 1)
-            for leaf in self._of_the_world(words, start, end)
-        ]
+        ends = range(after, min(start + _LONGEST_PHRASE, len(words)) + 1)
+        own = [leaf for end in ends for leaf in self._of_the_world(words, start, end)]
         yield from own
         yield from self._general(words, start, {symbol for symbol, _ in own})
 
@@ -133,12 +126,9 @@ class Lexicon:
         for category, forms in self._categories:
             if forms & as_noun:
                 yield "NOUN", Match(end, Nominal(category, plural))
-        sided = phrase[:2] == ["to", "the"] or phrase[:2] == ["on", "the"]
-        head = (
-            phrase[2:]
-            if sided and "".join(phrase[2:]) in relations.DIRECTIONS
-            else phrase
-        )
+        sided = phrase[:2] in (["to", "the"], ["on", "the"])
+        is_direction = sided and "".join(phrase[2:]) in relations.DIRECTIONS
+        head = phrase[2:] if is_direction else phrase
         forms = spellings(head, "verb") | spellings(head, "noun")
         for relation in (r for own, r in self._phrases if own & forms):
             is_preposition = relation.is_one_of(PREPOSITIONS)
@@ -184,20 +174,16 @@ def uncovered(words: Sequence[str], leaves: Leaves) -> list[int]:
     """Lists the positions of the words that neither the lexicon nor the grammar has."""
     spans = ((start, m.end) for (_, start), found in leaves.items() for m in found)
     covered = {place for start, end in spans for place in range(start, end)}
-    return [
-        place
-        for place, word in enumerate(words)
-        if place not in covered and (word not in GRAMMAR_WORDS or word in PREPOSITIONS)
-    ]
+    known = GRAMMAR_WORDS - PREPOSITIONS
+    return [k for k, word in enumerate(words) if k not in covered and word not in known]
 
 
 def _pronouns(words: list[str], leaves: Leaves) -> Iterator[tuple[int, Match]]:
     """Reads "it" as the one name before it, unless a noun comes between them."""
     for place in (place for place, word in enumerate(words) if word == "it"):
         names = [start for start in range(place) if ("NAME", start) in leaves]
-        if len(names) == 1 and not any(
-            ("NOUN", start) in leaves for start in range(names[0] + 1, place)
-        ):
+        between = range(names[0] + 1, place) if names else ()
+        if len(names) == 1 and not any(("NOUN", k) in leaves for k in between):
             yield place, Match(place + 1, leaves["NAME", names[0]][0].meaning, 3.0)
 
 

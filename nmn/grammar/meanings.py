@@ -153,10 +153,6 @@ def amount(least: int, most: int | None = None) -> Quantified:
     return Quantified("some", EVERYTHING, least, most)
 
 
-def denied(*parts: NounPhrase) -> Joined:
-    return Joined(OR, parts, negated=True)
-
-
 def someone(word: str) -> Layout:
     return replace(EVERYTHING, word=Vague.WHO + word)
 
@@ -164,11 +160,6 @@ def someone(word: str) -> Layout:
 def related(relation: str, phrase: NounPhrase) -> Layout:
     """Reads a relation and its object: "on Brenna"."""
     return phrase.as_object(relation)
-
-
-def fronted(relation: str, subject: NounPhrase, negated: bool = False) -> Layout:
-    """Reads a relation that comes before its subject: "on which Tolby lies"."""
-    return subject.as_gap(relation, negated)
 
 
 def having(word: str, had: NounPhrase, relation: str | None = None) -> Layout:

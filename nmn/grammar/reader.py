@@ -21,6 +21,7 @@ MAX_WORDS, _MAX_READINGS = 40, 8
 # The grammar has some of their uses, and lacks others.
 _PARTLY_KNOWN = {"only", "each", "more", "fewer", "less", "same", "another", "most"}
 _PARTLY_KNOWN |= {"other", "different", "its", "their", "those", "them"}
+Words = Sequence[str]
 
 
 class Reader:
@@ -107,27 +108,20 @@ class Reader:
 
 
 def logic_vocabulary(
-    texts: Sequence[str],
-    worlds: Sequence[World],
-    categories: Sequence[str] = (),
-    relations: Sequence[str] = (),
+    texts: Words, worlds: Sequence[World], categories: Words = (), relations: Words = ()
 ) -> Vocabulary:
     """Collects the predicates' names, and any other word that the questions teach."""
     words = [Layout(FIND, name).label for name in categories]
-    words += [
-        Layout(RELATE, r).label for r in relations if not r.endswith(modules.INVERSE)
-    ]
-    vocabulary = Vocabulary(
-        LOGIC, [], [UNKNOWN, *words], NO_AND_YES, list(categories), list(relations)
-    )
+    forwards = (name for name in relations if not name.endswith(modules.INVERSE))
+    words += [Layout(RELATE, name).label for name in forwards]
+    channels = list(categories), list(relations)
+    vocabulary = Vocabulary(LOGIC, [], [UNKNOWN, *words], NO_AND_YES, *channels)
     # A short question shows best whether a word is a noun or a relation.
     pairs = sorted(zip(texts, worlds, strict=True), key=lambda p: len(p[0].split()))
     for text, world in pairs:
         for layout in Reader(vocabulary, world, True).read(text).candidates[:1]:
-            used = (
-                part.predicate
-                for part in layout.parts(FIND, RELATE, modules.RELATE_ALL)
-            )
+            parts = layout.parts(FIND, RELATE, modules.RELATE_ALL)
+            used = (part.predicate for part in parts)
             words = list(dict.fromkeys([*vocabulary.words, *used]))
             vocabulary = replace(vocabulary, words=words)
     return vocabulary
@@ -161,13 +155,11 @@ def _find_options(
     }
 
 
-def _choices(layout: Layout) -> Iterator[Layout]:
-    """Yields the outermost `or`s that are not negated."""
-    if layout.module == OR:
-        yield layout
-    elif layout.module != NOT:
-        for child in layout.children:
-            yield from _choices(child)
+def _choices(layout: Layout) -> list[Layout]:
+    """Lists the outermost `or`s that are not negated."""
+    if layout.module in (OR, NOT):
+        return [layout] if layout.module == OR else []
+    return [choice for child in layout.children for choice in _choices(child)]
 
 
 def _with_option(layout: Layout, choice: Layout, option: Layout) -> Layout:
@@ -188,25 +180,19 @@ def _may_add_up(words: list[str], leaves: Leaves) -> bool:
 
 def _wording(words: list[str], leaves: Leaves, relation: str) -> str:
     """Returns the question's words for a relation."""
-    phrases = [
-        " ".join(words[start : match.end])
-        for (symbol, start), matches in leaves.items()
-        for match in matches
-        if symbol == "RELATION"
-        and match.meaning.removesuffix(modules.INVERSE) == relation
-    ]
+    found = ((k, m) for (s, k), own in leaves.items() if s == "RELATION" for m in own)
+    meant = relation, relation + modules.INVERSE
+    phrases = [" ".join(words[k : m.end]) for k, m in found if m.meaning in meant]
     return max(phrases, key=len, default=relation.replace("_", " "))
 
 
 def _obstacle(words: list[str], leaves: Leaves, furthest: int) -> str:
     """Picks the word to blame, where all are known and do not fit together."""
-    if partly_known := [word for word in words if word in _PARTLY_KNOWN]:
-        return partly_known[0]
-    if furthest < len(words):
-        return words[furthest]
-    return words[0 if ("NAME", len(words) - 1) in leaves else -1]
+    partly_known = [word for word in words if word in _PARTLY_KNOWN]
+    outer = words[0 if ("NAME", len(words) - 1) in leaves else -1]
+    return [*partly_known, *words[furthest:], outer][0]
 
 
-def _refused(words: Sequence[str], reason: str = "") -> Question:
+def _refused(words: Words, reason: str = "") -> Question:
     spelled = dict.fromkeys("'s" if word == "s" else word for word in words)
     return Question((), (), tuple(spelled), reason)

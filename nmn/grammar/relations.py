@@ -9,15 +9,13 @@ from nmn.layouts.layout import invert
 from nmn.layouts.phrases import split_words, word_list
 
 LOCATIVES = "in", "inside", "within", "at", "on", "upon", "aboard"
-_OPPOSITES = [
-    pair.split("/")
-    for pair in word_list("""
+_OPPOSITE_PAIRS = word_list("""
     east/west north/south northeast/southwest northwest/southeast left/right
     above/below over/under upstream/downstream upriver/downriver before/after
     larger/smaller bigger/smaller older/younger higher/lower taller/shorter
     longer/shorter
 """)
-]
+_OPPOSITES = [pair.split("/") for pair in _OPPOSITE_PAIRS]
 _SYNONYMS = [
     ("near", "close", "nearby"),
     ("next", "beside", "adjacent", "alongside"),
@@ -49,8 +47,6 @@ _PARTICLE_GROUPS = [
 ]
 _NEUTRAL = set().union(*_PARTICLE_GROUPS)
 PARTICLES = _NEUTRAL | {"from", "by"}
-# Other relations that can answer "where".
-_SPATIAL = {"orbit", "circle", "cross", "span", "flow", "lie", "stand", "capital"}
 _HOLDING_VERBS = {"have", "contain", "hold", "include"}
 
 
@@ -77,10 +73,6 @@ class Relation:
         return stem != last and self.is_one_of([f"{stem}ed", re.sub("i$", "y", stem)])
 
     @property
-    def is_spatial(self) -> bool:
-        return self.is_one_of(_SPATIAL) or self.particle in ("through", "into")
-
-    @property
     def location(self) -> str | None:
         """The relate's word that says where a thing is, if this relation does."""
         if self.is_one_of(_HOLDING_VERBS):
@@ -93,9 +85,8 @@ class Relation:
         if particle == self.particle:
             return self.word, 0.0
         if self.is_one_of(PREPOSITIONS):
-            usual = {"", "of", "to", "than"}
             is_away = particle == "from" and self.is_one_of(DIRECTIONS)
-            fits = particle in usual or is_away
+            fits = particle in ("", "of", "to", "than") or is_away
             return (self.word, 0.0) if fits else None
         if particle == "by" and not self.particle:
             return invert(self.word), 0.0
@@ -112,9 +103,8 @@ def read_relation(name: str) -> Relation:
         words = words[1:]
     if not words[1:] or words[-1] not in PARTICLES:
         return Relation(name, tuple(words))
-    if words[-1] == "by":
-        return Relation(invert(name), tuple(words[:-1]))
-    return Relation(name, tuple(words[:-1]), words[-1])
+    head, last = tuple(words[:-1]), words[-1]
+    return Relation(invert(name), head) if last == "by" else Relation(name, head, last)
 
 
 def with_other_words(relations: Sequence[Relation]) -> Iterator[Relation]:
@@ -122,14 +112,11 @@ def with_other_words(relations: Sequence[Relation]) -> Iterator[Relation]:
     yield from relations
     for relation in relations:
         groups = [group for group in _SYNONYMS if relation.is_one_of(group)]
+        groups += [own for word, own in _NARROWER.items() if relation.is_one_of([word])]
         others = [(word, relation.word) for group in groups for word in group]
-        for wider, words in _NARROWER.items():
-            if relation.is_one_of([wider]):
-                others += [(word, relation.word) for word in words]
-        for pair in _OPPOSITES:
-            for first, second in pair, pair[::-1]:
-                if relation.is_one_of([first]):
-                    others.append((second, invert(relation.word)))
+        for first, second in (way for pair in _OPPOSITES for way in (pair, pair[::-1])):
+            if relation.is_one_of([first]):
+                others.append((second, invert(relation.word)))
         for head, word in others:
             if not any(own.is_one_of([head]) for own in relations):
                 yield Relation(word, (head,))

@@ -26,6 +26,8 @@ _BEAM, _LESS_USUAL = 16, 2**-4
 _PEOPLE = {"person", "human"}
 # A town "has" its island too, though it does not "contain" it.
 _EITHER_WAY = {"'s", "of", "whose", "has", "have", "had", "having", "with", "without"}
+# Other relations that can answer "where".
+_SPATIAL = {"orbit", "circle", "cross", "span", "flow", "lie", "stand", "capital"}
 Scored = tuple[float, Layout]
 
 
@@ -58,11 +60,8 @@ class Senses:
         # "In" says where a thing is more surely than "on", which may mean a river.
         ranked = sorted(relations, key=_rank)
         self._locations = [word for one in ranked if (word := one.location)]
-        self._single_places = [
-            word
-            for word in self._locations
-            if word not in self._links or self._links[word].sum(axis=1).max() <= 1
-        ]
+        several = {w for w, link in self._links.items() if link.sum(axis=1).max() > 1}
+        self._single_places = [word for word in self._locations if word not in several]
 
     def exact(self, layout: Layout) -> list[Scored]:
         """Lists the ways to make the vague relations exact, most sensible first.
@@ -84,19 +83,13 @@ class Senses:
 
     def roles(self, layout: Layout) -> int:
         """Counts the nouns that do their own verb, as a manager manages."""
-        pairs = []
-        for part in layout.walk():
-            if part.is_relate:
-                pairs += [(n, invert(part.word)) for n in part.children[0].conjuncts]
-            elif part.module == AND:
-                pairs += [(n, p.word) for n in part.children for p in part.children]
-        return sum(
-            noun.module == layouts.FIND
-            and own.word == word
-            and own.is_done_by(noun.word)
-            for noun, word in pairs
-            for own in self._relations
-        )
+        relates = (part for part in layout.walk() if part.is_relate)
+        pairs = [(n, invert(p.word)) for p in relates for n in p.children[0].conjuncts]
+        for part in layout.parts(AND):
+            pairs += [(n, p.word) for n in part.children for p in part.children]
+        nouns = [(n.word, word) for n, word in pairs if n.module == layouts.FIND]
+        verbs = self._relations
+        return sum(v.word == w and v.is_done_by(n) for n, w in nouns for v in verbs)
 
     def misfits(self, layout: Layout) -> list[str]:
         """Lists the relations that it asks of kinds which they never link."""
@@ -171,16 +164,13 @@ class Senses:
 
     def _kinds_of(self, layout: Layout) -> list[Layout]:
         """Lists the kinds that it makes sense of, or none if it does of all."""
-        telling = [
-            part
-            for part in layout.conjuncts
-            if any(p.is_relate or self._is_feature(p) for p in part.walk())
-        ]
-        if (meant := self.candidates(conjoin(telling))).all():
+
+        def tells(part: Layout) -> bool:
+            return any(p.is_relate or self._is_feature(p) for p in part.walk())
+
+        if (meant := self.candidates(conjoin(filter(tells, layout.conjuncts)))).all():
             return []
-        kinds = [
-            layouts.find(name) for name, own in self._kinds.items() if meant[own].any()
-        ]
+        kinds = [layouts.find(k) for k, own in self._kinds.items() if meant[own].any()]
         if (meant & ~np.any([*self._kinds.values()], axis=0)).any():
             kinds.append(~layouts.join(OR, *map(layouts.find, self._kinds)))
         return kinds
@@ -220,18 +210,16 @@ class Senses:
         for cost, word in self._meanings(name[0], name[1:]):
             exact = replace(layout, word=invert(word) if flipped else word)
             yield cost + (name[0] == Vague.WHERE and self._is_nowhere(exact)), exact
-        if not is_plain:
-            return
-        places = [invert(word) if flipped else word for word in self._locations]
-        for outer, inner in itertools.product(places, repeat=2):
-            yield from self._two_steps(outer, relate(inner, source))
+        if is_plain:
+            places = [invert(word) if flipped else word for word in self._locations]
+            for outer, inner in itertools.product(places, repeat=2):
+                yield from self._two_steps(outer, relate(inner, source))
 
     def _is_nowhere(self, layout: Layout) -> bool:
         """Tells whether the relation gives the named entity no place."""
         [source] = layout.children
-        if not source.is_name or layout.word not in self._links:
-            return False
-        return not self._links[layout.word][:, self._keys.index(source.word)].any()
+        link = self._links.get(layout.word) if source.is_name else None
+        return link is not None and not link[:, self._keys.index(source.word)].any()
 
     def _two_steps(self, word: str, between: Layout) -> Iterator[Scored]:
         """Reads a place in two steps: a town in a country's region is in it."""
@@ -249,16 +237,13 @@ class Senses:
 
     def _is_facility(self, layout: Layout) -> bool:
         """Tells whether a thing, but no person, "has" it by being it (a harbour)."""
-        return self._is_feature(layout) and not (
-            self._people
-            and self._members[self._people][self._members[layout.word]].any()
-        )
+        people = self._members[self._people] if self._people else ~self._anything
+        return self._is_feature(layout) and not people[self._members[layout.word]].any()
 
     def _is_feature(self, layout: Layout) -> bool:
         """Tells whether it is a category of only some things of their kind."""
-        if layout.module != layouts.FIND or layout.word not in self._members:
-            return False
-        return bool((self.candidates(layout) != self._members[layout.word]).any())
+        own = self._members.get(layout.word) if layout.module == layouts.FIND else None
+        return own is not None and bool((self.candidates(layout) != own).any())
 
     def _meanings(self, sign: str, said: str) -> Iterator[tuple[float, str]]:
         """Yields the relations from a thing to its place or owner, with their costs."""
@@ -268,27 +253,22 @@ class Senses:
             return
         for relation in self._relations:
             link = self._links.get(relation.word)
-            if (
-                link is None
-                or relation.is_one_of(PREPOSITIONS)
-                or (link == link.T).all()
-                or (sign == Vague.WHERE and not relation.is_spatial)
-            ):
+            is_one_way = link is not None and (link != link.T).any()
+            is_path = relation.particle in ("through", "into")
+            fits = sign != Vague.WHERE or is_path or relation.is_one_of(_SPATIAL)
+            if not (is_one_way and fits) or relation.is_one_of(PREPOSITIONS):
                 continue
             # A moon orbits its planet, and a planet "has" its moons.
             yield _UNNAMED, relation.word
             if sign == Vague.HAVE:
                 yield _UNNAMED, invert(relation.word)
         if sign == Vague.HAVE and said in _EITHER_WAY:
-            for word in self._locations:
-                yield _UNNAMED + _LESS_USUAL, invert(word)
+            yield from ((_UNNAMED + _LESS_USUAL, invert(w)) for w in self._locations)
 
     def candidates(self, layout: Layout) -> np.ndarray:
         """Marks the entities of which it makes sense to ask if they fit the layout."""
-        inputs = [
-            own if (own := self.candidates(child)).any() else self._anything
-            for child in layout.children
-        ]
+        below = map(self.candidates, layout.children)
+        inputs = [own if own.any() else self._anything for own in below]
         if self._people and layout.word.startswith(Vague.WHO):
             return self._members[self._people]
         if layout.is_name:
@@ -299,10 +279,8 @@ class Senses:
         if layout.is_relate and layout.word in self._links:
             linked = self._links[layout.word][:, inputs[0]].any(axis=1)
             return np.asarray(self._alike[linked].any(axis=0))
-        if layout.module in (AND, NOT):
-            return np.all(inputs, axis=0)
-        if layout.module == OR:
-            return np.logical_or.reduce(inputs)
+        if layout.module in (AND, NOT, OR):
+            return (np.any if layout.module == OR else np.all)(inputs, axis=0)
         if layout.module == layouts.ALL:
             return self._anything & np.all(inputs, axis=0).any()
         return self._anything

@@ -90,8 +90,8 @@ rule("OUTSIDE", "outside of? NP", lambda np: ~np.as_object(f"{Vague.INSIDE}outsi
 rule("MODIFIER", "that|which|who VP")
 rule("MODIFIER", "that|which|who|whom GAP")
 rule("MODIFIER", "GAP", cost=2)
-rule("MODIFIER", "RELATION which|whom FRONTED", meanings.fronted)
-rule("MODIFIER", "where FRONTED", partial(meanings.fronted, f"{Vague.WHERE}where"))
+rule("MODIFIER", "RELATION which|whom FRONTED", lambda r, np, no: np.as_gap(r, no))
+rule("MODIFIER", "where FRONTED", lambda np, no: np.as_gap(f"{Vague.WHERE}where", no))
 rule("MODIFIER", "whose OWNED")
 rule("MODIFIER", "called|named NAME")
 rule("EXCEPTION", f"{EXCEPT} ALL_OF", lambda things: ~things)
@@ -124,10 +124,6 @@ rule("UNIVERSAL", "all|every|every_single|every_one", lambda: ALL)
 rule("UNIVERSAL", "each|each_one", lambda: Quantified("each"))
 
 # Noun phrases.
-
-
-def determined(determiner: Quantified, nominal: Nominal) -> Quantified:
-    return determiner.of(nominal.things)
 
 
 def several(whole: NounPhrase) -> Layout:
@@ -163,10 +159,6 @@ def contrasted(first: NounPhrase, second: NounPhrase) -> Joined:
     return Joined("and", (first, second))
 
 
-def listed_before(first: NounPhrase, rest: Joined) -> Joined:
-    return Joined(rest.word, (first, *rest.parts))
-
-
 def are_alike(joined: Joined) -> bool:
     """Tells whether all of its parts are names, or none is."""
     parts = (part for part in joined.parts if isinstance(part, Quantified))
@@ -177,9 +169,9 @@ rule("SIMPLE", "the? NAME", meanings.ONE.of)
 rule("SIMPLE", "the COMPOUND NAME", apposed)
 rule("SIMPLE", "the COMPOUND of NAME", partial(apposed, with_of=True))
 rule("SIMPLE", "the? NAME NOUN", lambda name, noun: apposed(noun, name), cost=1.125)
-rule("SIMPLE", "DETERMINER NOMINAL", determined)
-rule("SIMPLE", "no NOMINALS", partial(determined, meanings.NONE))
-rule("SIMPLE", "UNIVERSAL NOMINALS", determined)
+rule("SIMPLE", "DETERMINER NOMINAL", lambda some, noun: some.of(noun.things))
+rule("SIMPLE", "no NOMINALS", lambda noun: meanings.NONE.of(noun.things))
+rule("SIMPLE", "UNIVERSAL NOMINALS", lambda every, noun: every.of(noun.things))
 rule("SIMPLE", "one|either of NP", partial(partitive, meanings.SOME), cost=-0.25)
 rule("SIMPLE", "DETERMINER of NP", partitive)
 rule("SIMPLE", "UNIVERSAL of NP", partitive)
@@ -218,10 +210,10 @@ rule("OWNER", "the KIND")
 rule("OWNER", "NAME s? and|or NAME", lambda first, second: first | second)
 rule("OWNER", "NAME s COMPOUND", lambda name, noun: possessed(name, noun).things)
 rule("NP", "SIMPLE")
-rule("DENIED", "not SIMPLE", meanings.denied)
+rule("DENIED", "not SIMPLE", lambda np: Joined("or", (np,), negated=True))
 rule("NP", "DENIED", cost=1)
 rule("NP", "both|either? LIST", cost=0.25)
-rule("NP", "neither SIMPLE nor NP", meanings.denied)
+rule("NP", "neither SIMPLE nor NP", lambda *both: Joined("or", both, negated=True))
 rule("JOINED", "SIMPLE and|as_well_as|and_also NP", lambda a, b: Joined("and", (a, b)))
 rule("JOINED", "SIMPLE or|and_or|nor NP", lambda a, b: Joined("or", (a, b)))
 # Like joins like: "the towns on Brenna and Corsay" does not list Corsay.
@@ -229,5 +221,5 @@ rule("LIST", "JOINED", lambda pair: pair if are_alike(pair) else None)
 rule("LIST", "JOINED", cost=0.125)
 rule("LIST", "SIMPLE but NP", contrasted)
 rule("LIST", "SIMPLE _COMMA DENIED", contrasted)
-rule("LIST", "SIMPLE _COMMA LIST", listed_before)
-rule("LIST", "SIMPLE LIST", listed_before, cost=4)
+for pattern, cost in ("SIMPLE _COMMA LIST", 0), ("SIMPLE LIST", 4):
+    rule("LIST", pattern, lambda np, rest: Joined(rest.word, (np, *rest.parts)), cost)

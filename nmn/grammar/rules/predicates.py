@@ -53,18 +53,10 @@ rule("PREDICATES", "not a|an? COMPOUND MODIFIERS", lambda n, rest: ~n.things & r
 rule("PREDICATES", "PREDICATE")
 rule("PREDICATES", "PREDICATE MODIFIERS", and_, cost=1)
 rule("PREDICATES", "PREDICATE CONJUNCTION PREDICATES", Layout.joined, cost=0.5)
-rule(
-    "PREDICATES",
-    "PREDICATE CONJUNCTION PREDICATE CONJUNCTION PREDICATES",
-    lambda a, word, b, *rest: a.joined(word, b).joined(*rest),
-    cost=1,
-)
-rule(
-    "PREDICATES",
-    "PREDICATE _COMMA PREDICATE CONJUNCTION PREDICATES",
-    lambda a, b, word, rest: join(word, a, b, rest),
-    cost=1,
-)
+_MIXED = "PREDICATE CONJUNCTION PREDICATE CONJUNCTION PREDICATES"
+rule("PREDICATES", _MIXED, lambda a, word, b, *c: a.joined(word, b).joined(*c), cost=1)
+_LISTED = "PREDICATE _COMMA PREDICATE CONJUNCTION PREDICATES"
+rule("PREDICATES", _LISTED, lambda a, b, word, rest: join(word, a, b, rest), cost=1)
 rule("CLAUSE", "_AUXILIARY PREDICATES")
 rule("CLAUSE", "_VERB PREDICATES")
 rule("CLAUSE", "_AUXILIARY _THERE PREDICATES?", lambda rest: rest or EVERYTHING)

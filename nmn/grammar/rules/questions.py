@@ -92,9 +92,8 @@ def generic(subject: NounPhrase, predicate: Layout) -> Layout:
 
 
 def excepted(subject: NounPhrase, predicate: Layout, others: Layout) -> Layout | None:
-    if not isinstance(subject, Quantified):
-        return None
-    return subject.of(others).as_subject(predicate)
+    rest = subject.of(others) if isinstance(subject, Quantified) else None
+    return rest.as_subject(predicate) if rest else None
 
 
 def only(subject: NounPhrase, nominal: Nominal) -> Layout:
@@ -142,12 +141,8 @@ rule("CLAIM", "SUBJECT PREDICATES", NounPhrase.as_subject)
 rule("CLAIM", "SUBJECT PREDICATES", generic)
 # "Is a harbour a town" may be about every harbour.
 rule("CLAIM", "is a|an KIND a|an KIND", Layout.all_are)
-rule(
-    "CLAIM",
-    "SUBJECT PREDICATES CONJUNCTION VP",
-    lambda np, first, *rest: np.as_subject(first.joined(*rest)),
-    cost=1,
-)
+_TWO_CLAIMS = "SUBJECT PREDICATES CONJUNCTION VP"
+rule("CLAIM", _TWO_CLAIMS, lambda np, a, *rest: np.as_subject(a.joined(*rest)), cost=1)
 for word, number in ("all|each", None), ("both", 2):
     rule(
         "CLAIM",
