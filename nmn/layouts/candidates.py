@@ -60,9 +60,8 @@ class Question:
         kept = self.candidates
         if layouts in ("rule", ROOT_BY_RULE):
             kept = (*(c for c in kept if c.is_truth == self.asks_truth),) or kept
-        return replace(
-            self, candidates=kept[:1] if layouts in ("fixed", "rule") else kept
-        )
+        kept = kept[:1] if layouts in ("fixed", "rule") else kept
+        return replace(self, candidates=kept)
 
 
 def parse_questions(
@@ -74,23 +73,22 @@ def parse_questions(
     parses = parse_units([split_units(*one) for one in distinct])
     questions, cut, has_labels = {}, [], kind in LABEL_KINDS
     for (text, own), tokens in zip(distinct, parses, strict=True):
-        topic, tokens = _split_topic(tokens) if has_labels else ("", tokens)
+        topic = _take_topic(tokens) if has_labels else ""
         nested = _finds(tokens) if kind == VQA else list_fragments(tokens, nested=True)
         usable = [part for part in nested if part.fits()][: modules.MAX_CONJUNCTS]
         flat = [] if kind == VQA else list_fragments(tokens, nested=False)
         bodies = _bodies(usable, flat)
-        candidates = _with_roots(bodies, kind, topic)
+        candidates = [describe(topic, body) for body in bodies if has_labels]
+        candidates += bodies if kind in SET_KINDS else []
+        candidates += [] if kind in ("set", VQA) else map(exists, bodies)
         left_out = left_out_words(text, tokens, bodies[0], has_labels)
         if lost := [part for part in nested if part not in usable]:
             cut.append(text)
             left_out = left_out or (spelled(lost[0].word),)
-        questions[text, own] = Question(
-            scorer_tokens(text, own),
-            candidates,
-            left_out,
-            modules.SIZE_LIMIT if lost else "",
-            tuple(unplaced_words(tokens, candidates[0])),
-        )
+        reason = modules.SIZE_LIMIT if lost else ""
+        unplaced = tuple(unplaced_words(tokens, candidates[0]))
+        read = scorer_tokens(text, own), tuple(candidates)
+        questions[text, own] = Question(*read, left_out, reason, unplaced)
     if cut:
         others = f" and {len(cut) - 1:,} more" if cut[1:] else ""
         message = f"Part of {cut[0]!r}{others} is left out. {modules.SIZE_LIMIT}"
@@ -104,42 +102,28 @@ def _finds(tokens: list[Token]) -> list[Layout]:
     return list(map(find, dict.fromkeys(words)))[:2]
 
 
-def _with_roots(
-    bodies: list[Layout], kind: AnswerKind, topic: str
-) -> tuple[Layout, ...]:
-    described = [describe(topic, body) for body in bodies if kind in LABEL_KINDS]
-    bare = bodies if kind in SET_KINDS else []
-    return (*described, *bare, *([] if kind in ("set", VQA) else map(exists, bodies)))
-
-
 def _bodies(usable: list[Layout], flat: list[Layout]) -> list[Layout]:
     """Joins subsets of the nested fragments, longest first, then the flat ones."""
-    subsets = itertools.chain.from_iterable(
-        itertools.combinations(usable, size) for size in range(len(usable), 0, -1)
-    )
+    sizes = range(len(usable), 0, -1)
+    subsets = (one for size in sizes for one in itertools.combinations(usable, size))
     bodies = [conjoin(subset) for subset in itertools.islice(subsets, _MAX_SUBSETS)]
-    if flat and conjoin(flat).fits():
-        bodies.append(conjoin(flat))
+    bodies += [conjoin(flat)] if flat and conjoin(flat).fits() else []
     return list(dict.fromkeys(bodies)) or [_ANYTHING]
 
 
-def _split_topic(tokens: list[Token]) -> tuple[str, list[Token]]:
-    """Returns the word for `describe`, and the tokens with it made a filler."""
+def _take_topic(tokens: list[Token]) -> str:
+    """Returns the word for `describe`, and makes it a filler unless it is to find."""
     words = [token.text for token in tokens]
     start = next((p for p, word in enumerate(words) if word in _WH_WORDS), None)
     if start is None:
-        return "is", tokens
+        return "is"
     if words[start : start + 2] == ["how", "many"]:
-        return "how_many", tokens
-    for place in range(start + 1, len(tokens)):
-        if tokens[place].role is not Role.ATTRIBUTE:
-            continue
-        before_of = words[place + 1 : place + 2] == ["of"]
-        if place != start + 1 and not before_of:
-            break
-        # "Which animal is red" needs the animal found; "what color is the dog" not.
-        if _DEFINITE & {*words[:start], *words[place + 1 : place + 3]}:
-            tokens = list(tokens)
-            tokens[place] = replace(tokens[place], role=Role.FILLER)
-        return tokens[place].words[0], tokens
-    return words[start], tokens
+        return "how_many"
+    later = range(start + 1, len(tokens))
+    place = next((p for p in later if tokens[p].role is Role.ATTRIBUTE), None)
+    if not place or (place != start + 1 and words[place + 1 : place + 2] != ["of"]):
+        return words[start]
+    # "Which animal is red" needs the animal found; "what color is the dog" not.
+    if _DEFINITE & {*words[:start], *words[place + 1 : place + 3]}:
+        tokens[place] = replace(tokens[place], role=Role.FILLER)
+    return tokens[place].words[0]

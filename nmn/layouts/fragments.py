@@ -58,27 +58,20 @@ class _Reading:
         found = self._children(relation, ("pobj", "dobj"))[:1]
         found = found or self._next_phrase(relation)
         for place in found:
-            joined = self._children(place, ("conj",))
-            found.extend(p for p in joined if tokens[p].is_noun)
+            found += [p for p in self._children(place, ("conj",)) if tokens[p].is_noun]
         return [place for place in found if place not in self._all_objects()]
 
     def _all_objects(self) -> set[int]:
         return {place for places in self.objects.values() for place in places}
 
     def _children(self, head: int, dependencies: tuple[str, ...]) -> list[int]:
-        return [
-            place
-            for place, token in enumerate(self.tokens)
-            if place > head
-            and token.head == head
-            and token.dependency in dependencies
-            and token.role is not Role.RELATION
-        ]
+        later = enumerate(self.tokens[head + 1 :], head + 1)
+        own = ((p, t) for p, t in later if t.head == head and t.role != Role.RELATION)
+        return [place for place, token in own if token.dependency in dependencies]
 
     def _next_phrase(self, relation: int) -> list[int]:
         """Returns the noun after a relation that the parser left without an object."""
-        for place in range(relation + 1, len(self.tokens)):
-            token = self.tokens[place]
+        for place, token in enumerate(self.tokens[relation + 1 :], relation + 1):
             if token.role is Role.RELATION:
                 break
             if token.is_noun:
@@ -92,8 +85,7 @@ class _Reading:
         is_relation = place in self.objects
         if is_relation and not self.nested:
             return None
-        objects = self._all_objects()
-        if place in objects:
+        if place in (objects := self._all_objects()):
             return place
         for relation, targets in self.objects.items():
             precedes = targets and relation < place < targets[0]

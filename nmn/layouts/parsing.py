@@ -16,13 +16,7 @@ _EMPTY_VERBS = {"be", "have", "do", "locate", "lie", "stand", "look", "see", "ca
 _EMPTY_VERBS |= {"list", "show", "appear", "seem"}
 _OPEN_CLASSES = {"NOUN", "PROPN", "ADJ", "VERB"}
 _BEFORE_OBJECTS = {"the", "a", "an", "both"}
-
-
-class Role(enum.Enum):
-    NAME = enum.auto()
-    ATTRIBUTE = enum.auto()
-    RELATION = enum.auto()
-    FILLER = enum.auto()
+Role = enum.Enum("Role", "NAME ATTRIBUTE RELATION FILLER")
 
 
 @dataclass(frozen=True)
@@ -69,9 +63,7 @@ def parse_units(questions: Sequence[Sequence[Unit]]) -> Iterator[list[Token]]:
 
 
 def _stand_in(unit: Unit) -> str:
-    if unit.is_name:
-        return "Texas"
-    return "near" if unit.relations else unit.text
+    return "Texas" if unit.is_name else "near" if unit.relations else unit.text
 
 
 def _token(units: Sequence[Unit], doc: Any, place: int) -> Token:

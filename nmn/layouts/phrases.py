@@ -17,8 +17,8 @@ _PHRASE = re.compile(
     rf"(?:(?:to|on) the |just |due )?(?P<side>{_SIDE})(?: side| coast)? of\b"
     r"|(?:in|on) (?P<face>front|top) of\b"
     r"|(?:in )?(?P<plain>between)\b"
-    r"|(?P<single>above|below|along)\b"
-    r"|(?P<pair>(?:close|closest|next) to|(?:inside|outside) of|\w+er than)\b"
+    r"|(?P<whole>above|below|along"
+    r"|(?:close|closest|next) to|(?:inside|outside) of|\w+er than)\b"
 )
 
 
@@ -60,20 +60,15 @@ def split_units(question: str, names: Sequence[str]) -> list[Unit]:
     remaining, units = _join_names(split_words(question), names), list[Unit]()
     while remaining:
         ahead = " ".join(NAME_TOKEN if u.is_name else u.text for u in remaining)
-        match = _PHRASE.match(ahead)
-        if not match:
+        if not (match := _PHRASE.match(ahead)):
             units.append(remaining.pop(0))
             continue
         del remaining[: len(match[0].split())]
         earlier = units.pop().relations if units and units[-1].relations else ()
-        units.append(Unit(match[0], relations=(*earlier, _relation_word(match))))
+        place = (match["side"] or match["face"] or "").replace(" ", "")
+        word = f"{place}_of" if place else match["plain"] or match["whole"]
+        units.append(Unit(match[0], relations=(*earlier, word.replace(" ", "_"))))
     return units
-
-
-def _relation_word(match: re.Match[str]) -> str:
-    if place := match["side"] or match["face"]:
-        return f"{place.replace(' ', '')}_of"
-    return (match["plain"] or match["single"] or match["pair"]).replace(" ", "_")
 
 
 def _join_names(words: list[str], names: Sequence[str]) -> list[Unit]:

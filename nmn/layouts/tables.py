@@ -10,7 +10,7 @@ for each candidate. A row starts with the module and its word.
 """
 
 import enum
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -37,13 +37,10 @@ def list_nodes(candidates: Sequence[Layout], is_logic: bool) -> list[Layout]:
 
 
 def encode_layouts(
-    candidates: Sequence[Layout],
-    words: Mapping[str, int],
-    names: Sequence[str],
-    is_logic: bool,
+    layouts: Sequence[Layout], words: dict[str, int], names: list[str], is_logic: bool
 ) -> tuple[Table, Table]:
     """Returns `nodes` and `roots`. `words` has ids by label, such as "find[city]"."""
-    places = {node: k for k, node in enumerate(list_nodes(candidates, is_logic))}
+    places = {node: k for k, node in enumerate(list_nodes(layouts, is_logic))}
 
     def row(layout: Layout) -> list[int]:
         word = words.get(layout.predicate if is_logic else layout.label, UNKNOWN_WORD)
@@ -58,7 +55,7 @@ def encode_layouts(
 
     roots = [
         Layout(EXISTS if c.is_truth else AND, "", (c,)) if c in places else c
-        for c in candidates
+        for c in layouts
     ]
     return [*map(row, places)], [*map(row, roots)]
 
