@@ -73,8 +73,7 @@ def to_attention(logits: Tensor, present: Tensor, activation: str) -> Tensor:
     """Applies the activation, and gives 0 to entities that are padding."""
     present = present[:, None, :]
     if activation == "softmax":
-        logits = ops.where(present > 0, logits, IMPOSSIBLE)
-        return ops.softmax(logits) * present
+        return ops.softmax(ops.where(present > 0, logits, IMPOSSIBLE)) * present
     return ops.sigmoid(logits) * present
 
 

@@ -68,11 +68,10 @@ class Executor(StoredLayer):
         relations: Tensor = None,
     ) -> tuple[Tensor, Tensor]:
         words = module_words(nodes)
-        attention = ops.where(
-            runs(nodes, Code.LOOKUP),
-            self.lookup(nodes[..., WORD], present),
-            ops.where(runs(nodes, Code.FIND), self.find(words, vectors, present), 0.0),
-        )
+        named = self.lookup(nodes[..., WORD], present)
+        found = self.find(words, vectors, present)
+        found = ops.where(runs(nodes, Code.FIND), found, 0.0)
+        attention = ops.where(runs(nodes, Code.LOOKUP), named, found)
         context = relations if self.is_linear else vectors
         for _ in range(MAX_DEPTH):
             source = self.conjoin(attention, nodes[..., INPUTS]) * present[:, None]

@@ -50,9 +50,8 @@ def run_on_grid(
     question = bag(x["tokens"])
     places = {label: place for place, label in enumerate(labels)}
     mentions = [places.get(token, -1) for token in tokens]
-    executor = GridExecutor(
-        len(words), channels, size, len(labels), mentions, grounded, name="executor"
-    )
+    sizes = len(words), channels, size, len(labels)
+    executor = GridExecutor(*sizes, mentions, grounded, name="executor")
     if word_vectors is not None:
         meanings, directions = reduce_words(word_vectors, axes * deviations, size)
         bag.meanings.table.assign(meanings[: len(tokens)])

@@ -84,6 +84,5 @@ class AnswerMatches(StoredLayer):
         anywhere -= ops.mean(anywhere, axis=-1, keepdims=True)
         near, far = ops.split(self.gains(question) + _FIRST_GAIN, 2, axis=-1)
         meant = ops.matmul(self.to_meaning(hidden), ops.transpose(self.meanings.table))
-        return (
-            meant + near * ops.matmul(pooled, directions) + far * anywhere / _SHARPNESS
-        )
+        attended = ops.matmul(pooled, directions)
+        return meant + near * attended + far * anywhere / _SHARPNESS

@@ -36,17 +36,13 @@ class _Linear(StoredLayer):
             self.namesake_bias = self.add_weight((), "zeros", name="namesake_bias")
 
     def _channel_weights(self, words: Tensor) -> Tensor:
-        weights = self.word_vectors(words)
         if self.namesakes is None:
-            return weights
-        return weights + self.namesake_weight * self._namesake(words)
+            return self.word_vectors(words)
+        return self.word_vectors(words) + self.namesake_weight * self._namesake(words)
 
     def _namesake(self, words: Tensor) -> Tensor:
         channels = ops.take(ops.array(self.namesakes, "int32"), words)
         return base.one_hot(channels, self.num_channels)
-
-    def _attend(self, logits: Tensor, words: Tensor, present: Tensor) -> Tensor:
-        return base.to_attention(self._biased(logits, words), present, "sigmoid")
 
     def _biased(self, logits: Tensor, words: Tensor) -> Tensor:
         if self.use_bias:
@@ -71,7 +67,7 @@ class LinearFind(_Linear):
 
     def call(self, words: Tensor, vectors: Tensor, present: Tensor) -> Tensor:
         logits = ops.einsum("bnc,bkc->bnk", self._channel_weights(words), vectors)
-        return self._attend(logits, words, present)
+        return base.to_attention(self._biased(logits, words), present, "sigmoid")
 
 
 @register
@@ -87,7 +83,7 @@ class LinearRelate(_Linear):
     ) -> Tensor:
         links = ops.einsum("bnr,brkj->bnkj", self._channel_weights(words), relations)
         logits = ops.sum(links * attention[:, :, None, :], axis=-1)
-        return self._attend(logits, words, present)
+        return base.to_attention(self._biased(logits, words), present, "sigmoid")
 
 
 @register

@@ -58,11 +58,9 @@ class LogicExecutor(StoredLayer):
         relations: Tensor,
     ) -> tuple[Tensor, Tensor]:
         words, num_rows = module_words(nodes), ops.shape(nodes)[1]
-        leaves = ops.where(
-            runs(nodes, Code.LOOKUP),
-            self.lookup(nodes[..., WORD], present),
-            self.find(words, vectors, present),
-        )
+        named = self.lookup(nodes[..., WORD], present)
+        found = self.find(words, vectors, present)
+        leaves = ops.where(runs(nodes, Code.LOOKUP), named, found)
         links = self.links(words, relations)
         backwards = nodes[..., BACKWARDS, None, None] > 0
         links = ops.where(backwards, ops.swapaxes(links, -1, -2), links)
@@ -75,12 +73,8 @@ class LogicExecutor(StoredLayer):
             written = one_hot(place, num_rows)[:, None] * result[:, None]
             return place + 1, ops.reshape(attention + written, ops.shape(leaves))
 
-        _, attention = ops.while_loop(
-            lambda place, _: place < num_rows,
-            step,
-            (ops.array(0, "int32"), ops.zeros_like(leaves)),
-            maximum_iterations=num_rows,
-        )
+        start = ops.array(0, "int32"), ops.zeros_like(leaves)
+        _, attention = ops.while_loop(lambda k, _: k < num_rows, step, start, num_rows)
         body = ops.matmul(one_hot(roots[..., FIRST], num_rows), attention)
         counted = at_least(body, ops.arange(ops.shape(body)[-1]) + 1)
         body = ops.where(runs(roots, Code.COUNT), counted, body)

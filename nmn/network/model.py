@@ -68,18 +68,10 @@ def _run_on_entities(
     namesakes = [vocabulary.namesakes(module) for module in (FIND, RELATE)]
     if recipe.family == LOGIC:
         return None, LogicExecutor(words, channels, namesakes, name="executor")(**x)[0]
-    answers, _ = Executor(
-        recipe.family,
-        words,
-        recipe.width,
-        len(labels),
-        labels.index("yes") if "yes" in labels else None,
-        vocabulary.kind,
-        channels,
-        recipe.use_bias,
-        namesakes if recipe.namesakes else [None, None],
-        name="executor",
-    )(**x)
+    yes = labels.index("yes") if "yes" in labels else None
+    settings = recipe.family, words, recipe.width, len(labels), yes, vocabulary.kind
+    linear = channels, recipe.use_bias, namesakes if recipe.namesakes else [None, None]
+    answers, _ = Executor(*settings, *linear, name="executor")(**x)
     if tokens is None:
         return None, answers
     size = len(vocabulary.tokens), recipe.width

@@ -5,6 +5,8 @@ Each runs many nodes at once. `words` has the shape (batch, nodes), an attention
 is 0 for padding, (batch, entities).
 """
 
+from functools import reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -92,10 +94,7 @@ class And(StoredLayer):
         factors = ops.einsum("bosn,bnk->bosk", selection, attention)
         factors += ops.cast(inputs < 0, factors.dtype)[..., None]
         # Written out, since the gradient of `ops.prod` is slow under XLA.
-        product, *others = ops.unstack(factors, inputs.shape[-1], axis=2)
-        for factor in others:
-            product *= factor
-        return product
+        return reduce(mul, ops.unstack(factors, inputs.shape[-1], axis=2))
 
 
 @register
@@ -140,10 +139,8 @@ class Exists(StoredLayer):
         if yes is not None:
             is_yes = np.arange(num_labels) == yes
             # Without the bias, early training turns all attentions off to say "no".
-            start = {
-                "kernel_initializer": Constant([(4.0 * is_yes).tolist()]),
-                "bias_initializer": Constant((-2.0 * is_yes).tolist()),
-            }
+            start["kernel_initializer"] = Constant([(4.0 * is_yes).tolist()])
+            start["bias_initializer"] = Constant((-2.0 * is_yes).tolist())
         self.classify = layers.Dense(num_labels, **start)
 
     def call(self, attention: Tensor) -> Tensor:

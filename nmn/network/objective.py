@@ -84,7 +84,9 @@ class GuidedLoss(LayoutLoss):
         missed = ops.where(ops.any(right, axis=-1), -log_right, 0.0)
         bonus = -self.entropy * ops.sum(ops.exp(log_p) * log_p, axis=-1)
         # The full layout is the first that gives the right kind of answer.
-        suits = ops.equal(_is_truth(answers), _is_truth(targets)[:, None])
+        labels = len(NO_AND_YES)
+        given, asked = (ops.sum(x[..., :labels], -1) > 0.5 for x in (answers, targets))
+        suits = ops.equal(given, asked[:, None])
         first = ops.argmax(ops.cast(suits, "int32"), axis=-1)
         full = one_hot(first, ops.shape(answers)[1])
         return ops.sum(full * self._costs(targets, answers), axis=-1) + missed - bonus
@@ -110,7 +112,3 @@ def label_credits(targets: Tensor, num_labels: int) -> Tensor:
         return one_hot(ops.reshape(ops.cast(targets, "int32"), [-1]), num_labels)
     labels = one_hot(ops.cast(targets[..., 0], "int32"), num_labels)
     return ops.sum(labels * targets[..., 1:], axis=1)
-
-
-def _is_truth(scores: Tensor) -> Tensor:
-    return ops.sum(scores[..., : len(NO_AND_YES)], axis=-1) > 0.5

@@ -102,10 +102,7 @@ class Choice(StoredLayer):
         self.seed_generator = keras.random.SeedGenerator()
 
     def call(
-        self,
-        answers: Tensor,
-        log_probabilities: Tensor = None,
-        training: bool | None = None,
+        self, answers: Tensor, log_probabilities: Tensor = None, training: Any = None
     ) -> Tensor:
         count = ops.shape(answers)[1]
         if log_probabilities is None:
