@@ -1,7 +1,5 @@
 """Redraws a picture of shapes as SHAPES would have it, or says why it cannot."""
 
-import itertools
-
 import numpy as np
 from PIL import Image
 
@@ -30,7 +28,7 @@ def redraw(picture: np.ndarray) -> np.ndarray:
     drawn = np.zeros(IMAGE_SHAPE, "uint8")
     even = Image.fromarray(picture).resize((SIDE * _FINE,) * 2, Image.Resampling.BOX)
     cells = np.asarray(even).reshape(SIDE, _FINE, SIDE, _FINE, 3) / 255
-    for row, column in itertools.product(range(SIDE), repeat=2):
+    for row, column in np.ndindex(SIDE, SIDE):
         try:
             pixels = _redraw_cell(cells[row, :, column], background)
         except ValueError as error:
@@ -56,7 +54,9 @@ def _redraw_cell(cell: np.ndarray, background: np.ndarray) -> np.ndarray:
         raise ValueError("a colour other than red, green or blue. Use one of those")
     known = sprites().reshape(-1, CELL, CELL)
     is_blurred = np.sum(abs(cover - 0.5) < 0.35) > 0.3 * np.sum(cover > 0.5)
-    for shape in _shrunk(cover), _shrunk(_centred(cover)):
+    for fine in cover, _centred(cover):
+        image = Image.fromarray(fine.astype("float32"))
+        shape = np.asarray(image.resize((CELL, CELL), Image.Resampling.BOX))
         mismatch = abs(known - shape).sum(axis=(1, 2)) / known.sum(axis=(1, 2))
         if mismatch.min() < (_BLURRED_MISMATCH if is_blurred else _SHARP_MISMATCH):
             return shape[..., None] * np.eye(3)[leading[0]]
@@ -64,11 +64,6 @@ def _redraw_cell(cell: np.ndarray, background: np.ndarray) -> np.ndarray:
         "something other than one circle, square or upright triangle. Draw one of "
         "those, inside the cell"
     )
-
-
-def _shrunk(cover: np.ndarray) -> np.ndarray:
-    image = Image.fromarray(cover.astype("float32"))
-    return np.asarray(image.resize((CELL, CELL), Image.Resampling.BOX))
 
 
 def _centred(cover: np.ndarray) -> np.ndarray:

@@ -39,8 +39,7 @@ class GeoQA:
     def without(self, *folds: int) -> Examples:
         """Returns the training questions. No relation reaches those held out."""
         kept = ~np.isin(self.folds, folds)
-        pairs = zip(self.groups, kept, strict=True)
-        groups = [group if keep else None for group, keep in pairs]
+        groups = [group if kept[k] else None for k, group in enumerate(self.groups)]
         relations = kc.Relations(len(kept), groups=groups)
         return replace(self.examples, rows=np.flatnonzero(kept), relations=relations)
 
@@ -63,8 +62,7 @@ def prepare_geoqa(
     questions = [q for e in environments for q in _questions(e, candidates, kind)]
     groups = list(map(_paraphrase_key, questions))
     questions = [question.narrowed(layouts) for question in questions]
-    counts = [len(environment.questions) for environment in environments]
-    folds = np.repeat(np.arange(len(environments)), counts)
+    folds = np.array([k for k, e in enumerate(environments) for _ in e.questions])
 
     channels = files.list_channels((e.facts for e in environments), features)
     vocabulary = collect_vocabulary(questions, kind, NO_AND_YES, *channels)
@@ -89,10 +87,8 @@ def _questions(
     if candidates == "parser":
         return parse_questions(texts, kind, [names] * len(texts))
     lists = files.read_candidates(environment, kind == "quantified")
-    return [
-        Question(scorer_tokens(text, names), tuple(layouts))
-        for text, layouts in zip(texts, lists, strict=True)
-    ]
+    pairs = zip(texts, lists, strict=True)
+    return [Question(scorer_tokens(text, names), tuple(own)) for text, own in pairs]
 
 
 def _paraphrase_key(question: Question) -> str:

@@ -1,6 +1,6 @@
 """Reads knowledge bases in GeoQA's format. Their logical forms are never read."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -151,9 +151,7 @@ def list_channels(facts: Iterable[Facts], features: str) -> tuple[list[str], lis
     return categories, [*relations, *(name + INVERSE for name in relations)]
 
 
-def make_world(
-    facts: Facts, categories: Sequence[str], relations: Sequence[str]
-) -> World:
+def make_world(facts: Facts, categories: list[str], relations: list[str]) -> World:
     """Encodes facts. A relation with no channel for its inverse holds that as -1."""
     size = len(facts.names)
     vectors = np.zeros((size, len(categories)))
@@ -208,16 +206,13 @@ def _items(field: str, separator: str = ",") -> list[str]:
 
 def _entity(name: str, names: list[str]) -> int:
     keys = list(map(name_key, names))
-    if name_key(name) not in keys:
-        raise ValueError(f"{name!r} is not in {LOCATIONS}. {_remedy(name, names)}")
-    return keys.index(name_key(name))
-
-
-def _remedy(unknown: str, names: list[str]) -> str:
-    if "#" in unknown:
-        return f"Pairs belong to a relation, whose name ends in `{_RELATION_SUFFIX}`."
-    if name_key(unknown) in ("yes", "no"):
-        return "For yes, list the entities that make it true, and for no, none."
-    if any(name.startswith(f"{unknown},") for name in names):
-        return "In a list, write a name without its comma."
-    return "Add it, or correct it."
+    if name_key(name) in keys:
+        return keys.index(name_key(name))
+    remedy = "Add it, or correct it."
+    if "#" in name:
+        remedy = f"Pairs belong to a relation, whose name ends in `{_RELATION_SUFFIX}`."
+    elif name_key(name) in ("yes", "no"):
+        remedy = "For yes, list the entities that make it true, and for no, none."
+    elif any(known.startswith(f"{name},") for known in names):
+        remedy = "In a list, write a name without its comma."
+    raise ValueError(f"{name!r} is not in {LOCATIONS}. {remedy}")

@@ -1,8 +1,8 @@
 """GQA: questions about an image, whose world is its regions' features."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -54,9 +54,7 @@ def prepare_gqa(data: Prepared, features: FeatureStore, recipe: Recipe) -> Split
     train, validation, test = data.splits.values()
     kind: AnswerKind = VQA if recipe.family == VQA else "label"
     grounded = kind == VQA and features.has_states
-    read = functools.partial(
-        _read_questions, data.words, grounded, kind, recipe.layouts
-    )
+    read = partial(_read_questions, data.words, grounded, kind, recipe.layouts)
     questions, places = read(train, partners=bool(recipe.relations))
     # A question that is asked of several images can teach its words.
     repeated = np.flatnonzero(np.bincount(places[train.labelled]) > 1)
@@ -148,13 +146,12 @@ def _worlds(features: FeatureStore, images: Sequence[str]) -> dict[str, Any]:
     shape = len(images), count_regions(features), features.depth
 
     # Both inputs of a batch come from one read.
-    @functools.lru_cache(maxsize=1)
+    @lru_cache(maxsize=1)
     def read(places: tuple[int, ...]) -> np.ndarray:
         return features.read([images[place] for place in places], shape[1])
 
     vectors = kc.LazyArray(shape, "float32", lambda at: read(tuple(at)))
     present = kc.LazyArray(shape[:2], "float32", lambda at: read(tuple(at)).any(2))
-    worlds = {"vectors": vectors, "present": present}
     if 4 * np.prod(shape) > _CACHE_BYTES:
-        return worlds
-    return {name: array[:] for name, array in worlds.items()}
+        return {"vectors": vectors, "present": present}
+    return {"vectors": vectors[:], "present": present[:]}

@@ -15,9 +15,8 @@ NUM_CELLS, IMAGE_SHAPE = SIDE * SIDE, (SIDE * CELL, SIDE * CELL, 3)
 _PLACES = np.array(list(itertools.product(range(SIDE), repeat=2)))
 _OFFSETS = [step for step in itertools.product((-1, 0, 1), repeat=2) if any(step)]
 # One relation for each of the eight neighbours. Which word means which is learned.
-NEIGHBOURS = np.array(
-    [(_PLACES[:, None] - _PLACES == step).all(axis=-1) for step in _OFFSETS], "float32"
-)
+_APART = _PLACES[:, None] - _PLACES
+NEIGHBOURS = np.array([np.equal(_APART, step).all(-1) for step in _OFFSETS], "float32")
 _POSITIONS = np.eye(SIDE, dtype="float32")[_PLACES].reshape(NUM_CELLS, -1)
 COLOURS, SHAPES = ("red", "green", "blue"), ("circle", "square", "triangle")
 # Rows down and columns to the right.

@@ -38,17 +38,13 @@ def prepare_shapes(folder: Path, layouts: str, seed: int) -> Splits:
 
     A query in brackets only labels a generated image. Layouts come from the English.
     """
-    splits = [_read_split(folder, "val"), _read_split(folder, "test")]
-    splits.insert(0, _generate_split(folder, seed))
-    parsed = [
-        [q.narrowed(layouts) for q in parse_questions(texts, "truth")]
-        for texts, _, _ in splits
-    ]
-    vocabulary = collect_vocabulary(parsed[0], "truth")
-    train, validation, test = (
-        _examples(vocabulary.encode_questions(questions), images, answers)
-        for (_, images, answers), questions in zip(splits, parsed, strict=True)
-    )
+    real = _read_split(folder, "val"), _read_split(folder, "test")
+    texts, images, answers = zip(_generate_split(folder, seed), *real, strict=True)
+    parsed = (parse_questions(own, "truth") for own in texts)
+    asked = [[question.narrowed(layouts) for question in own] for own in parsed]
+    vocabulary = collect_vocabulary(asked[0], "truth")
+    encoded = map(vocabulary.encode_questions, asked)
+    train, validation, test = map(_examples, encoded, images, answers)
     return Splits(vocabulary, train, validation, test)
 
 
@@ -97,7 +93,6 @@ def _read_texts(folder: Path, name: str) -> list[str]:
 
 
 def _check_count(path: Path, rows: Sized, texts: Sized) -> None:
-    if len(rows) != (count := len(texts)):
-        raise ValueError(
-            f"{path} has {len(rows)} rows for {count} questions. Give one for each."
-        )
+    if len(rows) != len(texts):
+        counts = f"{len(rows)} rows for {len(texts)} questions"
+        raise ValueError(f"{path} has {counts}. Give one for each.")
