@@ -146,10 +146,9 @@ class Answerer:
 
         Without `answers`, a question that the export would misread is refused.
         """
-        parsed = self._parse(questions, worlds)
+        parsed, is_served = self._parse(questions, worlds), answers is None
         for text, question, world in zip(questions, parsed, worlds, strict=True):
             reply = self._screen(text, question)
-            is_served = answers is None
             if is_served and question.options:
                 reply = _refusal(["or"], "The export cannot name an option.")
             elif is_served and not reply and self._vocabulary.kind == LOGIC:
@@ -164,12 +163,10 @@ class Answerer:
         _check_count("answers", answers, questions)
         y = self._vocabulary.encode_answers(answers, worlds)
         if y.ndim == 1 and (y < 0).any():
-            example = answers[int(y.argmin())]
-            warnings.warn(
-                f"{np.sum(y < 0)} answers, such as {example!r}, are not "
-                "among the network's labels. They teach nothing, and count as wrong.",
-                stacklevel=2,
-            )
+            unseen = f"{np.sum(y < 0)} answers, such as {answers[int(y.argmin())]!r}"
+            problem = f"{unseen}, are not among the network's labels"
+            effect = "They teach nothing, and count as wrong"
+            warnings.warn(f"{problem}. {effect}.", stacklevel=2)
         return x, y
 
     def ask(self, question: str, world: World) -> Reply:
@@ -191,9 +188,8 @@ class Answerer:
         _check_questions(questions, worlds)
         if (kind := self._vocabulary.kind) == LOGIC:
             readers = {world: Reader(self._vocabulary, world) for world in set(worlds)}
-            parsed = [
-                readers[w].read(q) for q, w in zip(questions, worlds, strict=True)
-            ]
+            asked = zip(questions, worlds, strict=True)
+            parsed = [readers[world].read(text) for text, world in asked]
         else:
             parsed = parse_questions(questions, kind, [w.names for w in worlds])
         return [question.narrowed(self._layouts) for question in parsed]
@@ -201,7 +197,8 @@ class Answerer:
     def _screen(self, text: str, question: Question) -> Reply | None:
         """Returns a refusal if the network would make no use of some word."""
         vocabulary = self._vocabulary
-        words = omissions.asking_words(text) if vocabulary.answers_only_truth else []
+        takes_wh = vocabulary.answers_sets or {*vocabulary.labels} - {*NO_AND_YES}
+        words = [] if takes_wh else omissions.asking_words(text)
         words += [*omissions.signs(text), *question.left_out]
         if vocabulary.kind != LOGIC:
             parts = question.candidates[0].parts(FIND, RELATE, DESCRIBE)
@@ -230,22 +227,15 @@ class Answerer:
         layout = readings[order[0]]
         nodes = dict(zip(list_nodes(layouts, is_logic), attention, strict=True))
         held = [words for words, claim in question.options if answers[claim] == "yes"]
-        reply = Reply(
-            held or answers[layout],
-            str(layout),
-            {str(readings[place]): float(chances[place]) for place in order},
-            {
-                str(part): nodes[part]
-                if part in nodes
-                else np.prod([nodes[c] for c in part.conjuncts], axis=0)
-                for part in layout.walk()
-                if (part in nodes or part.module == AND) and not part.is_truth
-            },
-        )
+        ranked = {str(readings[place]): float(chances[place]) for place in order}
+        for part in layout.parts(AND):
+            if part not in nodes:
+                nodes[part] = np.prod([nodes[c] for c in part.conjuncts], axis=0)
+        parts = [part for part in layout.walk() if part in nodes and not part.is_truth]
+        shown = str(layout), ranked, {str(part): nodes[part] for part in parts}
         if doubt := self._doubt(text, question, layout, answers):
-            words, reason = doubt.not_understood, doubt.reason
-            return replace(reply, answer=None, not_understood=words, reason=reason)
-        return reply
+            return Reply(None, *shown, doubt.not_understood, doubt.reason)
+        return Reply(held or answers[layout], *shown)
 
     def _doubt(
         self, text: str, question: Question, chosen: Layout, answers: dict[Layout, Any]

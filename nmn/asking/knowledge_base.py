@@ -42,8 +42,7 @@ def train_paper(folder: Path) -> tuple[World, Answerer]:
     start_tensorflow()
     from nmn.training.trainer import Trainer
 
-    known = data.vocabulary
-    trainer = Trainer(PAPER_RECIPE, known, data.examples)
+    trainer = Trainer(PAPER_RECIPE, known := data.vocabulary, data.examples)
     trainer.fit(data.examples, seed=0)
     world = files.make_world(environment.facts, known.categories, known.relations)
     # So few questions cannot teach the scorer which ones take yes or no.

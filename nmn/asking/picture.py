@@ -2,9 +2,8 @@
 
 import math
 import textwrap
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +13,7 @@ _COLUMNS, _INCHES, _TITLE_WIDTH = 4, 3.0, 32
 _DARKEST = 0.85
 
 
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     """An image, and each entity's corners x0, y0, x1, y1 on it, from 0 to 1.
 
     Without `boxes`, the entities are a square of cells, drawn as one heat map.
@@ -64,5 +62,4 @@ def _draw_attention(axes: Any, weights: np.ndarray, view: View) -> None:
         fill, edge = (1, 1, 1, 0.3 * weight), (1, 1, 0, 0.15 + 0.85 * weight)
         box = Rectangle((x0, y0), x1 - x0, y1 - y0, fc=fill, ec=edge, lw=1 + 2 * weight)
         axes.add_patch(box)
-        label = f"{weight:.2f}"
-        axes.text(x0 + 0.015, y0 + 0.015, label, va="top", size=8, color=edge)
+        axes.text(x0 + 0.015, y0 + 0.015, f"{weight:.2f}", va="top", size=8, color=edge)

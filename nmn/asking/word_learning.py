@@ -51,10 +51,9 @@ class WordLearner:
             self._match_words(labelled)
         network, parsed = self._untrained(), self._parse(labelled)
         if parsed and (self._new_words() or self._errors(network, parsed)):
-            folder, examples = self.path.parent, self._encode(parsed)
-            print(
-                f"Training on the {len(parsed)} questions of {folder}", file=sys.stderr
-            )
+            source = f"the {len(parsed)} questions of {self.path.parent}"
+            print(f"Training on {source}", file=sys.stderr)
+            examples = self._encode(parsed)
             trainer = Trainer(RECIPE, self.vocabulary, examples)
             trainer.fit(examples, seed=0)
             if not (errors := self._errors(trainer.network, parsed)):
@@ -92,9 +91,8 @@ class WordLearner:
                 problem += "Add a question that tells them apart."
             else:
                 problem = "matches no single category or relation, so it is learned "
-                problem += (
-                    "from its questions alone. Check them, or add it to world.txt."
-                )
+                problem += "from its questions alone. Check them, or add it to "
+                problem += "world.txt."
             name = spelled(split_label(word)[1])
             warnings.warn(f"In {self.path}, {name!r} {problem}", stacklevel=1)
 

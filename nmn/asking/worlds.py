@@ -33,9 +33,8 @@ def read_grid(path: Path, row: str | None) -> tuple[World, View]:
         try:
             drawn = redraw(image)
         except ValueError as error:
-            raise ValueError(
-                f"{path} is not like a picture of SHAPES. {error}."
-            ) from None
+            problem = f"{path} is not like a picture of SHAPES"
+            raise ValueError(f"{problem}. {error}.") from None
     return scenes.grid_world(drawn), View(image, grid_boxes(scenes.SIDE))
 
 
@@ -61,12 +60,11 @@ def read_regions(
                 f"The run was trained on features of {backbone}, and {path} holds "
                 "others. Pass the photograph itself as --world."
             )
-        if image not in features.images:
+        if image is None or image not in features.images:
             raise ValueError(
                 f"Choose an image of {path} with --image-id, such as "
                 f"{next(iter(features.images))}. Received: {image!r}"
             )
-        assert image is not None
         [vectors] = features.read([image], count_regions(features))
         side = features.map_size
         boxes = grid_boxes(side) if side else features.boxes(image)

@@ -5,7 +5,6 @@ import json
 import sys
 import warnings
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,15 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = _read_settings(args.run) if args.run else {"task": "geoqa"}
+    settings: dict[str, Any] = {"task": "geoqa"}
+    if args.run:
+        path = args.run / folders.SETTINGS
+        if (args.run / folders.NETWORK).exists() and not path.exists():
+            raise ValueError(
+                f"{args.run} is from `Answerer.save`, and does not say how its worlds "
+                "are read. Open it in Python with `nmn.Answerer.load`."
+            )
+        settings = folders.read_json(path)
     _check_options(args, settings["task"])
     load_parser()
     question, view = args.question, None
@@ -80,15 +87,6 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps(content, default=np.ndarray.tolist))
     else:
         _show(reply, world)
-
-
-def _read_settings(run: Path) -> dict[str, Any]:
-    if (run / folders.NETWORK).exists() and not (run / folders.SETTINGS).exists():
-        raise ValueError(
-            f"{run} is from `Answerer.save`, and does not say how its worlds are read. "
-            "Open it in Python with `nmn.Answerer.load`."
-        )
-    return folders.read_json(run / folders.SETTINGS)
 
 
 def _check_options(args: argparse.Namespace, task: str) -> None:

@@ -67,13 +67,10 @@ def _add_options(
     layouts: Sequence[str] = (),
 ) -> None:
     add = partial(add_option, parser)
-    add(
-        "--layouts NAME",
-        "%(choices)s: fixed is the NMN, with no scorer; the last three are the paper's "
-        "D-NMN, by how its scorer learns",
-        choices=["fixed", *layouts, *LEARNED_LAYOUTS],
-        default=default.layouts,
-    )
+    layout = "%(choices)s: fixed is the NMN, with no scorer; the last three are the "
+    layout += "paper's D-NMN, by how its scorer learns"
+    choices = ["fixed", *layouts, *LEARNED_LAYOUTS]
+    add("--layouts NAME", layout, choices=choices, default=default.layouts)
     entropy = f"of a bonus for the scorer's entropy (default: {default.entropy:g})"
     weight = experiments.number_type(float, lambda x: x >= 0, "a number of 0 or more")
     add("--entropy WEIGHT", entropy, type=weight)
@@ -97,10 +94,8 @@ def _open_geoqa(args: argparse.Namespace, files: ExitStack) -> _Task:
     settings = {name: getattr(args, name) for name in names}
     environments = read_environments(args.folder)
     data = geoqa.prepare_geoqa(environments, **settings, layouts=recipe.layouts)
-    folds = {
-        environment.folder.name: (data.without(fold), data.only(fold))
-        for fold, environment in enumerate(environments)
-    }
+    places = enumerate(environment.folder.name for environment in environments)
+    folds = {name: (data.without(fold), data.only(fold)) for fold, name in places}
     splits = Splits(data.vocabulary, data.without(), folds=folds)
     return recipe, splits, {"task": "geoqa", **settings}
 

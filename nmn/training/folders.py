@@ -28,18 +28,15 @@ def write_network(
 
 def read_network(folder: Path) -> tuple[Vocabulary, str]:
     """Returns the vocabulary, and the recipe's `layouts`."""
-    stored = read_json(folder / NETWORK)
+    stored = read_json(path := folder / NETWORK)
     try:
         return msgspec.convert(stored["vocabulary"], Vocabulary), stored["layouts"]
     except (KeyError, msgspec.ValidationError) as error:
-        raise ValueError(
-            f"{folder / NETWORK} is damaged: {error}. Train again."
-        ) from None
+        raise ValueError(f"{path} is damaged: {error}. Train again.") from None
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    content = storage.read_json(path, FORMAT)
-    if content is None:
+    if (content := storage.read_json(path, FORMAT)) is None:
         raise ValueError(
             f"{path} is missing or is not a module network's. Pass the folder of a "
             "finished run, as written by `python -m nmn` with --out."

@@ -26,11 +26,7 @@ _DIGESTED_LAZY_ROWS = 256
 
 
 def run(
-    folder: RunFolder | None,
-    settings: dict[str, Any],
-    recipe: Recipe,
-    splits: Splits,
-    seed: int,
+    folder: RunFolder | None, settings: Any, recipe: Recipe, splits: Splits, seed: int
 ) -> dict[str, Any]:
     """Returns the scores by split. Those of a run that has finished are only read."""
     if folder:
@@ -44,9 +40,13 @@ def run(
         place = folder.checkpoint / f"fold-{number}" if folder else None
         trainer.fit(train, seed, checkpoint=place)
         folds[name] = trainer.score(test)
-    scores = {"test": {**_pooled(folds), "folds": folds}} if folds else {}
-    if folds and not folder:
-        return scores
+    scores: dict[str, Any] = {}
+    if folds:
+        sums = {k: sum(f[k] for f in folds.values()) for k in ("correct", "questions")}
+        accuracy = sums["correct"] / sums["questions"]
+        scores["test"] = {"accuracy": accuracy, **sums, "folds": folds}
+        if not folder:
+            return scores
     places = (folder.logs, folder.checkpoint / "network") if folder else ()
     history = trainer.fit(splits.train, seed, splits.validation, *places)
     for name in "validation", "test", "wrong_images":
@@ -65,12 +65,6 @@ def run(
 
     folder.finish({**scores, "history": history}, save)
     return scores
-
-
-def _pooled(folds: dict[str, Any]) -> dict[str, Any]:
-    correct = sum(fold["correct"] for fold in folds.values())
-    count = sum(fold["questions"] for fold in folds.values())
-    return {"accuracy": correct / count, "correct": correct, "questions": count}
 
 
 def _digest(splits: Splits) -> str:

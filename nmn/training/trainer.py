@@ -37,12 +37,8 @@ class Trainer:
         self._build = lambda: build_model(recipe, vocabulary, like.inputs, *grid)
         self.network = self._build()
         row_bytes = 4 * sum(math.prod(a.shape[1:]) for a in like.inputs.values())
-        _, block = experiments.plan_blocks(
-            recipe.steps_per_epoch,
-            recipe.batch_size * row_bytes,
-            max_bytes=2**24,
-            max_steps=250,
-        )
+        sizes = recipe.steps_per_epoch, recipe.batch_size * row_bytes
+        _, block = experiments.plan_blocks(*sizes, max_bytes=2**24, max_steps=250)
         self._model = _compile(self.network, recipe, vocabulary.answers_sets, block)
 
     def fit(
@@ -59,12 +55,10 @@ class Trainer:
         """
         self._reset(seed)
         # On a few dozen photographs, the accuracy is too noisy to choose an epoch by.
-        by_loss = self.recipe.family == VQA
+        metric = "val_loss" if self.recipe.family == VQA else "val_accuracy"
+        mode = "min" if metric == "val_loss" else "max"
         best = keras.callbacks.EarlyStopping(
-            "val_loss" if by_loss else "val_accuracy",
-            patience=EPOCHS,
-            mode="min" if by_loss else "max",
-            restore_best_weights=True,
+            metric, patience=EPOCHS, mode=mode, restore_best_weights=True
         )
         history, first_epoch = keras.callbacks.History(), 0
         board = logs and keras.callbacks.TensorBoard(str(logs), write_graph=False)
@@ -140,26 +134,20 @@ def _compile(network: keras.Model, recipe: Recipe, sets: bool, block: int) -> An
         model = kc.UnconstrainedModel(network)
     exact, baseline = layouts == "exact", layouts == "reinforce-baseline"
     loss = GuidedLoss if layouts == GUIDED else LayoutLoss
-    model.compile(
-        _make_optimizer(recipe),
-        **loss(sets, exact, baseline, recipe.entropy).with_accuracy(),
-        steps_per_execution=block,
-        jit_compile=False,
-    )
+    objective = loss(sets, exact, baseline, recipe.entropy).with_accuracy()
+    if recipe.optimizer == "adadelta":
+        optimizer = keras.optimizers.Adadelta(
+            recipe.learning_rate, rho=0.95, epsilon=1e-6, global_clipnorm=10
+        )
+    else:
+        steps = EPOCHS * recipe.steps_per_epoch
+        rate = keras.optimizers.schedules.CosineDecay(recipe.learning_rate, steps)
+        decay = _PHOTOGRAPH_WEIGHT_DECAY if recipe.family == VQA else None
+        optimizer = keras.optimizers.Adam(rate, weight_decay=decay, global_clipnorm=10)
+    model.compile(optimizer, **objective, steps_per_execution=block, jit_compile=False)
     if recipe.steps >= experiments.MIN_COMPILED_STEPS:
         experiments.use_xla_for_training(model)
     return model
-
-
-def _make_optimizer(recipe: Recipe) -> keras.optimizers.Optimizer:
-    if recipe.optimizer == "adadelta":
-        return keras.optimizers.Adadelta(
-            recipe.learning_rate, rho=0.95, epsilon=1e-6, global_clipnorm=10
-        )
-    steps = EPOCHS * recipe.steps_per_epoch
-    rate = keras.optimizers.schedules.CosineDecay(recipe.learning_rate, steps)
-    decay = _PHOTOGRAPH_WEIGHT_DECAY if recipe.family == VQA else None
-    return keras.optimizers.Adam(rate, weight_decay=decay, global_clipnorm=10)
 
 
 def _show_epoch(epoch: int, logs: dict[str, float]) -> None:

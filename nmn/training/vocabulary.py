@@ -46,10 +46,6 @@ class Vocabulary:
     def answers_sets(self) -> bool:
         return self.kind in SET_KINDS
 
-    @property
-    def answers_only_truth(self) -> bool:
-        return not self.answers_sets and {*self.labels} <= {*NO_AND_YES}
-
     @functools.cached_property
     def word_ids(self) -> dict[str, int]:
         return {word: place for place, word in enumerate(self.words)}
@@ -119,10 +115,8 @@ class Vocabulary:
         """Returns for each word the module's channel that has its name, or -1."""
         channels = self.categories if module == FIND else self.relations
         places = {_stem(name): place for place, name in enumerate(channels)}
-        return [
-            places.get(_stem(word), -1) if kind == module else -1
-            for kind, word in map(split_label, self.words)
-        ]
+        words = map(split_label, self.words)
+        return [places.get(_stem(w), -1) if kind == module else -1 for kind, w in words]
 
 
 def collect_vocabulary(
@@ -143,14 +137,9 @@ def collect_vocabulary(
         parts = (c.parts(FIND, RELATE, DESCRIBE) for c in question.candidates)
         used.update({part.label: times for own in parts for part in own})
     words |= {word for word, count in used.items() if count >= min_count}
-    return Vocabulary(
-        kind,
-        ["", UNKNOWN, *sorted(t for t, n in tokens.items() if n >= min_count)],
-        [UNKNOWN, *sorted(words)],
-        list(labels),
-        list(categories),
-        list(relations),
-    )
+    common = sorted(token for token, count in tokens.items() if count >= min_count)
+    ids = ["", UNKNOWN, *common], [UNKNOWN, *sorted(words)], list(labels)
+    return Vocabulary(kind, *ids, list(categories), list(relations))
 
 
 def _check_types(answers: Sequence[Answer]) -> None:
