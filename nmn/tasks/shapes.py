@@ -38,7 +38,7 @@ def prepare_shapes(folder: Path, layouts: str, seed: int) -> Splits:
 
     A query in brackets only labels a generated image. Layouts come from the English.
     """
-    real = _read_split(folder, "val"), _read_split(folder, "test")
+    real: Any = _read_split(folder, "val"), _read_split(folder, "test")
     texts, images, answers = zip(_generate_split(folder, seed), *real, strict=True)
     parsed = (parse_questions(own, "truth") for own in texts)
     asked = [[question.narrowed(layouts) for question in own] for own in parsed]
