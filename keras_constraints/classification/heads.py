@@ -34,20 +34,22 @@ class Heads:
     ) -> None:
         self._used, self._penalty = rows[centres], penalty
         near = embeddings[centres[self._used]]
-        self._gram = rbf_kernel(near, near)
+        gram = rbf_kernel(near, near)
         self._features: np.ndarray | None = None
         if len(near) < rows.sum():
             # Nyström's approximation: linear regression on the whitened kernel.
-            root = _cholesky(self._gram.astype(float), 1e-3)
+            root = _cholesky(gram.astype(float), 1e-3)
             self._whitening = _inverse(root).T
             self._features = np.empty((rows.sum(), len(near)), "float32")
-            self._gram, places = np.zeros(root.shape), np.flatnonzero(rows)
+            gram, places = np.zeros(root.shape), np.flatnonzero(rows)
             starts = range(0, len(places), len(near))
             for start in progress("Computing the kernel", starts, unit="block"):
                 some = slice(start, start + starts.step)
                 block = rbf_kernel(embeddings[places[some]], near) @ self._whitening
                 self._features[some] = block
-                self._gram += block.T @ block
+                gram += block.T @ block
+        self._root = _cholesky(gram, penalty)
+        self._step_root = _cholesky(gram, STEP_PENALTY)
 
     def fit(self, targets: np.ndarray, multi_label: bool) -> list[np.ndarray]:
         """Returns the ridge head, and a logistic one for each number of `STEPS`."""
@@ -82,14 +84,6 @@ class Heads:
         centred = targets - targets.mean(axis=0)
         _, fitted = self._solve(self._root, self._penalty, centred)
         return targets - (centred - fitted) / self._unexplained[:, None]
-
-    @cached_property
-    def _root(self) -> np.ndarray:
-        return _cholesky(self._gram, self._penalty)
-
-    @cached_property
-    def _step_root(self) -> np.ndarray:
-        return _cholesky(self._gram, STEP_PENALTY)
 
     @cached_property
     def _unexplained(self) -> np.ndarray:
