@@ -1,11 +1,9 @@
 """The learner that solves a head on fixed vectors, and copies it into Keras layers."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 from keras import layers
 
 from keras_constraints.classification import encoders
@@ -20,23 +18,13 @@ class KernelLearner(Learner):
     """Trains with a `Solver`. It has no checkpoint, as solving again is as quick.
 
     Args:
-        units: Those of the `Solver`.
-        in_validation: A mask of the training rows that are the validation rows too.
-        export: Given the model, a folder and the least familiarity, writes the export.
+        recipe: The task's `Recipe`, for its `units`, `in_validation` and `export`.
     """
 
     tunes_itself = True
 
-    def __init__(
-        self,
-        attempt: Attempt,
-        solver: Solver,
-        units: Any,
-        in_validation: np.ndarray,
-        export: Callable[[Any, Path, float | None], None],
-    ) -> None:
-        self._solver, self._units = solver, units
-        self._in_validation, self._export = in_validation, export
+    def __init__(self, attempt: Attempt, solver: Solver, recipe: Any) -> None:
+        self._solver, self._recipe = solver, recipe
         super().__init__(attempt)
 
     def build(self) -> tuple[keras.Model, keras.Model]:
@@ -47,7 +35,7 @@ class KernelLearner(Learner):
         dense = layers.Dense(train.targets.shape[1], activation, True, "zeros")
         scores = dense(encoders.rbf_kernel(embedding, self._solver.points))
         scores = encoders.obeying(scores, train.relations.label_graph)
-        standard = encoders.standardized(vector, train.vectors, self._units)
+        standard = encoders.standardized(vector, train.vectors, self._recipe.units)
         encoder = keras.Model(vector, standard, name="encoder")
         return encoder, keras.Model(embedding, scores, name="head")
 
@@ -70,16 +58,17 @@ class KernelLearner(Learner):
 
     def predict(self, split: Split) -> ScratchArray:
         """Answers validation rows that were trained on as if they had not been."""
-        outputs = super().predict(split)
-        if split is self.task.validation and self._in_validation.any():
-            outputs[:] = self._solution.without(self._in_validation).predict(split.x)
+        outputs, held = super().predict(split), self._recipe.in_validation
+        if split is self.task.validation and held.any():
+            outputs[:] = self._solution.without(held).predict(split.x)
         return outputs
 
     def margin(self, accuracy: float) -> float:
         return self._solver.margin(accuracy)
 
     def export(self, folder: Path) -> None:
-        self._export(self.model, folder, self._solution.classifier.least_familiarity)
+        least = self._solution.classifier.least_familiarity
+        self._recipe.export(self.model, folder, least)
 
     def _taught(self) -> Solution:
         relations, none = self.attempt.relations, Relations(len(self.task.train.y))

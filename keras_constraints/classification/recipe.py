@@ -51,6 +51,9 @@ class Recipe:
     validation: Split
     in_validation: np.ndarray
     names: list[str]
+    multi_label: bool
+    at_least_one: bool
+    graph: LabelGraph | None
     separator: str | None
     none_label: str | None
     yes: str | None
@@ -59,18 +62,6 @@ class Recipe:
     learning_rate: float
     solves: bool
     _solvers: dict[int, Solver] = field(default_factory=dict)
-
-    @property
-    def multi_label(self) -> bool:
-        return self.separator is not None
-
-    @property
-    def at_least_one(self) -> bool:
-        return self.none_label is None
-
-    @property
-    def graph(self) -> LabelGraph | None:
-        return self.train.relations.label_graph
 
     @functools.cached_property
     def units(self) -> Any:
@@ -93,8 +84,7 @@ class Recipe:
                 at_least_one=self.at_least_one,
                 units=self.units,
             )
-        solver, held = self._solvers[attempt.seed], self.in_validation
-        return KernelLearner(attempt, solver, self.units, held, self.export)
+        return KernelLearner(attempt, self._solvers[attempt.seed], self)
 
     def build(self) -> tuple[keras.Model, keras.Model]:
         x = self.train.x
@@ -173,10 +163,8 @@ class Recipe:
         train, split = subsample(self.train.x, FAMILIAR_ROWS), self.validation
         rows = subsample(split.scored, BATCH_VALUES // len(self.names) + 1)
         known, held_out = (embed(model, x, 256) for x in (train, split.x[rows]))
-        answers, (mean, length) = (
-            np.asarray(model.head(held_out)),
-            mean_and_length(known),
-        )
+        answers = np.asarray(model.head(held_out))
+        mean, length = mean_and_length(known)
         standard = encoders.standardized(model.head.input, known)
         centres = (known - mean) / length
         nearest = decisions.nearest_kernel((held_out - mean) / length, centres)

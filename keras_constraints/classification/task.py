@@ -59,7 +59,21 @@ def table_task(
     named = table.split is not None and table.labelled[table.split == VALIDATION].any()
     if refits := solve and not (named or keep_validation):
         rows[TRAIN] = np.union1d(rows[TRAIN], rows[VALIDATION])
-    splits, yes = _splits(table, x, rows, names), table.find_yes(names, multi_label)
+    y = encode_labels(table, names)
+    graph = table.label_rules.graph(names) if multi_label else None
+    splits = {
+        name: Split(
+            x[some],
+            y.select(some) if multi_label else y[some],
+            table.relations_among(some, names).with_label_graph(graph),
+            table.labelled[some],
+            texts=[table.texts[row] for row in some],
+            ids=[table.ids[row] for row in some],
+        )
+        for name, some in rows.items()
+        if table.labelled[some].any()
+    }
+    yes = table.find_yes(names, multi_label)
 
     # Only now, so that a table that will not do is refused at once.
     start_tensorflow()
@@ -79,6 +93,9 @@ def table_task(
         validation=splits[VALIDATION],
         in_validation=np.isin(rows[TRAIN], rows[VALIDATION]),
         names=names,
+        multi_label=multi_label,
+        at_least_one=table.none_label is None,
+        graph=graph,
         separator=separator if multi_label else None,
         none_label=table.none_label,
         encoder=pretrained if fine_tune else encoder_path,
@@ -91,7 +108,7 @@ def table_task(
     if pretrained:
         optional = {"encoder": pretrained.name, "encoder_sha256": pretrained.digest}
         optional["fine_tune"] = fine_tune
-    if graph := recipe.graph:
+    if graph:
         optional["label_rules"] = graph.arguments()
     if refits:
         optional["trained_on_validation"] = True
@@ -138,26 +155,6 @@ def table_task(
             "inputs_sha256": digest(part for part in inputs if part is not None),
         },
     )
-
-
-def _splits(
-    table: Table, x: np.ndarray, rows: dict[str, np.ndarray], names: list[str]
-) -> dict[str, Split]:
-    """Returns the splits that have a labelled row."""
-    y = encode_labels(table, names)
-    graph = table.label_rules.graph(names) if table.multi_label else None
-    return {
-        name: Split(
-            x[some],
-            y.select(some) if table.multi_label else y[some],
-            table.relations_among(some, names).with_label_graph(graph),
-            table.labelled[some],
-            texts=[table.texts[row] for row in some],
-            ids=[table.ids[row] for row in some],
-        )
-        for name, some in rows.items()
-        if table.labelled[some].any()
-    }
 
 
 def encode_labels(table: Table, names: list[str]) -> Any:
