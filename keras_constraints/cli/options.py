@@ -31,6 +31,8 @@ _LABELS = {
     "--label-rules FILE": "pairs of label names, in the columns first, second and "
     "relation (entails or excludes), that every row's answer obeys",
 }
+# `read_table` has an argument named after each of these options.
+_AS_GIVEN = [flag.split()[0][2:].replace("-", "_") for flag in _READING | _LABELS]
 MAX_VECTOR_BYTES = 8 * 1024**3
 
 
@@ -71,17 +73,10 @@ def table_from_options(
     table = read_table(
         args.table,
         Columns(**{role: options.get(f"{role}_column") for role in ROLES}),
-        pairs=args.pairs,
-        label_rules=options.get("label_rules"),
         need_labels=need_labels,
         need_relations=need_relations,
-        yes_label=args.yes_label,
-        none_label=options.get("none_label"),
-        label_separator=options.get("label_separator"),
         na_values=set(args.na_value or ()),
-        encoding=args.encoding,
-        sheet=args.sheet,
-        confidence=args.confidence,
+        **{name: options.get(name) for name in _AS_GIVEN},
     )
     # With labels, they are among the warnings of `check_table`.
     for warning in () if need_labels else table.warnings:
