@@ -13,14 +13,7 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from keras_constraints.classification import decisions
-from keras_constraints.classification.preprocessing import (
-    WIDTH,
-    column_scaling,
-    main_directions,
-    scaled,
-    subsample,
-)
+from keras_constraints.classification import decisions, preprocessing
 from keras_constraints.classification.solver import MAX_WIDTH, Rows, Solver
 from keras_constraints.experiments.checking import choose_relations
 from keras_constraints.pretrained.files import ModelFiles
@@ -120,10 +113,12 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         self._offsets, self._scales, self._directions = 0, 1, None
         if not self._texts:
             own, rows = features[train], np.flatnonzero(labelled[train])
-            self._offsets, self._scales = column_scaling(own, targets[train], rows)
-            if features.shape[1] > (WIDTH if sparse.issparse(X) else MAX_WIDTH):
-                sample = scaled(subsample(own), self._offsets, self._scales)
-                self._directions = main_directions(sample)
+            scaling = preprocessing.column_scaling(own, targets[train], rows)
+            self._offsets, self._scales = scaling
+            widest = preprocessing.WIDTH if sparse.issparse(X) else MAX_WIDTH
+            if features.shape[1] > widest:
+                sample = preprocessing.scaled(preprocessing.subsample(own), *scaling)
+                self._directions = preprocessing.main_directions(sample)
         among = _relations(num_rows, groups, relations)
         if among.label_graph and not self._multi_label:
             raise ValueError("`label_rules` need a `y` with a column for each label.")
@@ -138,10 +133,8 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31)
         kind = {"multi_label": self._multi_label, "at_least_one": self._at_least_one}
-        solver, whole = (
-            Solver(train, validation, seed=seed, **kind),
-            stated.all_certain(),
-        )
+        solver = Solver(train, validation, seed=seed, **kind)
+        whole = stated.all_certain()
         best, _ = choose_relations(
             solver.teach(Relations(stated.num_rows)),
             stated,
@@ -221,7 +214,7 @@ class ConstrainedClassifier(ClassifierMixin, BaseEstimator):
 
     def _vectors(self, features: Any) -> np.ndarray:
         """Makes the features scaled, dense, and narrow enough for the solver."""
-        features = scaled(features, self._offsets, self._scales)
+        features = preprocessing.scaled(features, self._offsets, self._scales)
         if self._directions is not None:
             return features @ self._directions
         return features.toarray() if sparse.issparse(features) else features

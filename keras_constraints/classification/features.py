@@ -10,14 +10,10 @@ import tensorflow as tf
 from keras import layers
 from scipy import sparse
 
+from keras_constraints.classification import preprocessing
 from keras_constraints.classification.classifier import mean_and_length
 from keras_constraints.classification.ngrams import NgramBag, learn_vocabulary, tf_idf
 from keras_constraints.classification.normalization import TextNormalization
-from keras_constraints.classification.preprocessing import (
-    WIDTH,
-    main_directions,
-    subsample,
-)
 from keras_constraints.models.constrained_model import ConstrainedModel
 from keras_constraints.pretrained.cache import BATCH_SIZE, cached_vectors
 from keras_constraints.pretrained.files import ModelFiles
@@ -42,10 +38,9 @@ class TextFeatures:
         self.name, texts = files and files.name, _encodable(texts)
         self._digest = files and files.digest
         self._keys, self._rarity = learn_vocabulary(texts)
-        sample = subsample(np.array(texts, object))
-        bags = self._bags(sample)
-        width = NGRAM_WIDTH if files else WIDTH
-        self._directions, self._scale = main_directions(bags, width), 1.0
+        bags = self._bags(preprocessing.subsample(np.array(texts, object)))
+        width = NGRAM_WIDTH if files else preprocessing.WIDTH
+        self._directions, self._scale = preprocessing.main_directions(bags, width), 1.0
         if files:
             self.files = files
             own = pretrained_vectors(files, texts)

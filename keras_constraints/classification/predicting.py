@@ -149,10 +149,8 @@ def _choose_several(
         while rules := broken():
             cells = rules.rows, rules.labels
             # Of two new labels that exclude each other, the less probable gives way.
-            (first, second), is_weaker = (
-                new[cells].T,
-                np.greater_equal(*values[cells].T),
-            )
+            first, second = new[cells].T
+            is_weaker = np.greater_equal(*values[cells].T)
             side = rules.excludes & second & (is_weaker | ~first)
             place = np.arange(len(rules)), side.astype(int)
             chosen[rules.rows[place], rules.labels[place]] = False

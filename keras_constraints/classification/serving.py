@@ -6,11 +6,7 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from keras_constraints.classification.decisions import (
-    chosen_labels,
-    confidence,
-    familiarity,
-)
+from keras_constraints.classification import decisions
 from keras_constraints.classification.normalization import normalize_texts
 from keras_constraints.models import pooling
 from keras_constraints.relations.label_graph import LabelGraph
@@ -33,21 +29,21 @@ def export_classifier(
         network: Gives the probabilities, and the kernel with some training rows.
         graph: The rules between labels that the probabilities obey.
     """
-    (inputs,), several = network.inputs, separator is not None
+    (inputs,), kind = network.inputs, (separator is not None, none is None)
 
     def answer(scores: tf.Tensor, nearest: tf.Tensor) -> dict[str, tf.Tensor]:
         labels = tf.broadcast_to(tf.constant(names), tf.shape(scores))
-        chosen = chosen_labels(scores, several, none is None, keras.ops, graph)
+        chosen = decisions.chosen_labels(scores, *kind, keras.ops, graph)
         if separator is None:
             label = tf.gather(names, tf.argmax(tf.cast(chosen, tf.int32), axis=1))
         else:
             picked = tf.ragged.boolean_mask(labels, chosen)
             label = tf.strings.reduce_join(picked, axis=1, separator=separator)
             label = tf.where(tf.reduce_any(chosen, axis=1), label, none or "")
-        familiar = familiarity(nearest, scores, chosen, keras.ops)
+        familiar = decisions.familiarity(nearest, scores, chosen, keras.ops)
         return {
             "label": label,
-            "score": confidence(scores, chosen, keras.ops),
+            "score": decisions.confidence(scores, chosen, keras.ops),
             "labels": labels,
             "scores": scores,
             "familiarity": familiar,
@@ -56,9 +52,8 @@ def export_classifier(
 
     def run(batch: tf.Tensor) -> list[tf.Tensor]:
         batch = normalize_texts(batch) if batch.dtype == tf.string else batch
-        scores, kernel = (
-            tf.cast(one, "float32") for one in network(batch, training=False)
-        )
+        outputs = network(batch, training=False)
+        scores, kernel = (tf.cast(one, "float32") for one in outputs)
         return [scores, tf.reduce_max(kernel, axis=1)]
 
     def serve(batch: tf.Tensor) -> dict[str, tf.Tensor]:

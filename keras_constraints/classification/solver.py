@@ -10,13 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_constraints.classification import decisions
-from keras_constraints.classification.classifier import (
-    KernelClassifier,
-    activate,
-    head_scores,
-    mean_and_length,
-)
+from keras_constraints.classification import classifier, decisions
+from keras_constraints.classification.classifier import KernelClassifier, activate
 from keras_constraints.classification.heads import Heads
 from keras_constraints.classification.mixing import Mixture, mix
 from keras_constraints.classification.teacher import Teacher
@@ -108,7 +103,7 @@ class Solver:
     ) -> None:
         self.train, self.multi_label, count = train, multi_label, len(train.vectors)
         self._at_least_one = at_least_one
-        mean, self._length = mean_and_length(train.vectors, units)
+        mean, self._length = classifier.mean_and_length(train.vectors, units)
         self._mean = mean.astype("float32")
         self._embeddings = (train.vectors - self._mean) / self._length
         # Labelled rows are the first to become centres.
@@ -145,8 +140,7 @@ class Solver:
             return Teacher(self._embeddings[rows], *known, among, self.multi_label)
 
         def fit(rows: np.ndarray) -> list[np.ndarray]:
-            own = teacher(rows)
-            heads = self._students(rows)
+            own, heads = teacher(rows), self._students(rows)
             targets = own.targets(heads.leave_one_out)
             screenings.append(own.screening())
             return heads.fit(targets, self.multi_label)
@@ -190,12 +184,12 @@ class Solver:
 
     def _first_answers(self, rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
         """Returns the rows' labels, or else phase 1's answers on what is `seen`."""
-        known, found = rows & self.train.labelled, self._fit_labelled(rows)
+        rest, found = rows & ~self.train.labelled, self._fit_labelled(rows)
         if seen is not self._embeddings:
-            found = self._fit_labels(known, seen)
+            found = self._fit_labels(rows & ~rest, seen)
         answers, weights = self.train.targets.copy(), self.first.mixture.of(found)
-        scores = head_scores(seen[rows & ~known], seen[self._centres], weights)
-        answers[rows & ~known] = activate(scores, self.multi_label)
+        scores = classifier.head_scores(seen[rest], seen[self._centres], weights)
+        answers[rest] = activate(scores, self.multi_label)
         return answers[rows]
 
     def _solution(self, fit: Fit, name: str, smoothing: float) -> Solution:
@@ -204,7 +198,8 @@ class Solver:
         parts, nearest, groups = [], [], [np.zeros(0, int)]
         for own, heads, rows in zip(self._held_out, fits, self._subsets, strict=True):
             embeddings = (own.vectors - self._mean) / self._length
-            parts.append(head_scores(embeddings, self.points, np.hstack(heads)))
+            scores = classifier.head_scores(embeddings, self.points, np.hstack(heads))
+            parts.append(scores)
             seen = self.points[rows[self._centres]]
             nearest.append(decisions.nearest_kernel(embeddings, seen))
             groups.append(own.relations.classes + sum(map(len, groups)))
@@ -220,7 +215,7 @@ class Solver:
         said = decisions.chosen_labels(answers, self.multi_label, self._at_least_one)
         familiar = decisions.familiarity(np.concatenate(nearest), answers, said)
         graph = self.train.relations.label_graph
-        classifier = KernelClassifier(
+        fitted = KernelClassifier(
             self._mean,
             self._length,
             self.points,
@@ -230,7 +225,7 @@ class Solver:
             graph.arguments() if graph else None,
         )
         accuracy = float((said == truth).all(axis=1).mean())
-        return Solution(classifier, accuracy, thresholds, mixture, fit)
+        return Solution(fitted, accuracy, thresholds, mixture, fit)
 
 
 def _with_operations(

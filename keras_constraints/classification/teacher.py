@@ -10,14 +10,10 @@ from keras_constraints.classification.classifier import activate, to_logits
 from keras_constraints.relations import graphs
 from keras_constraints.relations.links import ENTAILMENT, GROUP
 from keras_constraints.relations.relations import Relations
+from keras_constraints.solvers import screening
 from keras_constraints.solvers.answers import MULTI_LABEL, SINGLE_LABEL
 from keras_constraints.solvers.reconciling import reconcile_noisy
-from keras_constraints.solvers.screening import (
-    FIRST_DOUBT,
-    PRIOR_LINKS,
-    Screening,
-    screen,
-)
+from keras_constraints.solvers.screening import FIRST_DOUBT, PRIOR_LINKS, Screening
 from keras_constraints.solvers.teaching import confidence
 
 ROUNDS, EM_ROUNDS, _TINY = 2, 5, 1e-6
@@ -49,7 +45,9 @@ class Teacher:
         self._members = links.kinds == GROUP
         found = Screening(relations, links, np.zeros(len(links)), self._members)
         if not self._members.all():
-            found = screen(lambda r: (answers[r], kind), relations, doubt_all=True)
+            found = screening.screen(
+                lambda r: (answers[r], kind), relations, doubt_all=True
+            )
         kept = links[found.kept | self._members]
         self._found, groups = found, kept.classes(len(answers))
         self._rules = relations.with_links(kept[kept.kinds >= ENTAILMENT])
@@ -88,10 +86,8 @@ class Teacher:
         """Returns the doubt in each link. A group's row is kept below one half."""
         found, members = self._found, self._members
         doubt = np.where(members, self._doubt[found.links.rows[:, 0]], found.doubt)
-        kept = np.where(members, doubt < 0.5, found.kept) | (
-            found.links.confidence == 1
-        )
-        return replace(found, doubt=doubt, kept=kept)
+        kept = np.where(members, doubt < 0.5, found.kept)
+        return replace(found, doubt=doubt, kept=kept | (found.links.confidence == 1))
 
     def _sharpen(self, answers: np.ndarray) -> np.ndarray:
         return activate(2 * to_logits(answers, self._multi_label), self._multi_label)

@@ -10,13 +10,8 @@ import numpy as np
 
 from keras_constraints.experiments.methods import Method
 from keras_constraints.lazy import LazyArray
-from keras_constraints.relations.relations import (
-    ENTAILS,
-    EQUIVALENT,
-    EXCLUDES,
-    LABEL_RULES,
-    Relations,
-)
+from keras_constraints.relations import relations as kinds
+from keras_constraints.relations.relations import Relations
 from keras_constraints.relations.unlabelled import find_unlabelled
 
 
@@ -174,8 +169,8 @@ class Task:
         """Returns the kinds of relation that can change what the method learns."""
         read = {layer.relation for layer in self.constraints_for(method, self.weight)}
         if method.agree or method.augment:
-            read.add(EQUIVALENT)
+            read.add(kinds.EQUIVALENT)
         if method.phase_2 == "full" and self.train.has_unlabelled:
-            read |= {EQUIVALENT, ENTAILS, EXCLUDES, LABEL_RULES}
+            read |= {kinds.EQUIVALENT, kinds.ENTAILS, kinds.EXCLUDES, kinds.LABEL_RULES}
         whole = relations.all_certain()
         return [kind for kind in [*whole.kinds(), *whole.rule_kinds()] if kind in read]
