@@ -13,7 +13,7 @@ from keras_constraints.relations import graphs, validation
 
 NEIGHBOURS = 2
 # Beyond this many rows, each is compared only with the rows of its nearest clusters.
-EXACT_ROWS, CLUSTER_ROWS, CLUSTERS_SEARCHED = 5000, 500, 6
+EXACT_ROWS, CLUSTER_ROWS, CLUSTERS_SEARCHED = 5000, 500, 8
 # Below 1, so that training still drops a pair that the answers speak against.
 MAX_CONFIDENCE = 0.99
 # Before any label is seen, the confidence at these similarities is a guess, which

@@ -35,7 +35,8 @@ MIN_VALIDATION_ROWS, HELD_OUT_ROWS, FOLDS = 100, 500, 5
 # Labels are fitted closely, and pseudo-labels less so.
 PENALTY, STUDENT_PENALTY = 0.01, 0.2
 # A student repeats its teacher's errors, and held-out rows show too few of those.
-TAUGHT_SMOOTHING = 0.02
+# It does so most on rows that no relation tells anything of.
+TAUGHT_SMOOTHING, UNRELATED_SMOOTHING = 0.02, 0.04
 # Given a mask of training rows, fits on them and returns each head's weights.
 Fit = Callable[[np.ndarray], list[np.ndarray]]
 
@@ -153,7 +154,10 @@ class Solver:
 
         if train.labelled.all():
             return replace(first, screening=teacher(train.labelled).screening())
+        linked = relations.components()
+        unrelated = np.mean((np.bincount(linked)[linked] == 1) & ~train.labelled)
         smoothing = first.mixture.smoothing + TAUGHT_SMOOTHING
+        smoothing += UNRELATED_SMOOTHING * float(unrelated)
         taught = self._solution(fit, "Phase 2", smoothing)
         is_worse = taught.accuracy < first.accuracy - self._luck(first.accuracy)
         return replace(first if is_worse else taught, screening=screenings[0])
