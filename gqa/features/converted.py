@@ -16,6 +16,7 @@ import numpy as np
 from gqa.features.store import FeatureStore
 from gqa.formats.stored import StoredFormat
 from gqa.outputs import warn
+from keras_constraints.progress import progress
 from keras_constraints.storage import staged_hdf5
 
 FORMAT = StoredFormat("gqa converted features", 1, "convert")
@@ -99,8 +100,10 @@ def convert(sources: Sequence[Path], path: Path) -> int:
 
 def read_tsv(path: Path) -> Iterator[Line]:
     found, num_columns = False, max(_SIZE_COLUMNS)
-    with path.open("rb") as stream:
+    size = path.stat().st_size // 1000
+    with path.open("rb") as stream, progress(path.name, total=size, unit="kB") as bar:
         for number, line in enumerate(stream, 1):
+            bar.update(len(line) // 1000)
             cells = line.removeprefix(codecs.BOM_UTF8).strip().split(b"\t")
             if cells == [b""] or (not found and cells[-1] == b"features"):
                 continue
@@ -136,9 +139,8 @@ def _parse(cells: list[bytes]) -> tuple[str, dict[str, np.ndarray]]:
         features = _floats(cells[-1]).reshape(count, -1)
         return cells[0].decode().strip(), {"boxes": boxes, "features": features}
     except ValueError as error:
-        raise ValueError(
-            f"is damaged or cut short: {error}. Download the file again."
-        ) from None
+        remedy = "Download the file again."
+        raise ValueError(f"is damaged or cut short: {error}. {remedy}") from None
 
 
 def _floats(cell: bytes) -> np.ndarray:

@@ -1,8 +1,6 @@
 """Brings a feature store up to date with a folder of pictures."""
 
 import hashlib
-import sys
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,10 +9,10 @@ from gqa.features.names import stem_of
 from gqa.formats.json_files import in_chunks
 from gqa.outputs import warn
 from gqa.photographs.backbone import Backbone
-from gqa.photographs.pictures import read_pixels
 from keras_constraints.experiments import start_tensorflow
+from keras_constraints.progress import progress
 
-_BATCH_SIZE, _SECONDS_PER_REPORT = 8, 10
+_BATCH_SIZE = 8
 
 
 def extract(
@@ -51,29 +49,28 @@ def extract(
     if pending:
         start_tensorflow()
     done, skipped = 0, 0
-    started = reported = time.monotonic()
-    for names in in_chunks(pending, _BATCH_SIZE):
+    for names in progress(
+        "Extracting", [*in_chunks(pending, _BATCH_SIZE)], unit="batch"
+    ):
         pixels = {}
         for name in names:
             try:
                 if name != name.encode(errors="replace").decode():
                     path = str(pictures[name])
                     raise ValueError(f"the name of {path!a} is not UTF-8. Rename it.")
-                pixels[name] = read_pixels(pictures[name])
+                pixels[name] = backbone.read(pictures[name])
             except ValueError as error:
                 warn(f"Skipped: {error}")
                 skipped += 1
                 store.remove([name])
         if pixels:
-            grids = backbone.grids(list(pixels.values()))
+            found = backbone.features(list(pixels.values()))
             store.set_source(pixels, folder.resolve())
-            store.add(zip(pixels, map(digests.get, pixels), grids, strict=True))
+            if "states" in found:
+                store.add_states(zip(pixels, found["states"], strict=True))
+            store.add(zip(pixels, map(digests.get, pixels), found["grid"], strict=True))
             replaced += filter(known.__contains__, pixels)
         done += len(names)
-        if (now := time.monotonic()) - reported > _SECONDS_PER_REPORT:
-            reported, left = now, (now - started) * (len(pending) / done - 1)
-            text = f"{done:,} of {len(pending):,} pictures, {left / 60:.1f} min left"
-            print(text, file=sys.stderr)
     if skipped == len(pictures):
         raise ValueError(f"None of the pictures in {folder} could be read.")
     text = f"Wrote {done - skipped:,} pictures to {store.path}, with {backbone.id.name}"

@@ -12,6 +12,7 @@ from keras import ops, tree
 
 from keras_constraints.backend.choice import require_tensorflow
 from keras_constraints.models import pooling
+from keras_constraints.models.outputs import reapply_rules
 from keras_constraints.storage import staged_file
 
 
@@ -27,11 +28,9 @@ class SeenInputs:
     def of(cls, x: Any) -> "SeenInputs":
         flat = tree.flatten(x)
         dtypes = [keras.backend.standardize_dtype(tensor.dtype) for tensor in flat]
-        return cls(
-            sorted(x) if isinstance(x, dict) else None,
-            [list(tensor.shape[1:]) for tensor in flat],
-            ["float32" if dtype == "float64" else dtype for dtype in dtypes],
-        )
+        dtypes = ["float32" if dtype == "float64" else dtype for dtype in dtypes]
+        shapes = [list(tensor.shape[1:]) for tensor in flat]
+        return cls(sorted(x) if isinstance(x, dict) else None, shapes, dtypes)
 
     def specs(self) -> Any:
         shapes = [(None, *shape) for shape in self.shapes]
@@ -101,7 +100,7 @@ class ServedModel(keras.Model):
             kinds = tree.flatten(self._fields(described, None))
             pairs = zip(tree.flatten(fields), kinds, strict=True)
             pooled = [pooling.pool_groups(one, groups, output) for one, output in pairs]
-            return tree.pack_sequence_as(fields, pooled)
+            return tree.pack_sequence_as(fields, reapply_rules(kinds, pooled))
 
         pooling.add_endpoint(archive, signature, serve_groups)
         return archive

@@ -7,10 +7,12 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import losses, ops, tree
+from keras import activations, losses, ops, tree
 from scipy import special
 
 from keras_constraints.keras_internals import producer
+from keras_constraints.layers.coarse_classes import CoarseClasses
+from keras_constraints.layers.label_rules import LabelRules
 from keras_constraints.relations.relations import Relations
 from keras_constraints.solvers.answers import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from keras_constraints.solvers.reconciling import reconcile
@@ -34,10 +36,7 @@ _STOCK_LOSSES = {
 }
 # Keras resolves these two names only once it sees the labels.
 _CROSSENTROPY = "crossentropy", "ce"
-_ACTIVATIONS = {
-    keras.activations.softmax: CATEGORICAL,
-    keras.activations.sigmoid: BINARY,
-}
+_ACTIVATIONS = {activations.softmax: CATEGORICAL, activations.sigmoid: BINARY}
 
 
 @dataclass(frozen=True)
@@ -49,12 +48,14 @@ class Output:
             column) or REGRESSION (any numbers).
         distance: For REGRESSION, the Keras loss that compares two outputs.
         weight: Its loss weight, which is 0 if it has no loss.
+        layer: The layer that gives it, if that is known.
     """
 
     kind: str
     from_logits: bool = False
     distance: Any = "mean_squared_error"
     weight: float | None = None
+    layer: keras.Layer | None = None
 
     def answers(self, outputs: np.ndarray) -> tuple[np.ndarray, str]:
         """Returns probabilities or values as (rows, columns), and their `kind`."""
@@ -79,7 +80,7 @@ class Output:
     ) -> np.ndarray:
         """Moves outputs, logits included, so that their answers obey the rules."""
         before, kind = self.answers(outputs)
-        after = solve(before, relations, kind=kind)
+        after = solve(before, with_label_rules(relations, self.layer), kind=kind)
         moved = (after != before).any(axis=1)
         if self.from_logits:
             # Certainty would be an infinite logit.
@@ -107,15 +108,15 @@ class Output:
         yes = ops.sigmoid(outputs) if self.from_logits else ops.clip(outputs, 0.0, 1.0)
         return ops.stack([1 - yes, yes], axis=-1)
 
-    def divergence(self, a: Any, b: Any) -> Any:
-        """Compares two outputs: probabilities by their symmetric KL divergence."""
+    def divergence(self, a: Any, b: Any, loss: Any = None) -> Any:
+        """Compares two outputs by `loss`, or else probabilities by symmetric KL."""
+        if loss or self.kind == REGRESSION:
+            return _per_row(loss or self.distance, a, b)
         if self.kind == CATEGORICAL:
             a, b = (ops.log_softmax(t) if self.from_logits else _log(t) for t in (a, b))
             return ops.sum((ops.exp(a) - ops.exp(b)) * (a - b), axis=-1) / 2
-        if self.kind == BINARY:
-            a, b = (t if self.from_logits else _log(t) - _log(1 - t) for t in (a, b))
-            return ops.mean((ops.sigmoid(a) - ops.sigmoid(b)) * (a - b), axis=-1) / 2
-        return _per_row(self.distance, a, b)
+        a, b = (t if self.from_logits else _log(t) - _log(1 - t) for t in (a, b))
+        return ops.mean((ops.sigmoid(a) - ops.sigmoid(b)) * (a - b), axis=-1) / 2
 
 
 def describe_outputs(
@@ -134,22 +135,40 @@ def describe_outputs(
         return list(given) if isinstance(given, list | tuple) else [given] * count
 
     described, last = [], _last_layers(head)
-    for loss, weight, layer in zip(
-        per_output(compiled.get("loss")),
-        per_output(compiled.get("loss_weights")),
-        last if len(last) == count else [None] * count,
-        strict=True,
-    ):
+    last = last if len(last) == count else [None] * count
+    given = [per_output(compiled.get(name)) for name in ("loss", "loss_weights")]
+    for loss, weight, layer in zip(*given, last, strict=True):
         weight = 0.0 if loss is None and compiled.get("loss") else weight
         loss = None if loss in _CROSSENTROPY else losses.get(loss)
-        if kind := _kind_of_loss(loss):
+        if (kind := _kind_of_loss(loss)) and not isinstance(layer, LabelRules):
             # The sparse loss has this in its config only.
             config = loss.get_config() if isinstance(loss, losses.Loss) else {}
             logits = config.get("from_logits", False)
-            described.append(Output(kind, logits, loss, weight))
+            described.append(Output(kind, logits, loss, weight, layer))
         else:
-            described.append(Output(_kind_of_activation(layer), weight=weight))
+            kind = _kind_of_activation(layer)
+            described.append(Output(kind, weight=weight, layer=layer))
     return described
+
+
+def with_label_rules(relations: Relations, head: Any) -> Relations:
+    """Adds the rules of a `LabelRules` layer, if the head ends in one."""
+    last = _last_layers(head)[0]
+    graph = last.graph if isinstance(last, LabelRules) else None
+    return relations.with_label_graph(graph)
+
+
+def reapply_rules(described: list[Any], outputs: list[Any]) -> list[Any]:
+    """Passes outputs that were pooled or moved through their rule layers again."""
+    outputs, layers = [*outputs], [output and output.layer for output in described]
+    for place, layer in enumerate(layers):
+        own = [n for n, other in enumerate(layers) if other is layer]
+        if isinstance(layer, LabelRules):
+            outputs[place] = layer(outputs[place])
+        elif isinstance(layer, CoarseClasses) and own[1:] == [place]:
+            fine, coarse = sorted(own, key=lambda n: -outputs[n].shape[1])
+            outputs[fine], outputs[coarse] = layer(outputs[fine])
+    return outputs
 
 
 def takes_classes(compiled: dict[str, Any]) -> bool:
@@ -158,20 +177,6 @@ def takes_classes(compiled: dict[str, Any]) -> bool:
     if others or loss in _CROSSENTROPY:
         return not others
     return _kind_of_loss(losses.get(loss)) in (CATEGORICAL, BINARY)
-
-
-def output_divergence(
-    described: list[Output], output_loss: Any, first: Any, second: Any
-) -> Any:
-    """Sums each row's gaps over the outputs. `output_loss` overrides their kind."""
-    total = 0.0
-    for output, a, b in zip(described, *map(as_columns, (first, second)), strict=True):
-        if output.weight == 0:
-            continue
-        values = _per_row(output_loss, a, b) if output_loss else output.divergence(a, b)
-        values = row_means(values)
-        total = total + (values if output.weight is None else output.weight * values)
-    return total
 
 
 def as_columns(outputs: Any) -> list[Any]:
@@ -200,8 +205,10 @@ def _kind_of_loss(loss: Any) -> str | None:
 
 
 def _kind_of_activation(layer: Any) -> str:
-    if isinstance(layer, keras.layers.Softmax):
+    if isinstance(layer, keras.layers.Softmax | CoarseClasses):
         return CATEGORICAL
+    if isinstance(layer, LabelRules):
+        return BINARY
     return _ACTIVATIONS.get(getattr(layer, "activation", None), REGRESSION)
 
 

@@ -14,7 +14,7 @@ from keras_constraints import keras_internals
 from keras_constraints.data import batches
 from keras_constraints.data.arrays import class_numbers
 from keras_constraints.lazy import LazyArray, SparseArray, in_slices
-from keras_constraints.models.outputs import CATEGORICAL, Output
+from keras_constraints.models.outputs import CATEGORICAL, Output, with_label_rules
 from keras_constraints.models.phase import Phase
 from keras_constraints.solvers import teaching
 from keras_constraints.solvers.answers import BATCH_VALUES, SINGLE_LABEL
@@ -63,9 +63,8 @@ class TaughtLabels(keras.Layer):
 
         taught = ops.take(self.labels, rows, axis=0)
         if self._is_sparse:
-            taught = ops.any(
-                taught[:, :, None] == ops.arange(y.shape[1], dtype="float32"), axis=1
-            )
+            columns = ops.arange(y.shape[1], dtype="float32")
+            taught = ops.any(taught[:, :, None] == columns, axis=1)
         y = where_labelled(y, taught)
         if sample_weight is not None:
             sample_weight = where_labelled(sample_weight, 1)
@@ -94,7 +93,8 @@ class Teacher(keras.callbacks.Callback):
         self._boards = [c for c in callbacks if isinstance(c, TensorBoard)]
         sample, self._kind = self._answer(np.arange(1))
         self.num_classes = max(sample.shape[1], 2) * (self._kind == SINGLE_LABEL)
-        linked = phase.data.relations.in_batches(BATCH_VALUES // sample.size + 1)
+        relations = with_label_rules(phase.data.relations, phase.model.head)
+        linked = relations.in_batches(BATCH_VALUES // sample.size + 1)
         self._batches = [one for one in linked if not labelled[one[0]].all()]
         # Loggers fix their columns in the first epoch.
         names = ["kept", "changed", *["largest_class"] * bool(self.num_classes)]
@@ -105,9 +105,7 @@ class Teacher(keras.callbacks.Callback):
         # It adds to an epoch's logs, so it comes before all that read them.
         phase.callbacks.insert(0, self)
         phase.extras[batches.PSEUDO_LABEL_WEIGHT] = LazyArray(
-            self._labelled.shape,
-            "float32",
-            lambda r: np.full(len(r), self._weight or 0),
+            labelled.shape, "float32", lambda r: np.full(len(r), self._weight or 0)
         )
         if self.num_classes and not phase.model.input_layout.side:
             phase.add_constant(batches.SHARES, self._label_shares())
@@ -225,6 +223,5 @@ def can_teach(described: list[Output], outputs: Any, y: Any) -> bool:
     if y is None or tree.is_nested(y) or len(described) > 1 or len(output.shape) > 2:
         return False
     columns, label_columns = (math.prod(t.shape[1:]) for t in (output, y))
-    return label_columns == columns or (
-        label_columns == 1 and described[0].kind == CATEGORICAL
-    )
+    is_class_number = label_columns == 1 and described[0].kind == CATEGORICAL
+    return label_columns == columns or is_class_number

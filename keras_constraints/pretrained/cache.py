@@ -10,7 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from keras_constraints.progress import progress
 from keras_constraints.storage.files import check_whole_database
+
+__all__ = ["cached_vectors"]
 
 # In the files' names. Raise it if the same model and text would give another vector.
 FORMAT_VERSION = 1
@@ -29,19 +32,24 @@ _WRITE = (
 
 
 def cached_vectors(
-    digest: str, texts: Sequence[str], encode: Callable[[list[str]], np.ndarray]
+    digest: str,
+    texts: Sequence[str],
+    encode: Callable[[list[str]], np.ndarray],
+    order: Callable[[str], Any] = len,
 ) -> np.ndarray:
-    """Calls `encode` only on texts that are new to the model with this `digest`."""
+    """Calls `encode` only on texts that are new to the model with this `digest`.
+
+    They are sorted by `order`, and each batch is kept as soon as it is done.
+    """
     from huggingface_hub.constants import HF_ASSETS_CACHE
-    from huggingface_hub.utils import tqdm
 
     folder = Path(HF_ASSETS_CACHE, "keras-constraints/vectors/default").expanduser()
     path = folder / f"{digest[:32]}-v{FORMAT_VERSION}.sqlite"
     # Only digests are kept of the texts, which may be private.
     keys = {text: hashlib.sha256(text.encode()).digest() for text in texts}
     found = dict(_run(path, [_READ], ({"key": key} for key in keys.values())))
-    new = sorted((text for text in keys if keys[text] not in found), key=len)
-    with tqdm(desc="encoding", total=len(new), unit="text", disable=not new) as bar:
+    new = sorted((text for text in keys if keys[text] not in found), key=order)
+    with progress("Encoding", total=len(new), unit="text") as bar:
         for start in range(0, len(new), BATCH_SIZE):
             batch = new[start : start + BATCH_SIZE]
             vectors = map(bytes, np.asarray(encode(batch), "<f4"))

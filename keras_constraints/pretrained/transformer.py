@@ -5,6 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_constraints.pretrained import block
+
 # Attention takes memory in the square of the length, so a large batch goes in parts.
 ROWS_AT_ONCE = 32
 # The weights of a block, each with a kernel or scale, and a bias.
@@ -60,8 +62,8 @@ class SentenceTransformer(keras.Layer):
             "norm_2": (width,),
         }
         self.blocks = [
-            [affine(f"{part}_{block}", *shapes[part]) for part in PARTS]
-            for block in range(num_blocks)
+            [affine(f"{part}_{number}", *shapes[part]) for part in PARTS]
+            for number in range(num_blocks)
         ]
         if relative:
             self.distances = weight("distances", 2 * max_tokens - 1, num_heads)
@@ -93,43 +95,27 @@ class SentenceTransformer(keras.Layer):
         return keras.KerasTensor((None, self.width), self.compute_dtype)
 
     def _encode(self, ids: tf.Tensor, dropout: float) -> tf.Tensor:
-        rows, length = tf.unstack(tf.shape(ids))
-        head_width = self.width // self.num_heads
-
-        def dense(x: Any, weights: Any) -> Any:
-            return tf.nn.bias_add(tf.matmul(x, weights[0]), weights[1])
-
-        def norm(x: Any, weights: Any) -> Any:
-            x -= tf.reduce_mean(x, 1, keepdims=True)
-            x *= tf.math.rsqrt(tf.reduce_mean(x * x, 1, keepdims=True) + self.epsilon)
-            return x * weights[0] + weights[1]
-
-        def heads(x: Any) -> Any:
-            x = tf.reshape(x, [rows, length, self.num_heads, head_width])
-            return tf.transpose(x, [0, 2, 1, 3])
-
         def drop(x: Any) -> Any:
             return keras.random.dropout(x, dropout, seed=self.seeds) if dropout else x
 
-        present = tf.cast(ids >= 0, self.compute_dtype)
-        bias = (1 - present[:, None, None]) * -1e4
+        # Only attention needs padding, so the other steps get no rows for it.
+        places = tf.cast(tf.where(ids >= 0), tf.int32)
+        length = tf.shape(ids)[1]
+        bias = tf.cast(ids[:, None, None] < 0, self.compute_dtype) * block.MASKED
         if self.relative:
             distances = tf.range(length) - tf.range(length)[:, None]
             by_distance = tf.gather(self.distances, distances + self.max_tokens - 1)
             bias += tf.transpose(by_distance, [2, 0, 1])
         x = tf.gather(self.tokens, tf.maximum(ids, 0)) + self.positions[:length]
-        x = drop(norm(tf.reshape(x, [-1, self.width]), self.first_norm))
-        for *projections, merge, norm_1, expand, contract, norm_2 in self.blocks:
-            query, key, value = (heads(dense(x, one)) for one in projections)
-            scores = tf.matmul(query, key, transpose_b=True) * head_width**-0.5
-            mixed = tf.matmul(tf.nn.softmax(scores + bias), value)
-            mixed = tf.reshape(tf.transpose(mixed, [0, 2, 1, 3]), [-1, self.width])
-            x = norm(x + drop(dense(mixed, merge)), norm_1)
-            x = norm(x + drop(dense(tf.nn.gelu(dense(x, expand)), contract)), norm_2)
-        x = tf.reshape(x, [rows, length, self.width])
+        x = block.layer_norm(tf.gather_nd(x, places), self.first_norm, self.epsilon)
+        x = drop(x)
+        sequences = block.Sequences(tf.shape(ids), self.num_heads, places)
+        attend = sequences.self_attention(bias)
+        for parts in self.blocks:
+            x = block.transformer_block(x, parts, [attend], self.epsilon, dropout=drop)
         if self.pooling == "cls":
-            vectors = x[:, 0]
+            firsts = x * tf.cast(places[:, 1:] == 0, x.dtype)
+            vectors = tf.math.segment_sum(firsts, places[:, 0])
         else:
-            shares = present / tf.reduce_sum(present, axis=1, keepdims=True)
-            vectors = tf.reduce_sum(x * shares[..., None], axis=1)
+            vectors = tf.math.segment_mean(x, places[:, 0])
         return tf.math.l2_normalize(vectors, axis=1) if self.normalize else vectors

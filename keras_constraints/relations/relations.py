@@ -272,9 +272,8 @@ class Relations:
 
     def components(self) -> np.ndarray:
         """Numbers the sets of rows that any chain of relations links."""
-        if self.has_uncertain():
-            return self.all_certain().components()
-        links = graphs.star_pairs(self.classes), self.rules.rows, *self.pairs.values()
+        full = self.all_certain()
+        links = graphs.star_pairs(full.classes), full.rules.rows, *full.pairs.values()
         return graphs.components(self.num_rows, np.concatenate(links))
 
     def in_batches(self, size: int) -> Iterator[tuple[np.ndarray, "Relations"]]:
@@ -325,20 +324,14 @@ class Relations:
         return tags
 
 
-def as_relations(given: Any, rows: Any) -> Any:
-    """Lets a `LabelRules` alone stand for the relations among the rows."""
-    if isinstance(getattr(given, "graph", given), LabelGraph):
-        return Relations(len(rows), label_rules=given)
-    return given
-
-
 def check_relations(
     relations: Any, num_rows: int | None = None, data_name: str = "x"
 ) -> None:
     if not isinstance(relations, Relations):
         raise TypeError(
             f"`relations` must be a `Relations`. Received a "
-            f"{type(relations).__name__}; wrap it, as in Relations(len(x), groups=...)."
+            f"{type(relations).__name__}; wrap it, as in Relations(len(x), groups=...) "
+            "or Relations(len(x), label_rules=...)."
         )
     if num_rows not in (None, relations.num_rows):
         raise ValueError(

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -27,17 +28,19 @@ class Cost(NamedTuple):
     printed: str
 
 
-def measure(*words: object) -> Cost:
+def measure(*words: object, cwd: Path | None = None) -> Cost:
     """Runs Python with these arguments, start-up included. Needs Linux or macOS."""
     command = [sys.executable, *map(str, words)]
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, encoding="utf-8", cwd=cwd
+    ) as process:
         assert process.stdout
         printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     seconds = time.perf_counter() - start
-    if status:
-        sys.exit(f"`{' '.join(command)}` failed.")
+    if code := os.waitstatus_to_exitcode(status):
+        raise RuntimeError(f"`{' '.join(command)}` ended with status {code}.")
     cpu = usage.ru_utime + usage.ru_stime
     return Cost(seconds, cpu, usage.ru_maxrss * RSS_UNIT, printed)
 
@@ -77,15 +80,3 @@ def median_range(values: ArrayLike, form: str = ".2f") -> str:
 
 def show(label: str, values: ArrayLike, form: str = ".2f") -> None:
     print(f"{label}: {median_range(values, form)}", flush=True)
-
-
-def check_same(what: str, ours: object, theirs: object, within: float = 1e-4) -> None:
-    """Fails unless two rivals computed the same values.
-
-    The difference is judged by the values' spread: at first they are nearly equal.
-    """
-    first, second = np.asarray(ours, float), np.asarray(theirs, float)
-    difference = np.sqrt(np.mean(np.square(first - second))) / second.std()
-    if not difference < within:
-        raise AssertionError(f"{what} differ by {difference:.2g} of their spread")
-    print(f"{what} differ by {difference:.1g} of their spread")
