@@ -87,11 +87,8 @@ def _write_summary(out: Path, results: dict[Cell, Methods], first: Cell) -> str:
     grid = {cell: methods for cell, methods in results.items() if cell.steps}
     by_size = {c.examples: m for c, m in grid.items() if c.annotated == 1}
     # The baseline is run once, and stands for every share.
-    by_share = {
-        cell.annotated: {**results[first], **methods}
-        for cell, methods in grid.items()
-        if cell.examples == first.examples
-    }
+    shares = {c.annotated: m for c, m in grid.items() if c.examples == first.examples}
+    by_share = {share: results[first] | methods for share, methods in shares.items()}
     _draw(out / "figure.png", by_size, by_share, first.examples)
     columns = {f"{size:,}": by_size[size] for size in sorted(by_size)}
     for share in sorted(set(by_share) - {1}):

@@ -30,12 +30,9 @@ class Recipe(NamedTuple):
         if self.peak_rate is None:
             return keras.optimizers.Adadelta(1.0, rho=0.95, epsilon=1e-6), "mse"
         warmup = min(WARMUP_STEPS, steps // 10 + 1)
-        rate = keras.optimizers.schedules.CosineDecay(
-            self.peak_rate / warmup,
-            max(steps - warmup, 1),
-            warmup_target=self.peak_rate,
-            warmup_steps=warmup,
-        )
+        start, decay = self.peak_rate / warmup, max(steps - warmup, 1)
+        ramp = {"warmup_target": self.peak_rate, "warmup_steps": warmup}
+        rate = keras.optimizers.schedules.CosineDecay(start, decay, **ramp)
         optimizer = keras.optimizers.Adam(rate, weight_decay=self.weight_decay)
         return optimizer, keras.losses.Huber(0.5)
 
