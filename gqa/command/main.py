@@ -46,10 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    text = (
-        "Visual question answering on your own photographs, GQA or the VQA data set. "
-        "Run it as `python -m gqa`."
-    )
+    text = "Visual question answering on your own photographs, GQA or the VQA data set."
+    text += " Run it as `python -m gqa`."
     adders = (m.add_commands for m in (inputs, training, ask, evaluate))
     return experiments.command_parser("gqa", text, *adders, _add_commands)
 

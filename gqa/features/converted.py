@@ -91,10 +91,8 @@ def convert(sources: Sequence[Path], path: Path) -> int:
             f"{broken[0].where}. They are skipped, as other lines hold their images."
         )
     if repeats:
-        warn(
-            f"{len(repeats):,} line(s) repeat an image, such as {repeats[0]}. The "
-            "first line of each image is kept."
-        )
+        problem = f"{len(repeats):,} line(s) repeat an image, such as {repeats[0]}"
+        warn(f"{problem}. The first line of each image is kept.")
     return len(ends)
 
 
@@ -157,23 +155,18 @@ def _of_one_depth(lines: Iterator[Line]) -> Iterator[Line]:
     for line in chain(first, lines):
         own = line.arrays["features"].shape[1] if line.arrays else depth
         if own != (depth := depth or own):
-            line.problem = (
-                f"has {own} values per region, and other lines have {depth}. "
-                "Convert whole files, from one detector at a time."
-            )
-            line.arrays = {}
+            problem = f"has {own} values per region, and other lines have {depth}"
+            remedy = "Convert whole files, from one detector at a time."
+            line.problem, line.arrays = f"{problem}. {remedy}", {}
         yield line
 
 
 def _check_none_missing(broken: Sequence[Line], images: Collection[str]) -> None:
     for line in broken:
-        if line.image not in images and (
-            line.has_whole_id or not any(name.startswith(line.image) for name in images)
-        ):
-            raise ValueError(
-                f"{line.where} {line.problem} No other line holds its image "
-                f"{line.image[:40]!r}."
-            )
+        begun = (name.startswith(line.image) for name in images)
+        if line.image not in images and (line.has_whole_id or not any(begun)):
+            lost = f"No other line holds its image {line.image[:40]!r}."
+            raise ValueError(f"{line.where} {line.problem} {lost}")
 
 
 def _append(file: h5py.File, name: str, rows: np.ndarray) -> int:

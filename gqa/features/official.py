@@ -81,10 +81,8 @@ class OfficialFeatures(FeatureStore):
         name, row = self._place(image)
         entry, file = self._entries[image], self._dataset(name).parent
         if not (entry.width and entry.height and "bboxes" in file):
-            raise ValueError(
-                f"{self.path}: image {image!r} has no boxes or no size. Use the "
-                "official object features."
-            )
+            problem = f"{self.path}: image {image!r} has no boxes or no size"
+            raise ValueError(f"{problem}. Use the official object features.")
         corners = file["bboxes"][row, : entry.objects_num or 0]
         return corners / ([entry.width, entry.height] * 2)
 
@@ -94,10 +92,8 @@ class OfficialFeatures(FeatureStore):
         if entry.index is not None:
             return f"{self._stem}.h5", entry.index
         if entry.file is None or entry.idx is None:
-            raise ValueError(
-                f"{self.path}: image {image!r} has neither `file` and `idx` nor "
-                f"`index`. Give {_EXPECTED}."
-            )
+            problem = f"image {image!r} has neither `file` and `idx` nor `index`"
+            raise ValueError(f"{self.path}: {problem}. Give {_EXPECTED}.")
         return f"{self._stem}_{entry.file}.h5", entry.idx
 
     def _dataset(self, name: str) -> h5py.Dataset:

@@ -108,9 +108,8 @@ def member_batches(
 def read_members(
     path: Path, kind: Any, expected: str, wanted: Container[str] | None = None
 ) -> dict[str, Any]:
-    return {
-        key: value
-        for shard in shards(path)
-        for batch in member_batches(shard, kind, expected, wanted)
-        for key, value in zip(*batch, strict=True)
-    }
+    members: dict[str, Any] = {}
+    for shard in shards(path):
+        for batch in member_batches(shard, kind, expected, wanted):
+            members.update(zip(*batch, strict=True))
+    return members

@@ -90,11 +90,9 @@ def _answers(path: Path) -> tuple[list[Any], list[Any]]:
         item, where = items[row], f"{path}, {unit} {numbers[row]}"
         is_unquoted = not isinstance(item.answer, str | None)
         if answers[row] is None and item.official_id is None and is_unquoted:
-            raise ValueError(
-                f"{where}: the answer must be a string, and is "
-                f"{msgspec.json.encode(item.answer).decode():.40}. Write it in "
-                "double quotes."
-            )
+            shown = msgspec.json.encode(item.answer).decode()
+            problem = f"the answer must be a string, and is {shown:.40}"
+            raise ValueError(f"{where}: {problem}. Write it in double quotes.")
         lacking = "question id" if keys[row] is None else "answer"
         raise ValueError(f"{where} has no {lacking}. Give {_PREDICTIONS}.")
     return keys, answers
@@ -123,10 +121,8 @@ def _match(
                 changed.append(key)
             matched[key] = value
     if changed:
-        warn(
-            f"{path} gives {len(set(changed)):,} question(s), such as {changed[0]!r}, "
-            "several different entries. The last one counts."
-        )
+        which = f"{len(set(changed)):,} question(s), such as {changed[0]!r}"
+        warn(f"{path} gives {which}, several different entries. The last one counts.")
     return matched
 
 

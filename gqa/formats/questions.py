@@ -137,10 +137,9 @@ def _read_list(path: Path, wanted: Container[str] | None) -> Records:
     for item in json_files.read(path, list[_ListedQuestion], _EXPECTED):
         key = str(item.question_id)
         if seen.setdefault(key, item) != item:
-            raise ValueError(
-                f"{path}: two different questions have the id {key!r}. Save ids as "
-                "strings, since some differ only by a leading zero."
-            )
+            problem = f"{path}: two different questions have the id {key!r}"
+            remedy = "Save ids as strings, since some differ only by a leading zero."
+            raise ValueError(f"{problem}. {remedy}")
         if wanted is None or key in wanted:
             answer = max(item.label, key=item.label.__getitem__, default=None)
             yield key, Question(item.sent, item.img_id, answer=answer)

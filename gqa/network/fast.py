@@ -109,9 +109,8 @@ def encode(encoder: keras.Model, tokens: tf.Tensor) -> tf.Tensor:
     def descend(level: Any, above: tf.Tensor, states: tf.TensorArray) -> Any:
         before = tf.gather(above, parents[starts[level] :][: sizes[level]])
         of_state = tf.nn.bias_add(tf.matmul(before, recurrent_kernel), state_bias)
-        after = _step(
-            tf.reshape(of_nodes.read(level), tf.shape(of_state)), of_state, before
-        )
+        of_word = tf.reshape(of_nodes.read(level), tf.shape(of_state))
+        after = _step(of_word, of_state, before)
         return level + 1, after, states.write(level + 1, after)
 
     root, shape = tf.zeros((1, cell.units)), tf.TensorShape([None, cell.units])
@@ -223,9 +222,8 @@ def _logits(
 
         def backward(upstream: tf.Tensor) -> Any:
             parts = places, *inputs, chunks(upstream)
-            to_images, to_rows, to_readout = tf.map_fn(
-                gradients, parts, fn_output_signature=(tf.float32,) * 3
-            )
+            found = tf.map_fn(gradients, parts, fn_output_signature=(tf.float32,) * 3)
+            to_images, to_rows, to_readout = found
             return (
                 tf.math.unsorted_segment_sum(to_images, places, tf.shape(projected)[0]),
                 tf.ensure_shape(joined(to_rows), of_questions.shape),

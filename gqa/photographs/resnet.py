@@ -14,17 +14,14 @@ def resnet(pixels: Tensor, weights: Mapping[str, np.ndarray]) -> Tensor:
 
     def convolve(x: Tensor, name: str, norm: str, stride: int = 1) -> Tensor:
         """Applies a convolution, with its batch normalization folded in."""
-        gamma, beta, mean, variance = (
-            weights[f"{norm}.{part}"]
-            for part in ("weight", "bias", "running_mean", "running_var")
-        )
+        parts = "weight", "bias", "running_mean", "running_var"
+        gamma, beta, mean, variance = (weights[f"{norm}.{part}"] for part in parts)
         scale = gamma / np.sqrt(variance + 1e-5)
         kernel = weights[f"{name}.weight"].transpose(2, 3, 1, 0) * scale
-        layer = layers.Conv2D(
-            len(scale), len(kernel), stride, kernel_initializer="zeros"
-        )
+        filters, side = len(scale), len(kernel)
+        layer = layers.Conv2D(filters, side, stride, kernel_initializer="zeros")
         # With a stride, Keras's "same" pads other sides than PyTorch does.
-        x = layer(layers.ZeroPadding2D(len(kernel) // 2)(x))
+        x = layer(layers.ZeroPadding2D(side // 2)(x))
         layer.set_weights([kernel, beta - mean * scale])
         return x
 

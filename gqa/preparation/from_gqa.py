@@ -82,10 +82,8 @@ def _warn_of_shared_images(splits: np.ndarray, images: np.ndarray) -> None:
     trained = np.unique(images[splits == 0])
     for code, name in list(enumerate(SPLITS))[1:]:
         if count := len(np.intersect1d(trained, images[splits == code])):
-            warn(
-                f"{count:,} {name} image(s) also occur in training, which inflates "
-                "scores. Split the questions by image."
-            )
+            problem = f"{count:,} {name} image(s) also occur in training"
+            warn(f"{problem}, which inflates scores. Split the questions by image.")
 
 
 def all_files(given: Sequence[Path], sources: Sequence[Path]) -> list[Path]:
@@ -139,10 +137,8 @@ def _warn_of_lost_links(
     for place, file in enumerate(files):
         if not any(counts[place] for counts in gone.values()):
             continue
-        shares = " and ".join(
-            f"{gone[name][place]:,} of {gone[name][place] + kept[name][place]:,} {name}"
-            for name in RELATIONS
-        )
+        counted = ((name, gone[name][place], kept[name][place]) for name in RELATIONS)
+        shares = " and ".join(f"{n:,} of {n + m:,} {name}" for name, n, m in counted)
         home = _name_of_all_file(file.path)
         where = f"Their questions are in {home}, from questions1.2.zip;"
         if searched:

@@ -87,10 +87,6 @@ def _credited(
             if negated:
                 credited[row, place], credits[row, place] = code, -negated
     within = [(places[a], places[b]) for a, b in pairs if a in places and b in places]
-    return replace(
-        rows,
-        answers=credited[:, 0],
-        credited=credited,
-        credits=credits,
-        complements=np.array(within, "int32").reshape(-1, 2),
-    )
+    complements = np.array(within, "int32").reshape(-1, 2)
+    rows = replace(rows, answers=credited[:, 0], credited=credited, credits=credits)
+    return replace(rows, complements=complements)

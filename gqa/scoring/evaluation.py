@@ -125,9 +125,8 @@ class Evaluation:
                 if question.is_balanced:
                     scored[key] = question
         if not scored:
-            raise ValueError(
-                f"{path} has no balanced questions. Only those are scored."
-            )
+            reason = "Only those are scored."
+            raise ValueError(f"{path} has no balanced questions. {reason}")
         self._scored, self._gold = scored, gold
 
     def _read_predictions(self, needed: Collection[str]) -> None:
@@ -164,10 +163,9 @@ class Evaluation:
         if missing := lacking(entailed, self._predicted, "entailed questions"):
             if not self.require_consistency:
                 raise Unavailable(f"there is no prediction for {missing}")
-            raise ValueError(
-                f"{self.predictions} has no prediction for {missing}. Predict every "
-                f"question in {self.questions}, or leave out --consistency."
-            )
+            remedy = f"Predict every question in {self.questions}"
+            remedy += ", or leave out --consistency."
+            refuse_missing(self.predictions, "prediction", missing, remedy)
         premises = (key for key in links if links[key] and self._is_right(key))
         shares = (fmean(map(self._is_right, links[key])) for key in premises)
         if_none = "no question that entails another was answered correctly"
@@ -312,10 +310,8 @@ def _cells(
         rows = np.reshape(attention, (-1, 5))
         # Detectors' boxes may pass the edge a little, but pixels pass it by far.
         if rows[:, :4].max(initial=0) > 2:
-            raise ValueError(
-                f"{where}: the boxes are in pixels. Divide them by the image's width "
-                "and height."
-            )
+            remedy = "Divide them by the image's width and height."
+            raise ValueError(f"{where}: the boxes are in pixels. {remedy}")
         return rows[:, :4], rows[:, 4]
     if lengths != {map_size} or len(attention) != map_size:
         raise ValueError(

@@ -62,11 +62,9 @@ class ToyScene(NamedTuple):
         for thing in self.things.values():
             left, top, right, bottom = thing.corners
             box = {"x": left, "y": top, "w": right - left, "h": bottom - top}
-            relations = [
-                {"name": f"to the {thing.side_of(other)} of", "object": other.id}
-                for other in self.things.values()
-                if other is not thing
-            ]
+            others = (other for other in self.things.values() if other is not thing)
+            sides = ((thing.side_of(other), other.id) for other in others)
+            relations = [{"name": f"to the {s} of", "object": key} for s, key in sides]
             facts = {"attributes": [*thing.attributes.values()], "relations": relations}
             objects[thing.id] = {"name": thing.name, **box, **facts}
         size = {"width": self.width, "height": self.height}

@@ -32,10 +32,9 @@ def _first_gpus(count: int, fallback: int) -> list[tf.config.PhysicalDevice]:
     """Returns `count` GPUs. A machine without any may have `fallback` replicas."""
     gpus = tf.config.list_physical_devices("GPU")
     if count > (len(gpus) or fallback):
-        raise ValueError(
-            f"--devices {count} is more than the {len(gpus)} GPUs that TensorFlow "
-            "finds here. Lower it, or leave it out."
-        )
+        found = f"the {len(gpus)} GPUs that TensorFlow finds here"
+        remedy = "Lower it, or leave it out."
+        raise ValueError(f"--devices {count} is more than {found}. {remedy}")
     return gpus[:count]
 
 
@@ -62,8 +61,6 @@ def _has_cluster() -> bool:
             f"like {_EXAMPLE}, or unset it."
         ) from error
     if others := {*cluster.jobs} - {"chief", "worker"}:
-        raise ValueError(
-            f"TF_CONFIG has the jobs {sorted(others)}, which Keras 3 cannot train "
-            'with. Keep only "worker" and "chief".'
-        )
+        problem = f"the jobs {sorted(others)}, which Keras 3 cannot train with"
+        raise ValueError(f'TF_CONFIG has {problem}. Keep only "worker" and "chief".')
     return True
