@@ -127,8 +127,7 @@ class EmbeddingProjector(keras.callbacks.Callback):
         if labels is not None:
             validation.check_length("labels", labels, relations.num_rows)
             self._columns["label"] = np.asarray(labels, object)[rows]
-        texts = [leaf for leaf in tree.flatten(self._inputs) if leaf.dtype == object]
-        if texts:
+        if texts := [x for x in tree.flatten(self._inputs) if x.dtype == object]:
             self._columns["text"] = texts[0][:].reshape(len(rows), -1)[:, 0]
         self._written: list[str] = []
 

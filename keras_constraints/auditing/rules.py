@@ -31,10 +31,8 @@ class BrokenRules:
     worst: list[tuple[tuple[int, ...], float]] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return (
-            f"{self.alone:,} of {self.count:,} ({self.alone / self.count:.1%}) broken "
-            f"alone, {self.reconciled:,} reconciled"
-        )
+        broken = f"{self.alone:,} of {self.count:,} ({self.alone / self.count:.1%})"
+        return f"{broken} broken alone, {self.reconciled:,} reconciled"
 
 
 def count_broken_rules(

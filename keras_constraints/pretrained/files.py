@@ -125,11 +125,8 @@ class ModelFiles(ModelFolder):
         normalizer = described["normalizer"] or {}
         # The generic classes take the file as it is.
         is_generic = re.match("PreTr|Tok", options.get("tokenizer_class") or "")
-        overrides = {
-            new: options[old]
-            for old, new in _OVERRIDES.items()
-            if old in options and options[old] != normalizer.get(new, options[old])
-        }
+        given = {new: options[old] for old, new in _OVERRIDES.items() if old in options}
+        overrides = {k: v for k, v in given.items() if v != normalizer.get(k, v)}
         return {
             "normalizer": None if is_generic else overrides,
             "normalized": any(t["normalized"] and not t["special"] for t in added),

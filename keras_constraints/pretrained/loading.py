@@ -88,9 +88,8 @@ def _read_transformer(files: ModelFiles) -> SentenceTransformer:
     if (family := config.get("model_type")) not in _FAMILIES:
         raise files.unsupported(f"the architecture {family!r}")
     parts, first_position = _FAMILIES[family]
-    limit = files.json(names.SENTENCE_CONFIG).get("max_seq_length") or files.json(
-        names.TOKENIZER_CONFIG
-    ).get("model_max_length", np.inf)
+    limit = files.json(names.SENTENCE_CONFIG).get("max_seq_length")
+    limit = limit or files.json(names.TOKENIZER_CONFIG).get("model_max_length", np.inf)
     layer = SentenceTransformer(
         num_tokens=config["vocab_size"],
         max_tokens=int(min(limit, config["max_position_embeddings"] - first_position)),
@@ -115,11 +114,8 @@ def _read_pooling(files: ModelFiles) -> dict[str, Any]:
     for other in modules - {"Transformer", "Pooling", "Normalize"}:
         raise files.unsupported(f"a {other} module")
     config = files.json(names.POOLING)
-    modes = [
-        _POOLINGS.get(mode := key.removeprefix("pooling_mode_"), mode)
-        for key, chosen in config.items()
-        if key.startswith("pooling_mode_") and chosen
-    ]
+    chosen = (key for key in config if key.startswith("pooling_mode_") and config[key])
+    modes = [_POOLINGS.get(m := key.removeprefix("pooling_mode_"), m) for key in chosen]
     pooling = config.get("pooling_mode") or " and ".join(modes) or "mean"
     if pooling not in _POOLINGS.values():
         raise files.unsupported(f"pooling by {pooling}")

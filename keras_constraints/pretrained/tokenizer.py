@@ -57,9 +57,8 @@ class SubwordTokenizer(keras.Layer):
         self.special, self.max_tokens, self.prompt = tuple(special), max_tokens, prompt
 
         def table(name: str, dtype: str, *shape: int) -> Any:
-            return self.add_weight(
-                shape, "zeros", dtype, trainable=False, autocast=False, name=name
-            )
+            frozen = {"trainable": False, "autocast": False}
+            return self.add_weight(shape, "zeros", dtype, name=name, **frozen)
 
         self.cluster_keys = table("cluster_keys", "int64", replacements_shape[0])
         self.replacements = table("replacements", "int64", *replacements_shape)

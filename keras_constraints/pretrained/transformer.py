@@ -55,12 +55,9 @@ class SentenceTransformer(keras.Layer):
         self.tokens = weight("tokens", num_tokens, width, trainable=False)
         self.positions = weight("positions", max_tokens, width)
         self.first_norm = affine("norm", width)
-        shapes = dict.fromkeys(PARTS, (width, width)) | {
-            "norm_1": (width,),
-            "expand": (width, inner_width),
-            "contract": (inner_width, width),
-            "norm_2": (width,),
-        }
+        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(PARTS, (width, width))
+        shapes.update(expand=(width, inner_width), contract=(inner_width, width))
+        shapes.update(norm_1=(width,), norm_2=(width,))
         self.blocks = [
             [affine(f"{part}_{number}", *shapes[part]) for part in PARTS]
             for number in range(num_blocks)
@@ -83,13 +80,11 @@ class SentenceTransformer(keras.Layer):
             vectors = tf.tensor_scatter_nd_update(vectors, rows[:, None], part)
             return start + ROWS_AT_ONCE, vectors
 
-        empty = tf.zeros([tf.size(order), self.width], self.compute_dtype)
-        return tf.while_loop(
-            lambda start, _: start < tf.size(order),
-            encode_part,
-            (0, empty),
-            parallel_iterations=1,
-        )[1]
+        def has_rows(start: Any, _: Any) -> Any:
+            return start < tf.size(order)
+
+        state = 0, tf.zeros([tf.size(order), self.width], self.compute_dtype)
+        return tf.while_loop(has_rows, encode_part, state, parallel_iterations=1)[1]
 
     def compute_output_spec(self, ids: Any, training: Any = None) -> Any:
         return keras.KerasTensor((None, self.width), self.compute_dtype)

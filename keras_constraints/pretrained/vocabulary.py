@@ -43,10 +43,8 @@ def read_tokenizer(
         pieces = {inner.sub("", f" {p}"): (n, 0.0) for p, n in model["vocab"].items()}
     elif normalizer.get("type") == "Precompiled" and "unk_id" in model:
         replacements, unknown = _sentencepiece(normalizer), model["unk_id"]
-        pieces = {
-            piece.replace("▁", " "): (number, score)
-            for number, (piece, score) in enumerate(model["vocab"])
-        }
+        scored = enumerate(model["vocab"])
+        pieces = {p.replace("▁", " "): (number, score) for number, (p, score) in scored}
     else:
         raise files.unsupported("neither BERT's tokenizer nor SentencePiece's")
     if files.json(SENTENCE_CONFIG).get("do_lower_case"):
