@@ -65,10 +65,8 @@ def _split(instances: np.ndarray, annotated: np.ndarray, seen: np.ndarray) -> Sp
     digits, tokens = DIGITS[positions], sequences.tokens[numbers]
     results = sequences.slopes[numbers] * digits + sequences.offsets[numbers]
     groups = np.where(annotated[numbers], sequences.classes[numbers], np.nan)
-    return Split(
-        x={"operations": tokens, "digit": digits.astype("int32")},
-        y=results.astype("float32")[:, None],
-        relations=kc.Relations(len(instances), groups=groups),
-        texts=[" ".join(TOKENS[t] for t in row if t) for row in tokens.tolist()],
-        subsets={"unseen": ~seen[numbers]},
-    )
+    x = {"operations": tokens, "digit": digits.astype("int32")}
+    y, subsets = results.astype("float32")[:, None], {"unseen": ~seen[numbers]}
+    relations = kc.Relations(len(instances), groups=groups)
+    texts = [" ".join(TOKENS[t] for t in row if t) for row in tokens.tolist()]
+    return Split(x=x, y=y, relations=relations, texts=texts, subsets=subsets)

@@ -2,10 +2,10 @@
 
 import argparse
 import contextlib
-import multiprocessing
 import os
 import threading
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context, parent_process
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,10 +39,8 @@ def run_study(args: argparse.Namespace) -> None:
 
     # A model this small runs fastest as one single-threaded process for each core.
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1")
-    spawn = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(
-        args.jobs, spawn, _end_with_parent, max_tasks_per_child=1
-    )
+    workers = args.jobs, get_context("spawn"), _end_with_parent
+    pool = ProcessPoolExecutor(*workers, max_tasks_per_child=1)
 
     def start(cell: Cell, methods: Any, weights: Any) -> Any:
         return pool.submit(_compare, args, cell, tuple(methods), weights)
@@ -71,8 +69,7 @@ def _end_with_parent() -> None:
         parent.join()
         os._exit(1)
 
-    parent = multiprocessing.parent_process()
-    threading.Thread(target=watch, args=[parent], daemon=True).start()
+    threading.Thread(target=watch, args=[parent_process()], daemon=True).start()
 
 
 def _compare(args: argparse.Namespace, cell: Cell, methods: Any, weights: Any) -> Any:

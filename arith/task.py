@@ -60,12 +60,10 @@ def make_task(
     train, validation, test = make_splits(examples, annotated)
 
     def compile_model(model: Any, steps: int) -> None:
-        model.compile(
-            *recipe.optimizer_and_loss(steps),
-            metrics=[kc.RoundedAccuracy()],
-            jit_compile=xla_is_allowed(),
-            steps_per_execution=plan_blocks(steps_per_epoch, min_steps=26)[1],
-        )
+        optimizer, loss = recipe.optimizer_and_loss(steps)
+        block = plan_blocks(steps_per_epoch, min_steps=26)[1]
+        speed = {"jit_compile": xla_is_allowed(), "steps_per_execution": block}
+        model.compile(optimizer, loss, metrics=[kc.RoundedAccuracy()], **speed)
 
     return Task(
         name="arithmetic",
