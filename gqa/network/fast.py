@@ -117,11 +117,9 @@ def encode(encoder: keras.Model, tokens: tf.Tensor) -> tf.Tensor:
     states = tf.TensorArray(
         tf.float32, tf.size(sizes) + 1, infer_shape=False, element_shape=shape
     )
+    start, shapes = (0, root, states.write(0, root)), (tf.TensorShape([]), shape, None)
     *_, states = tf.while_loop(
-        lambda level, *_: level < tf.size(sizes),
-        descend,
-        (0, root, states.write(0, root)),
-        (tf.TensorShape([]), shape, None),
+        lambda level, *_: level < tf.size(sizes), descend, start, shapes
     )
     return tf.gather(states.concat(), ends)
 
@@ -146,20 +144,17 @@ def _tree(rows: tf.RaggedTensor, num_words: tf.Tensor) -> tuple[tf.Tensor, ...]:
         going_on = tf.where(columns[level] >= 0)
         pairs = tf.gather_nd(places * num_words + columns[level], going_on)
         new_keys, new_places = tf.unique(pairs)
-        return (
-            level + 1,
-            tf.tensor_scatter_nd_update(places, going_on, new_places),
-            tf.tensor_scatter_nd_update(ends, going_on, new_places + tf.size(keys) + 1),
-            tf.concat([keys, new_keys], 0),
-            tf.concat([sizes, [tf.size(new_keys)]], 0),
-        )
+        places = tf.tensor_scatter_nd_update(places, going_on, new_places)
+        nodes = new_places + tf.size(keys) + 1
+        ends = tf.tensor_scatter_nd_update(ends, going_on, nodes)
+        keys, size = tf.concat([keys, new_keys], 0), tf.size(new_keys)
+        return level + 1, places, ends, keys, tf.concat([sizes, [size]], 0)
 
     at_root, nothing = tf.zeros([rows.nrows()], tf.int32), tf.zeros([0], tf.int32)
+    start = 0, at_root, at_root, nothing, nothing
+    shapes = tf.TensorShape([]), *[tf.TensorShape([None])] * 4
     _, _, ends, keys, sizes = tf.while_loop(
-        lambda level, *_: level < tf.shape(columns)[0],
-        grow,
-        (0, at_root, at_root, nothing, nothing),
-        (tf.TensorShape([]), *[tf.TensorShape([None])] * 4),
+        lambda level, *_: level < tf.shape(columns)[0], grow, start, shapes
     )
     return keys // num_words, keys % num_words, sizes, ends
 
@@ -224,11 +219,10 @@ def _logits(
             parts = places, *inputs, chunks(upstream)
             found = tf.map_fn(gradients, parts, fn_output_signature=(tf.float32,) * 3)
             to_images, to_rows, to_readout = found
-            return (
-                tf.math.unsorted_segment_sum(to_images, places, tf.shape(projected)[0]),
-                tf.ensure_shape(joined(to_rows), of_questions.shape),
-                tf.reduce_sum(to_readout, axis=0),
-            )
+            count = tf.shape(projected)[0]
+            to_images = tf.math.unsorted_segment_sum(to_images, places, count)
+            to_rows = tf.ensure_shape(joined(to_rows), of_questions.shape)
+            return to_images, to_rows, tf.reduce_sum(to_readout, axis=0)
 
         logits = tf.map_fn(forward, (places, *inputs), fn_output_signature=tf.float32)
         return joined(logits), backward
