@@ -303,15 +303,12 @@ def _describe(meaning: Meaning, image: str) -> Record:
 
 
 def _annotate(text: str, record: Record, scene: ToyScene) -> Record:
-    answers = {name: record[name] for name in ("answer", "fullAnswer")}
-    return {
-        name: {
-            str(place): scene.things[bare].id
-            for place, word in enumerate(sentence.split())
-            if (bare := word.strip("?,.")) in scene.things
-        }
-        for name, sentence in {"question": text, **answers}.items()
-    }
+    def objects(sentence: str) -> dict[str, str]:
+        words = enumerate(word.strip("?,.") for word in sentence.split())
+        return {str(n): scene.things[w].id for n, w in words if w in scene.things}
+
+    answers = {name: objects(record[name]) for name in ("answer", "fullAnswer")}
+    return {"question": objects(text), **answers}
 
 
 def _with_synonyms(text: str, random: Random) -> str:

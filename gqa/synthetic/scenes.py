@@ -115,12 +115,9 @@ class Detector:
         """Returns (depth, rows, columns). A cell shows the boxes that overlap it."""
         vectors, corners = self._contents(scene)
         corners = corners / ([scene.width, scene.height] * 2) * MAP_SIZE
-        cells = np.arange(MAP_SIZE)
-        across, down = (
-            np.clip(corners[:, [axis + 2]] - cells, 0, 1)
-            - np.clip(corners[:, [axis]] - cells, 0, 1)
-            for axis in (0, 1)
-        )
+        # How much of each cell lies before each of a box's four edges.
+        before = np.clip(corners[:, :, None] - np.arange(MAP_SIZE), 0, 1)
+        across, down = before[:, 2] - before[:, 0], before[:, 3] - before[:, 1]
         cover = down[:, :, None] * across[:, None, :]
         cover /= cover.max(axis=(1, 2), keepdims=True)
         grid = np.tensordot(vectors, cover, axes=(0, 0))
