@@ -12,11 +12,10 @@ from gqa.scoring import vqa
 from gqa.scoring.evaluation import Evaluation, report_lines
 from keras_constraints.experiments import add_option, add_options
 
+_KINDS = "all_", "", "balanced_"
 # The first name that exists is used. Copies of the official script differ.
 _DEFAULT_NAMES = {
-    "questions": [
-        f"{{tier}}_{kind}questions.json" for kind in ("all_", "", "balanced_")
-    ],
+    "questions": [f"{{tier}}_{kind}questions.json" for kind in _KINDS],
     "predictions": ["{tier}_predictions.json"],
     "choices": ["{tier}_choices.json"],
     "scenes": ["{tier}_sceneGraphs.json"],
@@ -60,16 +59,13 @@ def evaluate(args: argparse.Namespace) -> None:
     else:
         options.refuse(args, ["pairs"], "is for VQA v2. Pass --annotations too.")
         questions = _required(args, "questions")
-        results = Evaluation(
-            questions,
-            _required(args, "predictions"),
-            _find(args, "choices"),
-            _find(args, "scenes"),
-            _find(args, "attentions") if args.grounding or args.attentions else None,
-            map_size=None if args.objectFeatures else args.mapSize,
-            require_consistency=args.consistency,
-            normalize=args.normalize,
-        ).run(**options.table_options(args, [questions]))
+        predictions = _required(args, "predictions")
+        choices, scenes = _find(args, "choices"), _find(args, "scenes")
+        maps = _find(args, "attentions") if args.grounding or args.attentions else None
+        files = questions, predictions, choices, scenes, maps
+        map_size = None if args.objectFeatures else args.mapSize
+        evaluation = Evaluation(*files, map_size, args.consistency, args.normalize)
+        results = evaluation.run(**options.table_options(args, [questions]))
         # A table cannot have what GQA's other metrics need.
         lines = report_lines(results, with_unavailable=not is_table(questions))
     print(json.dumps(results) if args.json else "\n".join(lines))

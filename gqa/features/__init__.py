@@ -26,10 +26,9 @@ def open_features(path: Path) -> FeatureStore:
     if suffixes[-1:] == [".json"]:
         return OfficialFeatures(path)
     if ".tsv" in suffixes:
-        raise ValueError(
-            f"{path} cannot be read by image. Convert it once with `python -m gqa "
-            f"convert {path} --out features.h5`, and pass that file."
-        )
+        command = f"python -m gqa convert {path} --out features.h5"
+        remedy = f"Convert it once with `{command}`, and pass that file."
+        raise ValueError(f"{path} cannot be read by image. {remedy}")
     merged = path.with_name(path.stem + MERGED_INFO_SUFFIX)
     sharded = path.with_name(re.sub(r"_\d+$", "", path.stem) + INFO_SUFFIX)
     for info in (merged, sharded):

@@ -86,10 +86,9 @@ def convert(sources: Sequence[Path], path: Path) -> int:
         file["starts"] = np.array([0, *ends.values()], "int64")
         file.create_dataset("images", data=list(ends), dtype=h5py.string_dtype())
     if broken:
-        warn(
-            f"{len(broken):,} line(s) are cut off or damaged, such as "
-            f"{broken[0].where}. They are skipped, as other lines hold their images."
-        )
+        problem = f"{len(broken):,} line(s) are cut off or damaged"
+        effect = "They are skipped, as other lines hold their images."
+        warn(f"{problem}, such as {broken[0].where}. {effect}")
     if repeats:
         problem = f"{len(repeats):,} line(s) repeat an image, such as {repeats[0]}"
         warn(f"{problem}. The first line of each image is kept.")

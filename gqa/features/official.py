@@ -49,10 +49,9 @@ class OfficialFeatures(FeatureStore):
             self.depth, self.map_size = self._shape[:2]
             self.num_regions = self._shape[1] ** 2
         else:
-            raise ValueError(
-                f"{path.with_name(first)} holds features of shape {self._shape} per "
-                "image. Give (objects, depth) or (depth, side, side)."
-            )
+            problem = f"holds features of shape {self._shape} per image"
+            remedy = "Give (objects, depth) or (depth, side, side)."
+            raise ValueError(f"{path.with_name(first)} {problem}. {remedy}")
 
     def check(self, images: Collection[str]) -> None:
         super().check(images)
@@ -60,15 +59,12 @@ class OfficialFeatures(FeatureStore):
         shapes = {name: self._dataset(name).shape for name in dict(places.values())}
         for image, (name, row) in places.items():
             if row >= shapes[name][0] or shapes[name][1:] != self._shape:
-                raise ValueError(
-                    f"{self.path} puts image {image!r} in row {row} of {name}, whose "
-                    f"features have shape {shapes[name]}. {_REMEDY}"
-                )
+                place = f"row {row} of {name}, whose features have shape {shapes[name]}"
+                problem = f"{self.path} puts image {image!r} in {place}"
+                raise ValueError(f"{problem}. {_REMEDY}")
             if self.map_size is None and self._entries[image].objects_num is None:
-                raise ValueError(
-                    f"{self.path}: image {image!r} has no objectsNum, so its padding "
-                    f"is unknown. Give {_EXPECTED}."
-                )
+                problem = f"{image!r} has no objectsNum, so its padding is unknown"
+                raise ValueError(f"{self.path}: image {problem}. Give {_EXPECTED}.")
 
     def regions(self, image: str, limit: int) -> np.ndarray:
         name, row = self._place(image)

@@ -53,11 +53,9 @@ def read_predictions(
 def read_attentions(
     path: Path, known: Collection[str], wanted: Collection[str]
 ) -> dict[str, list[list[float]]]:
-    pairs = (
-        (item.question_id, item.attention)
-        for shard in json_files.shards(path)
-        for item in json_files.read(shard, list[_Attention], _ATTENTIONS)
-    )
+    shards = json_files.shards(path)
+    files = (json_files.read(shard, list[_Attention], _ATTENTIONS) for shard in shards)
+    pairs = ((item.question_id, item.attention) for items in files for item in items)
     rows = list[list[float]]
     return {
         key: json_files.decode(raw, rows, f"{path}, id {key!r}", "rows of numbers")

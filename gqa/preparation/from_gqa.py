@@ -62,10 +62,9 @@ def _add_file(table: QuestionTable, path: Path, batches: Iterable[Batch]) -> Non
     if table.num_rows == start:
         raise ValueError(f"{path} holds no questions. Name another file.")
     for row in np.flatnonzero(table.column("answers") == 0)[:1]:
-        raise ValueError(
-            f"{path}: question {table.column('ids')[row].decode()!r} has no answer. "
-            "Files without answers go straight to `predict`."
-        )
+        key = table.column("ids")[row].decode()
+        remedy = "Files without answers go straight to `predict`."
+        raise ValueError(f"{path}: question {key!r} has no answer. {remedy}")
 
 
 def _check_distinct(table: QuestionTable, index: IdIndex, files: list[_File]) -> None:
@@ -139,16 +138,11 @@ def _warn_of_lost_links(
             continue
         counted = ((name, gone[name][place], kept[name][place]) for name in RELATIONS)
         shares = " and ".join(f"{n:,} of {n + m:,} {name}" for name, n, m in counted)
-        home = _name_of_all_file(file.path)
+        home = "the split's <split>_all_questions.json"
+        for tier in filter(file.path.name.startswith, ("train", "testdev", "val")):
+            home = f"{tier}_all_questions" + ("/" if tier == "train" else ".json")
         where = f"Their questions are in {home}, from questions1.2.zip;"
         if searched:
             names = ", ".join(map(str, searched))
             where = f"They are not in {names}; check that {home} is complete, and"
         warn(f"{file.path}: lost {shares} links. {where} pass it with --all.")
-
-
-def _name_of_all_file(path: Path) -> str:
-    for tier in ("train", "testdev", "val"):
-        if path.name.startswith(tier):
-            return f"{tier}_all_questions" + ("/" if tier == "train" else ".json")
-    return "the split's <split>_all_questions.json"

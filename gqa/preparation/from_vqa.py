@@ -45,10 +45,8 @@ def prepare_vqa(sources: Mapping[str, Sequence[Path]], settings: Settings) -> Pr
                 "annotation. Name the annotations file after it. Files without answers "
                 "go straight to `predict`."
             )
-        questions = [
-            Question(one.question, one.image_id, answer=_commonest(gold[key]))
-            for key, one in zip(keys, asked, strict=True)
-        ]
+        answered = zip(asked, (_commonest(gold[key]) for key in keys), strict=True)
+        questions = [Question(q.question, q.image_id, answer=a) for q, a in answered]
         return [(keys, questions)] if keys else []
 
     data = prepare_gqa(files, [], settings, read)

@@ -303,10 +303,8 @@ def _cells(
     lengths = {len(row) for row in attention}
     if map_size is None:
         if lengths - {5}:
-            raise ValueError(
-                f"{where}: --objectFeatures needs rows of [x0, y0, x1, y1, weight]. "
-                "Leave it out for spatial maps."
-            )
+            problem = "--objectFeatures needs rows of [x0, y0, x1, y1, weight]"
+            raise ValueError(f"{where}: {problem}. Leave it out for spatial maps.")
         rows = np.reshape(attention, (-1, 5))
         # Detectors' boxes may pass the edge a little, but pixels pass it by far.
         if rows[:, :4].max(initial=0) > 2:
@@ -328,10 +326,8 @@ def breakdown(kinds: Iterable[Any], scores: Iterable[float]) -> dict[str, Any]:
     groups = defaultdict(list)
     for kind, score in zip(kinds, scores, strict=True):
         groups[kind].append(score)
-    return {
-        str(kind): {"accuracy": 100 * fmean(group), "count": len(group)}
-        for kind, group in sorted(groups.items())
-    }
+    rows = ((str(kind), group) for kind, group in sorted(groups.items()))
+    return {kind: {"accuracy": 100 * fmean(g), "count": len(g)} for kind, g in rows}
 
 
 def breakdown_lines(title: str, rows: dict[str, Any]) -> Iterator[str]:

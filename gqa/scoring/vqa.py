@@ -29,15 +29,12 @@ _CONTRACTIONS = """
     who've why'll why're why's won't would've wouldn't wouldn't've y'all y'all'll
     y'all'd've you'd you'd've you'll you're you've
 """
-_SPELLINGS = {
-    "none": "0",
-    **{word: str(number) for number, word in enumerate(_NUMBERS.split())},
-    **{
-        word[:place] + word[place + 1 :]: word
-        for word in _CONTRACTIONS.split()
-        for place, symbol in enumerate(word)
-        if symbol == "'"
-    },
+_SPELLINGS = {"none": "0"} | {word: str(n) for n, word in enumerate(_NUMBERS.split())}
+_SPELLINGS |= {
+    word[:place] + word[place + 1 :]: word
+    for word in _CONTRACTIONS.split()
+    for place, symbol in enumerate(word)
+    if symbol == "'"
 }
 
 
@@ -107,8 +104,6 @@ def _audit_pairs(
     if not pairs:
         raise ValueError(f"No pair in {path} is among the questions. {_REMEDY}")
     differ = (normalized(predicted[a]) != normalized(predicted[b]) for a, b in pairs)
-    return {
-        "count": len(pairs),
-        "different": 100 * fmean(differ),
-        "both_right": 100 * fmean(scores[a] == scores[b] == 1 for a, b in pairs),
-    }
+    different = 100 * fmean(differ)
+    both_right = 100 * fmean(scores[a] == scores[b] == 1 for a, b in pairs)
+    return {"count": len(pairs), "different": different, "both_right": both_right}

@@ -56,10 +56,9 @@ def _has_cluster() -> bool:
             return False
         cluster.task_address(resolver.task_type, resolver.task_id)
     except (ValueError, TypeError, AttributeError) as error:
-        raise ValueError(
-            f"TF_CONFIG does not name a cluster and a task in it: {error}. Write it "
-            f"like {_EXAMPLE}, or unset it."
-        ) from error
+        problem = f"TF_CONFIG does not name a cluster and a task in it: {error}"
+        remedy = f"Write it like {_EXAMPLE}, or unset it."
+        raise ValueError(f"{problem}. {remedy}") from error
     if others := {*cluster.jobs} - {"chief", "worker"}:
         problem = f"the jobs {sorted(others)}, which Keras 3 cannot train with"
         raise ValueError(f'TF_CONFIG has {problem}. Keep only "worker" and "chief".')
