@@ -168,14 +168,11 @@ def audit(
         cases, sizes = violations(judge, relations, embeddings.__getitem__)
         worst = np.argsort(-sizes, kind="stable")[:NUM_WORST]
         worst = worst[sizes[worst] > judge.tolerance]
-        findings[relation] = Finding(
-            count=len(cases),
-            violation_rate=float((sizes > judge.tolerance).mean()),
-            mean_violation=float(sizes.mean()),
-            max_violation=float(sizes.max()),
-            agreement=None if relation == OPERATIONS else agreement(cases),
-            worst=[(tuple(cases[i].tolist()), float(sizes[i])) for i in worst],
-        )
+        rate = float((sizes > judge.tolerance).mean())
+        mean, largest = float(sizes.mean()), float(sizes.max())
+        agreed = None if relation == OPERATIONS else agreement(cases)
+        offenders = [(tuple(cases[i].tolist()), float(sizes[i])) for i in worst]
+        findings[relation] = Finding(len(cases), rate, mean, largest, agreed, offenders)
     spread = float(np.sqrt(embeddings.var(axis=0, dtype="float64").sum()))
     if spread <= COLLAPSED_BELOW * np.linalg.norm(embeddings, axis=1).mean():
         notes.append(_COLLAPSED)

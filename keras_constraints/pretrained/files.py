@@ -127,7 +127,6 @@ class ModelFiles(ModelFolder):
         is_generic = re.match("PreTr|Tok", options.get("tokenizer_class") or "")
         given = {new: options[old] for old, new in _OVERRIDES.items() if old in options}
         overrides = {k: v for k, v in given.items() if v != normalizer.get(k, v)}
-        return {
-            "normalizer": None if is_generic else overrides,
-            "normalized": any(t["normalized"] and not t["special"] for t in added),
-        }
+        changed = None if is_generic else overrides
+        normalized = any(t["normalized"] and not t["special"] for t in added)
+        return {"normalizer": changed, "normalized": normalized}

@@ -116,12 +116,9 @@ def _bert(options: dict[str, Any]) -> dict[str, str]:
 
     # Beyond the fourth plane, only some invisible tags are assigned for public use.
     points = *range(0x40000), *range(0xE0000, 0xE01F0)
-    return {
-        character: new
-        for character in map(chr, points)
-        if (category := unicodedata.category(character)) not in ("Cn", "Cs")
-        and (new := replace(character, category)) != character
-    }
+    categories = ((c, unicodedata.category(c)) for c in map(chr, points))
+    assigned = (pair for pair in categories if pair[1] not in ("Cn", "Cs"))
+    return {c: new for c, category in assigned if (new := replace(c, category)) != c}
 
 
 def _sentencepiece(options: dict[str, Any]) -> dict[str, str]:
