@@ -30,12 +30,9 @@ class Recipe(NamedTuple):
         if self.peak_rate is None:
             return keras.optimizers.Adadelta(1.0, rho=0.95, epsilon=1e-6), "mse"
         warmup = min(WARMUP_STEPS, steps // 10 + 1)
-        rate = keras.optimizers.schedules.CosineDecay(
-            self.peak_rate / warmup,
-            max(steps - warmup, 1),
-            warmup_target=self.peak_rate,
-            warmup_steps=warmup,
-        )
+        start, decay = self.peak_rate / warmup, max(steps - warmup, 1)
+        ramp = {"warmup_target": self.peak_rate, "warmup_steps": warmup}
+        rate = keras.optimizers.schedules.CosineDecay(start, decay, **ramp)
         optimizer = keras.optimizers.Adam(rate, weight_decay=self.weight_decay)
         return optimizer, keras.losses.Huber(0.5)
 
@@ -63,12 +60,10 @@ def make_task(
     train, validation, test = make_splits(examples, annotated)
 
     def compile_model(model: Any, steps: int) -> None:
-        model.compile(
-            *recipe.optimizer_and_loss(steps),
-            metrics=[kc.RoundedAccuracy()],
-            jit_compile=xla_is_allowed(),
-            steps_per_execution=plan_blocks(steps_per_epoch, min_steps=26)[1],
-        )
+        optimizer, loss = recipe.optimizer_and_loss(steps)
+        block = plan_blocks(steps_per_epoch, min_steps=26)[1]
+        speed = {"jit_compile": xla_is_allowed(), "steps_per_execution": block}
+        model.compile(optimizer, loss, metrics=[kc.RoundedAccuracy()], **speed)
 
     return Task(
         name="arithmetic",

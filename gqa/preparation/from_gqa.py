@@ -62,10 +62,9 @@ def _add_file(table: QuestionTable, path: Path, batches: Iterable[Batch]) -> Non
     if table.num_rows == start:
         raise ValueError(f"{path} holds no questions. Name another file.")
     for row in np.flatnonzero(table.column("answers") == 0)[:1]:
-        raise ValueError(
-            f"{path}: question {table.column('ids')[row].decode()!r} has no answer. "
-            "Files without answers go straight to `predict`."
-        )
+        key = table.column("ids")[row].decode()
+        remedy = "Files without answers go straight to `predict`."
+        raise ValueError(f"{path}: question {key!r} has no answer. {remedy}")
 
 
 def _check_distinct(table: QuestionTable, index: IdIndex, files: list[_File]) -> None:
@@ -82,10 +81,8 @@ def _warn_of_shared_images(splits: np.ndarray, images: np.ndarray) -> None:
     trained = np.unique(images[splits == 0])
     for code, name in list(enumerate(SPLITS))[1:]:
         if count := len(np.intersect1d(trained, images[splits == code])):
-            warn(
-                f"{count:,} {name} image(s) also occur in training, which inflates "
-                "scores. Split the questions by image."
-            )
+            problem = f"{count:,} {name} image(s) also occur in training"
+            warn(f"{problem}, which inflates scores. Split the questions by image.")
 
 
 def all_files(given: Sequence[Path], sources: Sequence[Path]) -> list[Path]:
@@ -139,20 +136,13 @@ def _warn_of_lost_links(
     for place, file in enumerate(files):
         if not any(counts[place] for counts in gone.values()):
             continue
-        shares = " and ".join(
-            f"{gone[name][place]:,} of {gone[name][place] + kept[name][place]:,} {name}"
-            for name in RELATIONS
-        )
-        home = _name_of_all_file(file.path)
+        counted = ((name, gone[name][place], kept[name][place]) for name in RELATIONS)
+        shares = " and ".join(f"{n:,} of {n + m:,} {name}" for name, n, m in counted)
+        home = "the split's <split>_all_questions.json"
+        for tier in filter(file.path.name.startswith, ("train", "testdev", "val")):
+            home = f"{tier}_all_questions" + ("/" if tier == "train" else ".json")
         where = f"Their questions are in {home}, from questions1.2.zip;"
         if searched:
             names = ", ".join(map(str, searched))
             where = f"They are not in {names}; check that {home} is complete, and"
         warn(f"{file.path}: lost {shares} links. {where} pass it with --all.")
-
-
-def _name_of_all_file(path: Path) -> str:
-    for tier in ("train", "testdev", "val"):
-        if path.name.startswith(tier):
-            return f"{tier}_all_questions" + ("/" if tier == "train" else ".json")
-    return "the split's <split>_all_questions.json"

@@ -62,11 +62,9 @@ class ToyScene(NamedTuple):
         for thing in self.things.values():
             left, top, right, bottom = thing.corners
             box = {"x": left, "y": top, "w": right - left, "h": bottom - top}
-            relations = [
-                {"name": f"to the {thing.side_of(other)} of", "object": other.id}
-                for other in self.things.values()
-                if other is not thing
-            ]
+            others = (other for other in self.things.values() if other is not thing)
+            sides = ((thing.side_of(other), other.id) for other in others)
+            relations = [{"name": f"to the {s} of", "object": key} for s, key in sides]
             facts = {"attributes": [*thing.attributes.values()], "relations": relations}
             objects[thing.id] = {"name": thing.name, **box, **facts}
         size = {"width": self.width, "height": self.height}
@@ -117,12 +115,9 @@ class Detector:
         """Returns (depth, rows, columns). A cell shows the boxes that overlap it."""
         vectors, corners = self._contents(scene)
         corners = corners / ([scene.width, scene.height] * 2) * MAP_SIZE
-        cells = np.arange(MAP_SIZE)
-        across, down = (
-            np.clip(corners[:, [axis + 2]] - cells, 0, 1)
-            - np.clip(corners[:, [axis]] - cells, 0, 1)
-            for axis in (0, 1)
-        )
+        # How much of each cell lies before each of a box's four edges.
+        before = np.clip(corners[:, :, None] - np.arange(MAP_SIZE), 0, 1)
+        across, down = before[:, 2] - before[:, 0], before[:, 3] - before[:, 1]
         cover = down[:, :, None] * across[:, None, :]
         cover /= cover.max(axis=(1, 2), keepdims=True)
         grid = np.tensordot(vectors, cover, axes=(0, 0))
