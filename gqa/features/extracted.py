@@ -9,7 +9,7 @@ import os
 import sqlite3
 import threading
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +96,7 @@ class ExtractedFeatures(FeatureStore):
         if not self.images:
             self.close()
             raise ValueError(f"{path} holds no pictures. Run `extract` again.")
-        self.num_regions, self.depth = self._cells(next(iter(self.images))).shape
+        self.num_regions, self.depth = self._vectors(next(iter(self.images))).shape
         self.map_size = math.isqrt(self.num_regions)
         if self._file.query("SELECT 1 FROM sqlite_master WHERE name = 'states'"):
             self.has_states = bool(self._file.query("SELECT 1 FROM states LIMIT 1"))
@@ -112,31 +112,25 @@ class ExtractedFeatures(FeatureStore):
 
     def regions(self, image: str, limit: int) -> np.ndarray:
         self.check([image])
-        return self._cells(*self.images.fitting(image))[:limit].astype("float32")
+        return self._vectors(self.images.fitting(image)[0])[:limit].astype("float32")
 
-    def read_states(self, images: Iterable[str]) -> np.ndarray:
-        return np.stack([*map(self._states, images)])
-
-    def _states(self, image: str) -> np.ndarray:
-        self.check([image])
-        [name] = self.images.fitting(image)
-        match self._file.query("SELECT * FROM states WHERE path = ?", name):
-            case [(_, count, vectors, crc)] if _is_intact(name, count, vectors, crc):
-                return np.frombuffer(vectors, _VALUE_TYPE).reshape(count, -1)
-        raise self._damaged(name)
+    def read_states(self, images: Sequence[str]) -> np.ndarray:
+        self.check(images)
+        names = (self.images.fitting(image)[0] for image in images)
+        return np.stack([self._vectors(name, "states") for name in names])
 
     def boxes(self, image: str) -> np.ndarray:
         y, x = np.divmod(np.arange(self.num_regions), self.map_size)
         return np.column_stack([x, y, x + 1, y + 1]) / self.map_size
 
-    def _cells(self, name: str) -> np.ndarray:
-        match self._file.query("SELECT * FROM pictures WHERE path = ?", name):
-            case [(_, _, side, grid, *crc)] if _is_intact(name, side, grid, *crc):
-                return np.frombuffer(grid, _VALUE_TYPE).reshape(side**2, -1)
-        raise self._damaged(name)
-
-    def _damaged(self, name: str) -> ValueError:
-        return ValueError(f"{self.path}: the features of {name} are damaged. {_REMEDY}")
+    def _vectors(self, name: str, table: str = "pictures") -> np.ndarray:
+        is_grid = table == "pictures"
+        for row in self._file.query(f"SELECT * FROM {table} WHERE path = ?", name):
+            size, values, *crc = row[2:] if is_grid else row[1:]
+            if _is_intact(name, size, values, *crc):
+                count = size**2 if is_grid else size
+                return np.frombuffer(values, _VALUE_TYPE).reshape(count, -1)
+        raise ValueError(f"{self.path}: the features of {name} are damaged. {_REMEDY}")
 
 
 class FeatureWriter(_Database):
@@ -180,9 +174,7 @@ class FeatureWriter(_Database):
 
     def add(self, pictures: Iterable[tuple[str, str | None, np.ndarray]]) -> None:
         """Stores each picture's path, digest and grid of shape (side, side, depth)."""
-        rows = [
-            (path, digest, *_columns(path, grid)) for path, digest, grid in pictures
-        ]
+        rows = [(path, sha, *_columns(path, grid)) for path, sha, grid in pictures]
         self.change("REPLACE INTO pictures VALUES (?, ?, ?, ?, ?)", rows)
 
     def add_states(self, pictures: Iterable[tuple[str, np.ndarray]]) -> None:
