@@ -66,7 +66,7 @@ def build_head(
     joint = layers.Dropout(_JOINT_DROPOUT)(joint)
     logits = _dense(num_answers, "answers")(joint)
     if meanings is not None:
-        logits += _meaning_logits(joint, meanings)
+        logits += meaning_logits(joint, meanings, _dense, _MEANING_GAIN)
     gains = _dense(1, "mention")(question)
     logits += mention_logits(gains, mentions, num_answers, _CONTEXT_GAIN)
     return keras.Model(inputs, layers.Activation("softmax")(logits), name="head")
@@ -90,14 +90,13 @@ def _look(question: Tensor, image: Tensor, standardize: layers.Rescaling) -> Ten
     return layers.Dropout(_IMAGE_DROPOUT)(seen)
 
 
-def _meaning_logits(joint: Tensor, meanings: np.ndarray) -> Tensor:
+def meaning_logits(x: Tensor, meanings: np.ndarray, dense: Any, gain: float) -> Tensor:
     """Scores answers by meaning, so what is learned of "sofa" also serves "couch"."""
-    compare = layers.Dense(
-        len(meanings), use_bias=False, trainable=False, name="meanings"
-    )
-    logits = compare(_dense(meanings.shape[1], "meaning")(joint))
+    count, depth = meanings.shape
+    compare = layers.Dense(count, use_bias=False, trainable=False, name="meanings")
+    logits = compare(dense(depth, "meaning")(x))
     directions = keras.utils.normalize(meanings - meanings.mean(axis=0))
-    compare.set_weights([_MEANING_GAIN * directions.T])
+    compare.set_weights([gain * directions.T])
     return logits
 
 

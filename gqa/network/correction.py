@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from gqa.network.compact import mention_logits
+from gqa.network.compact import meaning_logits, mention_logits
 from gqa.network.reading import MAX_MENTIONS, MAX_WORDS
 
 _DROPOUT = 0.5
@@ -59,10 +59,7 @@ def build_head(width: int, meanings: np.ndarray) -> keras.Model:
     embedding = keras.Input((width + count + 1,), name="embedding")
     weight = keras.Input((1,), name="weight")
     state = layers.Dropout(_DROPOUT)(embedding[:, :width])
-    # By meaning, what is learned of "sofa" also serves "couch".
-    compare = layers.Dense(count, use_bias=False, trainable=False, name="meanings")
-    change = compare(_from_zero(meanings.shape[1], "meaning")(state))
-    compare.set_weights([keras.utils.normalize(meanings - meanings.mean(axis=0)).T])
+    change = meaning_logits(state, meanings, _from_zero, 1.0)
     change += _from_zero(count, "answers")(state)
     logits = ops.pad(change, [(0, 0), (0, 1)]) + embedding[:, width:] / _SAY_SCALE
     logits = weight * logits + ops.stop_gradient((1 - weight) * logits)

@@ -45,12 +45,10 @@ def _decode(size: int, file: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
 
     is_jpeg = tf.io.is_jpeg(file)
     header = tf.cond(is_jpeg, lambda: _jpeg_header(file), lambda: _header(file))
+    # Four channels would be inverted, unless Adobe's segment is there.
+    is_sound = is_jpeg & (~has(r"\C*\0\x14\x08\C{4}\x04") | has(r"\C*\0\x0eAdobe"))
     forms = [
-        (
-            # Four channels would be inverted, unless Adobe's segment is there.
-            is_jpeg & (~has(r"\C*\0\x14\x08\C{4}\x04") | has(r"\C*\0\x0eAdobe")),
-            lambda: tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE"),
-        ),
+        (is_sound, lambda: tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE")),
         (has(rf"{_PNG}\x10\0"), lambda: _deep_grey(file)),
         (has(_PNG + _COLOUR_KEY), decoder(4)),
         (has(rf"{_BMP}\x08\0{{5}}"), lambda: _palette_bmp(file)),

@@ -95,10 +95,9 @@ class Butd(Network):
     def set_up(data: Prepared, known: Vocabulary, images: dict, recipe: Any) -> Setup:
         def build() -> tuple[Any, Any]:
             depth, width = known.regions.depth if known.regions else None, recipe.width
-            return (
-                butd.build_encoder(RESERVED + len(data.words), recipe.word_size, width),
-                butd.build_head(width, depth, len(data.answers)),
-            )
+            count = RESERVED + len(data.words)
+            encoder = butd.build_encoder(count, recipe.word_size, width)
+            return encoder, butd.build_head(width, depth, len(data.answers))
 
         # Columns that hold only padding would cost the GRU a step each.
         filled = [(rows.tokens != PADDING).any(0) for rows in data.splits.values()]
@@ -150,10 +149,9 @@ class Compact(Network):
             sample = sample[sample.any(axis=-1)]
 
         def build() -> tuple[Any, Any]:
-            return (
-                compact.build_encoder(len(known.words), vectors, width),
-                compact.build_head(width, regions, sample, len(data.answers), meanings),
-            )
+            encoder = compact.build_encoder(len(known.words), vectors, width)
+            count = len(data.answers)
+            return encoder, compact.build_head(width, regions, sample, count, meanings)
 
         return Setup(known, inputs, build)
 
@@ -330,9 +328,8 @@ def load_network(
 def load_run(folder: Path) -> Any:
     path = folder / "model.keras"
     if not zipfile.is_zipfile(path):
-        raise ValueError(
-            f"{path} is missing or cut short. Train or copy the run again."
-        )
+        remedy = "Train or copy the run again."
+        raise ValueError(f"{path} is missing or cut short. {remedy}")
     try:
         return keras.saving.load_model(path, compile=False)
     except zipfile.BadZipFile as error:

@@ -23,10 +23,8 @@ def export(
 
     With a backbone, they take the bytes of picture files in place of regions.
     """
-    archive, network = (
-        keras.export.ExportArchive(),
-        load_network(vocabulary, (), backbone),
-    )
+    archive = keras.export.ExportArchive()
+    network = load_network(vocabulary, (), backbone)
     for resource in (*network.resources, model.encoder, model.head):
         archive.track(resource)
 
