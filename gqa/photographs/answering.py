@@ -41,9 +41,8 @@ class Blip(keras.Layer):
         self._pieces = [pieces.get(n, "") for n in range(-1, config["vocab_size"])]
         names = f"{backbone.weights_digest} {backbone.id.config} {backbone.precision}"
         self._digest, self.built = digest(_VERSION, names.encode()), True
-        self.patches = (
-            backbone.size // backbone.config["vision_config"]["patch_size"]
-        ) ** 2
+        side = backbone.size // backbone.config["vision_config"]["patch_size"]
+        self.patches = side**2
         states, rows = tf.TensorSpec([None, 1 + self.patches, self.width]), [None]
         inputs = tf.TensorSpec(rows, "string"), states, tf.TensorSpec(rows, "int32")
         self.traced = tf.function(self.call, inputs, autograph=False)
@@ -62,17 +61,13 @@ class Blip(keras.Layer):
             update = tf.tensor_scatter_nd_update
             return number + 1, *map(update, results, [own] * len(parts), parts)
 
-        shapes = (
-            [rows, length, self.width],
-            [rows, 4 * self.width],
-            [rows, self.patches],
-        )
-        _, states, summary, attention = tf.while_loop(
-            lambda number, *_: number < tf.shape(pictures)[0],
-            read,
-            (0, *map(tf.zeros, shapes)),
-            parallel_iterations=1,
-        )
+        def goes_on(number: Tensor, *_: Tensor) -> Tensor:
+            return number < tf.shape(pictures)[0]
+
+        shapes = [length, self.width], [4 * self.width], [self.patches]
+        start = 0, *(tf.zeros([rows, *shape]) for shape in shapes)
+        done = tf.while_loop(goes_on, read, start, parallel_iterations=1)
+        _, states, summary, attention = done
         written = self.decoder.call(states, ids >= 0, NUM_PROPOSALS)
         return {**written, "summary": summary, "attention": attention}
 

@@ -72,9 +72,8 @@ class Backbone(ModelFolder):
         files = _CONFIG, _PREPROCESSOR, *TOKENIZER_FILES * self.answers_questions
         described = json.dumps([*map(self.json, files)], sort_keys=True)
         config = hashlib.sha256(described.encode()).hexdigest()
-        self.id = BackboneId(
-            full_name(name), self.with_settings(digest), colours, config
-        )
+        digest = self.with_settings(digest)
+        self.id = BackboneId(full_name(name), digest, colours, config)
 
     @classmethod
     def recorded(cls, record: BackboneId) -> "Backbone":
@@ -165,9 +164,8 @@ class Backbone(ModelFolder):
                 x = resnet(x, self.weights())
             else:
                 config = self.config.get("vision_config", self.config)
-                vit = VisionTransformer(
-                    self.weights(), config, self.size, self.precision
-                )
+                weights = self.weights()
+                vit = VisionTransformer(weights, config, self.size, self.precision)
                 states = vit(x)
                 outputs = {"states": states} if self.answers_questions else {}
                 x = keras.layers.Reshape((vit.side, vit.side, -1))(states[:, 1:])

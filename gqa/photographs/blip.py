@@ -1,11 +1,10 @@
 """The text half of BLIP (Li et al. 2022): it reads a question and writes answers."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from gqa.photographs.transformer import FrozenTransformer, Weights
+from gqa.photographs.transformer import Config, FrozenTransformer, Weights
 from keras_constraints.pretrained.block import (
     MASKED,
     Sequences,
@@ -15,7 +14,6 @@ from keras_constraints.pretrained.block import (
 )
 
 Tensor = Any
-Config = Mapping[str, Any]
 map_structure = tf.nest.map_structure
 MAX_ANSWER_TOKENS = 10
 _ATTENTION = "self.query", "self.key", "self.value", "output.dense", "output.LayerNorm"

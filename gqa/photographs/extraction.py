@@ -48,10 +48,8 @@ def extract(
     store.set_source(unchanged.union(changed), folder.resolve())
     if pending:
         start_tensorflow()
-    done, skipped = 0, 0
-    for names in progress(
-        "Extracting", [*in_chunks(pending, _BATCH_SIZE)], unit="batch"
-    ):
+    batches, skipped = [*in_chunks(pending, _BATCH_SIZE)], 0
+    for names in progress("Extracting", batches, unit="batch"):
         pixels = {}
         for name in names:
             try:
@@ -70,10 +68,10 @@ def extract(
                 store.add_states(zip(pixels, found["states"], strict=True))
             store.add(zip(pixels, map(digests.get, pixels), found["grid"], strict=True))
             replaced += filter(known.__contains__, pixels)
-        done += len(names)
     if skipped == len(pictures):
         raise ValueError(f"None of the pictures in {folder} could be read.")
-    text = f"Wrote {done - skipped:,} pictures to {store.path}, with {backbone.id.name}"
+    written = len(pending) - skipped
+    text = f"Wrote {written:,} pictures to {store.path}, with {backbone.id.name}"
     if replaced:
         text += f"; replaced {len(replaced):,} that had changed, such as {replaced[0]}"
     if unchanged:

@@ -32,17 +32,13 @@ def find_pictures(folder: Path) -> dict[str, Path]:
     """Finds the pictures in a folder and below it, by their path within it."""
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder. Name the folder of the pictures.")
-    found = {
-        path.relative_to(folder).as_posix(): path
-        for path in _files(folder, ())
-        if path.suffix.lower() in SUFFIXES
-    }
+    found = [path for path in _files(folder, ()) if path.suffix.lower() in SUFFIXES]
     if not found:
         raise ValueError(
             f"{folder} holds no pictures. Their names must end in one of "
             f"{', '.join(sorted(SUFFIXES))}."
         )
-    return found
+    return {path.relative_to(folder).as_posix(): path for path in found}
 
 
 def _files(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
@@ -73,20 +69,17 @@ def open_picture(path: Path) -> Image.Image:
                 ImageOps.exif_transpose(stored, in_place=True)
             return _as_rgb(stored)
     except ImportError:
-        raise ValueError(
-            f"{path} is a HEIF picture. Run `pip install pillow-heif`, or save it as "
-            "JPEG."
-        ) from None
+        remedy = "Run `pip install pillow-heif`, or save it as JPEG."
+        raise ValueError(f"{path} is a HEIF picture. {remedy}") from None
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
-        raise ValueError(
-            f"{path} cannot be read: {error.strerror}. Check the path."
-        ) from None
+        cause, remedy = error.strerror, "Check the path."
     # Pillow's decoders raise errors of many types on a damaged file.
     except Exception as error:
         cause = getattr(error, "strerror", None) or str(error).strip()
         if isinstance(error, Image.UnidentifiedImageError):
             cause = "it is empty, damaged or no picture"
-        raise ValueError(f"{path} cannot be read: {cause}. Copy it again.") from None
+        remedy = "Copy it again."
+    raise ValueError(f"{path} cannot be read: {cause}. {remedy}")
 
 
 def _open(data: bytes) -> Image.Image:

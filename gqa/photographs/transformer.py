@@ -15,6 +15,7 @@ from keras_constraints.pretrained.block import (
 )
 
 Tensor = Any
+Config = Mapping[str, Any]
 Weights = Mapping[str, np.ndarray]
 _PARTS = "query", "key", "value", "out", "norm1", "mlp.fc1", "mlp.fc2", "norm2"
 # The families' names, in the order in which they are replaced by those above.
@@ -41,12 +42,10 @@ _RENAMED = {
 class FrozenTransformer(keras.Layer):
     """A layer whose weights are a pretrained model's, and are never trained.
 
-    Args:
-        config: The model's sizes, under transformers' names.
-        precision: The type in which matrices are kept and multiplied.
+    `config` has transformers' names. Matrices are kept and multiplied in `precision`.
     """
 
-    def __init__(self, config: Mapping[str, Any], precision: str) -> None:
+    def __init__(self, config: Config, precision: str) -> None:
         super().__init__(dtype="float32", autocast=False)
         self.num_heads = config["num_attention_heads"]
         self.epsilon, self.precision = config["layer_norm_eps"], precision
@@ -56,9 +55,8 @@ class FrozenTransformer(keras.Layer):
         def values(*_: Any, **__: Any) -> Tensor:
             return tf.cast(tf.transpose(array.T) if array.ndim == 2 else array, dtype)
 
-        return self.add_weight(
-            array.shape, values, dtype, trainable=False, autocast=False
-        )
+        shape = array.shape
+        return self.add_weight(shape, values, dtype, trainable=False, autocast=False)
 
     def add_part(self, weights: Weights, name: str) -> list[Any]:
         """Adds a dense layer's kernel and bias, or a norm's scale and bias."""
@@ -70,16 +68,13 @@ class FrozenTransformer(keras.Layer):
 class VisionTransformer(FrozenTransformer):
     """Maps pixels to a vector for the whole picture, followed by one for each patch."""
 
-    def __init__(
-        self, stored: Weights, config: Mapping[str, Any], size: int, precision: str
-    ) -> None:
+    def __init__(self, stored: Weights, config: Config, size: int, precision: str):
         super().__init__(config, precision)
         weights, self.patch = _standard_form(stored), config["patch_size"]
         self.side = size // self.patch
         [positions] = weights["embeddings.position_embedding"]
-        self.first = self.add_constant(
-            weights["embeddings.cls_token"][0] + positions[0]
-        )
+        first = weights["embeddings.cls_token"][0] + positions[0]
+        self.first = self.add_constant(first)
         self.positions = self.add_constant(_resized(positions[1:], self.side))
         self.embedding = self.add_part(weights, "embeddings.patch_embedding")
         self.blocks = [
