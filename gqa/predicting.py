@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -30,16 +30,6 @@ _BATCH_SIZE, _BATCH_IMAGES, _CHUNK_ROWS = 2048, 64, 20_000
 _DECIMALS = 5
 
 
-class _Questions(NamedTuple):
-    """Questions in the order of their images, and of any `classes` of equivalents."""
-
-    ids: np.ndarray
-    images: np.ndarray
-    tokens: np.ndarray
-    balanced: np.ndarray
-    classes: np.ndarray | None
-
-
 def predict(
     runs: Sequence[str],
     question_files: Sequence[Path],
@@ -59,15 +49,15 @@ def predict(
     _check_features(runs[0], vocabulary, features, attends=len(outputs) > 1)
     if any(map(is_table, question_files)) and not table_options.get("na_values"):
         table_options["na_values"] = vocabulary.na_values
-    questions = _read(question_files, vocabulary, reconcile, table_options)
-    classes, num_changed = questions.classes, 0
+    columns = _read(question_files, vocabulary, reconcile, table_options)
+    (ids, row_images, tokens, balanced, classes), num_changed = columns, 0
     if classes is not None and np.diff(classes).all():
         warn(
             "No two of these questions are listed as equivalent, so --reconcile "
             'changes nothing. Give an "all" file of train, val or testdev.'
         )
     if features:
-        features.check(dict.fromkeys(questions.images))
+        features.check(dict.fromkeys(row_images))
     start_tensorflow()
     from gqa.network.networks import load_network
 
@@ -77,27 +67,25 @@ def predict(
     with ExitStack() as stack:
         files = (stack.enter_context(staged_file(path)) for path in outputs)
         write, *write_maps = (stack.enter_context(json_stream(f, b"[]")) for f in files)
-        bar = stack.enter_context(progress("Answering", total=len(questions.ids)))
-        for rows, images, index in batches_by_image(questions.images, classes):
+        bar = stack.enter_context(progress("Answering", total=len(ids)))
+        for rows, images, index in batches_by_image(row_images, classes):
             bar.update(len(index))
             regions = None
             if features and vocabulary.corrects_blip:
                 regions = features.read_states(images.tolist())
             elif features and vocabulary.regions:
                 regions = features.read(images.tolist(), vocabulary.regions.count)
-            encoded = questions.tokens[rows]
-            names, scores, *weights = network.answer(encoded, regions, index)
+            names, scores, *weights = network.answer(tokens[rows], regions, index)
             choices = scores.argmax(-1)
             if classes is not None:
                 alone, choices = choices, _shared_choices(scores, classes[rows])
                 num_changed += (choices != alone).sum()
-            ids = questions.ids[rows]
             answers = (names[best] for best in choices)
-            write([*map(entry, map(bytes.decode, ids), answers)])
+            write([*map(entry, map(bytes.decode, ids[rows]), answers)])
             if write_maps and features:
                 for place, image in enumerate(images):
-                    kept = questions.balanced[rows] & (index == place)
-                    maps = _maps(image, ids[kept], weights[0][kept], features)
+                    kept = balanced[rows] & (index == place)
+                    maps = _maps(image, ids[rows][kept], weights[0][kept], features)
                     write_maps[0]([*maps])
     if classes is not None:
         sizes = np.bincount(classes)
@@ -106,7 +94,7 @@ def predict(
             f"{sizes[sizes > 1].sum():,} questions that have an equivalent.",
             file=sys.stderr,
         )
-    return len(questions.ids)
+    return len(ids)
 
 
 def _entry(for_vqa: bool, key: str, answer: str) -> dict[str, Any]:
@@ -147,31 +135,28 @@ def _check_features(
 
 
 def _read(
-    paths: Sequence[Path],
-    vocabulary: Vocabulary,
-    reconcile: bool,
-    table_options: dict[str, Any],
-) -> _Questions:
+    paths: Sequence[Path], vocabulary: Vocabulary, reconcile: bool, options: dict
+) -> tuple[Any, ...]:
+    """Returns columns of questions, sorted by image and any class of equivalents."""
     images, chunks = Codes(), []
     for number, path in enumerate(paths):
-        for chunk in in_chunks(read_questions(path, **table_options), _CHUNK_ROWS):
+        for chunk in in_chunks(read_questions(path, **options), _CHUNK_ROWS):
             keys, records = zip(*chunk, strict=True)
             others = [
                 [other for other in record.equivalent if reconcile and other != key]
                 for key, record in chunk
             ]
-            chunks.append(
-                (
-                    as_bytes(keys),
-                    np.full(len(keys), number, "int32"),
-                    np.array([hash((one.question, one.image)) for one in records]),
-                    images.encode(record.image for record in records),
-                    vocabulary.encode(record.question for record in records),
-                    np.array([record.is_balanced for record in records]),
-                    np.fromiter(map(len, others), "int32"),
-                    as_bytes(itertools.chain.from_iterable(others)),
-                )
+            columns = (
+                as_bytes(keys),
+                np.full(len(keys), number, "int32"),
+                np.array([hash((one.question, one.image)) for one in records]),
+                images.encode(record.image for record in records),
+                vocabulary.encode(record.question for record in records),
+                np.array([record.is_balanced for record in records]),
+                np.fromiter(map(len, others), "int32"),
+                as_bytes(itertools.chain.from_iterable(others)),
             )
+            chunks.append(columns)
     if not chunks:
         raise ValueError(f"{paths[0]} holds no questions. Name another file.")
     ids, files, contents, codes, tokens, balanced, counts, listed = map(
@@ -189,7 +174,7 @@ def _read(
     rows = rows[np.argsort(order[rows], kind="stable")]
     names = np.array(list(images), object)[codes[rows]]
     classes = None if classes is None else classes[rows]
-    return _Questions(ids[rows], names, tokens[rows], balanced[rows], classes)
+    return ids[rows], names, tokens[rows], balanced[rows], classes
 
 
 def _classes(

@@ -54,7 +54,28 @@ def add_commands(commands: Any) -> None:
     parser = options.add_command(commands, convert)
     add_option(parser, "files TSV...", type=Path)
     options.add_output(parser)
-    _add_prepare(commands)
+
+    parser = options.add_command(commands, prepare)
+    text = (
+        "the unzipped questions: its train, val and testdev become the splits. Or a "
+        "table with the columns image, question and answer"
+    )
+    add_option(parser, "folder FOLDER|TABLE", text, type=Path, nargs="?")
+    options.add_output(parser)
+    text = (
+        "question files or folders of shards; for the VQA data set, its questions, "
+        "annotations and any complementary pairs"
+    )
+    for split in SPLITS:
+        add_option(parser, f"--{split} PATH...", text, action="extend")
+    text = 'where to find partners, apart from the "all" files beside "balanced" ones'
+    add_option(parser, "--all PATH...", text, action="extend")
+    text = "how often an operation must occur in training"
+    add_option(parser, "--min-operation-count N", text, default=1000)
+    add_option(parser, "--max-words N", "where questions are cut", default=14)
+    add_option(parser, "--seed SEED", "chooses held-out images", default=0)
+    table = options.add_table_options(parser)
+    add_option(table, "--pairs FILE", "has columns first, second, relation")
 
 
 def extract(args: argparse.Namespace) -> None:
@@ -84,30 +105,6 @@ def convert(args: argparse.Namespace) -> None:
                 raise ValueError(f"{path} does not exist. Check the path.")
         count = converted.convert(args.files, args.out)
     print(f"Wrote {count:,} images to {args.out}")
-
-
-def _add_prepare(commands: Any) -> None:
-    parser = options.add_command(commands, prepare)
-    text = (
-        "the unzipped questions: its train, val and testdev become the splits. Or a "
-        "table with the columns image, question and answer"
-    )
-    add_option(parser, "folder FOLDER|TABLE", text, type=Path, nargs="?")
-    options.add_output(parser)
-    text = (
-        "question files or folders of shards; for the VQA data set, its questions, "
-        "annotations and any complementary pairs"
-    )
-    for split in SPLITS:
-        add_option(parser, f"--{split} PATH...", text, action="extend")
-    text = 'where to find partners, apart from the "all" files beside "balanced" ones'
-    add_option(parser, "--all PATH...", text, action="extend")
-    text = "how often an operation must occur in training"
-    add_option(parser, "--min-operation-count N", text, default=1000)
-    add_option(parser, "--max-words N", "where questions are cut", default=14)
-    add_option(parser, "--seed SEED", "chooses held-out images", default=0)
-    table = options.add_table_options(parser)
-    add_option(table, "--pairs FILE", "has columns first, second, relation")
 
 
 def prepare(args: argparse.Namespace) -> None:

@@ -69,9 +69,8 @@ def build(
     answers, answer_codes = _vocabulary(table.answers, counts > 0, 0, UNSEEN)
 
     steps, lengths = table.column("operations"), table.column("operation_counts")
-    counts = np.bincount(
-        steps[trained.repeat(lengths)], minlength=len(table.operations)
-    )
+    trained_steps = steps[trained.repeat(lengths)]
+    counts = np.bincount(trained_steps, minlength=len(table.operations))
     frequent = counts >= settings.min_operation_count
     operations, operation_codes = _vocabulary(table.operations, frequent, 0, ABSENT)
 

@@ -132,9 +132,8 @@ def read_prepared(path: Path) -> Prepared:
             splits = {split: _read_rows(file[split]) for split in SPLITS}
             names = {name: file[name].asstr()[()].tolist() for name in _VOCABULARIES}
         except (KeyError, OSError, TypeError) as error:
-            raise ValueError(
-                f"{path} is damaged: {error}. Run `python -m gqa prepare` again."
-            ) from None
+            remedy = "Run `python -m gqa prepare` again."
+            raise ValueError(f"{path} is damaged: {error}. {remedy}") from None
         source = str(file.attrs.get("source", "gqa"))
         na_values = tuple(file.attrs.get("na_values", ()))
     return Prepared(**names, splits=splits, source=source, na_values=na_values)

@@ -85,9 +85,7 @@ def choose_rows(data: Prepared, names: Collection[str], share: float) -> Prepare
     own = validation.labelled
     rows = np.flatnonzero(own | linked(own, validation.equivalent))
     validation = validation.take(rows, own)
-    return replace(
-        data, splits={**data.splits, "train": train, "validation": validation}
-    )
+    return replace(data, splits=dict(data.splits, train=train, validation=validation))
 
 
 def within_images(rows: Rows) -> Rows:

@@ -74,10 +74,13 @@ def make_task(
         x, y = inputs[name], _targets(rows, len(columns))
         splits[name] = Split(x, y, stated, rows.labelled, _Texts(rows, data.words))
     num_questions = train.labelled.sum() if corrects_blip else num_questions
-    one_pass = math.ceil(num_questions / recipe.batch_size)
-    least = recipe.least_steps(num_questions, num_right)
-    steps = max(one_pass, least)
-    steps, block = _plan_steps(recipe, steps, regions, network.has_fast_form)
+    least, size = recipe.least_steps(num_questions, num_right), recipe.batch_size
+    steps = recipe.steps_per_epoch or max(math.ceil(num_questions / size), least)
+    # XLA stalls or fails on Adadelta's sparse update of the word vectors.
+    suits_xla, block = network.has_fast_form and recipe.optimizer != "adadelta", 1
+    if suits_xla and steps * recipe.epochs >= MIN_COMPILED_STEPS:
+        row_bytes = 4 * regions.count * regions.depth if regions else 1
+        steps, block = plan_blocks(steps, size * row_bytes, round_up=True)
     rate = recipe.learning_rate or recipe.LEARNING_RATES[recipe.optimizer]
     if not (least or recipe.steps_per_epoch or recipe.learning_rate):
         rate = 0.0
@@ -87,7 +90,7 @@ def make_task(
             "Add labels, or to train anyway, pass --steps-per-epoch 10."
         )
     has_softmax, has_credits = network.has_softmax, train.credits is not None
-    make_model, size = partial(objective.make_model, block), recipe.batch_size
+    make_model = partial(objective.make_model, block)
 
     def constraints(weight: float, project: bool) -> list[Any]:
         scale = None if automatic_weights else weight
@@ -192,19 +195,6 @@ def _credit_earned(scores: np.ndarray, credits: np.ndarray) -> np.ndarray:
     return credits[np.arange(len(credits)), scores.argmax(-1)]
 
 
-def _plan_steps(
-    recipe: Recipe, steps: int, regions: Regions | None, can_compile: bool
-) -> tuple[int, int]:
-    """Returns the steps per epoch, and a divisor of them to run per call."""
-    steps = recipe.steps_per_epoch or steps
-    # XLA stalls or fails on Adadelta's sparse update of the word vectors.
-    suits_xla = recipe.optimizer != "adadelta" and can_compile
-    if not suits_xla or steps * recipe.epochs < MIN_COMPILED_STEPS:
-        return steps, 1
-    row_bytes = 4 * regions.count * regions.depth if regions else 1
-    return plan_blocks(steps, recipe.batch_size * row_bytes, round_up=True)
-
-
 class _Texts(Sequence[str]):
     """Spells out a row's question when a report asks for it."""
 
@@ -215,7 +205,7 @@ class _Texts(Sequence[str]):
         return len(self._rows.ids)
 
     def __getitem__(self, row: Any) -> Any:
-        if self._rows.texts is not None:
-            return f"{self._rows.ids[row].decode()}: {self._rows.texts[row]}"
-        words = (self._words[token] for token in self._rows.tokens[row])
-        return f"{self._rows.ids[row].decode()}: {' '.join(words).strip()}"
+        rows = self._rows
+        words = (self._words[token] for token in rows.tokens[row])
+        text = " ".join(words).strip() if rows.texts is None else rows.texts[row]
+        return f"{rows.ids[row].decode()}: {text}"
