@@ -178,7 +178,9 @@ def test_mistakes_by_class(tmp_path):
     outputs = ScratchArray((6, 2), "float32", tmp_path, "argmax")
     outputs[:] = [[0.9, 0.1], [0.4, 0.6], [0.1, 0.9], [0, 1], [0, 1], [0.6, 0.4]]
     found = scoring.find_mistakes(toy_task(label_names=["x", "y"]), split, outputs)
-    assert found["classes"][:2] == [
+    # The worst come first.
+    assert found["classes"][0]["label"] == "other"
+    assert found["classes"][1:] == [
         {"label": "x", "rows": 3, "precision": 1 / 2, "recall": 1 / 3, "f1": 2 / 5},
         {"label": "y", "rows": 2, "precision": 1 / 2, "recall": 1, "f1": 2 / 3},
     ]
