@@ -7,6 +7,7 @@ import gc
 import json
 import math
 import os
+import pickle
 import re
 import tarfile
 from pathlib import Path
@@ -14,7 +15,7 @@ from pathlib import Path
 import processes
 import pytest
 from released import interface
-from released.problems import read_json, result_of
+from released.problems import command, read_json, result_of
 
 import keras_constraints as kc
 
@@ -156,6 +157,14 @@ def test_models_load_in_a_fresh_process():
     root = Path(kc.__file__).parents[1]
     processes.python("-c", FRESH_PROCESS, root, "predict", *words.split())
     assert read_json("out.json") == read_json("expected.json")["gqa_run"]["answers"]
+
+
+def test_earlier_classifiers_say_that_they_cannot_abstain():
+    unpack(HERE / "pretrained/067ddd7.tar.xz")
+    with pytest.raises(AssertionError, match=r"cannot abstain\. Fit the table again"):
+        command("keras-constraints predict solved-texts table.csv --abstain")
+    with pytest.raises(ValueError, match="Fit it again"):
+        pickle.loads(Path("ngrams.pickle").read_bytes()).abstains(["any text"])
 
 
 def test_the_names_and_flags_that_the_docs_showed_remain():
