@@ -30,7 +30,7 @@ class Blip(keras.Layer):
 
     def __init__(self, backbone: Any) -> None:
         super().__init__(dtype="float32")
-        config, weights = backbone.config["text_config"], backbone.weights()
+        config, weights = backbone.config["text_config"], backbone.weights("text_")
         with backbone.reading("model.safetensors"):
             self.encoder = QuestionEncoder(weights, config, backbone.precision)
             self.decoder = AnswerDecoder(weights, config, backbone.precision)

@@ -164,7 +164,7 @@ class Backbone(ModelFolder):
                 x = resnet(x, self.weights())
             else:
                 config = self.config.get("vision_config", self.config)
-                weights = self.weights()
+                weights = self.weights("vision_" if self.answers_questions else "")
                 vit = VisionTransformer(weights, config, self.size, self.precision)
                 states = vit(x)
                 outputs = {"states": states} if self.answers_questions else {}

@@ -1,6 +1,7 @@
 """Runs a command line with one-line errors, and imports TensorFlow quietly."""
 
 import argparse
+import atexit
 import gc
 import io
 import logging
@@ -82,6 +83,7 @@ def start_tensorflow() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     # Importing and tracing make millions of lasting objects, in vain to collect.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
         return
     sys.stderr.flush()

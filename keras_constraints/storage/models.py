@@ -47,15 +47,15 @@ class ModelFolder:
         with self.reading(file, ValueError):
             return json.loads(path.read_bytes()) if path.exists() else {}
 
-    def weights(self) -> dict[str, Any]:
-        """Reads them all, as NumPy arrays of float32."""
-        from safetensors import SafetensorError
-        from safetensors.numpy import load_file
+    def weights(self, prefix: str = "") -> dict[str, Any]:
+        """Reads those whose names start with `prefix`, as NumPy arrays of float32."""
+        from safetensors import SafetensorError, safe_open
 
         weights: dict[str, Any] = {}
         for path in self._weights:
-            with self.reading(path.name, SafetensorError):
-                weights |= load_file(path)
+            with self.reading(path.name, SafetensorError), safe_open(path, "np") as f:
+                names = f.keys()
+                weights |= {n: f.get_tensor(n) for n in names if n.startswith(prefix)}
         return {k: array.astype("float32", copy=False) for k, array in weights.items()}
 
     @functools.cached_property
