@@ -1,6 +1,7 @@
 """The solver's kernel classifier, which stored estimators hold."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,12 @@ class KernelClassifier:
     least_familiarity: float | None = None
     label_rules: dict[str, Any] | None = None
 
-    @property
+    @cached_property
     def graph(self) -> LabelGraph | None:
         return LabelGraph(**self.label_rules) if self.label_rules else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "graph"}
 
     def scores(self, vectors: np.ndarray) -> np.ndarray:
         """Returns the logits."""
